@@ -1,0 +1,106 @@
+"""Ed25519 signatures and HPKE sealing, both bound to a context."""
+
+import hashlib
+import secrets
+from collections.abc import Sequence
+from typing import Annotated
+
+from cryptography.exceptions import InvalidSignature, InvalidTag, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hpke, serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from msgspec import Meta, Struct
+
+from protocol.errors import Rejected, RescindError
+
+Bytes32 = Annotated[bytes, Meta(min_length=32, max_length=32)]
+
+_SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.CHACHA20_POLY1305)
+
+
+def sha256(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+def framed(*fields: str | bytes) -> bytes:
+    """Join fields, each behind its length, so that no two lists give the same bytes."""
+    raw = [field.encode() if isinstance(field, str) else field for field in fields]
+    return b"".join(len(field).to_bytes(4, "big") + field for field in raw)
+
+
+class Signed(Struct, frozen=True):
+    """A document whose signature stays checkable after it has left its envelope."""
+
+    body: bytes
+    signature: bytes
+
+    def verified(self, key: bytes, context: Sequence[str]) -> bytes:
+        verify(key, self.signature, framed(*context, self.body))
+        return self.body
+
+
+class PublicKeys(Struct, frozen=True):
+    signing: Bytes32
+    sealing: Bytes32
+
+    def seal(self, plain: bytes, context: bytes) -> bytes:
+        try:
+            return _SUITE.encrypt(plain, X25519PublicKey.from_public_bytes(self.sealing), context)
+        except (ValueError, InvalidTag) as error:
+            raise Rejected("malformed", "unusable sealing key") from error
+
+
+class Identity:
+    """A signing key and a sealing key, both derived from one secret."""
+
+    def __init__(self, secret: bytes) -> None:
+        self.secret = secret
+        self._signing = Ed25519PrivateKey.from_private_bytes(sha256(framed("rescind/sign", secret)))
+        self._sealing = X25519PrivateKey.from_private_bytes(sha256(framed("rescind/seal", secret)))
+        self.public = PublicKeys(
+            signing=self._signing.public_key().public_bytes_raw(),
+            sealing=self._sealing.public_key().public_bytes_raw(),
+        )
+
+    @classmethod
+    def generate(cls) -> "Identity":
+        return cls(secrets.token_bytes(32))
+
+    def sign(self, message: bytes) -> bytes:
+        return self._signing.sign(message)
+
+    def signed(self, body: bytes, context: Sequence[str]) -> Signed:
+        return Signed(body, self.sign(framed(*context, body)))
+
+    def unseal(self, sealed: bytes, context: bytes) -> bytes:
+        try:
+            return _SUITE.decrypt(sealed, self._sealing, context)
+        except (InvalidTag, ValueError) as error:
+            raise Rejected("malformed", "cannot be unsealed") from error
+
+
+def verify(key: bytes, signature: bytes, message: bytes) -> None:
+    try:
+        Ed25519PublicKey.from_public_bytes(key).verify(signature, message)
+    except (InvalidSignature, ValueError) as error:
+        raise Rejected("bad signature") from error
+
+
+def key_id(key: bytes) -> str:
+    return sha256(key).hex()
+
+
+def to_pem(key: bytes) -> bytes:
+    return Ed25519PublicKey.from_public_bytes(key).public_bytes(
+        serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+    )
+
+
+def from_pem(pem: bytes) -> bytes:
+    try:
+        key = serialization.load_pem_public_key(pem)
+    except (ValueError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, Ed25519PublicKey):
+        raise RescindError("the key is not an Ed25519 public key; use the fleet's coordinator.pub")
+    return key.public_bytes_raw()

@@ -1,0 +1,93 @@
+"""What a receipt says: the in-toto predicate of one removal."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from protocol.canary import Canary
+from protocol.keys import Signed, framed, sha256
+from protocol.log import ModelReleased
+
+Verdict = Literal["passed", "failed", "inconclusive", "not measured", "not applicable"]
+Strength = Literal["exact", "approximate", "suppressed"]
+Scope = Literal["device", "rows", "class"]
+Settings = dict[str, float | int | str | bool]
+
+
+class Check(Struct, frozen=True):
+    name: str
+    verdict: Verdict
+    summary: str
+    figures: dict[str, float] = {}
+    required: bool = True
+
+
+class Consent(Struct, frozen=True):
+    """The device's own signature under its withdrawal."""
+
+    key: bytes
+    withdrawal: Signed
+
+
+class Demand(Struct, frozen=True):
+    """A deletion request as it was received."""
+
+    number: int
+    scope: Scope
+    subjects: list[str]  # device pseudonyms, or one class name
+    received: datetime
+    salt: bytes
+    compromised: bool = False
+    consent: Consent | None = None
+
+    def commitment(self) -> str:
+        fields = (self.salt, str(self.number), self.scope, *self.subjects)
+        return sha256(framed("rescind/request", *fields)).hex()
+
+
+class CanaryTest(Struct, frozen=True):
+    """A retired canary, revealed so that anyone can repeat the test."""
+
+    device: str
+    canary: Canary
+    live: list[int]
+    before: float
+    after: float
+    lowest: float
+    highest: float
+    peak: float
+
+
+class Attempt(Struct, frozen=True):
+    """A method that was skipped, or tried and refused."""
+
+    method: str
+    refusal: str
+    checks: list[Check] = []
+
+
+class Cost(Struct, frozen=True):
+    seconds: float = 0.0
+    bytes: int = 0
+    device_steps: int = 0
+
+
+class Removal(Struct, frozen=True):
+    fleet: str
+    request: Demand
+    method: str
+    strength: Strength
+    settings: Settings
+    before: ModelReleased
+    after: ModelReleased
+    forgetting_shown: bool
+    checks: list[Check]
+    canaries: list[CanaryTest]
+    commitments: list[str]  # one for each round in which devices sent updates
+    escalations: list[Attempt]
+    masked: list[str]  # classes that this removal took out of the model
+    notes: list[str]
+    cost: Cost
+    unconfirmed: list[str]  # devices that had not confirmed the wipe order at signing
+    issued: datetime
