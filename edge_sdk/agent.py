@@ -1,0 +1,184 @@
+"""The device's side of the protocol: report its state, take models, answer tasks."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from edge_sdk.files import write_atomically
+from edge_sdk.store import DeviceStore, receipt_path
+from edge_sdk.worker import Refuse, Worker
+from protocol import receipt
+from protocol.channel import Backoff, Channel, Received
+from protocol.envelope import Postbox
+from protocol.errors import Rejected, VerificationError
+from protocol.keys import Identity
+from protocol.link import Connected, Link
+from protocol.messages import (
+    Deploy,
+    Hello,
+    Message,
+    Missed,
+    Outcome,
+    Ping,
+    Poke,
+    Refusal,
+    Result,
+    Standing,
+    Task,
+)
+from protocol.model import Model
+from protocol.ticket import Fleet
+from protocol.topics import COORDINATOR
+
+_RESEND_PAUSE = 2.0  # pokes that queued up during a long step need no answer
+
+log = logging.getLogger("rescind.agent")
+
+
+def channel_to(fleet: Fleet, link: Link, name: str, identity: Identity) -> Channel:
+    directory = {COORDINATOR: fleet.coordinator}.get
+    return Channel(link, fleet.topics, Postbox(fleet.id, name, identity, directory))
+
+
+class Agent:
+    def __init__(self, store: DeviceStore, link: Link, worker: Worker | None = None) -> None:
+        self.on_model: Callable[[Model], None] = lambda model: None
+        self.on_receipt: Callable[[Path], None] = lambda path: None
+        self.channel = channel_to(store.profile.fleet, link, store.profile.name, store.identity)
+        self._store, self._worker, self._now = store, worker or Worker(store), link.now
+        self._announced = store.state.revision
+        self._retry: Backoff | None = None
+        self._answer: Result | Refusal | None = None
+        self._answered_at = 0.0
+
+    @property
+    def acknowledged(self) -> bool:
+        """Whether the coordinator knows the device as it is now."""
+        return self._retry is None and self._announced == self._store.state.revision
+
+    def step(self, timeout: float = 0.0) -> None:
+        event = self.channel.receive(timeout)
+        if isinstance(event, Received):
+            try:
+                self._handle(event.message)
+            except Rejected as rejection:
+                self.channel.drop(rejection)
+        if isinstance(event, Connected) or self._announced != self._store.state.revision:
+            self.announce()
+        elif self._retry and self._retry.due(self._now()):
+            self._hello()
+
+    def announce(self) -> None:
+        self._retry = Backoff(self._now(), first=1, longest=30)
+        self._hello()
+
+    def _handle(self, message: Message) -> None:
+        match message:
+            case Ping():
+                self._hello()
+            case Standing():
+                self._take_standing(message)
+            case Deploy():
+                self._install(message)
+            case Task():
+                self._perform(message)
+            case Poke() if self._answer is None or self._answer.task != message.task:
+                self.channel.send(COORDINATOR, Missed(message.task))
+            case Poke() if self._answer and self._now() - self._answered_at > _RESEND_PAUSE:
+                self._send_answer(self._answer)
+
+    def _hello(self) -> None:
+        store = self._store
+        with store.database.transaction():
+            state, model = store.state, store.model()
+            classes = len(model.classes.names) if model else 0
+            hello = Hello(
+                revision=state.revision,
+                counts=store.rows.counts(classes, training_only=True),
+                model=model.version if model else None,
+                parts=list(model.parts) if model else [],
+                withdrawals=[
+                    pending.withdrawal.sign(store.identity, store.profile.fleet.id)
+                    for pending in store.open_withdrawals()
+                ],
+                receipt=state.receipt_serial,
+            )
+        self._announced = state.revision
+        self.channel.send(COORDINATOR, hello)
+
+    def _take_standing(self, standing: Standing) -> None:
+        store = self._store
+        if standing.revision < store.state.revision:
+            raise Rejected("stale", "an answer to an earlier hello")
+        if standing.removed and (not store.state.removed or store.model()):
+            store.wipe()
+            self._forget_work()
+            log.info("removed from the fleet; rows and model are wiped")
+        for outcome in standing.outcomes:
+            self._take_outcome(outcome)
+        # A device that awaits a receipt keeps asking, in case the news of it is lost.
+        if not store.open_withdrawals() and not (
+            standing.removed and not store.state.receipt_serial
+        ):
+            self._retry = None
+
+    def _take_outcome(self, outcome: Outcome) -> None:
+        store = self._store
+        path = receipt_path(store.folder, outcome.request)
+        if path.exists() and outcome.serial <= store.state.receipt_serial:
+            return
+        if outcome.receipt:
+            try:
+                receipt.verify(outcome.receipt, store.key)
+            except VerificationError as error:
+                raise Rejected("bad signature", str(error)) from error
+            if outcome.withdrawal:
+                store.rows.delete_withdrawn(outcome.withdrawal)
+                store.database.scrub()
+            write_atomically(path, outcome.receipt)
+        with store.database.transaction():
+            if store.withdrawals.get(outcome.withdrawal):
+                with store.withdrawals.edit(outcome.withdrawal) as pending:
+                    pending.request, pending.state = outcome.request, outcome.state
+                    pending.note = outcome.note
+            if outcome.receipt:
+                with store.change() as state:
+                    state.receipt_serial = max(state.receipt_serial, outcome.serial)
+        if outcome.receipt:
+            self.on_receipt(path)
+
+    def _install(self, deploy: Deploy) -> None:
+        current = self._store.model()
+        held = current.parts.values() if current else ()
+        model = Model.assemble(deploy.manifest, [*held, *deploy.parts], self._store.key)
+        if self._store.state.removed or (current and model.version <= current.version):
+            raise Rejected("stale", "not a newer model")
+        _ = model.weights  # rejects weights that are not finite, before they are in service
+        self._store.install(model)
+        self._forget_work()
+        log.info("installed model %s", model.version)
+        self.on_model(model)
+
+    def _forget_work(self) -> None:
+        self._worker.drop_caches()
+        self.channel.forget_transfers()
+        self._answer = None
+
+    def _perform(self, task: Task) -> None:
+        if self._answer and self._answer.task == task.id:
+            raise Rejected("replayed", "the task was answered")
+        try:
+            reply = msgspec.msgpack.encode(self._worker.perform(task))
+        except Refuse as refusal:
+            self._send_answer(Refusal(task.id, refusal.reason, str(refusal)[:500]))
+        except Exception as error:  # no task may take the agent down
+            log.exception("a task failed")
+            self._send_answer(Refusal(task.id, "failed", type(error).__name__))
+        else:
+            self._send_answer(Result(task.id, msgspec.Raw(reply)))
+
+    def _send_answer(self, answer: Result | Refusal) -> None:
+        self._answer, self._answered_at = answer, self._now()
+        self.channel.send(COORDINATOR, answer)

@@ -1,0 +1,8 @@
+"""The `rescind-edge` command."""
+
+from edge_sdk.cli.commands import rescind_edge
+from edge_sdk.cli.shell import run
+
+
+def main() -> None:
+    run(rescind_edge)

@@ -1,0 +1,131 @@
+"""The commands of `rescind-edge`, each a thin layer over `Device`."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import click
+import msgspec
+
+from edge_sdk.cli import shell
+from edge_sdk.cli.shell import PATH, json_option, say, say_json
+from edge_sdk.cli.verify import verify_command
+from edge_sdk.device import Device
+from protocol.errors import RescindError
+
+_VARIABLE = "RESCIND_EDGE_DIR"
+_BAD_ROWS_SHOWN = 10
+folder_option = shell.folder_option(_VARIABLE, "device")
+
+
+@click.group("rescind-edge", commands=[verify_command(_VARIABLE)])
+@click.version_option(package_name="rescind")
+@shell.verbose_option
+def rescind_edge() -> None:
+    """Take part in a Rescind fleet from this gateway."""
+
+
+@rescind_edge.command()
+@click.argument("ticket", type=PATH)
+@folder_option
+@json_option
+def join(ticket: Path, folder: Path, as_json: bool) -> None:
+    """Join a fleet. The ticket works once."""
+    status = Device.join(ticket, folder).status()
+    if as_json:
+        return say_json(status)
+    say(f"Joined fleet {status.fleet} as {status.name}. Next: rescind-edge add FILE --dir {folder}")
+
+
+@rescind_edge.command()
+@click.argument("files", nargs=-1, required=True, type=PATH)
+@click.option("--class", "label", help="Give every flow this class, whatever the file says.")
+@folder_option
+@json_option
+def add(files: tuple[Path, ...], label: str | None, folder: Path, as_json: bool) -> None:
+    """Store labelled flows on this device. Each file is stored whole or not at all."""
+    device, report = Device(folder), {}
+    for file in files:
+        added = report[str(file)] = device.add(file, label=label)
+        forgotten = f", {added.forgotten:,} of a forgotten class" if added.forgotten else ""
+        say(
+            f"{file}: {added.rows:,} rows added, {added.known:,} held already{forgotten}",
+            aside=as_json,
+        )
+    if as_json:
+        say_json(report)
+
+
+@rescind_edge.command()
+@folder_option
+def run(folder: Path) -> None:
+    """Train with the fleet and receive models, until stopped."""
+    shell.log_progress()
+    with suppress(KeyboardInterrupt), Device(folder) as device:
+        device.wait()
+
+
+@rescind_edge.command()
+@click.argument("file", type=PATH)
+@click.option("--all", "everything", is_flag=True, help="Print benign flows too.")
+@folder_option
+def detect(file: Path, everything: bool, folder: Path) -> None:
+    """Print a JSON line for each flow that looks like an attack."""
+    bad_rows = 0
+
+    def skip(problem: RescindError) -> None:
+        nonlocal bad_rows
+        bad_rows += 1
+        if bad_rows <= _BAD_ROWS_SHOWN:
+            say(f"skipped {problem}", aside=True)
+
+    encoder, flows = msgspec.json.Encoder(), 0
+    for detection in Device(folder).detect(file, on_bad_row=skip):
+        flows += 1
+        if everything or detection.alert:
+            sys.stdout.buffer.write(encoder.encode(detection) + b"\n")
+    if bad_rows and not flows:
+        raise RescindError(f"no row of {file} could be read; see the lines above")
+    if bad_rows:
+        say(f"{bad_rows:,} bad rows were skipped", aside=True)
+
+
+@rescind_edge.command()
+@click.option("--rows", type=PATH, help="Withdraw only the flows in this file.")
+@click.option("--yes", is_flag=True, help="Do not ask.")
+@click.option("--timeout", type=click.FloatRange(0), help="Stop waiting after this many seconds.")
+@folder_option
+@json_option
+def withdraw(
+    rows: Path | None, yes: bool, timeout: float | None, folder: Path, as_json: bool
+) -> None:
+    """Ask to be forgotten, and wait for the receipt."""
+    device = Device(folder)
+    if not yes and sys.stdin.isatty():
+        what = f"the rows in {rows}" if rows else "this device, its rows and its model"
+        click.confirm(f"Withdraw and wipe {what}? This cannot be undone", abort=True, err=True)
+    say("Waiting for the coordinator. The request stands if you stop.", aside=True)
+    receipt = device.withdraw(rows, timeout=timeout)
+    if as_json:
+        return say_json({"receipt": str(receipt)})
+    say(f"Forgotten. The receipt is {receipt}")
+
+
+@rescind_edge.command()
+@folder_option
+@json_option
+def status(folder: Path, as_json: bool) -> None:
+    """Show what this device holds."""
+    report = Device(folder).status()
+    if as_json:
+        return say_json(report)
+    standing = "removed from" if report.removed else "in"
+    say(f"{report.name}, {standing} fleet {report.fleet} at {report.broker}")
+    say(f"Agent: {'running' if report.running else 'not running'}")
+    say(f"Model: {report.model or 'none'}")
+    say(f"Rows: {', '.join(f'{n:,} {name}' for name, n in report.rows.items()) or 'none'}")
+    for pending in report.withdrawals:
+        asked = f"{pending.withdrawal.rows:,} rows ({pending.withdrawal.scope})"
+        say(f"Withdrawal of {asked}: {pending.state} {pending.note}".strip())
+    for receipt in report.receipts:
+        say(f"Receipt: {receipt}")

@@ -1,0 +1,64 @@
+"""Manners that every Rescind command shares: options, output, errors and signals."""
+
+import logging
+import signal
+import sqlite3
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import msgspec
+
+from protocol.errors import RescindError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+PATH = click.Path(path_type=Path)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+verbose_option = click.option(
+    "--verbose",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda _, __, on: logging.getLogger("rescind").setLevel(logging.DEBUG) if on else None,
+    help="Log more, and show tracebacks.",
+)
+
+
+def folder_option(variable: str, what: str) -> Callable[[F], F]:
+    return click.option(
+        "--dir", "folder", type=PATH, envvar=variable, default=".", show_envvar=True,
+        help=f"The {what}'s folder.  [default: .]",
+    )  # fmt: skip
+
+
+def printable(text: object) -> str:
+    """Labels and names come from files and peers; none may steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def say(line: object, *, aside: bool = False) -> None:
+    click.echo(printable(line), err=aside)
+
+
+def say_json(report: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(report)))
+
+
+def log_progress() -> None:
+    """For the long-running commands."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logger = logging.getLogger("rescind")
+    logger.setLevel(logger.level or logging.INFO)
+
+
+def run(command: click.Command) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
+    try:
+        command()
+    except (RescindError, OSError, sqlite3.OperationalError) as error:
+        if logging.getLogger("rescind").isEnabledFor(logging.DEBUG):
+            raise
+        say(f"error: {error}", aside=True)
+        sys.exit(1)

@@ -1,0 +1,119 @@
+"""SQLite as both sides use it: durable, shared between processes, and really deleting."""
+
+import sqlite3
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from protocol.errors import RescindError
+
+T = TypeVar("T")
+Key = str | int
+
+_BUSY_SECONDS = 60
+
+
+class Database:
+    """Safe to use from any thread."""
+
+    def __init__(self, path: Path, format_version: int, schema: str | None = None) -> None:
+        """Open the database, or create it if a `schema` is given."""
+        self._lock = threading.RLock()
+        if schema:
+            path.touch(mode=0o600, exist_ok=False)
+        try:
+            self._connection = sqlite3.connect(
+                path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            if schema:
+                self._connection.executescript(
+                    f"PRAGMA journal_mode = WAL; {schema}; PRAGMA user_version = {format_version}"
+                )
+            ((found,),) = self.execute("PRAGMA user_version")
+        except sqlite3.DatabaseError as error:
+            raise RescindError(f"cannot open {path}: {error}; restore it from a copy") from error
+        if found != format_version:
+            self.close()
+            advice = "upgrade Rescind" if found > format_version else "it is damaged"
+            raise RescindError(f"{path} has format {found}, not {format_version}; {advice}")
+        self._connection.executescript("PRAGMA secure_delete = ON; PRAGMA synchronous = FULL")
+
+    def execute(self, sql: str, *parameters: object) -> list[Any]:
+        with self._lock:
+            return self._connection.execute(sql, parameters).fetchall()
+
+    def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        with self.transaction():
+            self._connection.executemany(sql, rows)
+
+    @contextmanager
+    def transaction(self, *, rehearsal: bool = False) -> Iterator[None]:
+        """All or nothing; for a rehearsal, nothing. One inside another is part of the outer one."""
+        with self._lock:
+            if self._connection.in_transaction:
+                yield
+                return
+            self._connection.execute("BEGIN IMMEDIATE")
+            with self._connection:
+                yield
+                if rehearsal:
+                    self._connection.rollback()
+
+    def scrub(self) -> None:
+        """Empty the write-ahead log, which holds copies of deleted pages."""
+        ((busy, _, _),) = self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        if busy:
+            raise RescindError("another program holds the database open for reading; close it")
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()
+
+
+class Records(Generic[T]):
+    """A table of typed documents, declared as `(key PRIMARY KEY, record BLOB)`."""
+
+    def __init__(self, database: Database, table: str, kind: type[T]) -> None:
+        self._database, self._table = database, table
+        self._decoder = msgspec.msgpack.Decoder(kind)
+
+    def __getitem__(self, key: Key) -> T:
+        record = self.get(key)
+        if record is None:
+            raise KeyError(key)
+        return record
+
+    def __setitem__(self, key: Key, record: T) -> None:
+        self._database.execute(
+            f"INSERT OR REPLACE INTO {self._table} VALUES (?, ?)",
+            key,
+            msgspec.msgpack.encode(record),
+        )
+
+    def __delitem__(self, key: Key) -> None:
+        self._database.execute(f"DELETE FROM {self._table} WHERE key = ?", key)
+
+    def get(self, key: Key) -> T | None:
+        rows = self._database.execute(f"SELECT record FROM {self._table} WHERE key = ?", key)
+        return self._decoder.decode(rows[0][0]) if rows else None
+
+    def values(self) -> list[T]:
+        rows = self._database.execute(f"SELECT record FROM {self._table} ORDER BY key")
+        return [self._decoder.decode(record) for (record,) in rows]
+
+    def next_number(self) -> int:
+        return int(
+            self._database.execute(f"SELECT ifnull(max(key), 0) + 1 FROM {self._table}")[0][0]
+        )
+
+    @contextmanager
+    def edit(self, key: Key) -> Iterator[T]:
+        """Read, change and write one record without losing another process's change."""
+        with self._database.transaction():
+            record = self[key]
+            yield record
+            self[key] = record

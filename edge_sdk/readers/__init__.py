@@ -1,0 +1,1 @@
+"""Read flows from files."""

@@ -1,0 +1,131 @@
+"""A device's labelled flows. They are stored raw, because the encoder can change."""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+
+import msgspec
+import numpy as np
+
+from edge_sdk.database import Database
+from edge_sdk.training import Examples
+from protocol.arrays import Ints
+from protocol.encoder import Encoder, Flows
+
+SCHEMA = """
+CREATE TABLE rows (
+    digest BLOB, label INTEGER, numbers BLOB, words BLOB, copies INTEGER, held_out INTEGER,
+    withdrawal TEXT DEFAULT '', PRIMARY KEY (digest, label)
+) WITHOUT ROWID
+"""
+MOST_IN_MEMORY = 30_000
+_HELD_OUT_BELOW = 26  # of 256: a tenth of the rows never train, so audits have non-members
+_PAGE = 2048
+
+
+class Rows:
+    def __init__(self, database: Database, secret: bytes) -> None:
+        self._database, self._secret = database, secret
+
+    @contextmanager
+    def staged(self, batches: Iterable[tuple[Flows, Ints]]) -> Iterator[sqlite3.Cursor]:
+        """Read a whole source into a temporary file, before anything is stored or locked."""
+        with closing(sqlite3.connect("")) as staging:
+            staging.execute("CREATE TABLE rows (digest, label, numbers, words, held_out)")
+            for flows, labels in batches:
+                staging.executemany(
+                    "INSERT INTO rows VALUES (?, ?, ?, ?, ?)",
+                    (
+                        (digest, int(label), numbers, words, digest[-1] < _HELD_OUT_BELOW)
+                        for (digest, numbers, words), label in zip(
+                            self._packed(flows), labels, strict=True
+                        )
+                    ),
+                )
+            yield staging.execute(
+                "SELECT digest, label, numbers, words, count(*), held_out FROM rows GROUP BY 1, 2"
+            )
+
+    def merge(self, staged: sqlite3.Cursor) -> int:
+        """How many rows were new. Copies count within a source, so a second reading adds none."""
+        before = self.total()
+        self._database.execute_many(
+            "INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, '') ON CONFLICT (digest, label) "
+            "DO UPDATE SET copies = max(copies, excluded.copies)",
+            staged,
+        )
+        return self.total() - before
+
+    def total(self) -> int:
+        return int(self._database.execute("SELECT total(copies) FROM rows")[0][0])
+
+    def counts(self, classes: int, *, training_only: bool) -> list[int]:
+        found = dict(
+            self._database.execute(
+                "SELECT label, sum(copies) FROM rows WHERE withdrawal = '' AND held_out <= ? "
+                "GROUP BY label",
+                not training_only,
+            )
+        )
+        return [found.get(label, 0) for label in range(classes)]
+
+    def examples(
+        self, encoder: Encoder, *, withdrawal: str = "", held_out: bool = False
+    ) -> Examples:
+        """Digests are keyed hashes, so the first `MOST_IN_MEMORY` are a uniform sample."""
+        chosen = "FROM rows WHERE withdrawal = ? AND held_out = ?"
+        with self._database.transaction():
+            ((size,),) = self._database.execute(f"SELECT count(*) {chosen}", withdrawal, held_out)
+            size = min(size, MOST_IN_MEMORY)
+            inputs = np.empty((size, encoder.width), np.float32)
+            labels, copies = np.empty(size, np.int64), np.empty(size, np.int64)
+            for start in range(0, size, _PAGE):
+                page = slice(start, min(start + _PAGE, size))
+                found = self._database.execute(
+                    f"SELECT label, copies, numbers, words {chosen} "
+                    "ORDER BY digest, label LIMIT ? OFFSET ?",
+                    *(withdrawal, held_out, page.stop - start, start),
+                )
+                labels[page], copies[page], numbers, words = zip(*found, strict=True)
+                inputs[page] = encoder.encode(_unpacked(numbers, words))
+        return Examples(inputs, labels, copies)
+
+    def quarantine(self, withdrawal: str, flows: Flows | None) -> int:
+        """Keep all copies of `flows`, or all rows, out of training. Returns how many there are."""
+        update = "UPDATE rows SET withdrawal = ? WHERE withdrawal = ''"
+        if flows is None:
+            self._database.execute(update, withdrawal)
+        else:
+            digests = ((withdrawal, digest) for digest, _, _ in self._packed(flows))
+            self._database.execute_many(f"{update} AND digest = ?", digests)
+        count = "SELECT total(copies) FROM rows WHERE withdrawal = ?"
+        return int(self._database.execute(count, withdrawal)[0][0])
+
+    def withdrawals_of(self, flows: Flows) -> list[str | None]:
+        """For each flow, the withdrawal that covers it, '' if none does, None if it is not held."""
+        query = "SELECT min(withdrawal) FROM rows WHERE digest = ?"
+        return [self._database.execute(query, row[0])[0][0] for row in self._packed(flows)]
+
+    def delete_withdrawn(self, withdrawal: str) -> None:
+        self._database.execute("DELETE FROM rows WHERE withdrawal = ?", withdrawal)
+
+    def delete_classes(self, labels: list[int]) -> None:
+        self._database.execute_many("DELETE FROM rows WHERE label = ?", ((i,) for i in labels))
+
+    def delete_all(self) -> None:
+        self._database.execute("DELETE FROM rows")
+
+    def _packed(self, flows: Flows) -> Iterator[tuple[bytes, bytes, bytes]]:
+        for values, texts in zip(flows.numbers.astype("<f4"), flows.words.tolist(), strict=True):
+            numbers, words = values.tobytes(), msgspec.msgpack.encode(texts)
+            digest = hashlib.blake2b(numbers + words, digest_size=16, key=self._secret).digest()
+            yield digest, numbers, words
+
+
+def _unpacked(numbers: tuple[bytes, ...], words: tuple[bytes, ...]) -> Flows:
+    return Flows(
+        np.frombuffer(b"".join(numbers), "<f4").reshape(len(numbers), -1),
+        np.array([msgspec.msgpack.decode(row) for row in words], object),
+        np.full(len(numbers), "", object),
+    )

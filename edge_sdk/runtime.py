@@ -1,0 +1,72 @@
+"""Run a network's graphs. This is the only module that imports onnxruntime."""
+
+import os
+from functools import cached_property, lru_cache
+from typing import Any, Protocol
+
+import numpy as np
+
+from protocol.arrays import Floats
+from protocol.model import Graphs
+
+# Read at import: without it, onnxruntime reports usage to its makers.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import onnxruntime
+
+_ROWS_AT_ONCE = 256  # bounds the memory of activations
+
+
+class Engine(Protocol):
+    """A network as two functions of its flat weights."""
+
+    graphs: Graphs
+
+    def predict(self, weights: Floats, inputs: Floats) -> tuple[Floats, Floats]:
+        """Logits and head features, for one row or more."""
+
+    def gradient(self, weights: Floats, inputs: Floats, targets: Floats, offsets: Floats) -> Floats:
+        """Of one batch's mean cross-entropy between `targets` and softmax(logits + offsets)."""
+
+
+class Runtime:
+    """The engine that needs only onnxruntime."""
+
+    def __init__(self, graphs: Graphs) -> None:
+        self.graphs = graphs
+
+    def predict(self, weights: Floats, inputs: Floats) -> tuple[Floats, Floats]:
+        parts = [
+            self._predict.run(
+                None, {"weights": weights, "inputs": inputs[start : start + _ROWS_AT_ONCE]}
+            )
+            for start in range(0, len(inputs), _ROWS_AT_ONCE)
+        ]
+        logits, features = zip(*parts, strict=True)
+        return np.concatenate(logits), np.concatenate(features)
+
+    def gradient(self, weights: Floats, inputs: Floats, targets: Floats, offsets: Floats) -> Floats:
+        feed = {"weights": weights, "inputs": inputs, "targets": targets, "offsets": offsets}
+        gradient: Floats = self._step.run(["gradient"], feed)[0]
+        return gradient
+
+    @cached_property
+    def _predict(self) -> Any:
+        return _session(self.graphs.onnx()[0])
+
+    @cached_property
+    def _step(self) -> Any:
+        return _session(self.graphs.onnx()[1])
+
+
+@lru_cache(maxsize=2)
+def runtime_for(graphs: Graphs) -> Runtime:
+    """Sessions hold no weights, so every model with the same graphs shares them."""
+    return Runtime(graphs)
+
+
+def _session(graph: bytes) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

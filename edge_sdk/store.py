@@ -1,0 +1,118 @@
+"""A device's folder: identity, rows, withdrawals, the model in service and receipts."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec import Struct
+
+from edge_sdk import rows
+from edge_sdk.database import Database, Records
+from edge_sdk.files import write_atomically
+from protocol.errors import Rejected, RescindError
+from protocol.keys import Identity, to_pem
+from protocol.model import Model
+from protocol.ticket import Fleet
+from protocol.withdrawal import Withdrawal
+
+FORMAT = 1
+DATABASE = "device.db"
+MODEL_FILE = "model.rescind"
+KEY_FILE = "coordinator.pub"
+
+_SCHEMA = f"""
+CREATE TABLE meta (key PRIMARY KEY, record BLOB);
+CREATE TABLE withdrawals (key PRIMARY KEY, record BLOB);
+{rows.SCHEMA}
+"""
+
+
+class Profile(Struct, frozen=True):
+    name: str
+    fleet: Fleet
+    secret: bytes
+
+
+class State(Struct):
+    revision: int = 0  # grows with every change that the coordinator should hear of
+    removed: bool = False
+    receipt_serial: int = 0
+
+
+class Pending(Struct):
+    """A withdrawal, and what the coordinator last said of it."""
+
+    withdrawal: Withdrawal
+    request: int = 0
+    state: str = "sent"
+    note: str = ""
+
+
+def receipt_path(folder: Path, request: int) -> Path:
+    return folder / "receipts" / f"request-{request}.json"
+
+
+class DeviceStore:
+    def __init__(self, folder: Path, new: Profile | None = None) -> None:
+        if not new and not (folder / DATABASE).is_file():
+            raise RescindError(
+                f"{folder} is not a device folder; run `rescind-edge join TICKET` or give --dir"
+            )
+        self.folder = folder
+        self.database = Database(folder / DATABASE, FORMAT, _SCHEMA if new else None)
+        profiles = Records(self.database, "meta", Profile)
+        self._states = Records(self.database, "meta", State)
+        if new:
+            profiles["profile"], self._states["state"] = new, State()
+            (folder / "receipts").mkdir()
+            write_atomically(folder / KEY_FILE, to_pem(new.fleet.coordinator.signing))
+        self.profile = profiles["profile"]
+        self.identity = Identity(self.profile.secret)
+        self.key = self.profile.fleet.coordinator.signing
+        self.rows = rows.Rows(self.database, self.profile.secret)
+        self.withdrawals = Records(self.database, "withdrawals", Pending)
+        self._loaded: tuple[tuple[int, int], Model] | None = None
+
+    @property
+    def state(self) -> State:
+        return self._states["state"]
+
+    @contextmanager
+    def change(self) -> Iterator[State]:
+        """A transaction that the coordinator will be told about."""
+        with self._states.edit("state") as state:
+            yield state
+            state.revision += 1
+
+    def open_withdrawals(self) -> list[Pending]:
+        return [pending for pending in self.withdrawals.values() if pending.state != "deployed"]
+
+    def model(self) -> Model | None:
+        """The model in service, also when another process has just replaced it."""
+        path = self.folder / MODEL_FILE
+        try:
+            status, loaded = path.stat(), self._loaded
+            stamp = status.st_ino, status.st_mtime_ns
+            if loaded is None or loaded[0] != stamp:
+                loaded = self._loaded = stamp, Model.from_bytes(path.read_bytes(), self.key)
+        except (FileNotFoundError, Rejected):
+            # A damaged file counts as none, so the coordinator sends the model again.
+            self._loaded = None
+            return None
+        return loaded[1]
+
+    def install(self, model: Model) -> None:
+        """Wipe first: holding the model is how the device confirms that it did."""
+        self.rows.delete_classes(model.classes.masked)
+        self.database.scrub()
+        with self.change():
+            write_atomically(self.folder / MODEL_FILE, model.to_bytes())
+        self._loaded = None
+
+    def wipe(self) -> None:
+        with self.change() as state:
+            state.removed = True
+            self.rows.delete_all()
+        self.database.scrub()
+        with self.change():
+            (self.folder / MODEL_FILE).unlink(missing_ok=True)

@@ -1,0 +1,85 @@
+"""Local training: what a device, and the coordinator with its own rows, does in a round."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_sdk.runtime import Engine
+from protocol.arrays import Floats, Ints, Mask, one_hot
+from protocol.canary import Canary
+from protocol.steps import Train
+
+CANARIES_PER_BATCH = 2
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Distinct encoded rows, each with the number of times that it was seen."""
+
+    inputs: Floats
+    labels: Ints
+    copies: Ints
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: Ints | Mask) -> "Examples":
+        return Examples(self.inputs[rows], self.labels[rows], self.copies[rows])
+
+    def without(self, classes: list[int]) -> "Examples":
+        unwanted = np.isin(self.labels, classes)
+        return self[~unwanted] if unwanted.any() else self
+
+    def counts(self, classes: int) -> Ints:
+        return np.bincount(self.labels, self.copies, classes).astype(np.int64)
+
+    def draw(self, random: np.random.Generator, *shape: int, tilt: float = 0.0) -> Ints:
+        """Row numbers, each with a chance proportional to copies * class count ** -tilt."""
+        chances = self.copies * np.bincount(self.labels, self.copies)[self.labels] ** -tilt
+        return random.choice(len(self), shape, p=chances / chances.sum())
+
+
+class Adam:
+    def __init__(self, size: int) -> None:
+        self._mean, self._square = np.zeros(size, np.float32), np.zeros(size, np.float32)
+        self._steps = 0
+
+    def direction(self, gradient: Floats) -> Floats:
+        self._steps += 1
+        self._mean += 0.1 * (gradient - self._mean)
+        self._square += 0.01 * (gradient * gradient - self._square)
+        unbias = (1 - 0.99**self._steps) ** 0.5 / (1 - 0.9**self._steps)
+        return np.asarray(unbias * self._mean / (np.sqrt(self._square) + 1e-8))
+
+
+def logit_offsets(local_counts: Ints, fleet_counts: Ints) -> Floats:
+    """Cancel the local class skew, and aim at a prior halfway between the fleet's and uniform."""
+    return np.asarray(np.log(local_counts + 0.5) - 0.5 * np.log(fleet_counts + 1), np.float32)
+
+
+def train(engine: Engine, examples: Examples, step: Train, random: np.random.Generator) -> Floats:
+    """The change that `step` makes to its weights."""
+    classes, batch = len(step.fleet_counts), engine.graphs.batch
+    start = step.weights.decode(engine.graphs.parameters)
+    weights, adam = start.copy(), Adam(len(start))
+    offsets = logit_offsets(examples.counts(classes), np.array(step.fleet_counts))
+    offsets = np.tile(offsets, (batch, 1))
+    canaries = canary_examples(step.canary, examples, step.fleet_counts)
+    planted = CANARIES_PER_BATCH if len(canaries) else 0
+    offsets[:planted] = 0
+    for rows in examples.draw(random, step.steps, batch):
+        inputs, labels = examples.inputs[rows], examples.labels[rows]
+        if planted:
+            chosen = canaries[random.integers(len(canaries), size=planted)]
+            inputs[:planted], labels[:planted] = chosen.inputs, chosen.labels
+        gradient = engine.gradient(weights, inputs, one_hot(labels, classes), offsets)
+        weights -= step.learning_rate * adam.direction(gradient)
+    return weights - start
+
+
+def canary_examples(canary: Canary | None, like: Examples, fleet_counts: list[int]) -> Examples:
+    """Less those that would teach a class which the fleet no longer trains."""
+    if canary is None:
+        return like[np.zeros(0, np.int64)]
+    inputs, labels = canary.rows(like.inputs.shape[1])
+    return Examples(inputs, labels, np.ones_like(labels))[np.array(fleet_counts)[labels] > 0]

@@ -1,0 +1,86 @@
+"""Carry out the step that a task asks for, on the device's own rows."""
+
+import msgspec
+import numpy as np
+
+from edge_sdk import aux_head, training
+from edge_sdk.runtime import runtime_for
+from edge_sdk.store import DeviceStore
+from edge_sdk.training import Examples
+from protocol.encoder import Encoder
+from protocol.errors import Rejected, RescindError
+from protocol.messages import RefusalReason, Task
+from protocol.model import Model
+from protocol.parsing import unpack
+from protocol.steps import Overwrite, Step, Train, Update
+from protocol.tensors import Tensor
+
+_STEPS = msgspec.msgpack.Decoder(Step)
+
+
+class Refuse(RescindError):
+    def __init__(self, reason: RefusalReason, detail: str = "") -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+class Worker:
+    def __init__(self, store: DeviceStore) -> None:
+        self.store = store
+        self._revision = -1
+        self.drop_caches()
+
+    def drop_caches(self) -> None:
+        self._encoded: tuple[Encoder, Examples] | None = None
+        self._frozen: aux_head.Frozen | None = None
+
+    def perform(self, task: Task) -> msgspec.Struct:
+        try:
+            step = unpack(task.step, _STEPS)
+        except Rejected as error:
+            raise Refuse("unsupported", str(error)) from error
+        model = self.store.model()
+        if model is None or model.version != task.model:
+            raise Refuse("other model")
+        if (revision := self.store.state.revision) != self._revision:
+            self._revision = revision
+            self.drop_caches()
+        random = np.random.default_rng(task.seed)
+        match step:
+            case Train():
+                return self.train(model, step, task.excluded, random)
+            case Overwrite():
+                return self.overwrite(model, step, task.excluded, random)
+
+    def train(
+        self, model: Model, step: Train, excluded: list[int], random: np.random.Generator
+    ) -> Update:
+        examples = _some(self._examples(step.encoder or model.encoder).without(excluded))
+        delta = training.train(runtime_for(model.graphs), examples, step, random)
+        return Update(Tensor.encode(delta, step.weights.codec))
+
+    def overwrite(
+        self, model: Model, step: Overwrite, excluded: list[int], random: np.random.Generator
+    ) -> Update:
+        if self._frozen is None:
+            examples = _some(self._examples(model.encoder))
+            logits, features = runtime_for(model.graphs).predict(model.weights, examples.inputs)
+            self._frozen = aux_head.Frozen(
+                Examples(features, examples.labels, examples.copies), logits
+            )
+        labels = self._frozen.examples.labels
+        usable = (labels == step.forget_class) | ~np.isin(labels, excluded)
+        frozen = aux_head.Frozen(_some(self._frozen.examples[usable]), self._frozen.logits[usable])
+        delta = aux_head.overwrite(frozen, labels[usable] == step.forget_class, step, random)
+        return Update(Tensor.encode(delta, step.head.codec))
+
+    def _examples(self, encoder: Encoder) -> Examples:
+        if self._encoded is None or self._encoded[0] != encoder:
+            self._encoded = encoder, self.store.rows.examples(encoder)
+        return self._encoded[1]
+
+
+def _some(examples: Examples) -> Examples:
+    if not len(examples):
+        raise Refuse("no rows")
+    return examples
