@@ -1,0 +1,1 @@
+"""The simulator, attacks and the suites behind every figure in the docs."""

@@ -1,0 +1,180 @@
+"""A whole fleet in one thread: the production code, over the in-memory link."""
+
+import random
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from coordinator import enrolment
+from coordinator.data.dataset import Dataset
+from coordinator.founding import found
+from coordinator.methods import METHODS
+from coordinator.removal.case import Method
+from coordinator.removal.intake import Intake
+from coordinator.service import Service
+from coordinator.state.records import Recipe, Request, Run
+from coordinator.state.store import Store
+from edge_sdk import joining, withdrawing
+from edge_sdk.agent import Agent
+from edge_sdk.readers.flows import Batch
+from edge_sdk.readers.labels import label_indices
+from edge_sdk.store import DeviceStore
+from edge_sdk.worker import Worker
+from protocol.encoder import Flows
+from protocol.keys import Identity
+from protocol.memory import Faults, MemoryBroker
+from protocol.model import Model
+from protocol.topics import COORDINATOR
+
+
+class Simulator:
+    """Opens `folder/fleet` and `folder/devices/*`. Without faults, a seed fixes every result."""
+
+    def __init__(
+        self,
+        folder: Path,
+        seed: int,
+        *,
+        faults: Faults | None = None,
+        methods: Mapping[str, Method] = METHODS,
+    ) -> None:
+        self.folder, self.broker = folder, MemoryBroker(faults, seed)
+        self.store = Store(folder / "fleet")
+        # Reopening with the same seed must not repeat the secrets that were drawn before.
+        history = self.store.database.execute("SELECT count(*) FROM log")
+        self._entropy = random.Random(f"{seed} {history}").randbytes
+        self._topics = self.store.config.fleet.topics
+        self._link = self.broker.connect(self._topics.inbox(COORDINATOR))
+        self.service = Service(self.store, self._link, entropy=self._entropy, methods=methods)
+        self.intake = Intake(self.store, self._entropy)
+        self._link.actor = self.service.fleet.pump
+        self.devices = {path.name: DeviceStore(path) for path in sorted(folder.glob("devices/*"))}
+        self.agents: dict[str, Agent] = {}
+        for name in self.devices:
+            self.start(name)
+        self.service.idle(1)
+
+    @classmethod
+    def create(
+        cls,
+        folder: Path,
+        dataset: Dataset,
+        seed: int,
+        *,
+        model: str = "edge",
+        recipe: Recipe | None = None,
+    ) -> "Simulator":
+        found(
+            folder / "fleet", dataset, model=model, broker="mqtt://127.0.0.1", topic_prefix="rescind",
+            compute="auto", recipe=recipe or Recipe(), entropy=random.Random(seed).randbytes,
+        )  # fmt: skip
+        return cls(folder, seed)
+
+    @classmethod
+    def copy_of(
+        cls,
+        original: Path,
+        folder: Path,
+        seed: int,
+        *,
+        faults: Faults | None = None,
+        methods: Mapping[str, Method] = METHODS,
+    ) -> "Simulator":
+        shutil.copytree(original, folder)
+        return cls(folder, seed, faults=faults, methods=methods)
+
+    @property
+    def model(self) -> Model:
+        return self.store.model
+
+    def join(self, name: str, flows: Flows) -> None:
+        ticket = enrolment.enroll(self.store, name, replace=False, entropy=self._entropy)
+        folder, link = self.folder / "devices" / name, self.broker.connect(self._topics.inbox(name))
+        joining.join(ticket, folder, link, Identity(self._entropy(32)), timeout=600)
+        self.devices[name] = DeviceStore(folder)
+        self.add(name, flows)
+        self.start(name)
+
+    def add(self, name: str, flows: Flows) -> None:
+        device, labels = self.devices[name], label_indices(_batch(flows), self.model.classes)
+        live = ~np.isin(labels, self.model.classes.masked)
+        with device.rows.staged([(flows[live], labels[live])]) as staged, device.change():
+            device.rows.merge(staged)
+
+    def start(self, name: str, worker: Callable[[DeviceStore], Worker] = Worker) -> None:
+        link = self.broker.connect(self._topics.inbox(name))
+        self.agents[name] = Agent(self.devices[name], link, worker(self.devices[name]))
+        link.actor = self.agents[name].step
+
+    def stop(self, name: str) -> None:
+        self.agents.pop(name).channel.link.close()
+
+    def train(self, rounds: int | None = None, *, from_scratch: bool = False) -> Run:
+        number = self.store.runs.next_number()
+        self.store.runs[number] = Run(
+            number, rounds or self.store.config.recipe.rounds, from_scratch
+        )
+        self.settle()
+        return self.store.runs[number]
+
+    def forget(
+        self,
+        names: Sequence[str],
+        *,
+        method: str = "auto",
+        compromised: bool = False,
+        strict: bool = False,
+    ) -> Request:
+        number = self.intake.forget_devices(
+            names, method=method, compromised=compromised, strict=strict
+        )
+        self.settle()
+        return self.store.requests[number]
+
+    def forget_class(self, name: str, *, method: str = "auto") -> Request:
+        number = self.intake.forget_class(name, method=method, strict=False)
+        self.settle()
+        return self.store.requests[number]
+
+    def ask_to_withdraw(self, name: str, rows: Flows | None = None) -> int:
+        """The number of the request, which is received but not yet served."""
+        device = self.devices[name]
+        if rows is None:
+            asked = withdrawing.withdraw_device(device)
+        else:
+            asked = withdrawing.withdraw_rows(device, [_batch(rows)])
+        while not device.withdrawals[asked].request:
+            self.service.idle(1)
+        return device.withdrawals[asked].request
+
+    def withdraw(self, name: str, rows: Flows | None = None) -> Request:
+        number = self.ask_to_withdraw(name, rows)
+        self.settle()
+        return self.store.requests[number]
+
+    def settle(self) -> None:
+        """Work until nothing is queued, then let the news spread."""
+        self.service.idle(1)
+        while self.service.work():
+            pass
+        self.service.idle(1 if self.broker.faults == Faults() else 120)
+
+    def close(self) -> None:
+        self.store.database.close()
+        for device in self.devices.values():
+            device.database.close()
+
+
+def with_recipe(folder: Path, **changes: float) -> None:
+    """Change a closed fleet's recipe."""
+    store = Store(folder / "fleet")
+    recipe = msgspec.structs.replace(store.config.recipe, **changes)
+    store.configs["config"] = msgspec.structs.replace(store.config, recipe=recipe)
+    store.database.close()
+
+
+def _batch(flows: Flows) -> Batch:
+    return Batch("the simulation", flows, list(range(1, len(flows) + 1)))

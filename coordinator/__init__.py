@@ -1,0 +1,6 @@
+"""Rescind for the operator: train a fleet's detector, and take data back out of it."""
+
+from coordinator.api import Coordinator
+from protocol.errors import RescindError
+
+__all__ = ["Coordinator", "RescindError"]

@@ -1,0 +1,230 @@
+"""The coordinator's front door. Only `create` and `start` load torch."""
+
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TypeVar
+
+from coordinator import enrolment, reports
+from coordinator.comms.embedded import EMBEDDED, embedded_broker
+from coordinator.data.dataset import load_dataset
+from coordinator.extras import require_extra
+from coordinator.removal.intake import Intake
+from coordinator.state.records import Recipe, Run
+from coordinator.state.store import Store
+from edge_sdk.background import Background
+from edge_sdk.files import StrPath, exclusive, is_locked, require_empty, write_atomically
+from protocol.errors import RescindError
+from protocol.mqtt import MqttLink
+from protocol.topics import COORDINATOR
+
+Report = TypeVar("Report", reports.RunReport, reports.RequestReport)
+
+MOST_ROUNDS = 10_000
+_POLL_SECONDS = 0.1
+_ENDED = ("published", "rejected", "deployed", "failed")
+
+
+class Coordinator:
+    """A fleet's folder. Any number of processes may open it, and one of them serves.
+
+    `train`, `forget` and `retry` queue work for the one that serves and, with `wait`, follow it
+    to its end. As a context manager, the coordinator serves in the background.
+    """
+
+    def __init__(self, folder: StrPath, *, compute: str = "auto") -> None:
+        self._store = Store(Path(folder))
+        self._intake = Intake(self._store, secrets.token_bytes)
+        self._compute = compute
+        self._service: Background | None = None
+
+    @classmethod
+    def create(
+        cls,
+        folder: StrPath,
+        data: StrPath,
+        *,
+        label: str | None = None,
+        benign: Sequence[str] = (),
+        rare: Sequence[str] = (),
+        model: str = "edge",
+        broker: str = EMBEDDED,
+        topic_prefix: str = "rescind",
+        compute: str = "auto",
+    ) -> "Coordinator":
+        """Found a fleet on `data`, the labelled flows that the coordinator itself may hold."""
+        require_extra()
+        require_empty(Path(folder))
+        dataset = load_dataset(data, label=label, benign=benign, rare=rare)
+        from coordinator.founding import found
+
+        found(
+            Path(folder), dataset, model=model, broker=broker, topic_prefix=topic_prefix,
+            compute=compute, recipe=Recipe(), entropy=secrets.token_bytes,
+        )  # fmt: skip
+        return cls(folder, compute=compute)
+
+    def enroll(self, *names: str, into: StrPath = ".", replace: bool = False) -> list[Path]:
+        """Write `NAME.ticket` for each name: all of them, or none."""
+        store, paths = self._store, {name: Path(into) / f"{name}.ticket" for name in names}
+        with store.database.transaction():
+            tickets = [
+                enrolment.enroll(store, name, replace=replace, entropy=secrets.token_bytes)
+                for name in paths
+            ]
+            for ticket in tickets:
+                write_atomically(paths[ticket.device], ticket.to_bytes(), mode=0o600)
+        return list(paths.values())
+
+    def train(
+        self,
+        *,
+        rounds: int | None = None,
+        from_scratch: bool = False,
+        wait: bool = True,
+        on_progress: Callable[[reports.RunReport], object] | None = None,
+    ) -> reports.RunReport:
+        store = self._store
+        rounds = store.config.recipe.rounds if rounds is None else rounds
+        if not 1 <= rounds <= MOST_ROUNDS:
+            raise RescindError(f"a run has 1 to {MOST_ROUNDS:,} rounds, not {rounds}")
+        self._require_service(wait)
+        with store.database.transaction():
+            number = store.runs.next_number()
+            store.runs[number] = Run(number, rounds, from_scratch)
+        run = self._follow(lambda: reports.run(store.runs[number]), wait, on_progress)
+        if run.state in ("rejected", "failed"):
+            raise RescindError(
+                f"training run {number} {run.state}, and the model stays: {run.note}"
+            )
+        return run
+
+    def forget(
+        self,
+        *,
+        devices: Sequence[str] = (),
+        label: str | None = None,
+        method: str = "auto",
+        compromised: bool = False,
+        strict: bool = False,
+        wait: bool = True,
+        dry_run: bool = False,
+        on_progress: Callable[[reports.RequestReport], object] | None = None,
+    ) -> reports.RequestReport:
+        """Remove `devices`, or the class `label`. The request is stored even if nobody serves.
+
+        A dry run checks the request and reports it as it would be received.
+        """
+        if bool(devices) == (label is not None) or isinstance(devices, str):
+            raise RescindError("name either a list of devices or one class to forget")
+        if compromised and label is not None:
+            raise RescindError("only a device can be compromised; leave that out for a class")
+        with self._store.database.transaction(rehearsal=dry_run):
+            if label is None:
+                number = self._intake.forget_devices(
+                    devices, method=method, compromised=compromised, strict=strict
+                )
+            else:
+                number = self._intake.forget_class(label, method=method, strict=strict)
+            if dry_run:
+                return reports.request(self._store, self._store.requests[number])
+        return self._follow_request(number, wait, on_progress)
+
+    def retry(
+        self,
+        request: int,
+        *,
+        method: str = "auto",
+        wait: bool = True,
+        on_progress: Callable[[reports.RequestReport], object] | None = None,
+    ) -> reports.RequestReport:
+        self._intake.retry(request, method)
+        return self._follow_request(request, wait, on_progress)
+
+    def status(self) -> reports.FleetReport:
+        return reports.fleet(self._store)
+
+    def devices(self) -> list[reports.DeviceReport]:
+        return reports.devices(self._store)
+
+    def requests(self) -> list[reports.RequestReport]:
+        return [reports.request(self._store, record) for record in self._store.requests.values()]
+
+    def models(self) -> list[reports.ModelReport]:
+        return [reports.model(release) for release in self._store.releases.values()]
+
+    def start(self) -> None:
+        """Serve in the background."""
+        require_extra()
+        folder, fleet = self._store.folder, self._store.config.fleet
+        with ExitStack() as stack:
+            stack.enter_context(
+                exclusive(
+                    folder, f"{folder} is being served already; stop that `rescind serve` first"
+                )
+            )
+            if self._store.config.embedded_broker:
+                stack.enter_context(embedded_broker(fleet.broker))
+            link = MqttLink(
+                fleet.broker, f"{fleet.id}-{COORDINATOR}", fleet.topics.inbox(COORDINATOR)
+            )
+            stack.enter_context(closing(link))
+            from coordinator.service import Service
+
+            store = Store(folder)  # a connection of its own, so that reports never wait for it
+            stack.enter_context(closing(store.database))
+            self._service = Background(
+                Service(store, link, compute=self._compute).serve, stack.pop_all()
+            )
+
+    def wait(self) -> None:
+        """Block until the service is stopped, and raise if it failed."""
+        if service := self._service:
+            service.wait()
+
+    def stop(self) -> None:
+        service, self._service = self._service, None
+        if service:
+            service.stop()
+
+    def __enter__(self) -> "Coordinator":
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def _require_service(self, wait: bool) -> None:
+        if wait and not is_locked(self._store.folder):
+            raise RescindError(f"nobody serves {self._store.folder}; start `rescind serve` first")
+
+    def _follow_request(
+        self, number: int, wait: bool, on_progress: Callable[[reports.RequestReport], object] | None
+    ) -> reports.RequestReport:
+        store = self._store
+        request = self._follow(
+            lambda: reports.request(store, store.requests[number]), wait, on_progress
+        )
+        if request.state == "failed":
+            raise RescindError(
+                f"request {number} is unmet, and the old model stays ({request.activity}); "
+                f"run `rescind retry {number}` once that is fixed"
+            )
+        return request
+
+    def _follow(
+        self, look: Callable[[], Report], wait: bool, on_progress: Callable[[Report], object] | None
+    ) -> Report:
+        while wait and (report := look()).state not in _ENDED:
+            if self._service:
+                self._service.wait(0)
+            if not is_locked(self._store.folder):
+                raise RescindError(
+                    "the work is stored, but nobody serves; `rescind serve` will do it"
+                )
+            if on_progress:
+                on_progress(report)
+            time.sleep(_POLL_SECONDS)
+        return look()

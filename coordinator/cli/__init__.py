@@ -1,0 +1,17 @@
+"""The `rescind` command."""
+
+import sys
+
+from coordinator.extras import require_extra
+from edge_sdk.cli.shell import run
+from protocol.errors import RescindError
+
+
+def main() -> None:
+    try:
+        require_extra()
+    except RescindError as error:
+        sys.exit(f"error: {error}")
+    from coordinator.cli.group import rescind
+
+    run(rescind)

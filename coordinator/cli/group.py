@@ -1,0 +1,30 @@
+"""The commands of `rescind`, each a thin layer over `Coordinator`."""
+
+import click
+
+from coordinator.cli import inspection, operation, setup
+from coordinator.cli.options import FOLDER_VARIABLE
+from edge_sdk.cli.shell import verbose_option
+from edge_sdk.cli.verify import verify_command
+
+_COMMANDS = [
+    setup.demo,
+    setup.init,
+    setup.enroll,
+    operation.serve,
+    operation.train,
+    operation.forget,
+    operation.retry,
+    inspection.status,
+    inspection.devices,
+    inspection.requests,
+    inspection.models,
+    verify_command(FOLDER_VARIABLE),
+]
+
+
+@click.group(commands=_COMMANDS)
+@click.version_option(package_name="rescind")
+@verbose_option
+def rescind() -> None:
+    """Train an intrusion detector across a fleet, and take data back out of it."""

@@ -1,0 +1,121 @@
+"""Commands that only look."""
+
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from coordinator.api import Coordinator
+from coordinator.cli.options import folder_option
+from coordinator.reports import RequestReport
+from coordinator.terminal import print_table
+from edge_sdk.cli.shell import json_option, say, say_json
+
+
+@click.command()
+@folder_option
+@json_option
+def status(folder: Path, as_json: bool) -> None:
+    """Show the fleet at a glance."""
+    fleet = Coordinator(folder).status()
+    if as_json:
+        return say_json(fleet)
+    model = fleet.model
+    say(f"Fleet {fleet.fleet} at {fleet.broker}: {'serving' if fleet.serving else 'not serving'}")
+    figures = f"macro-F1 {model.macro_f1:.1f}, false alarms {model.false_alarms:.1f}%"
+    say(f"Model {model.version}: validation {figures}")
+    say(f"Devices: {fleet.devices} active, {fleet.online} online")
+    if run := fleet.training:
+        say(f"Run {run.number}: {run.state}, {len(run.curve)} of {run.rounds} rounds. {run.note}")
+    lists: dict[str, list[str] | list[int]] = {
+        "Forgotten classes": fleet.forgotten_classes,
+        "Yet to confirm the latest model or wipe": fleet.unconfirmed,
+        "Open requests": fleet.open_requests,
+        "UNMET requests (see `rescind requests`)": fleet.unmet_requests,
+        "Dropped messages": [f"{count} {why}" for why, count in fleet.dropped_messages.items()],
+    }
+    for title, items in lists.items():
+        if items:
+            say(f"{title}: {', '.join(map(str, items))}")
+
+
+@click.command()
+@folder_option
+@json_option
+def devices(folder: Path, as_json: bool) -> None:
+    """List the devices."""
+    members = Coordinator(folder).devices()
+    if as_json:
+        return say_json(members)
+    print_table(
+        ("Name", "Pseudonym", "State", "Online", "Rows", "Model", "Last seen"),
+        (
+            (
+                m.name,
+                m.pseudonym,
+                m.state + ", revoked" * m.revoked,
+                "yes" if m.online else "no",
+                f"{m.rows:,}",
+                m.model or "",
+                _moment(m.last_seen),
+            )
+            for m in members
+        ),
+    )
+
+
+@click.command()
+@folder_option
+@json_option
+def requests(folder: Path, as_json: bool) -> None:
+    """List the deletion requests, with why each waits or failed."""
+    found = Coordinator(folder).requests()
+    if as_json:
+        return say_json(found)
+    print_table(
+        ("Request", "Received", "Of", "State", "Detail"),
+        (
+            (
+                r.number,
+                _moment(r.received),
+                f"{r.scope} {', '.join(r.subjects)}",
+                r.state,
+                _detail(r),
+            )
+            for r in found
+        ),
+    )
+
+
+@click.command()
+@folder_option
+@json_option
+def models(folder: Path, as_json: bool) -> None:
+    """List the released models, with their validation figures."""
+    found = Coordinator(folder).models()
+    if as_json:
+        return say_json(found)
+    print_table(
+        ("Version", "Digest", "Released", "From", "Macro-F1", "False alarms"),
+        (
+            (
+                m.version,
+                m.digest[:12],
+                _moment(m.released),
+                m.cause,
+                f"{m.macro_f1:.1f}",
+                f"{m.false_alarms:.1f}%",
+            )
+            for m in found
+        ),
+    )
+
+
+def _detail(request: RequestReport) -> str:
+    return (
+        f"by {request.removal.method}: {request.receipt}" if request.removal else request.activity
+    )
+
+
+def _moment(moment: datetime | None) -> str:
+    return f"{moment:%Y-%m-%d %H:%M} UTC" if moment else ""

@@ -1,0 +1,150 @@
+"""Admit devices, learn their state, and keep each up to date with model and receipts."""
+
+import logging
+from collections.abc import Callable
+
+import msgspec
+
+from coordinator.state.records import Member, now
+from coordinator.state.store import Store
+from protocol.channel import Backoff, Channel
+from protocol.errors import Rejected
+from protocol.keys import PublicKeys, Signed
+from protocol.messages import Admission, Deploy, Hello, Join, Outcome, Ping, Standing
+from protocol.topics import device_of
+
+_CHASE_SECONDS = 120.0  # after that a device is left alone until it speaks
+_DEPLOY_PAUSE = 1.0
+_SEEN_PRECISION = 60.0
+
+log = logging.getLogger("rescind.roster")
+
+
+def keys_of(store: Store, peer: str) -> PublicKeys | None:
+    member = store.members.get(device_of(peer))
+    if member is None or member.revoked:
+        return None
+    return member.keys if peer == member.name else member.invitation.keys
+
+
+class Roster:
+    def __init__(
+        self, store: Store, channel: Channel, on_withdrawal: Callable[[str, Signed], None]
+    ) -> None:
+        self.online: set[str] = set()
+        self.current: set[str] = set()  # online, and holding what it should
+        self._store, self._channel, self._on_withdrawal = store, channel, on_withdrawal
+        self._chased: dict[str, tuple[Backoff, float]] = {}
+        self._deployed_at: dict[str, float] = {}
+
+    def admit(self, peer: str, join: Join) -> None:
+        with self._store.members.edit(device_of(peer)) as member:
+            refusal = _refusal(member, join)
+            if not refusal and not member.invitation.used:
+                member.invitation.used, member.state, member.keys = True, "active", join.keys
+                member.revision, member.counts, member.model = 0, [], None
+                member.receipt_serial = 0
+                log.info("%s joined", member.name)
+        self._channel.send(peer, Admission(refusal))
+
+    def greet(self, name: str, hello: Hello) -> None:
+        self._record(name, hello)
+        for withdrawal in hello.withdrawals:
+            try:
+                self._on_withdrawal(name, withdrawal)
+            except Rejected as rejection:
+                self._channel.drop(rejection)
+        member = self._store.members[name]
+        outcomes = self._outcomes(member)
+        self._channel.send(name, Standing(hello.revision, member.state == "removed", outcomes))
+        self.online.add(name)
+        if is_behind(self._store, member):
+            self.current.discard(name)
+            self._deploy(member, hello)
+            self._chase(name)
+        else:
+            self.current.add(name)
+            self._chased.pop(name, None)
+
+    def call(self, names: list[str]) -> None:
+        """Doubt what is known of these devices until they answer."""
+        self._deployed_at.clear()
+        for name in names:
+            self.current.discard(name)
+            self._chased.pop(name, None)
+            self._chase(name)
+            self._channel.send(name, Ping())
+
+    def lose(self, names: list[str]) -> None:
+        self.online.difference_update(names)
+        self.call(names)
+
+    def upkeep(self) -> None:
+        moment = self._channel.link.now()
+        for name, (backoff, end) in list(self._chased.items()):
+            if moment > end:
+                del self._chased[name]
+                self.online.discard(name)
+            elif backoff.due(moment):
+                self._channel.send(name, Ping())
+
+    def _chase(self, name: str) -> None:
+        moment = self._channel.link.now()
+        self._chased.setdefault(name, (Backoff(moment, 1, 30), moment + _CHASE_SECONDS))
+
+    def _record(self, name: str, hello: Hello) -> None:
+        with self._store.database.transaction():
+            member, classes = self._store.members[name], self._store.model.classes
+            if hello.revision < member.revision:
+                raise Rejected("stale", "an earlier hello")
+            counts = [
+                count * (index not in classes.masked)
+                for index, count in enumerate(hello.counts[: len(classes.names)])
+            ]
+            heard = msgspec.structs.replace(
+                member,
+                revision=hello.revision,
+                counts=[] if member.state == "removed" else counts,
+                model=hello.model,
+                receipt_serial=hello.receipt,
+            )
+            recent = (
+                member.last_seen and (now() - member.last_seen).total_seconds() < _SEEN_PRECISION
+            )
+            if heard != member or not recent:
+                heard.last_seen = now()
+                self._store.members[name] = heard
+
+    def _outcomes(self, member: Member) -> list[Outcome]:
+        requests = (self._store.requests[number] for number in member.requests)
+        return [
+            Outcome(r.number, r.state, r.withdrawal, r.activity, r.serial, r.receipt)
+            for r in sorted(requests, key=lambda request: request.serial)
+            if not r.receipt or r.serial > member.receipt_serial
+        ]
+
+    def _deploy(self, member: Member, hello: Hello) -> None:
+        moment = self._channel.link.now()
+        if member.state == "removed" or moment < self._deployed_at.get(member.name, 0):
+            return
+        self._deployed_at[member.name] = moment + _DEPLOY_PAUSE
+        model = self._store.model
+        lacking = [part for digest, part in model.parts.items() if digest not in hello.parts]
+        self._channel.send(member.name, Deploy(model.signed, lacking))
+
+
+def is_behind(store: Store, member: Member) -> bool:
+    """Whether it may still hold a model, or rows, that it should not."""
+    return member.model != (None if member.state == "removed" else store.release.entry.version)
+
+
+def _refusal(member: Member, join: Join) -> str:
+    advice = f"ask the operator for a new one (`rescind enroll {member.name}"
+    if member.invitation.used:
+        # The same keys again: the admission was lost on its way.
+        return "" if join.keys == member.keys else f"the ticket was used; {advice} --replace`)"
+    if member.state in ("leaving", "removed"):
+        return f"{member.name} was removed; ask the operator to enroll it under another name"
+    if now() > member.invitation.expires:
+        return f"the ticket has expired; {advice}{' --replace' if member.keys else ''}`)"
+    return ""

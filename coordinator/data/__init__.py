@@ -1,0 +1,1 @@
+"""The coordinator's own rows: reading, splitting and fitting the encoder."""

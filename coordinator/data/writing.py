@@ -1,0 +1,17 @@
+"""Write flows as a CSV file that reads back to the same values."""
+
+import csv
+from pathlib import Path
+
+from protocol.encoder import Flows, Schema
+
+
+def write_flows(path: Path, schema: Schema, flows: Flows) -> Path:
+    with open(path, "w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow([*schema.numeric, *schema.categorical, schema.label])
+        for numbers, words, label in zip(
+            flows.numbers.tolist(), flows.words, flows.labels, strict=True
+        ):
+            writer.writerow([*(f"{number:.9g}" for number in numbers), *words, label])
+    return path

@@ -1,0 +1,238 @@
+"""The demo: the whole job, through the public API, with real processes and a real broker."""
+
+import itertools
+import time
+from collections import Counter
+from pathlib import Path
+
+from msgspec import Struct
+
+from coordinator.api import Coordinator
+from coordinator.comms.embedded import EMBEDDED
+from coordinator.data.dataset import Dataset, load_dataset
+from coordinator.data.writing import write_flows
+from coordinator.demo.agents import Agents
+from coordinator.demo.scoring import answers_on
+from coordinator.demo.sources import UNSW_NB15, data_file
+from coordinator.demo.splits import Split, split
+from coordinator.demo.synthetic import synthetic_dataset
+from coordinator.demo.trigger import Trigger
+from coordinator.reports import RequestReport
+from coordinator.terminal import print_table, progress_bar, request_follower, run_follower
+from edge_sdk import Device, verify
+from edge_sdk.cli.shell import say
+from edge_sdk.files import require_empty
+from edge_sdk.store import KEY_FILE, MODEL_FILE
+from protocol.encoder import Flows
+from protocol.errors import RescindError
+from protocol.keys import from_pem
+from protocol.model import Model
+from protocol.mqtt import MqttLink
+
+_SEED = 1
+_SYNTHETIC_ROWS = 30_000
+_STARTUP_SECONDS = 120
+
+
+class Stage(Struct, frozen=True):
+    """Percentages on the test rows."""
+
+    name: str
+    macro_f1: float
+    false_alarms: float
+    backdoor_success: float
+    class_recall: float
+
+
+class Proof(Struct, frozen=True):
+    receipt: str
+    subject: str
+    method: str
+    forgetting_shown: bool
+    checks: list[str]
+
+
+class Outcome(Struct, frozen=True):
+    data: str
+    folder: str
+    forgotten_class: str
+    stages: list[Stage]
+    proofs: list[Proof]
+    seconds: float
+
+
+def run(
+    data: Path | None, folder: Path | None, *, devices: int, model: str, broker: str, compute: str
+) -> Outcome:
+    started, folder = time.monotonic(), folder or _unused_folder()
+    require_empty(folder)
+    if broker != EMBEDDED:
+        MqttLink(broker, "", "rescind/probe").close()  # fails now, before anything is written
+    dataset = _dataset(data)
+    say(f"{dataset.name}: {len(dataset.flows):,} flows, {devices} devices, in {folder}", aside=True)
+    demo = _Demo(dataset, split(dataset, devices, _SEED), folder)
+    with demo.found(model, broker, compute) as coordinator, Agents() as agents:
+        demo.play(coordinator, agents)
+    seconds = round(time.monotonic() - started, 1)
+    return Outcome(dataset.name, str(folder), demo.doomed_class, demo.stages, demo.proofs, seconds)
+
+
+def describe(outcome: Outcome) -> None:
+    say("")
+    say(f"On the test rows of {outcome.data}:")
+    print_table(
+        (
+            "Model",
+            "Macro-F1",
+            "False alarms",
+            "Backdoor success",
+            f"Recall of {outcome.forgotten_class}",
+        ),
+        (
+            (
+                s.name,
+                f"{s.macro_f1:.1f}",
+                *(f"{x:.1f}%" for x in (s.false_alarms, s.backdoor_success, s.class_recall)),
+            )
+            for s in outcome.stages
+        ),
+    )
+    for proof in outcome.proofs:
+        shown = "forgetting shown" if proof.forgetting_shown else "forgetting NOT shown"
+        say("")
+        say(f"{proof.subject}, by {proof.method}: {proof.receipt} is authentic, {shown}")
+        for check in proof.checks:
+            say(f"  {check}")
+    say("")
+    say(f"Done in {outcome.seconds:.0f} s. Try: rescind requests --dir {outcome.folder}/fleet")
+
+
+def most_common_attack(dataset: Dataset, flows: Flows) -> str:
+    benign = {dataset.classes.names[index] for index in dataset.classes.benign}
+    return str(Counter(label for label in flows.labels if label not in benign).most_common(1)[0][0])
+
+
+class _Demo:
+    def __init__(self, dataset: Dataset, parts: Split, folder: Path) -> None:
+        self.stages: list[Stage] = []
+        self.proofs: list[Proof] = []
+        self.doomed_class = most_common_attack(dataset, parts.coordinator)
+        self._dataset, self._parts, self._folder, self._fleet = (
+            dataset,
+            parts,
+            folder,
+            folder / "fleet",
+        )
+        largest_first = sorted(parts.devices, key=len, reverse=True)
+        self._rows = {f"gateway-{place:02}": rows for place, rows in enumerate(largest_first, 1)}
+        self._attacker = next(iter(self._rows))
+
+    def found(self, model: str, broker: str, compute: str) -> Coordinator:
+        dataset, names = self._dataset, self._dataset.classes.names
+        if len(names) - len(dataset.classes.benign) < 2:
+            raise RescindError("the demo forgets an attack class, so its data needs at least two")
+        (self._folder / "data").mkdir(parents=True)
+        self._write("test", self._parts.test)
+        with progress_bar("Fitting and exporting the base"):
+            return Coordinator.create(
+                self._fleet,
+                self._write("coordinator", self._parts.coordinator),
+                label=dataset.schema.label,
+                benign=[names[index] for index in dataset.classes.benign],
+                rare=dataset.rare,
+                model=model,
+                broker=broker,
+                compute=compute,
+            )
+
+    def play(self, coordinator: Coordinator, agents: Agents) -> None:
+        trigger = Trigger.choose(self._parts.coordinator, self._model(), _SEED)
+        self._measure("Coordinator's rows alone", trigger)
+        honest = self._rows[self._attacker]
+        self._rows[self._attacker] = Flows.concatenate([honest, trigger.poison(honest, _SEED)])
+        self._start_devices(coordinator, agents)
+
+        with progress_bar("Training over MQTT") as show:
+            coordinator.train(on_progress=run_follower(show))
+        self._measure(f"Trained; {self._attacker} is poisoned", trigger)
+        success = self.stages[-1].backdoor_success
+        say(
+            f"{self._attacker} planted a backdoor: {success:.0f}% of triggered attacks pass.",
+            aside=True,
+        )
+
+        agents.stop(self._attacker)
+        with progress_bar(f"Removing {self._attacker}, now offline") as show:
+            self._prove(
+                coordinator.forget(
+                    devices=[self._attacker], compromised=True, on_progress=request_follower(show)
+                )
+            )
+        self._measure(f"Without {self._attacker}", trigger)
+
+        with progress_bar(f"Forgetting {self.doomed_class}") as show:
+            self._prove(
+                coordinator.forget(label=self.doomed_class, on_progress=request_follower(show))
+            )
+        self._measure(f"Without {self.doomed_class}", trigger)
+
+    def _start_devices(self, coordinator: Coordinator, agents: Agents) -> None:
+        with progress_bar("Starting the devices") as show:
+            tickets = coordinator.enroll(*self._rows, into=self._folder)
+            for done, (ticket, (name, rows)) in enumerate(
+                zip(tickets, self._rows.items(), strict=True)
+            ):
+                show(name, done / len(tickets))
+                Device.join(ticket, self._folder / "devices" / name).add(self._write(name, rows))
+                ticket.unlink()
+                agents.start(self._folder / "devices" / name)
+            deadline = time.monotonic() + _STARTUP_SECONDS
+            while any(len(self._rows[d.name]) > 20 and not d.rows for d in coordinator.devices()):
+                if time.monotonic() > deadline:
+                    raise RescindError(
+                        f"an agent did not start; see {self._folder}/devices/*/agent.log"
+                    )
+                time.sleep(0.2)
+
+    def _prove(self, request: RequestReport) -> None:
+        receipt = str(request.receipt)
+        verification = verify(receipt, self._fleet / KEY_FILE, self._fleet / MODEL_FILE)
+        removal = verification.removal
+        checks = [f"{check.name} {check.verdict}: {check.summary}" for check in removal.checks]
+        self.proofs.append(
+            Proof(
+                receipt, request.subjects[0], removal.method, verification.forgetting_shown, checks
+            )
+        )
+
+    def _measure(self, name: str, trigger: Trigger) -> None:
+        model, test = self._model(), self._parts.test
+        answers = answers_on(model, test)
+        live = answers.among(model.classes.live)
+        recall = answers.among([model.classes.names.index(self.doomed_class)]).accuracy()
+        success = trigger.success(model, test[answers.labels_in(model.classes.live)])
+        self.stages.append(
+            Stage(
+                name,
+                *(round(x, 2) for x in (live.macro_f1(), live.false_alarms(), success, recall)),
+            )
+        )
+
+    def _model(self) -> Model:
+        key = from_pem((self._fleet / KEY_FILE).read_bytes())
+        return Model.from_bytes((self._fleet / MODEL_FILE).read_bytes(), key)
+
+    def _write(self, name: str, flows: Flows) -> Path:
+        return write_flows(self._folder / "data" / f"{name}.csv", self._dataset.schema, flows)
+
+
+def _dataset(data: Path | None) -> Dataset:
+    if data or data_file(UNSW_NB15).is_file():
+        return load_dataset(data or data_file(UNSW_NB15))
+    say(f"There is no {data_file(UNSW_NB15)}, so these flows are SYNTHETIC.", aside=True)
+    return synthetic_dataset(_SYNTHETIC_ROWS, _SEED)
+
+
+def _unused_folder() -> Path:
+    names = itertools.chain(["rescind-demo"], (f"rescind-demo-{n}" for n in itertools.count(2)))
+    return next(path for path in map(Path, names) if not path.exists())

@@ -1,0 +1,79 @@
+"""Create a fleet from the coordinator's own labelled rows."""
+
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from coordinator.comms.embedded import EMBEDDED, free_address
+from coordinator.data.dataset import Dataset
+from coordinator.data.fitting import fit_encoder
+from coordinator.data.splitting import deal
+from coordinator.enrolment import Entropy
+from coordinator.learning import releasing
+from coordinator.learning.base import fit_base
+from coordinator.networks.engine import engine_for
+from coordinator.networks.export import export
+from coordinator.networks.network import Network, compute_device
+from coordinator.state.own_rows import OwnRows
+from coordinator.state.records import Config, Recipe
+from coordinator.state.store import Store
+from edge_sdk.files import new_folder
+from protocol.errors import RescindError
+from protocol.keys import Identity
+from protocol.model import Version
+from protocol.mqtt import broker_address
+from protocol.ticket import Fleet
+from protocol.topics import Topics
+
+
+def found(
+    folder: Path,
+    dataset: Dataset,
+    *,
+    model: str,
+    broker: str,
+    topic_prefix: str,
+    compute: str,
+    recipe: Recipe,
+    entropy: Entropy,
+) -> None:
+    embedded = broker == EMBEDDED
+    broker = free_address() if embedded else broker
+    broker_address(broker)
+    identity, topics = Identity(entropy(32)), Topics(topic_prefix, entropy(6).hex())
+    random = np.random.default_rng(list(entropy(16)))
+    seed_rows, validation_rows = _halves(dataset, random)
+    names = dataset.classes.names
+    encoder = fit_encoder(dataset.schema, seed_rows.flows)
+    network = Network(model, encoder.width, len(names), compute_device(compute))
+    fleet = Fleet(topics.fleet, broker, topic_prefix, identity.public)
+    config = Config(
+        fleet,
+        identity.secret,
+        model,
+        [names.index(n) for n in dataset.rare],
+        recipe,
+        embedded,
+        dataset.dropped,
+    )
+
+    with new_folder(folder) as staging:
+        graphs = export(model, encoder.width, len(names))
+        engine = engine_for(network, graphs)
+        base = fit_base(network, engine, encoder, seed_rows.examples(encoder), recipe, random)
+        store = Store(staging, config)
+        with closing(store.database):
+            store.own_rows["seed"], store.own_rows["validation"] = seed_rows, validation_rows
+            draft = store.ledger.draft_from(base)
+            first = releasing.sign(store, draft, dataset.classes, graphs, Version(1, 1))
+            releasing.release(store, draft, first, "the coordinator's rows alone")
+            store.write_files()
+
+
+def _halves(dataset: Dataset, random: np.random.Generator) -> tuple[OwnRows, OwnRows]:
+    seed = deal(dataset.flows, lambda: [0.5, 0.5], random) == 0
+    if seed.all():
+        raise RescindError("there are too few distinct rows to keep any for validation; add more")
+    names = dataset.classes.names
+    return OwnRows.of(dataset.flows[seed], names), OwnRows.of(dataset.flows[~seed], names)

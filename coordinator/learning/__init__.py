@@ -1,0 +1,1 @@
+"""Training: the base, federated rounds and releases."""

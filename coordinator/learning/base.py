@@ -1,0 +1,56 @@
+"""The base: an encoder and a warm start that the coordinator's seed rows alone have shaped."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from coordinator.data.fitting import fit_encoder
+from coordinator.learning.context import Context
+from coordinator.learning.schedule import cosine
+from coordinator.networks.network import Network
+from coordinator.state.ledger import Balance
+from coordinator.state.records import Recipe, class_source
+from edge_sdk.runtime import Engine
+from edge_sdk.training import Adam, Examples, logit_offsets
+from protocol.arrays import one_hot
+from protocol.encoder import Encoder
+
+
+def fit_base(
+    network: Network,
+    engine: Engine,
+    encoder: Encoder,
+    seed_rows: Examples,
+    recipe: Recipe,
+    random: np.random.Generator,
+    progress: Callable[[str, float], None] = lambda activity, share: None,
+) -> Balance:
+    weights = network.initial_weights(int(random.integers(2**32)))
+    adam, counts = Adam(len(weights)), seed_rows.counts(network.classes)
+    offsets = np.tile(logit_offsets(counts, counts), (engine.graphs.batch, 1))
+    rates = cosine(recipe.learning_rate, recipe.warm_start_steps)
+    for step, rows in enumerate(seed_rows.draw(random, len(rates), engine.graphs.batch)):
+        targets = one_hot(seed_rows.labels[rows], network.classes)
+        gradient = engine.gradient(weights, seed_rows.inputs[rows], targets, offsets)
+        weights -= rates[step] * adam.direction(gradient)
+        progress("fitting the base", step / len(rates))
+    return Balance.of(weights, encoder, map(class_source, np.unique(seed_rows.labels)))
+
+
+def clean_base(context: Context) -> Balance:
+    """The stored base, or a new one if a class that is to be forgotten has shaped it."""
+    store = context.store
+    base, excluded = store.ledger.base, store.excluded_classes()
+    if base.lineage.isdisjoint(map(class_source, excluded)):
+        return base
+    rows = store.own_rows["seed"].without(excluded)
+    encoder = fit_encoder(base.encoder.schema, rows.flows, like=base.encoder)
+    return fit_base(
+        context.network,
+        context.engine,
+        encoder,
+        rows.examples(encoder),
+        context.recipe,
+        context.random,
+        context.progress,
+    )

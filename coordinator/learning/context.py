@@ -1,0 +1,57 @@
+"""What training and unlearning work with while the coordinator serves."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from coordinator.comms.dispatch import Dispatcher
+from coordinator.networks.network import Network
+from coordinator.state.records import Member, Recipe
+from coordinator.state.store import Store
+from edge_sdk.runtime import Engine
+from edge_sdk.training import Examples
+from protocol.encoder import Encoder
+
+
+@dataclass
+class Context:
+    store: Store
+    fleet: Dispatcher
+    network: Network
+    engine: Engine
+    random: np.random.Generator
+    on_progress: Callable[[str, float], None] = field(default=lambda activity, share: None)
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.store.config.recipe
+
+    def progress(self, activity: str, share: float) -> None:
+        """Long computations call this often: it is also their turn to answer devices."""
+        self.on_progress(activity, share)
+        self.fleet.pump()
+
+    def seed(self) -> int:
+        return int(self.random.integers(2**32))
+
+    def seed_rows(self, encoder: Encoder) -> Examples:
+        rows = self.store.own_rows["seed"].examples(encoder)
+        return rows.without(self.store.excluded_classes())
+
+    def validation_rows(self, encoder: Encoder) -> Examples:
+        rows = self.store.own_rows["validation"].examples(encoder)
+        return rows.without(self.store.excluded_classes())
+
+    def active(self) -> list[Member]:
+        return [m for m in self.store.members.values() if m.state == "active" and not m.revoked]
+
+    def present(self) -> list[Member]:
+        """Active devices that hold rows and can take a task now."""
+        return [m for m in self.active() if m.name in self.fleet.roster.current and any(m.counts)]
+
+    def call_quorum(self) -> bool:
+        """Whether a quorum of the devices that hold rows answers a roll call."""
+        self.fleet.roll_call([member.name for member in self.active()])
+        holders = min(sum(any(m.counts) for m in self.active()), self.recipe.devices_per_round)
+        return len(self.present()) >= max(1, self.recipe.quorum * holders)

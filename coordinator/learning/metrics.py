@@ -1,0 +1,60 @@
+"""How well a model's answers match the labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_sdk.detection import live_probabilities
+from edge_sdk.runtime import Engine
+from edge_sdk.training import Examples
+from protocol.arrays import Floats, Ints, Mask
+from protocol.model import Classes
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Rates are in percent, and each row counts as often as it was seen."""
+
+    labels: Ints
+    predicted: Ints
+    copies: Ints
+    classes: Classes
+
+    @classmethod
+    def of(cls, engine: Engine, weights: Floats, rows: Examples, classes: Classes) -> "Answers":
+        predicted = rows.labels
+        if len(rows):
+            logits, _ = engine.predict(weights, rows.inputs)
+            predicted = live_probabilities(logits, classes).argmax(axis=1)
+        return cls(rows.labels, predicted, rows.copies, classes)
+
+    def __getitem__(self, rows: Ints | Mask) -> "Answers":
+        return Answers(self.labels[rows], self.predicted[rows], self.copies[rows], self.classes)
+
+    def among(self, labels: list[int]) -> "Answers":
+        return self[self.labels_in(labels)]
+
+    def labels_in(self, labels: list[int]) -> Mask:
+        return np.isin(self.labels, labels)
+
+    def macro_f1(self, over: list[int] | None = None) -> float:
+        """Over the classes that have rows, or those of them in `over`."""
+        size = len(self.classes.names)
+        actual = np.bincount(self.labels, self.copies, size)
+        called = np.bincount(self.predicted, self.copies, size)
+        hits = np.bincount(self.labels, self.copies * (self.labels == self.predicted), size)
+        kept = [index for index in (range(size) if over is None else over) if actual[index]]
+        return float(np.mean(200 * hits[kept] / (actual + called)[kept])) if kept else 0.0
+
+    def accuracy(self) -> float:
+        return self._rate(self.labels == self.predicted)
+
+    def called_benign(self) -> float:
+        return self._rate(np.isin(self.predicted, self.classes.benign))
+
+    def false_alarms(self) -> float:
+        benign = self.among(self.classes.benign)
+        return benign._rate(~np.isin(benign.predicted, self.classes.benign))
+
+    def _rate(self, hits: Mask) -> float:
+        return float(100 * np.average(hits, weights=self.copies)) if len(hits) else 0.0

@@ -1,0 +1,27 @@
+"""A few gentle rounds on the remaining devices, after an approximate removal."""
+
+from coordinator.learning.context import Context
+from coordinator.learning.rounds import NoQuorum, train_round
+from coordinator.learning.schedule import Pace
+from coordinator.state.ledger import Draft
+
+PACES = (Pace(1e-3, 40, 0.3), Pace(5e-4, 40, 0.3))
+
+
+def recover(context: Context, draft: Draft) -> int:
+    """How many rounds were run. Without a quorum the removal goes on without them."""
+    if not context.call_quorum():
+        return 0
+    for done, pace in enumerate(PACES):
+        context.progress("recovery rounds", done / len(PACES))
+        try:
+            train_round(context, draft, pace)
+        except NoQuorum:
+            return done
+    return len(PACES)
+
+
+def recovery_notes(rounds: int) -> list[str]:
+    if rounds == len(PACES):
+        return []
+    return [f"No quorum of devices was online, so {rounds} of {len(PACES)} recovery rounds ran."]

@@ -1,0 +1,47 @@
+"""Turn a draft into a signed model, and put both in service together."""
+
+from coordinator.learning.metrics import Answers
+from coordinator.state.ledger import Draft
+from coordinator.state.records import Release, now
+from coordinator.state.store import Store
+from edge_sdk.runtime import runtime_for
+from protocol.log import ModelReleased
+from protocol.model import Classes, Graphs, Model, Version
+from protocol.tensors import Tensor
+
+
+def sign(store: Store, draft: Draft, classes: Classes, graphs: Graphs, version: Version) -> Model:
+    return Model.release(
+        store.identity,
+        fleet=store.config.fleet.id,
+        version=version,
+        network=store.config.network,
+        classes=classes,
+        graphs=graphs,
+        encoder=draft.encoder,
+        weights=Tensor.encode(draft.weights, "float16"),
+    )
+
+
+def successor(store: Store, draft: Draft, classes: Classes) -> Model:
+    """The exact bytes that devices would get, so that audits judge those."""
+    epoch, sequence = store.model.version
+    return sign(store, draft, classes, store.model.graphs, Version(epoch, sequence + 1))
+
+
+def validation_answers(store: Store, model: Model, classes: Classes) -> Answers:
+    """With `classes` in place of the model's own mask, on the rows of its live classes."""
+    rows = store.own_rows["validation"].examples(model.encoder).without(classes.masked)
+    return Answers.of(runtime_for(model.graphs), model.weights, rows, classes)
+
+
+def release(store: Store, draft: Draft, model: Model, cause: str) -> ModelReleased:
+    answers = validation_answers(store, model, model.classes)
+    with store.database.transaction():
+        parent = None if store.releases.next_number() == 1 else store.model.digest
+        entry = ModelReleased(model.version, model.digest, parent)
+        store.ledger.commit(draft)
+        store.put_in_service(
+            model, Release(entry, cause, now(), answers.macro_f1(), answers.false_alarms())
+        )
+    return entry

@@ -1,0 +1,70 @@
+"""One round of federated averaging."""
+
+import numpy as np
+
+from coordinator.learning import aggregation
+from coordinator.learning.context import Context
+from coordinator.learning.schedule import Pace
+from coordinator.state.ledger import HOUSE, Draft
+from coordinator.state.records import Member
+from edge_sdk import training
+from protocol.errors import RescindError
+from protocol.steps import Train
+from protocol.tensors import Tensor
+
+_CLIP = 3.0  # times the length of the house's own update, which no device can influence
+_ATTEMPTS = 3
+
+
+class NoQuorum(RescindError):
+    pass
+
+
+def train_round(context: Context, draft: Draft, pace: Pace) -> None:
+    for _ in range(_ATTEMPTS):
+        if _attempt(context, draft, pace):
+            return
+        context.fleet.await_current([member.name for member in context.active()])
+    raise NoQuorum("too few devices answered; start `rescind-edge run` on those that hold rows")
+
+
+def _attempt(context: Context, draft: Draft, pace: Pace) -> bool:
+    store, recipe, classes = context.store, context.recipe, context.network.classes
+    excluded, seed_rows = store.excluded_classes(), context.seed_rows(draft.encoder)
+    members = _sample(context, excluded)
+    if not members:
+        return False
+    counts = {m.name: aggregation.counts_of(m, classes, excluded) for m in members}
+    fleet_counts = seed_rows.counts(classes) + sum(counts.values())
+    weights = Tensor.encode(draft.weights, recipe.codec)
+    encoder = None if draft.encoder == store.model.encoder else draft.encoder
+    common = (weights, pace.steps, pace.rate, fleet_counts.tolist())
+    steps = {m.name: Train(*common, m.canaries[-1], encoder) for m in members}
+    parse = aggregation.update_parser(len(draft.total))
+    with context.fleet.asking(steps, parse, context.seed()) as poll:
+        own = training.train(context.engine, seed_rows, Train(*common), context.random)
+
+    # A request may have arrived during the round, and from then on its data must not count.
+    unchanged = {member.source for member in context.active()}
+    answered = [m for m in members if m.name in poll.answers and m.source in unchanged]
+    if len(answered) < recipe.quorum * len(members) or store.excluded_classes() != excluded:
+        return False
+
+    rows = [counts[member.name].sum() for member in answered]
+    house_share = pace.house_share or aggregation.shares([*rows, seed_rows.copies.sum()])[-1]
+    draft.book(HOUSE, house_share * own, aggregation.class_sources(fleet_counts))
+    bound = _CLIP * float(np.linalg.norm(own))
+    for member, share in zip(answered, aggregation.shares(rows), strict=True):
+        delta = aggregation.clipped(poll.answers[member.name].delta, bound)
+        draft.book(member.pseudonym, (1 - house_share) * share * delta)
+    # Every device that was asked has shaped the class prior, whether or not it answered.
+    draft.lineage.update(member.source for member in members)
+    digests = {member.pseudonym: poll.answers[member.name].digest for member in answered}
+    draft.commitments.append(aggregation.round_commitment(draft.commitments, digests))
+    return True
+
+
+def _sample(context: Context, excluded: list[int]) -> list[Member]:
+    classes, most = context.network.classes, context.recipe.devices_per_round
+    able = [m for m in context.present() if aggregation.counts_of(m, classes, excluded).any()]
+    return [able[index] for index in sorted(context.random.permutation(len(able))[:most])]

@@ -1,0 +1,94 @@
+"""A training run: rounds that survive a crash, then a release if the model is no worse."""
+
+import logging
+
+from coordinator.audit.utility import release_check
+from coordinator.learning import releasing
+from coordinator.learning.base import clean_base
+from coordinator.learning.context import Context
+from coordinator.learning.metrics import Answers
+from coordinator.learning.rounds import train_round
+from coordinator.learning.schedule import training_paces
+from coordinator.state.ledger import Draft
+from coordinator.state.records import Run
+from coordinator.state.store import Store
+from edge_sdk.verification import canary_z
+from protocol.errors import RescindError
+from protocol.model import Model
+
+log = logging.getLogger("rescind.training")
+
+
+def carry_out(context: Context, run: Run) -> None:
+    try:
+        _train(context, run)
+    except Exception as error:  # a run's failure must not end the service
+        log.error(
+            "run %d failed: %s", run.number, error, exc_info=not isinstance(error, RescindError)
+        )
+        run.state, run.note = "failed", str(error)
+    with context.store.database.transaction():
+        context.store.runs[run.number] = run
+        context.store.ledger.discard_draft()
+
+
+def _train(context: Context, run: Run) -> None:
+    store, job = context.store, f"run {run.number}"
+    ledger = store.ledger
+    context.call_quorum()
+    draft = ledger.resume(job)
+    if draft is None:
+        draft = ledger.draft_from(clean_base(context)) if run.from_scratch else ledger.draft()
+    done = len(draft.commitments)
+    run.state, run.curve, run.note = "running", run.curve[:done], ""
+    for pace in training_paces(context.recipe, run.rounds)[done:]:
+        if _gives_way(store, run):
+            return
+        train_round(context, draft, pace)
+        rows = context.validation_rows(draft.encoder)
+        answers = Answers.of(context.engine, draft.weights, rows, store.model.classes)
+        run.curve.append(round(answers.macro_f1(), 2))
+        with store.database.transaction():
+            ledger.save(draft, job)
+            store.runs[run.number] = run
+    _publish(context, run, draft)
+
+
+def _gives_way(store: Store, run: Run) -> bool:
+    """What a compromised device taught this run must never be released, so it starts again."""
+    urgent = [r for r in store.requests.values() if r.demand.compromised and not r.ended]
+    if urgent:
+        run.state, run.curve = "queued", []
+        run.note = f"it starts again after request {urgent[0].number}"
+    return bool(urgent)
+
+
+def _publish(context: Context, run: Run, draft: Draft) -> None:
+    store = context.store
+    model = releasing.successor(store, draft, store.model.classes)
+    judged = model.classes.masking(store.excluded_classes())
+    check = release_check(
+        releasing.validation_answers(store, store.model, judged),
+        releasing.validation_answers(store, model, judged),
+    )
+    if check.verdict == "failed":
+        run.state, run.note = "rejected", check.summary
+        return
+    with store.database.transaction():
+        if _gives_way(store, run):
+            return
+        releasing.release(store, draft, model, f"training run {run.number}")
+        _record_peaks(store, model, draft)
+        run.state, run.note = "published", f"model {model.version}"
+        store.runs[run.number] = run
+    store.write_files()
+    log.info("run %d published model %s", run.number, model.version)
+    context.fleet.announce(wait=True)
+
+
+def _record_peaks(store: Store, model: Model, draft: Draft) -> None:
+    for member in store.members.values():
+        if member.state == "active" and member.source in draft.lineage:
+            z = canary_z(model, member.canaries[-1], model.classes.live)
+            member.peak_z = max(member.peak_z, z)
+            store.members[member.name] = member

@@ -1,0 +1,26 @@
+"""Learning-rate schedules."""
+
+import math
+from dataclasses import dataclass
+
+from coordinator.state.records import Recipe
+
+_FLOOR = 0.03
+
+
+@dataclass(frozen=True)
+class Pace:
+    """One round. The seed rows weigh like one more device, unless `house_share` says otherwise."""
+
+    rate: float
+    steps: int
+    house_share: float | None = None
+
+
+def training_paces(recipe: Recipe, rounds: int) -> list[Pace]:
+    return [Pace(rate, recipe.local_steps) for rate in cosine(recipe.learning_rate, rounds)]
+
+
+def cosine(peak: float, length: int) -> list[float]:
+    waves = ((1 + math.cos(math.pi * step / length)) / 2 for step in range(length))
+    return [peak * (_FLOOR + (1 - _FLOOR) * wave) for wave in waves]

@@ -1,0 +1,21 @@
+"""`discard`: data that never trained the model needs only to be deleted."""
+
+from coordinator.removal.case import Candidate, Case, Method
+
+
+def _obstacle(case: Case) -> str | None:
+    return (
+        "the data has trained the model"
+        if case.sources & case.context.store.ledger.lineage
+        else None
+    )
+
+
+def _run(case: Case) -> Candidate:
+    note = "The data never took part in training, so the weights are unchanged."
+    return Candidate(case.context.store.ledger.draft(), notes=[note])
+
+
+DISCARD = Method(
+    "discard", "exact", {"device": ("provenance",), "rows": ("provenance",)}, _run, _obstacle
+)

@@ -1,0 +1,64 @@
+"""`subtract`: take a device's ledger entry out in slices, while the seed rows anchor the rest.
+
+Skewed devices' updates cancel each other, so an entry is large beside its effect, and taking
+it out at once wrecks the model. No device has to be online.
+"""
+
+import numpy as np
+
+from coordinator.learning.context import Context
+from coordinator.learning.recovery import recover, recovery_notes
+from coordinator.learning.schedule import cosine
+from coordinator.removal.case import Candidate, Case, Method
+from coordinator.state.ledger import HOUSE, Draft, to_float
+from edge_sdk.training import Adam
+from protocol.arrays import Floats, one_hot, softmax
+
+SLICES = 300
+SETTLING_STEPS = 300
+LEARNING_RATE = 1e-3
+TRUE_LABEL_SHARE = 0.25
+BATCHES_PER_STEP = 2
+
+
+def _run(case: Case) -> Candidate:
+    context, ledger = case.context, case.context.store.ledger
+    draft = ledger.draft()
+    entries = np.sum([ledger.take_out(draft, m.pseudonym) for m in case.members], axis=0)
+    draft.book(HOUSE, _anchor(context, draft, to_float(entries)))
+    rounds = recover(context, draft)
+    settings = {
+        "slices": SLICES,
+        "settling_steps": SETTLING_STEPS,
+        "learning_rate": LEARNING_RATE,
+        "true_label_share": TRUE_LABEL_SHARE,
+        "recovery_rounds": rounds,
+    }
+    return Candidate(draft, dict(settings), recovery_notes(rounds))
+
+
+def _anchor(context: Context, draft: Draft, entry: Floats) -> Floats:
+    """The edit that keeps the seed rows' outputs still while `entry` leaves the weights."""
+    engine, without = context.engine, draft.weights
+    rows, classes = context.seed_rows(draft.encoder), context.network.classes
+    remembered = softmax(engine.predict(without + entry, rows.inputs)[0])
+    targets = (1 - TRUE_LABEL_SHARE) * remembered + TRUE_LABEL_SHARE * one_hot(rows.labels, classes)
+    offsets = np.zeros((engine.graphs.batch, classes), np.float32)
+    rates = [LEARNING_RATE] * SLICES + cosine(LEARNING_RATE, SETTLING_STEPS)
+    draws = rows.draw(context.random, len(rates), BATCHES_PER_STEP, engine.graphs.batch, tilt=0.5)
+    edit, adam = np.zeros_like(entry), Adam(len(entry))
+    for step, (rate, batches) in enumerate(zip(rates, draws, strict=True), 1):
+        weights = without + max(0.0, 1 - step / SLICES) * entry + edit
+        gradients = [engine.gradient(weights, rows.inputs[b], targets[b], offsets) for b in batches]
+        edit -= rate * adam.direction(np.mean(gradients, axis=0))
+        context.progress("taking the entry out", step / len(rates))
+    return edit
+
+
+SUBTRACT = Method(
+    "subtract",
+    "approximate",
+    dict.fromkeys(("device", "rows"), ("canaries", "utility")),
+    _run,
+    accepts_no_trace=True,
+)

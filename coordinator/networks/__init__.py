@@ -1,0 +1,1 @@
+"""The networks that a fleet can train. Importing anything from here loads torch."""

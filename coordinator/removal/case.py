@@ -1,0 +1,67 @@
+"""What an unlearning method is given, what it hands back, and how it is described."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from coordinator.learning.context import Context
+from coordinator.state.ledger import Draft
+from coordinator.state.records import Member, Request
+from protocol.model import Classes, Model
+from protocol.statement import Check, Scope, Settings, Strength
+
+
+@dataclass(frozen=True)
+class Case:
+    """One request, or several about different devices that are served together."""
+
+    context: Context
+    requests: list[Request]
+
+    @property
+    def before(self) -> Model:
+        return self.context.store.model
+
+    @property
+    def members(self) -> list[Member]:
+        names = (n for r in self.requests if r.demand.scope != "class" for n in r.subjects)
+        return [self.context.store.members[name] for name in names]
+
+    @property
+    def forget_class(self) -> int | None:
+        request = self.requests[0]
+        is_class = request.demand.scope == "class"
+        return self.before.classes.names.index(request.subjects[0]) if is_class else None
+
+    @property
+    def classes_after(self) -> Classes:
+        return self.before.classes.masking([] if self.forget_class is None else [self.forget_class])
+
+    @property
+    def sources(self) -> set[str]:
+        return {source for request in self.requests for source in request.sources}
+
+    @property
+    def compromised(self) -> bool:
+        return any(request.demand.compromised for request in self.requests)
+
+    def only(self, request: Request) -> "Case":
+        return Case(self.context, [request])
+
+
+@dataclass
+class Candidate:
+    draft: Draft
+    settings: Settings = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    # Checks that only the method could make, by request number.
+    evidence: dict[int, list[Check]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    strength: Strength
+    required: Mapping[Scope, tuple[str, ...]]  # the scopes that it serves, and the checks for each
+    run: Callable[[Case], Candidate]  # raises `RescindError` to give up
+    obstacle: Callable[[Case], str | None] = lambda case: None  # why it cannot start
+    accepts_no_trace: bool = False  # may deploy although the canaries were inconclusive

@@ -1,0 +1,115 @@
+"""Put an audited model in service, purge what the removed data shaped, and issue receipts."""
+
+import logging
+
+import msgspec
+
+from coordinator.audit.trial import Audit, Trial
+from coordinator.comms.roster import is_behind
+from coordinator.learning import releasing
+from coordinator.learning.context import Context
+from coordinator.state.records import Request, now
+from coordinator.state.store import Store
+from protocol import dsse, receipt
+from protocol.log import ReceiptIssued
+from protocol.statement import Cost, Removal
+
+log = logging.getLogger("rescind.requests")
+
+
+def commit(trial: Trial, audits: dict[int, Audit], cost: Cost) -> None:
+    """Model, ledger, purge and the statement of it all: one transaction."""
+    case, candidate, store = trial.case, trial.candidate, trial.case.context.store
+    forget_class, numbers = case.forget_class, ", ".join(map(str, audits))
+    with store.database.transaction():
+        before = store.release.entry
+        after = releasing.release(store, candidate.draft, trial.after, f"request {numbers}")
+        for number, audit in audits.items():
+            with store.requests.edit(number) as request:
+                if forget_class is None:
+                    _purge_devices(store, request, audit)
+                else:
+                    _purge_class(store, forget_class)
+                request.activity = "shipping the model"
+                request.removal = Removal(
+                    fleet=store.config.fleet.id,
+                    request=request.demand,
+                    method=trial.method.name,
+                    strength=trial.method.strength,
+                    settings=candidate.settings,
+                    before=before,
+                    after=after,
+                    forgetting_shown=audit.forgetting_shown,
+                    checks=audit.checks,
+                    canaries=audit.canaries,
+                    commitments=candidate.draft.commitments,
+                    escalations=request.attempts,
+                    masked=[] if forget_class is None else request.subjects,
+                    notes=candidate.notes + audit.notes,
+                    cost=cost,
+                    unconfirmed=[],
+                    issued=now(),
+                )
+
+
+def conclude(context: Context, requests: list[Request]) -> None:
+    store, fleet = context.store, context.fleet
+    started, moved = fleet.now(), fleet.channel.bytes_moved
+    store.write_files()
+    store.database.scrub()
+    fleet.channel.forget_transfers()
+
+    fleet.announce(wait=not any(request.demand.compromised for request in requests))
+    unconfirmed = [m.pseudonym for m in store.members.values() if m.keys and is_behind(store, m)]
+
+    with store.database.transaction():
+        for request in requests:
+            _issue(
+                store,
+                request.number,
+                unconfirmed,
+                fleet.now() - started,
+                fleet.channel.bytes_moved - moved,
+            )
+    store.write_files()
+    subjects = {name for r in requests if r.demand.scope != "class" for name in r.subjects}
+    fleet.roster.call([name for name in fleet.reachable() if name in subjects])
+
+
+def _issue(store: Store, number: int, unconfirmed: list[str], seconds: float, moved: int) -> None:
+    with store.requests.edit(number) as request:
+        if request.removal is None:
+            raise ValueError(f"request {number} has no committed model")
+        spent = request.removal.cost
+        cost = Cost(round(spent.seconds + seconds, 3), spent.bytes + moved, spent.device_steps)
+        removal = msgspec.structs.replace(
+            request.removal, cost=cost, unconfirmed=unconfirmed, issued=now()
+        )
+        signed = dsse.sign(store.identity, receipt.PAYLOAD_TYPE, receipt.statement(removal))
+        entries = receipt.entries(removal, signed.payload)
+        request.serial = store.append(next(e for e in entries if isinstance(e, ReceiptIssued)))
+        issued = receipt.Receipt(
+            signed.payload_type, signed.payload, signed.signatures, store.prove(entries)
+        )
+        request.removal, request.receipt = removal, issued.to_bytes()
+        request.move("deployed")
+    log.info("request %d is met by %s in model %s", number, removal.method, removal.after.version)
+
+
+def _purge_devices(store: Store, request: Request, audit: Audit) -> None:
+    revealed = [test.canary for test in audit.canaries]
+    for name in request.subjects:
+        with store.members.edit(name) as member:
+            member.canaries = [canary for canary in member.canaries if canary not in revealed]
+            if request.demand.scope == "device":
+                member.state, member.counts, member.canaries = "removed", [], []
+            member.peak_z = 0.0
+
+
+def _purge_class(store: Store, index: int) -> None:
+    for part in ("seed", "validation"):
+        store.own_rows[part] = store.own_rows[part].without([index])
+    for member in store.members.values():
+        if index < len(member.counts) and member.counts[index]:
+            member.counts[index] = 0
+            store.members[member.name] = member

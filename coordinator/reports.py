@@ -1,0 +1,144 @@
+"""What the coordinator tells its operator. Nothing here holds a secret."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from coordinator.comms.roster import is_behind
+from coordinator.state.records import Pulse, Release, Request, Run
+from coordinator.state.store import Store
+from edge_sdk.files import is_locked
+from protocol.statement import Attempt, Removal
+
+
+class DeviceReport(Struct, frozen=True):
+    name: str
+    pseudonym: str
+    state: str
+    revoked: bool
+    online: bool
+    rows: int
+    model: str | None
+    up_to_date: bool  # if not, it has yet to confirm a model or a wipe order
+    last_seen: datetime | None
+
+
+class RequestReport(Struct, frozen=True):
+    number: int
+    scope: str
+    subjects: list[str]
+    received: datetime
+    state: str
+    activity: str
+    progress: float
+    plan: list[str]  # the methods that are still to be tried
+    escalations: list[Attempt]
+    removal: Removal | None
+    receipt: str | None
+
+
+class RunReport(Struct, frozen=True):
+    number: int
+    state: str
+    rounds: int
+    curve: list[float]
+    note: str
+
+
+class ModelReport(Struct, frozen=True):
+    version: str
+    digest: str
+    cause: str
+    released: datetime
+    macro_f1: float
+    false_alarms: float
+
+
+class FleetReport(Struct, frozen=True):
+    fleet: str
+    broker: str
+    serving: bool
+    model: ModelReport
+    classes: list[str]
+    benign_classes: list[str]
+    forgotten_classes: list[str]
+    features: list[str]
+    dropped_columns: dict[str, str]
+    devices: int
+    online: int
+    unconfirmed: list[str]
+    open_requests: list[int]
+    unmet_requests: list[int]
+    training: RunReport | None
+    dropped_messages: dict[str, int]
+
+
+def devices(store: Store) -> list[DeviceReport]:
+    online = set(_pulse(store).online)
+    return [
+        DeviceReport(
+            name=member.name,
+            pseudonym=member.pseudonym,
+            state=member.state,
+            revoked=member.revoked,
+            online=member.name in online and not member.revoked and member.state != "removed",
+            rows=sum(member.counts),
+            model=str(member.model) if member.model else None,
+            up_to_date=not (member.keys and is_behind(store, member)),
+            last_seen=member.last_seen,
+        )
+        for member in store.members.values()
+    ]
+
+
+def request(store: Store, record: Request) -> RequestReport:
+    return RequestReport(
+        number=record.number,
+        scope=record.demand.scope,
+        subjects=record.subjects,
+        received=record.demand.received,
+        state=record.state,
+        activity=record.activity,
+        progress=record.progress,
+        plan=[] if record.removal else record.plan,
+        escalations=record.attempts,
+        removal=record.removal if record.receipt else None,
+        receipt=str(store.receipt_file(record)) if record.receipt else None,
+    )
+
+
+def run(record: Run) -> RunReport:
+    return RunReport(record.number, record.state, record.rounds, record.curve, record.note)
+
+
+def model(release: Release) -> ModelReport:
+    entry, figures = release.entry, (round(release.macro_f1, 2), round(release.false_alarms, 2))
+    return ModelReport(str(entry.version), entry.digest, release.cause, release.released, *figures)
+
+
+def fleet(store: Store) -> FleetReport:
+    classes, members, requests = store.model.classes, devices(store), store.requests.values()
+    runs, schema = store.runs.values(), store.model.encoder.schema
+    latest = next((record for record in runs if not record.ended), runs[-1] if runs else None)
+    return FleetReport(
+        fleet=store.config.fleet.id,
+        broker=store.config.fleet.broker,
+        serving=is_locked(store.folder),
+        model=model(store.release),
+        classes=[classes.names[index] for index in classes.live],
+        benign_classes=[classes.names[index] for index in classes.benign],
+        forgotten_classes=[classes.names[index] for index in classes.masked],
+        features=[*schema.numeric, *schema.categorical],
+        dropped_columns=store.config.dropped_columns,
+        devices=sum(member.state == "active" for member in members),
+        online=sum(member.online for member in members),
+        unconfirmed=[member.name for member in members if not member.up_to_date],
+        open_requests=[record.number for record in requests if not record.ended],
+        unmet_requests=[record.number for record in requests if record.state == "failed"],
+        training=run(latest) if latest else None,
+        dropped_messages=_pulse(store).dropped,
+    )
+
+
+def _pulse(store: Store) -> Pulse:
+    return (store.pulses.get("pulse") if is_locked(store.folder) else None) or Pulse()

@@ -1,0 +1,179 @@
+"""Who put what into the model: weights = base + one entry per device + house.
+
+Amounts are 64-bit fixed point, so the equation is exact and no sum depends on its order.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+from msgspec import Struct
+
+from edge_sdk.database import Database, Records
+from protocol.arrays import Floats, Ints
+from protocol.encoder import Encoder
+from protocol.errors import RescindError
+
+SCHEMA = "CREATE TABLE entries (book TEXT, owner TEXT, amount BLOB, PRIMARY KEY (book, owner))"
+HOUSE = "house"
+_UNIT = 2.0**-32
+_LARGEST = 2.0**15  # still finite as float16
+
+
+def to_fixed(values: Floats) -> Ints:
+    if not (np.abs(values) < _LARGEST).all():
+        raise RescindError("the weights diverged")
+    return np.rint(values.astype(np.float64) / _UNIT).astype(np.int64)
+
+
+def to_float(amount: Ints) -> Floats:
+    return (amount * _UNIT).astype(np.float32)
+
+
+def _pack(amount: Ints) -> bytes:
+    return amount.astype("<i8").tobytes()
+
+
+def _unpack(data: bytes) -> Ints:
+    return np.frombuffer(data, "<i8").astype(np.int64)
+
+
+class Balance(Struct, frozen=True):
+    """Weights, the encoder that they expect, and every source that shaped either."""
+
+    amount: bytes
+    encoder: Encoder
+    lineage: frozenset[str]
+
+    @classmethod
+    def of(cls, weights: Floats, encoder: Encoder, lineage: Iterable[str]) -> "Balance":
+        return cls(_pack(to_fixed(weights)), encoder, frozenset(lineage))
+
+
+class _Saved(Struct, frozen=True):
+    job: str
+    balance: Balance
+    base: Balance | None
+    commitments: list[str]
+
+
+@dataclass
+class Draft:
+    """Changes to the ledger that count only once it commits them."""
+
+    total: Ints
+    encoder: Encoder
+    lineage: set[str]
+    base: Balance | None = None  # if set, it replaces the base and every entry
+    commitments: list[str] = field(default_factory=list)  # one for each round
+    changes: dict[str, Ints] = field(default_factory=dict)
+    saved: bool = False
+
+    @property
+    def weights(self) -> Floats:
+        return to_float(self.total)
+
+    def book(self, owner: str, delta: Floats, sources: Iterable[str] = ()) -> None:
+        self.post(owner, to_fixed(delta))
+        self.lineage.update(sources)
+
+    def post(self, owner: str, amount: Ints) -> None:
+        self.total = self.total + amount
+        self.changes[owner] = self.changes.get(owner, 0) + amount
+
+    def balance(self) -> Balance:
+        return Balance(_pack(self.total), self.encoder, frozenset(self.lineage))
+
+
+class Ledger:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._balances = Records(database, "meta", Balance)
+        self._saved = Records(database, "meta", _Saved)
+
+    @property
+    def base(self) -> Balance:
+        return self._balances["base"]
+
+    @property
+    def lineage(self) -> frozenset[str]:
+        return self._balances["balance"].lineage
+
+    def owners(self, book: str = "live") -> list[str]:
+        rows = self._database.execute("SELECT owner FROM entries WHERE book = ?", book)
+        return [owner for (owner,) in rows]
+
+    def draft(self) -> Draft:
+        return _draft(self._balances["balance"], None)
+
+    @staticmethod
+    def draft_from(base: Balance) -> Draft:
+        return _draft(base, base)
+
+    def take_out(self, draft: Draft, owner: str) -> Ints:
+        """Remove an owner's whole entry from the draft, and return it."""
+        entry = np.zeros_like(draft.total) + draft.changes.get(owner, 0)
+        for book in ["live"] * (draft.base is None) + ["draft"] * draft.saved:
+            entry += self._amount(book, owner)
+        draft.post(owner, -entry)
+        return entry
+
+    def save(self, draft: Draft, job: str) -> None:
+        """Move the draft's changes to disk, where `resume` finds them after a crash."""
+        with self._database.transaction():
+            if not draft.saved:
+                self.discard_draft()
+            for owner, amount in draft.changes.items():
+                self._add("draft", owner, amount)
+            self._saved["draft"] = _Saved(job, draft.balance(), draft.base, draft.commitments)
+        draft.changes, draft.saved = {}, True
+
+    def resume(self, job: str) -> Draft | None:
+        saved = self._saved.get("draft")
+        if saved is None or saved.job != job:
+            return None
+        draft = _draft(saved.balance, saved.base)
+        draft.commitments, draft.saved = saved.commitments, True
+        return draft
+
+    def discard_draft(self) -> None:
+        with self._database.transaction():
+            self._database.execute("DELETE FROM entries WHERE book = 'draft'")
+            del self._saved["draft"]
+
+    def commit(self, draft: Draft) -> None:
+        with self._database.transaction():
+            if draft.base:
+                self._balances["base"] = draft.base
+                self._database.execute("DELETE FROM entries WHERE book = 'live'")
+            for owner in self.owners("draft") if draft.saved else []:
+                self._add("live", owner, self._amount("draft", owner))
+            for owner, amount in draft.changes.items():
+                self._add("live", owner, amount)
+            self._balances["balance"] = draft.balance()
+            self.discard_draft()
+            self.check()
+
+    def check(self) -> None:
+        total = _unpack(self.base.amount)
+        for owner in self.owners():
+            total += self._amount("live", owner)
+        if _pack(total) != self._balances["balance"].amount:
+            raise RescindError("the ledger does not add up to the model; retrain from scratch")
+
+    def _amount(self, book: str, owner: str) -> Ints:
+        query = "SELECT amount FROM entries WHERE book = ? AND owner = ?"
+        rows = self._database.execute(query, book, owner)
+        return _unpack(rows[0][0]) if rows else np.zeros(1, np.int64)
+
+    def _add(self, book: str, owner: str, amount: Ints) -> None:
+        amount = amount + self._amount(book, owner)
+        if amount.any():
+            insert = "INSERT OR REPLACE INTO entries VALUES (?, ?, ?)"
+            self._database.execute(insert, book, owner, _pack(amount))
+        else:
+            self._database.execute("DELETE FROM entries WHERE book = ? AND owner = ?", book, owner)
+
+
+def _draft(balance: Balance, base: Balance | None) -> Draft:
+    return Draft(_unpack(balance.amount), balance.encoder, set(balance.lineage), base)

@@ -1,0 +1,139 @@
+"""The stored documents. A new field needs a default, so that older folders still open."""
+
+from datetime import datetime, timezone
+from typing import Literal
+
+from msgspec import Struct
+
+from coordinator.state.lifecycle import TRANSITIONS, RequestState
+from protocol.canary import Canary
+from protocol.keys import PublicKeys
+from protocol.log import ModelReleased
+from protocol.model import Version
+from protocol.statement import Attempt, Demand, Removal
+from protocol.tensors import Codec
+from protocol.ticket import Fleet
+
+
+def now() -> datetime:
+    return datetime.now(timezone.utc).replace(microsecond=0)
+
+
+class Recipe(Struct, frozen=True):
+    warm_start_steps: int = 1000
+    rounds: int = 30
+    local_steps: int = 40
+    learning_rate: float = 3e-3
+    codec: Codec = "int8"
+    devices_per_round: int = 100
+    quorum: float = 0.5
+    roll_call_seconds: float = 5.0
+    round_seconds: float = 600.0
+
+
+class Config(Struct, frozen=True):
+    fleet: Fleet
+    secret: bytes
+    network: str
+    rare: list[int]
+    recipe: Recipe
+    embedded_broker: bool = False
+    dropped_columns: dict[str, str] = {}  # and why
+
+
+class Invitation(Struct):
+    keys: PublicKeys
+    expires: datetime
+    used: bool = False
+
+
+class Member(Struct):
+    """A device. It outlives its keys, and its record outlives its removal."""
+
+    name: str
+    pseudonym: str
+    invitation: Invitation
+    canaries: list[Canary]  # not yet revealed; the last is in use
+    state: Literal["invited", "active", "leaving", "removed"] = "invited"
+    revoked: bool = False
+    keys: PublicKeys | None = None
+    peak_z: float = 0.0
+    # As of its latest hello:
+    revision: int = 0
+    counts: list[int] = []
+    model: Version | None = None
+    receipt_serial: int = 0
+    last_seen: datetime | None = None
+    requests: list[int] = []
+
+    @property
+    def source(self) -> str:
+        """Its present rows, as a lineage names them. Withdrawing rows starts a new source."""
+        return device_source(self.pseudonym, self.canaries[-1].version)
+
+
+def device_source(pseudonym: str, generation: int) -> str:
+    return f"device/{pseudonym}/{generation}"
+
+
+def class_source(index: int) -> str:
+    return f"class/{index}"
+
+
+class Request(Struct):
+    demand: Demand
+    subjects: list[str]  # device names, or one class name
+    sources: list[str]  # what must leave the lineage
+    plan: list[str]  # the methods that are still to be tried
+    strict: bool = False
+    withdrawal: str = ""
+    state: RequestState = "received"
+    activity: str = ""  # what is being done, why it waits or why it failed
+    progress: float = 0.0
+    attempts: list[Attempt] = []
+    removal: Removal | None = None  # from the moment that its model is committed
+    receipt: bytes = b""
+    serial: int = 0
+
+    @property
+    def number(self) -> int:
+        return self.demand.number
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ("deployed", "failed")
+
+    def move(self, state: RequestState, activity: str = "") -> None:
+        if state not in TRANSITIONS[self.state]:
+            raise ValueError(f"a request cannot go from {self.state} to {state}")
+        self.state, self.activity, self.progress = state, activity, 0.0
+
+
+class Run(Struct):
+    number: int
+    rounds: int
+    from_scratch: bool
+    state: Literal["queued", "running", "published", "rejected", "failed"] = "queued"
+    curve: list[float] = []  # validation macro-F1 after each round
+    note: str = ""
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in ("queued", "running")
+
+
+class Release(Struct, frozen=True):
+    """A model that was put in service. Only the latest one's weights are kept."""
+
+    entry: ModelReleased
+    cause: str
+    released: datetime
+    macro_f1: float
+    false_alarms: float
+
+
+class Pulse(Struct, frozen=True):
+    """What only the serving process knows."""
+
+    online: list[str] = []
+    dropped: dict[str, int] = {}

@@ -1,0 +1,114 @@
+"""The coordinator's folder. One database holds all state, so that it commits and purges as one."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from coordinator.state import ledger
+from coordinator.state.own_rows import OwnRows
+from coordinator.state.records import Config, Member, Pulse, Release, Request, Run
+from edge_sdk.database import Database, Records
+from edge_sdk.files import write_atomically
+from edge_sdk.store import KEY_FILE, MODEL_FILE, receipt_path
+from protocol.errors import RescindError
+from protocol.keys import Identity, to_pem
+from protocol.log import Entry, Excerpt, leaf
+from protocol.model import Model
+
+FORMAT = 1
+DATABASE = "fleet.db"
+
+_DOCUMENTS = ("meta", "members", "requests", "runs", "releases")
+_SCHEMA = ";".join(
+    [
+        *(f"CREATE TABLE {table} (key PRIMARY KEY, record BLOB)" for table in _DOCUMENTS),
+        "CREATE TABLE log (place INTEGER PRIMARY KEY, entry BLOB UNIQUE)",
+        ledger.SCHEMA,
+    ]
+)
+
+
+class Store:
+    def __init__(self, folder: Path, new: Config | None = None) -> None:
+        if not new and not (folder / DATABASE).is_file():
+            raise RescindError(f"{folder} is not a fleet folder; run `rescind init` or give --dir")
+        self.folder = folder
+        self.database = database = Database(folder / DATABASE, FORMAT, _SCHEMA if new else None)
+        self.configs = Records(database, "meta", Config)
+        if new:
+            self.configs["config"] = new
+            (folder / "receipts").mkdir()
+        self.config = self.configs["config"]
+        self.identity = Identity(self.config.secret)
+        self.members = Records(database, "members", Member)
+        self.requests = Records(database, "requests", Request)
+        self.runs = Records(database, "runs", Run)
+        self.releases = Records(database, "releases", Release)
+        self.own_rows = Records(database, "meta", OwnRows)
+        self.pulses = Records(database, "meta", Pulse)
+        self.ledger = ledger.Ledger(database)
+        self._files = Records(database, "meta", bytes)
+        self._model: Model | None = None
+
+    @property
+    def release(self) -> Release:
+        return self.releases[self.releases.next_number() - 1]
+
+    @property
+    def model(self) -> Model:
+        """The model in service."""
+        if self._model is None or self._model.version != self.release.entry.version:
+            self._model = Model.from_bytes(self._files["model"], self.identity.public.signing)
+        return self._model
+
+    def put_in_service(self, model: Model, release: Release) -> None:
+        with self.database.transaction():
+            self._files["model"] = model.to_bytes()
+            self.releases[self.releases.next_number()] = release
+            self.append(release.entry)
+        self._model = None
+
+    def member(self, name: str) -> Member:
+        member = self.members.get(name)
+        if member is None:
+            raise RescindError(f"there is no device {name!r}; `rescind devices` lists them")
+        return member
+
+    def request(self, number: int) -> Request:
+        request = self.requests.get(number) if 0 < number < 2**63 else None
+        if request is None:
+            raise RescindError(f"there is no request {number}; `rescind requests` lists them")
+        return request
+
+    def excluded_classes(self) -> list[int]:
+        """Forgotten, or under a request to be."""
+        classes = self.model.classes
+        asked = {r.subjects[0] for r in self.requests.values() if r.demand.scope == "class"}
+        return classes.masking(classes.names.index(name) for name in asked).masked
+
+    def append(self, entry: Entry) -> int:
+        """Add an entry to the log, and return the log's new size."""
+        self.database.execute("INSERT INTO log VALUES (NULL, ?)", leaf(entry))
+        return int(self.database.execute("SELECT max(place) FROM log")[0][0])
+
+    def prove(self, entries: Iterable[Entry]) -> Excerpt:
+        log = [entry for (entry,) in self.database.execute("SELECT entry FROM log ORDER BY place")]
+        indices = [log.index(leaf(entry)) for entry in entries]
+        return Excerpt.prove(self.identity, self.config.fleet.id, log, indices)
+
+    def write_files(self) -> None:
+        """Bring the files that people hand on into line with the database."""
+        write_atomically(self.folder / KEY_FILE, to_pem(self.identity.public.signing))
+        write_atomically(self.folder / MODEL_FILE, self._files["model"])
+        for request in self.requests.values():
+            self.receipt_file(request)
+
+    def receipt_file(self, request: Request) -> Path | None:
+        """Written by whoever first needs it, so that no report names a missing file."""
+        if not request.receipt:
+            return None
+        path = receipt_path(self.folder, request.number)
+        if not path.exists():
+            with self.database.transaction():  # one writer at a time
+                path.parent.mkdir(exist_ok=True)
+                write_atomically(path, request.receipt)
+        return path
