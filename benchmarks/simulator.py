@@ -3,10 +3,11 @@
 import random
 import shutil
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from coordinator import enrolment
 from coordinator.data.dataset import Dataset
@@ -19,9 +20,10 @@ from coordinator.state.records import Recipe, Request, Run
 from coordinator.state.store import Store
 from edge_sdk import joining, withdrawing
 from edge_sdk.agent import Agent
+from edge_sdk.database import Records
 from edge_sdk.readers.flows import Batch
 from edge_sdk.readers.labels import label_indices
-from edge_sdk.store import DeviceStore
+from edge_sdk.store import DeviceStore, Profile
 from edge_sdk.worker import Worker
 from protocol.encoder import Flows
 from protocol.keys import Identity
@@ -68,9 +70,15 @@ class Simulator:
         recipe: Recipe | None = None,
     ) -> "Simulator":
         found(
-            folder / "fleet", dataset, model=model, broker="mqtt://127.0.0.1", topic_prefix="rescind",
-            compute="auto", recipe=recipe or Recipe(), entropy=random.Random(seed).randbytes,
-        )  # fmt: skip
+            folder / "fleet",
+            dataset,
+            model=model,
+            broker="mqtt://127.0.0.1",
+            topic_prefix="rescind",
+            compute="auto",
+            recipe=recipe or Recipe(),
+            entropy=random.Random(seed).randbytes,
+        )
         return cls(folder, seed)
 
     @classmethod
@@ -168,12 +176,18 @@ class Simulator:
             device.database.close()
 
 
-def with_recipe(folder: Path, **changes: float) -> None:
-    """Change a closed fleet's recipe."""
+def reconfigure(folder: Path, *, broker: str | None = None, recipe: Recipe | None = None) -> None:
+    """Point a closed simulation at a real broker, for real processes, or change its recipe."""
     store = Store(folder / "fleet")
-    recipe = msgspec.structs.replace(store.config.recipe, **changes)
-    store.configs["config"] = msgspec.structs.replace(store.config, recipe=recipe)
-    store.database.close()
+    with closing(store.database):
+        config = store.config
+        fleet = replace(config.fleet, broker=broker or config.fleet.broker)
+        store.configs["config"] = replace(config, fleet=fleet, recipe=recipe or config.recipe)
+    for device in map(DeviceStore, folder.glob("devices/*")):
+        with closing(device.database):
+            Records(device.database, "meta", Profile)["profile"] = replace(
+                device.profile, fleet=fleet
+            )
 
 
 def _batch(flows: Flows) -> Batch:

@@ -97,7 +97,7 @@ class MqttLink:
 
     def _on_message(self, _: Any, __: Any, message: paho.MQTTMessage) -> None:
         # One byte too many is enough for the channel to count it as oversized.
-        self._hand_over(message.payload[: MAX_PACKET + 1])
+        self._hand_over(bytes(message.payload[: MAX_PACKET + 1]))
 
     def _hand_over(self, event: bytes | Connected) -> None:
         with contextlib.suppress(queue.Full):

@@ -5,7 +5,7 @@ from coordinator.learning.rounds import NoQuorum, train_round
 from coordinator.learning.schedule import Pace
 from coordinator.state.ledger import Draft
 
-PACES = (Pace(1e-3, 40, 0.3), Pace(5e-4, 40, 0.3))
+PACES = (Pace(2e-3, steps=70), Pace(7e-4, steps=70))
 
 
 def recover(context: Context, draft: Draft) -> int:

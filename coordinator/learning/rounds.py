@@ -1,4 +1,4 @@
-"""One round of federated averaging."""
+"""One round of federated averaging. The seed rows take part like one more device."""
 
 import numpy as np
 
@@ -50,13 +50,13 @@ def _attempt(context: Context, draft: Draft, pace: Pace) -> bool:
     if len(answered) < recipe.quorum * len(members) or store.excluded_classes() != excluded:
         return False
 
-    rows = [counts[member.name].sum() for member in answered]
-    house_share = pace.house_share or aggregation.shares([*rows, seed_rows.copies.sum()])[-1]
+    rows = [seed_rows.copies.sum(), *(counts[member.name].sum() for member in answered)]
+    house_share, *shares = aggregation.shares(rows)
     draft.book(HOUSE, house_share * own, aggregation.class_sources(fleet_counts))
     bound = _CLIP * float(np.linalg.norm(own))
-    for member, share in zip(answered, aggregation.shares(rows), strict=True):
+    for member, share in zip(answered, shares, strict=True):
         delta = aggregation.clipped(poll.answers[member.name].delta, bound)
-        draft.book(member.pseudonym, (1 - house_share) * share * delta)
+        draft.book(member.pseudonym, share * delta)
     # Every device that was asked has shaped the class prior, whether or not it answered.
     draft.lineage.update(member.source for member in members)
     digests = {member.pseudonym: poll.answers[member.name].digest for member in answered}

@@ -10,11 +10,8 @@ _FLOOR = 0.03
 
 @dataclass(frozen=True)
 class Pace:
-    """One round. The seed rows weigh like one more device, unless `house_share` says otherwise."""
-
     rate: float
     steps: int
-    house_share: float | None = None
 
 
 def training_paces(recipe: Recipe, rounds: int) -> list[Pace]:

@@ -44,8 +44,7 @@ class Block(nn.Module):
         # Written out, because the fused kernel's backward pass has no ONNX form.
         attention = (query @ key.mT * query.shape[-1] ** -0.5).softmax(dim=-1)
         tokens = tokens[:, asking] + self.mix((attention @ value).transpose(1, 2).flatten(2))
-        tokens = tokens + self.feed_forward(tokens)
-        return tokens
+        return torch.add(tokens, self.feed_forward(tokens))
 
     def _split(self, tokens: Tensor) -> Tensor:  # -> (batch, heads, tokens, width / heads)
         return torch.unflatten(tokens, -1, (self.heads, -1)).transpose(1, 2)

@@ -1,0 +1,40 @@
+"""Figures that several suites take of a model or of a removal."""
+
+import time
+from collections.abc import Callable
+
+from benchmarks.simulator import Simulator
+from benchmarks.workspace import Figures, Workspace
+from coordinator.demo.scoring import answers_on
+from coordinator.state.records import Request
+from protocol.model import Model
+
+
+def quality(space: Workspace, model: Model) -> Figures:
+    """On the test rows. Rare classes are counted, so that trials can be pooled."""
+    answers = answers_on(model, space.split.test).among(model.classes.live)
+    rare = answers.among([model.classes.names.index(name) for name in space.dataset.rare])
+    return {
+        "macro_f1": answers.macro_f1(),
+        "false_alarms": answers.false_alarms(),
+        "rare_rows": len(rare.labels),
+        "rare_hits": int((rare.labels == rare.predicted).sum()),
+    }
+
+
+def removal(space: Workspace, fleet: Simulator, method: str, ask: Callable[[], Request]) -> Figures:
+    """Cost runs from the request until every device holds the new model."""
+    started, carried = time.perf_counter(), fleet.broker.bytes_carried
+    steps, request = fleet.service.fleet.device_steps, ask()
+    figures = {
+        "seconds": time.perf_counter() - started,
+        "megabytes": (fleet.broker.bytes_carried - carried) / 1e6,
+        "device_steps": fleet.service.fleet.device_steps - steps,
+        "by_method": 100 * bool(request.removal and request.removal.method == method),
+    }
+    # The checks of the method itself, also where it was refused and another took over.
+    attempts = [attempt.checks for attempt in request.attempts if attempt.method == method]
+    for check in attempts[0] if attempts else request.removal.checks if request.removal else []:
+        figures[f"{check.name} passed"] = 100 * (check.verdict == "passed")
+        figures |= {f"{check.name}/{key}": value for key, value in check.figures.items()}
+    return figures | quality(space, fleet.model)

@@ -1,0 +1,1 @@
+"""The benchmark suites. See `benchmarks.runner.Suite` for what each provides."""

@@ -1,0 +1,96 @@
+"""A trial's data and its cache, so that an interrupted suite resumes."""
+
+import dataclasses
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+import msgspec
+
+from benchmarks.simulator import Simulator
+from coordinator.data.dataset import Dataset, load_dataset
+from coordinator.demo.splits import Split, split
+from coordinator.state.records import Recipe
+from coordinator.state.store import Store
+from edge_sdk.files import write_atomically
+from protocol.encoder import Flows
+from protocol.model import Model
+
+Figures = dict[str, float]
+
+_load = cache(load_dataset)
+
+
+@dataclass(frozen=True)
+class Workspace:
+    data: Path
+    seed: int
+    folder: Path
+    fold: int | None = None
+    devices: int = 10
+    recipe: Recipe = dataclasses.field(default_factory=Recipe)
+
+    @property
+    def dataset(self) -> Dataset:
+        return _load(self.data)
+
+    @cached_property
+    def split(self) -> Split:
+        return split(self.dataset, self.devices, self.seed, fold=self.fold)
+
+    @property
+    def rows(self) -> dict[str, Flows]:
+        return {f"device-{number}": rows for number, rows in enumerate(self.split.devices)}
+
+    def joined(self) -> Path:
+        """A fleet whose devices hold their rows, before any training."""
+
+        def build(folder: Path) -> None:
+            own = dataclasses.replace(self.dataset, flows=self.split.coordinator)
+            with closing(Simulator.create(folder, own, self.seed, recipe=self.recipe)) as fleet:
+                for name, rows in self.rows.items():
+                    fleet.join(name, rows)
+                fleet.settle()
+
+        return self._folder("joined", build)
+
+    def stage(self, name: str, origin: Path, act: Callable[[Simulator], object]) -> Path:
+        """A kept copy of `origin`, after `act`."""
+
+        def build(folder: Path) -> None:
+            with closing(Simulator.copy_of(origin, folder, self.seed)) as fleet:
+                act(fleet)
+
+        return self._folder(name, build)
+
+    @contextmanager
+    def scratch(self, origin: Path) -> Iterator[Path]:
+        """A copy of `origin` that is thrown away."""
+        folder = self.folder / "scratch"
+        shutil.rmtree(folder, ignore_errors=True)
+        yield shutil.copytree(origin, folder)
+        shutil.rmtree(folder)
+
+    def figures(self, name: str, measure: Callable[[], Figures]) -> Figures:
+        path = self.folder / f"{name}.json"
+        if not path.exists():
+            measured = {key: float(value) for key, value in measure().items()}
+            write_atomically(path, msgspec.json.encode(measured))
+        return msgspec.json.decode(path.read_bytes(), type=Figures)
+
+    def _folder(self, name: str, build: Callable[[Path], None]) -> Path:
+        folder, partial = self.folder / name, self.folder / f"{name}.partial"
+        if not folder.exists():
+            shutil.rmtree(partial, ignore_errors=True)
+            build(partial)
+            partial.rename(folder)
+        return folder
+
+
+def model_of(folder: Path) -> Model:
+    store = Store(folder / "fleet")
+    with closing(store.database):
+        return store.model
