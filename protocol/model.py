@@ -139,13 +139,13 @@ class Model:
 
     @cached_property
     def graphs(self) -> Graphs:
-        return msgspec.msgpack.decode(self.parts[self.description.graphs], type=Graphs)
+        return unpack(self.parts[self.description.graphs], msgspec.msgpack.Decoder(Graphs))
 
     @cached_property
     def encoder(self) -> Encoder:
-        return msgspec.msgpack.decode(self.parts[self.description.encoder], type=Encoder)
+        return unpack(self.parts[self.description.encoder], msgspec.msgpack.Decoder(Encoder))
 
     @cached_property
     def weights(self) -> Floats:
-        tensor = msgspec.msgpack.decode(self.parts[self.description.weights], type=Tensor)
+        tensor = unpack(self.parts[self.description.weights], msgspec.msgpack.Decoder(Tensor))
         return tensor.decode(self.graphs.parameters)

@@ -1,0 +1,71 @@
+from datetime import datetime, timezone
+
+import pytest
+
+from protocol.errors import RescindError
+from protocol.keys import Identity
+from protocol.mqtt import broker_address
+from protocol.ticket import FORMAT, Fleet, Ticket
+from protocol.topics import COORDINATOR, Topics, check_device_name, ticket_holder
+
+
+def ticket(version=FORMAT):
+    fleet = Fleet("f", "mqtt://127.0.0.1", "rescind", Identity(b"coordinator").public)
+    return Ticket(version, fleet, "a", bytes(32), datetime(2030, 1, 1, tzinfo=timezone.utc))
+
+
+def test_each_device_has_one_topic_in_each_direction():
+    topics = Topics("site/rescind", "f")
+    for name in ("a", ticket_holder("a")):
+        assert topics.route(name, COORDINATOR) == "site/rescind/f/up/a"
+        assert topics.route(COORDINATOR, name) == topics.inbox(name) == "site/rescind/f/down/a"
+    assert topics.inbox(COORDINATOR) == "site/rescind/f/up/+"
+
+
+def test_the_longest_prefix_gives_eight_levels():
+    assert len(Topics("a/b/c/d/e", "f").inbox("a").split("/")) == 8
+
+
+@pytest.mark.parametrize("prefix", ["", "a/b/c/d/e/f", "a/", "/a", "a/#", "+", "$SYS", "x" * 33])
+def test_an_unsafe_prefix_is_refused(prefix):
+    with pytest.raises(RescindError, match="topic prefix"):
+        Topics(prefix, "f")
+
+
+@pytest.mark.parametrize("name", ["a", "7", "gate-1_b", "x" * 63])
+def test_plain_device_names_are_allowed(name):
+    assert check_device_name(name) == name
+
+
+@pytest.mark.parametrize(
+    "name", ["", "A", "-a", "a/b", "..", "a+", "#", "a\n", "a.ticket", "x" * 64, COORDINATOR]
+)
+def test_an_unsafe_device_name_is_refused(name):
+    with pytest.raises(RescindError, match="cannot name a device"):
+        check_device_name(name)
+
+
+def test_a_broker_address_has_a_default_port():
+    assert broker_address("mqtt://127.0.0.1") == ("127.0.0.1", 1883)
+    assert broker_address("mqtt://[::1]:99") == ("::1", 99)
+
+
+@pytest.mark.parametrize("url", ["127.0.0.1:1883", "http://127.0.0.1", "mqtt://", "mqtt://a:b"])
+def test_a_bad_broker_address_shows_the_form(url):
+    with pytest.raises(RescindError, match="mqtt://HOST:PORT"):
+        broker_address(url)
+
+
+def test_a_ticket_reads_back():
+    assert Ticket.from_bytes(ticket().to_bytes()) == ticket()
+
+
+@pytest.mark.parametrize("data", [b"", b"{}", b"\xff", ticket().to_bytes()[:-9]])
+def test_another_file_is_not_a_ticket(data):
+    with pytest.raises(RescindError, match="not a ticket"):
+        Ticket.from_bytes(data)
+
+
+def test_a_newer_ticket_asks_for_an_upgrade():
+    with pytest.raises(RescindError, match="upgrade"):
+        Ticket.from_bytes(ticket(FORMAT + 1).to_bytes())
