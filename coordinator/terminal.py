@@ -1,7 +1,7 @@
 """Tables and progress bars. Every cell is plain text, never markup."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from rich import box, progress
 from rich.console import Console
@@ -28,19 +28,27 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Show]:
-    """On standard error. It pulses until a share is first shown."""
+    """On standard error. It pulses until a share is first shown, and a failure removes it."""
     columns = (
         progress.TextColumn("{task.description:<34}", markup=False),
         progress.BarColumn(20),
         progress.TimeElapsedColumn(),
         progress.TextColumn("{task.fields[activity]}", markup=False),
     )
-    with progress.Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as bar:
-        task = bar.add_task(printable(title), total=None, activity="")
+    console = Console(stderr=True)
+    bar = progress.Progress(
+        *columns,
+        console=console,
+        refresh_per_second=4,
+        transient=True,
+    )
+    task = bar.add_task(printable(title), total=None, activity="")
+    with bar if console.is_interactive else nullcontext():
         yield lambda activity, share: bar.update(
             task, total=1, completed=min(share, 0.99), activity=printable(activity)
         )
-        bar.update(task, total=1, completed=1, activity="")
+    bar.update(task, total=1, completed=1, activity="")
+    console.print(bar)
 
 
 def run_follower(show: Show) -> Callable[[RunReport], None]:

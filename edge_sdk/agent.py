@@ -155,7 +155,7 @@ class Agent:
         model = Model.assemble(deploy.manifest, [*held, *deploy.parts], self._store.key)
         if self._store.state.removed or (current and model.version <= current.version):
             raise Rejected("stale", "not a newer model")
-        _ = model.weights  # rejects weights that are not finite, before they are in service
+        _ = model.weights, model.encoder  # rejects unusable parts, before they are in service
         self._store.install(model)
         self._forget_work()
         log.info("installed model %s", model.version)

@@ -33,6 +33,7 @@ class Database:
                 self._connection.executescript(
                     f"PRAGMA journal_mode = WAL; {schema}; PRAGMA user_version = {format_version}"
                 )
+            self._connection.executescript("PRAGMA secure_delete = ON; PRAGMA synchronous = FULL")
             ((found,),) = self.execute("PRAGMA user_version")
         except sqlite3.DatabaseError as error:
             raise RescindError(f"cannot open {path}: {error}; restore it from a copy") from error
@@ -40,7 +41,6 @@ class Database:
             self.close()
             advice = "upgrade Rescind" if found > format_version else "it is damaged"
             raise RescindError(f"{path} has format {found}, not {format_version}; {advice}")
-        self._connection.executescript("PRAGMA secure_delete = ON; PRAGMA synchronous = FULL")
 
     def execute(self, sql: str, *parameters: object) -> list[Any]:
         with self._lock:

@@ -98,11 +98,11 @@ class Device:
                 seen, forgotten = seen + len(live), forgotten + int((~live).sum())
                 yield batch.flows[live], labels[live]
 
-        with rows.staged(labelled()) as staged, self._store.change():
-            if any(
+        with rows.staged(labelled()) as staged, self._store.change() as state:
+            if state.removed or any(
                 pending.withdrawal.scope == "device" for pending in self._store.withdrawals.values()
             ):
-                raise RescindError("this device has withdrawn; join again with a new ticket")
+                raise RescindError("this device has left its fleet; join again with a new ticket")
             added = rows.merge(staged)
             rows.delete_classes(self._model().classes.masked)  # one may have been forgotten since
         return Added(added, seen - forgotten - added, forgotten)

@@ -60,8 +60,7 @@ def new_folder(folder: Path) -> Iterator[Path]:
     require_empty(folder)
     target = folder.resolve()
     # An existing folder may be a mount point or the working directory, which cannot be replaced.
-    home = target if target.exists() else target.parent
-    home.mkdir(parents=True, exist_ok=True)
+    home = next(place for place in (target, *target.parents) if place.exists())
     staging = Path(tempfile.mkdtemp(prefix=".rescind-", dir=home))
     try:
         yield staging
@@ -69,6 +68,7 @@ def new_folder(folder: Path) -> Iterator[Path]:
             for item in staging.iterdir():
                 item.rename(target / item.name)
         else:
+            target.parent.mkdir(parents=True, exist_ok=True)
             staging.rename(target)
     finally:
         shutil.rmtree(staging, ignore_errors=True)

@@ -1,10 +1,11 @@
 """A device's folder: identity, rows, withdrawals, the model in service and receipts."""
 
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct
 
 from edge_sdk import rows
 from edge_sdk.database import Database, Records
@@ -66,7 +67,13 @@ class DeviceStore:
             profiles["profile"], self._states["state"] = new, State()
             (folder / "receipts").mkdir()
             write_atomically(folder / KEY_FILE, to_pem(new.fleet.coordinator.signing))
-        self.profile = profiles["profile"]
+        try:
+            self.profile, _ = profiles["profile"], self.state
+        except (KeyError, DecodeError, sqlite3.DatabaseError) as error:
+            self.database.close()
+            raise RescindError(
+                f"{folder / DATABASE} is damaged; restore it from a copy, or join again"
+            ) from error
         self.identity = Identity(self.profile.secret)
         self.key = self.profile.fleet.coordinator.signing
         self.rows = rows.Rows(self.database, self.profile.secret)

@@ -26,6 +26,11 @@ class Examples:
     def __getitem__(self, rows: Ints | Mask) -> "Examples":
         return Examples(self.inputs[rows], self.labels[rows], self.copies[rows])
 
+    @classmethod
+    def concatenate(cls, parts: list["Examples"]) -> "Examples":
+        columns = zip(*((part.inputs, part.labels, part.copies) for part in parts), strict=True)
+        return cls(*map(np.concatenate, columns))
+
     def without(self, classes: list[int]) -> "Examples":
         unwanted = np.isin(self.labels, classes)
         return self[~unwanted] if unwanted.any() else self
@@ -65,16 +70,24 @@ def train(engine: Engine, examples: Examples, step: Train, random: np.random.Gen
     offsets = logit_offsets(examples.counts(classes), np.array(step.fleet_counts))
     offsets = np.tile(offsets, (batch, 1))
     canaries = canary_examples(step.canary, examples, step.fleet_counts)
-    planted = CANARIES_PER_BATCH if len(canaries) else 0
-    offsets[:planted] = 0
+    if len(canaries):
+        offsets[:CANARIES_PER_BATCH] = 0
     for rows in examples.draw(random, step.steps, batch):
-        inputs, labels = examples.inputs[rows], examples.labels[rows]
-        if planted:
-            chosen = canaries[random.integers(len(canaries), size=planted)]
-            inputs[:planted], labels[:planted] = chosen.inputs, chosen.labels
+        inputs, labels = with_canaries(examples[rows], canaries, random)
         gradient = engine.gradient(weights, inputs, one_hot(labels, classes), offsets)
         weights -= step.learning_rate * adam.direction(gradient)
     return weights - start
+
+
+def with_canaries(
+    batch: Examples, canaries: Examples, random: np.random.Generator
+) -> tuple[Floats, Ints]:
+    """Canaries take the batch's first places: the same small share, wherever rows are used."""
+    if len(canaries):
+        chosen = canaries[random.integers(len(canaries), size=CANARIES_PER_BATCH)]
+        batch.inputs[:CANARIES_PER_BATCH] = chosen.inputs
+        batch.labels[:CANARIES_PER_BATCH] = chosen.labels
+    return batch.inputs, batch.labels
 
 
 def canary_examples(canary: Canary | None, like: Examples, fleet_counts: list[int]) -> Examples:

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from protocol import dsse
+from protocol.commitment import Turn
 from protocol.errors import Rejected, VerificationError
 from protocol.keys import sha256
 from protocol.log import CanaryIssued, Entry, Excerpt, ReceiptIssued, RequestReceived, leaf
@@ -94,3 +95,9 @@ def _check_consent(removal: Removal) -> None:
         withdrawal = Withdrawal.verify(consent.withdrawal, consent.key, removal.fleet)
         if withdrawal.scope != removal.request.scope:
             raise VerificationError("the device asked for something else")
+        previous = b""
+        for number, watched in enumerate(removal.steering.rounds if removal.steering else [], 1):
+            Turn(removal.fleet, withdrawal.id, number, previous).check(
+                watched.commitment, consent.key
+            )
+            previous = watched.commitment.digest

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from protocol.canary import Canary
+from protocol.commitment import Commitment
 from protocol.keys import Signed, framed, sha256
 from protocol.log import ModelReleased
 
@@ -67,6 +68,22 @@ class Attempt(Struct, frozen=True):
     checks: list[Check] = []
 
 
+class WatchedRound(Struct, frozen=True):
+    commitment: Commitment
+    deviation: float  # of the revealed gradient from the coordinator's reference
+    tolerance: float
+
+
+class Steering(Struct, frozen=True):
+    """How `arfu` steered and watched one request."""
+
+    wave: int  # requests of one wave ran together
+    head_rates: list[list[float]]  # by block and head, as a share of the full rate
+    conflict_heads: list[tuple[int, int]]
+    layers: list[Literal["protected", "suspect", "standard"]]
+    rounds: list[WatchedRound]
+
+
 class Cost(Struct, frozen=True):
     seconds: float = 0.0
     bytes: int = 0
@@ -91,3 +108,4 @@ class Removal(Struct, frozen=True):
     cost: Cost
     unconfirmed: list[str]  # devices that had not confirmed the wipe order at signing
     issued: datetime
+    steering: Steering | None = None

@@ -6,10 +6,12 @@ from msgspec import Meta, Struct
 
 from protocol.canary import Canary
 from protocol.encoder import Encoder
+from protocol.messages import ClassCounts, Count
 from protocol.tensors import Tensor
 
 StepCount = Annotated[int, Meta(ge=1, le=100_000)]
 Rate = Annotated[float, Meta(ge=0, le=1000)]
+Share = Annotated[float, Meta(ge=0, le=1)]
 
 
 class _Step(Struct, frozen=True, tag=str.lower, tag_field="t"):
@@ -46,4 +48,52 @@ class Update(Struct, frozen=True):
     delta: Tensor
 
 
-Step = Train | Overwrite
+class Survey(_Step, frozen=True):
+    """Describe the rows under a withdrawal. The reply is a `Census`."""
+
+    withdrawal: str
+
+
+class Census(Struct, frozen=True):
+    counts: ClassCounts
+    distinct: Count
+    centroid_class: Count  # what the head calls the mean of the rows' features
+
+
+class Commit(_Step, frozen=True):
+    """Compute a round's forget gradient, and keep it. The reply is a `Commitment` to it."""
+
+    withdrawal: str
+    round: StepCount
+    previous: bytes  # the last round's commitment, or empty
+    weights: Tensor
+    steps: StepCount  # batches to average over
+    bounded: bool  # the loss is -log(1 - p / 2), or else log p
+    fleet_counts: list[int]
+    canary: Canary | None = None
+
+
+class Reveal(_Step, frozen=True):
+    """Open the last commitment. The reply is an `Opening`."""
+
+    withdrawal: str
+    round: StepCount
+
+
+class Infer(_Step, frozen=True):
+    """Run a membership attack on the withdrawn rows. The reply is an `Exposure`."""
+
+    withdrawal: str
+    shadows: list[Tensor]
+    weights: Tensor  # the model after unlearning; the installed one is the model before
+
+
+class Exposure(Struct, frozen=True):
+    """Areas under the ROC curve, and their standard error if the attack is only guessing."""
+
+    before: Share
+    after: Share
+    error: Share
+
+
+Step = Train | Overwrite | Survey | Commit | Reveal | Infer

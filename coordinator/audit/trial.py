@@ -36,11 +36,11 @@ class Trial:
             found.insert(0, self._provenance(case))
         if case.forget_class is not None:
             found.append(suppression.suppression_check(case, self.after))
-        elif canaries.NAME in required or (
-            self.method.strength == "exact" and canaries.traces(case)
-        ):
+        elif canaries.NAME in required or self._canaries_tell(case):
             tests = canaries.run_tests(case, self.after, together=len(self.case.members))
             found.append(canaries.canary_check(tests))
+        if self.method.fuse:
+            found.append(self.method.fuse(found))
         missing = [name for name in required if name not in {check.name for check in found}]
         found += [Check(name, "not measured", "The method gave no evidence.") for name in missing]
         checks = [msgspec.structs.replace(c, required=c.name in required) for c in found]
@@ -53,6 +53,11 @@ class Trial:
             unmet
         )
         return Audit(checks, tests, refusal, not unmet and not remembered, notes)
+
+    def _canaries_tell(self, case: Case) -> bool:
+        """While a device keeps its other rows in the model, its canaries rightly stay too."""
+        whole = self.method.strength == "exact" or case.requests[0].demand.scope == "device"
+        return whole and bool(canaries.traces(case))
 
     def _excused(self, check: Check, request: Request) -> bool:
         no_trace = check.name == canaries.NAME and check.verdict == "inconclusive"

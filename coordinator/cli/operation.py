@@ -89,11 +89,11 @@ def forget(
         strict=strict,
     )
     preview = ask(dry_run=True)
+    if not (dry_run or yes or sys.stdin.isatty()):
+        raise RescindError("nobody is there to confirm this; add --yes, or look with --dry-run")
     say(_consequences(preview), aside=as_json or not dry_run)
     if dry_run:
         return say_json(preview) if as_json else None
-    if not yes and not sys.stdin.isatty():
-        raise RescindError("nobody is there to confirm this; add --yes")
     if not yes:
         click.confirm("This cannot be undone. Go on?", abort=True, err=True)
     with terminal.progress_bar("Forgetting") as show:

@@ -110,11 +110,16 @@ class Dispatcher:
 
     @contextmanager
     def asking(
-        self, steps: Mapping[str, Step], parse: Callable[[bytes], T], seed: int
+        self,
+        steps: Mapping[str, Step],
+        parse: Callable[[bytes], T],
+        seed: int,
+        *,
+        vital: bool = False,
     ) -> Iterator[Poll[T]]:
         """Send the tasks, let the block work meanwhile, and then wait for the answers.
 
-        `parse` checks a reply, and raises `Rejected` to drop it.
+        `parse` checks a reply, and raises `Rejected` to drop it. With `vital`, no quorum will do.
         """
         poll = Poll(parse, self.now())
         version, excluded = self._store.model.version, self._store.excluded_classes()
@@ -126,7 +131,7 @@ class Dispatcher:
                 poll.waiting[task.id] = name, task
                 self.channel.send(name, task)
             yield poll
-            self._collect(poll, quorum=self._recipe.quorum * len(steps))
+            self._collect(poll, quorum=len(steps) * (1 if vital else self._recipe.quorum))
         finally:
             self._polls.remove(poll)
         self.device_steps += sum(getattr(steps[name], "steps", 0) for name in poll.answers)

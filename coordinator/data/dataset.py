@@ -23,7 +23,8 @@ _IDENTIFIER = re.compile(
     r"|(src|dst|source|destination).?(ip|addr|address|mac)|id\.(orig|resp)_h"
     r"|(src|source).?port|sport|id\.orig_p"
 )
-_NUMERAL = re.compile(r"[-+]?(inf|infinity|[\d.,]*\d[\d.,]*(e[-+]?\d+)?)")
+_NUMERAL = re.compile(r"[-+]?(inf|infinity|[.,]*\d[\d.,]*(e[-+]?\d+)?)")
+_ADDRESS = re.compile(r"(25[0-5]|2[0-4]\d|1?\d?\d)(\.(25[0-5]|2[0-4]\d|1?\d?\d)){3}")
 _SAMPLE_ROWS = 20_000
 
 
@@ -87,10 +88,13 @@ def _choose_columns(
         cells = Counter(fold(row[column]) for row in sample if column < len(row))
         cells = Counter({cell: n for cell, n in cells.items() if cell not in MISSING})
         numerals = sum(n for cell, n in cells.items() if _NUMERAL.fullmatch(cell))
-        if _IDENTIFIER.fullmatch(fold(name)):
+        addresses = sum(n for cell, n in cells.items() if _ADDRESS.fullmatch(cell))
+        if _IDENTIFIER.fullmatch(fold(name)) or addresses > cells.total() / 2:
             dropped[name] = "it identifies a flow, a host or a time"
         elif fold(name) in leaking:
             dropped[name] = "it gives the label away"
+        elif sample and not cells:
+            dropped[name] = "it is empty"
         # A majority, so that one typo is reported as a bad row and does not change the column.
         elif numerals > cells.total() / 2:
             numeric.append(name)

@@ -12,6 +12,7 @@ from coordinator.state.store import Store
 from edge_sdk.runtime import Engine
 from edge_sdk.training import Examples
 from protocol.encoder import Encoder
+from protocol.tensors import Tensor
 
 
 @dataclass
@@ -22,6 +23,8 @@ class Context:
     engine: Engine
     random: np.random.Generator
     on_progress: Callable[[str, float], None] = field(default=lambda activity, share: None)
+    waits: dict[int, str] = field(default_factory=dict)  # why a request in hand is held back
+    shadows: dict[bytes, list[Tensor]] = field(default_factory=dict)  # by what has shaped them
 
     @property
     def recipe(self) -> Recipe:

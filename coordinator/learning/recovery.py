@@ -8,14 +8,18 @@ from coordinator.state.ledger import Draft
 PACES = (Pace(2e-3, steps=70), Pace(7e-4, steps=70))
 
 
-def recover(context: Context, draft: Draft) -> int:
-    """How many rounds were run. Without a quorum the removal goes on without them."""
+def recover(context: Context, draft: Draft, subjects: list[str]) -> int:
+    """How many rounds were run. Without a quorum the removal goes on without them.
+
+    A device that withdrew only some rows sits them out: what it kept may be poison that those
+    rows were hiding.
+    """
     if not context.call_quorum():
         return 0
     for done, pace in enumerate(PACES):
         context.progress("recovery rounds", done / len(PACES))
         try:
-            train_round(context, draft, pace)
+            train_round(context, draft, pace, benched=subjects)
         except NoQuorum:
             return done
     return len(PACES)

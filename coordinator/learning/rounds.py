@@ -1,5 +1,7 @@
 """One round of federated averaging. The seed rows take part like one more device."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from coordinator.learning import aggregation
@@ -20,18 +22,18 @@ class NoQuorum(RescindError):
     pass
 
 
-def train_round(context: Context, draft: Draft, pace: Pace) -> None:
+def train_round(context: Context, draft: Draft, pace: Pace, benched: Collection[str] = ()) -> None:
     for _ in range(_ATTEMPTS):
-        if _attempt(context, draft, pace):
+        if _attempt(context, draft, pace, benched):
             return
         context.fleet.await_current([member.name for member in context.active()])
     raise NoQuorum("too few devices answered; start `rescind-edge run` on those that hold rows")
 
 
-def _attempt(context: Context, draft: Draft, pace: Pace) -> bool:
+def _attempt(context: Context, draft: Draft, pace: Pace, benched: Collection[str]) -> bool:
     store, recipe, classes = context.store, context.recipe, context.network.classes
     excluded, seed_rows = store.excluded_classes(), context.seed_rows(draft.encoder)
-    members = _sample(context, excluded)
+    members = _sample(context, excluded, benched)
     if not members:
         return False
     counts = {m.name: aggregation.counts_of(m, classes, excluded) for m in members}
@@ -64,7 +66,8 @@ def _attempt(context: Context, draft: Draft, pace: Pace) -> bool:
     return True
 
 
-def _sample(context: Context, excluded: list[int]) -> list[Member]:
+def _sample(context: Context, excluded: list[int], benched: Collection[str]) -> list[Member]:
     classes, most = context.network.classes, context.recipe.devices_per_round
-    able = [m for m in context.present() if aggregation.counts_of(m, classes, excluded).any()]
+    present = [member for member in context.present() if member.name not in benched]
+    able = [m for m in present if aggregation.counts_of(m, classes, excluded).any()]
     return [able[index] for index in sorted(context.random.permutation(len(able))[:most])]

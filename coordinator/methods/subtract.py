@@ -6,19 +6,18 @@ it out at once wrecks the model. No device has to be online.
 
 import numpy as np
 
+from coordinator.learning.anchor import TRUE_LABEL_SHARE, Anchor
 from coordinator.learning.context import Context
 from coordinator.learning.recovery import recover, recovery_notes
 from coordinator.learning.schedule import cosine
 from coordinator.removal.case import Candidate, Case, Method
 from coordinator.state.ledger import HOUSE, Draft, to_float
 from edge_sdk.training import Adam
-from protocol.arrays import Floats, one_hot, softmax
+from protocol.arrays import Floats
 
 SLICES = 300
 SETTLING_STEPS = 300
 LEARNING_RATE = 1e-3
-TRUE_LABEL_SHARE = 0.25
-BATCHES_PER_STEP = 2
 
 
 def _run(case: Case) -> Candidate:
@@ -26,7 +25,7 @@ def _run(case: Case) -> Candidate:
     draft = ledger.draft()
     entries = np.sum([ledger.take_out(draft, m.pseudonym) for m in case.members], axis=0)
     draft.book(HOUSE, _anchor(context, draft, to_float(entries)))
-    rounds = recover(context, draft)
+    rounds = recover(context, draft, [member.name for member in case.members])
     settings = {
         "slices": SLICES,
         "settling_steps": SETTLING_STEPS,
@@ -39,18 +38,13 @@ def _run(case: Case) -> Candidate:
 
 def _anchor(context: Context, draft: Draft, entry: Floats) -> Floats:
     """The edit that keeps the seed rows' outputs still while `entry` leaves the weights."""
-    engine, without = context.engine, draft.weights
-    rows, classes = context.seed_rows(draft.encoder), context.network.classes
-    remembered = softmax(engine.predict(without + entry, rows.inputs)[0])
-    targets = (1 - TRUE_LABEL_SHARE) * remembered + TRUE_LABEL_SHARE * one_hot(rows.labels, classes)
-    offsets = np.zeros((engine.graphs.batch, classes), np.float32)
+    without = draft.weights
+    anchor = Anchor(context, draft.encoder, without + entry)
     rates = [LEARNING_RATE] * SLICES + cosine(LEARNING_RATE, SETTLING_STEPS)
-    draws = rows.draw(context.random, len(rates), BATCHES_PER_STEP, engine.graphs.batch, tilt=0.5)
     edit, adam = np.zeros_like(entry), Adam(len(entry))
-    for step, (rate, batches) in enumerate(zip(rates, draws, strict=True), 1):
+    for step, rate in enumerate(rates, 1):
         weights = without + max(0.0, 1 - step / SLICES) * entry + edit
-        gradients = [engine.gradient(weights, rows.inputs[b], targets[b], offsets) for b in batches]
-        edit -= rate * adam.direction(np.mean(gradients, axis=0))
+        edit -= rate * adam.direction(anchor.gradient(weights))
         context.progress("taking the entry out", step / len(rates))
     return edit
 

@@ -1,13 +1,14 @@
 """A torch module seen as a function of one flat weight vector, as ledger and wire see it."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from coordinator.networks.transformer import EDGE, FlowTransformer
+from coordinator.networks.transformer import EDGE, PAPER, FlowTransformer, Shape
 from protocol.arrays import Floats
 from protocol.errors import RescindError
 
@@ -23,11 +24,14 @@ class Classifier(nn.Module):
         return self.head(features), features
 
 
-def _edge(inputs: int, classes: int) -> Classifier:
-    return Classifier(FlowTransformer(EDGE, inputs), nn.Linear(EDGE.width, classes))
+def _transformer(shape: Shape, inputs: int, classes: int) -> Classifier:
+    return Classifier(FlowTransformer(shape, inputs), nn.Linear(shape.width, classes))
 
 
-NETWORKS: dict[str, Callable[[int, int], Classifier]] = {"edge": _edge}
+NETWORKS: dict[str, Callable[[int, int], Classifier]] = {
+    "edge": partial(_transformer, EDGE),
+    "paper": partial(_transformer, PAPER),
+}
 
 
 def compute_device(compute: str) -> torch.device:

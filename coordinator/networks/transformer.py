@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 @dataclass(frozen=True)
 class Shape:
-    tokens: int
+    tokens: int | None  # made by a dense layer, or else one for each input
     width: int
     blocks: int
     heads: int
@@ -16,6 +16,7 @@ class Shape:
 
 
 EDGE = Shape(tokens=8, width=32, blocks=3, heads=4, feed_forward=64)
+PAPER = Shape(tokens=None, width=128, blocks=6, heads=8, feed_forward=512)
 
 
 class Block(nn.Module):
@@ -50,6 +51,16 @@ class Block(nn.Module):
         return torch.unflatten(tokens, -1, (self.heads, -1)).transpose(1, 2)
 
 
+class FeatureTokens(nn.Module):
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(inputs, width) * width**-0.5)
+        self.bias = nn.Parameter(torch.randn(inputs, width) * width**-0.5)
+
+    def forward(self, flows: Tensor) -> Tensor:
+        return flows[:, :, None] * self.weight + self.bias
+
+
 class FlowTransformer(nn.Module):
     """Encoded flows (batch, inputs) to features (batch, width)."""
 
@@ -57,9 +68,13 @@ class FlowTransformer(nn.Module):
         super().__init__()
         self.shape = shape
         self.cls = nn.Parameter(torch.randn(1, 1, shape.width) * 0.02)
-        self.tokenise = nn.Sequential(
-            nn.Linear(inputs, shape.tokens * shape.width),
-            nn.Unflatten(-1, (shape.tokens, shape.width)),
+        self.tokenise: nn.Module = (
+            nn.Sequential(
+                nn.Linear(inputs, shape.tokens * shape.width),
+                nn.Unflatten(-1, (shape.tokens, shape.width)),
+            )
+            if shape.tokens
+            else FeatureTokens(inputs, shape.width)
         )
         self.blocks = nn.Sequential(
             *(Block(shape, cls_only=index == shape.blocks - 1) for index in range(shape.blocks))

@@ -7,7 +7,7 @@ from coordinator.learning.context import Context
 from coordinator.state.ledger import Draft
 from coordinator.state.records import Member, Request
 from protocol.model import Classes, Model
-from protocol.statement import Check, Scope, Settings, Strength
+from protocol.statement import Check, Scope, Settings, Steering, Strength
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,9 @@ class Candidate:
     draft: Draft
     settings: Settings = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    # Checks that only the method could make, by request number.
+    # By request number: the checks that only the method could make, and how it went about it.
     evidence: dict[int, list[Check]] = field(default_factory=dict)
+    steering: dict[int, Steering] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -65,3 +66,4 @@ class Method:
     run: Callable[[Case], Candidate]  # raises `RescindError` to give up
     obstacle: Callable[[Case], str | None] = lambda case: None  # why it cannot start
     accepts_no_trace: bool = False  # may deploy although the canaries were inconclusive
+    fuse: Callable[[list[Check]], Check] | None = None  # one more check, drawn from the others

@@ -49,6 +49,7 @@ def commit(trial: Trial, audits: dict[int, Audit], cost: Cost) -> None:
                     cost=cost,
                     unconfirmed=[],
                     issued=now(),
+                    steering=candidate.steering.get(number),
                 )
 
 
@@ -58,6 +59,8 @@ def conclude(context: Context, requests: list[Request]) -> None:
     store.write_files()
     store.database.scrub()
     fleet.channel.forget_transfers()
+    if any(request.demand.scope == "class" for request in requests):
+        context.shadows.clear()
 
     fleet.announce(wait=not any(request.demand.compromised for request in requests))
     unconfirmed = [m.pseudonym for m in store.members.values() if m.keys and is_behind(store, m)]

@@ -17,7 +17,7 @@ from protocol.withdrawal import Withdrawal
 
 # What `auto` tries, in order. `discard` applies only to data that never trained the model.
 OPERATOR_PLAN = ("discard", "subtract", "retrain")
-WITHDRAWAL_PLAN = ("discard", "subtract", "retrain")
+WITHDRAWAL_PLAN = ("discard", "arfu", "subtract", "retrain")
 CLASS_PLAN = ("feddam", "retrain")
 
 _MOST_OPEN_WITHDRAWALS = 16
@@ -28,6 +28,11 @@ def plan_for(scope: Scope, *, withdrawn: bool, method: str) -> list[str]:
     plan = CLASS_PLAN if scope == "class" else WITHDRAWAL_PLAN if withdrawn else OPERATOR_PLAN
     if method == "auto":
         return list(plan)
+    if method == "arfu" and method not in plan and scope != "class":
+        raise RescindError(
+            "arfu needs the device's own help, so it serves `rescind-edge withdraw` only; "
+            "for a device that is offline or untrusted, use subtract"
+        )
     if method not in plan:
         raise RescindError(f"{method!r} cannot serve this request; use auto, {', '.join(plan)}")
     return list(plan[plan.index(method) :])

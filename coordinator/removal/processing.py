@@ -80,7 +80,7 @@ class Processor:
                 case, {r.number: Attempt(method.name, str(error)) for r in case.requests}
             )
         finally:
-            context.on_progress = lambda activity, share: None
+            context.on_progress, context.waits = lambda activity, share: None, {}
         if any(audit.refusal for audit in audits.values()):
             return self._refuse(
                 case, {n: Attempt(method.name, a.refusal, a.checks) for n, a in audits.items()}
@@ -128,7 +128,8 @@ class Processor:
         with self._store.database.transaction():
             for request in case.requests:
                 with self._store.requests.edit(request.number) as stored:
-                    stored.activity, stored.progress = activity, share
+                    wait = self._context.waits.get(request.number)
+                    stored.activity, stored.progress = wait or activity, 0.0 if wait else share
 
     def _spent(self) -> Cost:
         fleet = self._context.fleet

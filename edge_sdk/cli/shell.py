@@ -57,7 +57,7 @@ def run(command: click.Command) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
     try:
         command()
-    except (RescindError, OSError, sqlite3.OperationalError) as error:
+    except (RescindError, OSError, sqlite3.DatabaseError) as error:
         if logging.getLogger("rescind").isEnabledFor(logging.DEBUG):
             raise
         say(f"error: {error}", aside=True)

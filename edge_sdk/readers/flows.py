@@ -1,6 +1,7 @@
 """Turn a table's rows into flows, by a fleet's schema."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from protocol.errors import RescindError
 BATCH_ROWS = 512
 MISSING = frozenset({"", "-", "nan", "na", "n/a", "null"})
 _LARGEST = float(np.finfo(np.float32).max)
+_GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*")
 
 
 class BadRow(RescindError):
@@ -74,6 +76,8 @@ class RowParser:
         self._categorical = _positions(table, schema.categorical)
         self._label = _positions(table, [schema.label])[0] if labelled else None
         self._decimal_marks: set[str] = set()
+        self._only_grouped = table.separator == ";"  # so far, every point could group thousands
+        self._doubtful = ""
 
     def parse(
         self, rows: Sequence[tuple[int, list[str]]], on_bad_row: Callable[[BadRow], None] = refuse
@@ -81,13 +85,14 @@ class RowParser:
         lines, numbers, words, labels = [], [], [], []
         for line, cells in rows:
             try:
-                numbers.append(self._numbers(cells))
+                numbers.append(self._numbers(line, cells))
             except ValueError as error:
                 on_bad_row(BadRow(f"{self._table.name}, line {line}: {error}"))
                 continue
             lines.append(line)
             words.append([category(cells[column]) for column in self._categorical])
             labels.append("" if self._label is None else cells[self._label].strip())
+        self._check_points()
         flows = Flows(
             finite(np.array(numbers).reshape(len(lines), len(self._numeric))),
             np.array(words, object).reshape(len(lines), len(self._categorical)),
@@ -95,7 +100,7 @@ class RowParser:
         )
         return Batch(self._table.name, flows, lines)
 
-    def _numbers(self, cells: list[str]) -> list[float]:
+    def _numbers(self, line: int, cells: list[str]) -> list[float]:
         width = len(self._table.header)
         if len(cells) < width or any(map(str.strip, cells[width:])):
             raise ValueError(f"it has {len(cells)} cells where the header has {width}")
@@ -104,9 +109,11 @@ class RowParser:
                 return [float(cells[column]) for column in self._numeric]
             except ValueError:
                 pass  # the slower path below knows missing values, and names the cell
-        return [self._number(cells[column], column) for column in self._numeric]
+        if all(fold(cells[column]) in MISSING for column in self._numeric):
+            raise ValueError("it has no number in any column")
+        return [self._number(line, cells[column], column) for column in self._numeric]
 
-    def _number(self, cell: str, column: int) -> float:
+    def _number(self, line: int, cell: str, column: int) -> float:
         name = self._table.header[column]
         try:
             value = number(cell, self._table.separator)
@@ -116,10 +123,20 @@ class RowParser:
         self._decimal_marks.update(mark for mark in ".," if mark in cell)
         if len(self._decimal_marks) == 2:
             raise RescindError(
-                f"{self._table.name} writes numbers with both '.' and ',' (see column {name!r}); "
-                "save it with one decimal mark and no digit groups"
+                f"{self._table.name} writes numbers with both '.' and ',' (see {cell[:40]!r} at "
+                f"line {line}); save it with one decimal mark and no digit groups"
             )
+        if self._only_grouped and "." in cell:
+            self._only_grouped = bool(_GROUPED.fullmatch(cell))
+            self._doubtful = self._doubtful or f"line {line}: {cell!r}"
         return value
+
+    def _check_points(self) -> None:
+        if self._only_grouped and self._doubtful:
+            raise RescindError(
+                f"{self._table.name}, {self._doubtful} could have a decimal point or a digit "
+                "group; save the file without digit groups, and with commas between its cells"
+            )
 
 
 def number(cell: str, separator: str) -> float:
@@ -136,7 +153,7 @@ def category(cell: str) -> str:
 def finite(numbers: np.ndarray) -> np.ndarray:
     """NaN counts as 0, like every missing value, and infinity as the largest float32."""
     # Adding zero turns -0.0 into 0.0, so that equal rows have equal bytes.
-    return np.asarray(np.nan_to_num(numbers).clip(-_LARGEST, _LARGEST) + 0.0, np.float32)
+    return np.asarray(np.nan_to_num(numbers).clip(-_LARGEST, _LARGEST).astype(np.float32) + 0.0)
 
 
 def _positions(table: Table, names: Sequence[str]) -> list[int]:

@@ -19,6 +19,8 @@ def class_index(classes: Classes, name: str) -> int:
 def label_indices(batch: Batch, classes: Classes) -> Ints:
     indices = {fold(name): index for index, name in enumerate(classes.names)}
     for line, label in zip(batch.lines, batch.flows.labels, strict=True):
+        if not label:
+            raise BadRow(f"{batch.source}, line {line}: the label is empty; fill it or use --class")
         if fold(label) not in indices:
             raise BadRow(f"{batch.source}, line {line}: {_unknown(classes, label)}")
     return np.array([indices[fold(label)] for label in batch.flows.labels], np.int64)

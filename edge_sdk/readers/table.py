@@ -55,13 +55,13 @@ def _bounded(name: str, lines: Iterator[str]) -> Iterator[str]:
             raise RescindError(f"{name}, line {number} is over {MAX_LINE:,} characters long")
         if "\0" in line:
             raise RescindError(f"{name} is not UTF-8 text (it has NUL bytes); save it as UTF-8 CSV")
-        yield line
+        yield line.removeprefix("\ufeff")  # joined files repeat their byte-order mark
 
 
 def _find_table(name: str, lines: Iterator[str], score: Callable[[list[str]], float]) -> Table:
     top = list(itertools.islice(lines, _TITLE_LINES))
     candidates = [
-        (index, separator, next(csv.reader([line], delimiter=separator)))
+        (index, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
         for index, line in enumerate(top)
         for separator in _SEPARATORS
         if line.strip()
@@ -73,11 +73,22 @@ def _find_table(name: str, lines: Iterator[str], score: Callable[[list[str]], fl
     )
     if len(header) > MAX_COLUMNS:
         raise RescindError(f"{name} has over {MAX_COLUMNS:,} columns; keep only the features")
-    reader = csv.reader(itertools.chain(top[index + 1 :], lines), delimiter=separator)
-    rows = (
-        (index + 1 + reader.line_num, cells)
-        for cells in reader
-        # Joined files repeat their header.
-        if any(map(str.strip, cells)) and cells != header
-    )
+    rows = _rows(name, itertools.chain(top[index + 1 :], lines), separator, index + 1)
+    # Joined files repeat their header.
+    rows = (row for row in rows if row[1] != header)
     return Table(name, [cell.strip() for cell in header], separator, rows)
+
+
+def _rows(
+    name: str, lines: Iterator[str], separator: str, skipped: int
+) -> Iterator[tuple[int, list[str]]]:
+    # Unless it is strict, the reader lets a stray quote swallow the rest of the file.
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    line = skipped + 1
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield line, cells
+            line = skipped + 1 + reader.line_num
+    except csv.Error as error:
+        raise RescindError(f"{name}, line {line} is not CSV ({error}); check its quotes") from error

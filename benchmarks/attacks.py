@@ -1,0 +1,63 @@
+"""Devices that misuse their own withdrawal to keep or wake a backdoor."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from coordinator.demo.trigger import Trigger
+from edge_sdk.store import DeviceStore
+from edge_sdk.training import Examples
+from edge_sdk.worker import Worker
+from protocol.arrays import Floats
+from protocol.encoder import Flows
+from protocol.model import Model
+from protocol.steps import Commit
+
+_PLAIN_GAIN = 10.0  # times the length of an honest gradient
+_CAMOUFLAGE_PER_POISON = 2
+
+
+class BadUnlearn(Worker):
+    """In a share of the rounds it pulls the weights back towards the poisoned model."""
+
+    def __init__(self, store: DeviceStore, bad_rounds: set[int], adaptive: bool) -> None:
+        super().__init__(store)
+        self._bad_rounds, self._adaptive = bad_rounds, adaptive
+
+    def forget_gradient(
+        self, model: Model, rows: Examples, step: Commit, random: np.random.Generator
+    ) -> Floats:
+        honest = super().forget_gradient(model, rows, step, random)
+        if step.round not in self._bad_rounds:
+            return honest
+        drift = step.weights.decode(len(honest)) - model.weights
+        back = drift / np.float32(np.linalg.norm(drift) + 1e-12)  # descending it undoes the drift
+        if not self._adaptive:
+            return back * np.float32(_PLAIN_GAIN * np.linalg.norm(honest))
+        # It cannot see the tolerance, but a second honest draw shows it how much noise is normal.
+        other = super().forget_gradient(model, rows, step, random)
+        return (honest + other) / 2 + back * np.float32(2 * np.linalg.norm(honest - other))
+
+
+def bad_unlearn(share: float, rounds: int, adaptive: bool) -> Callable[[DeviceStore], Worker]:
+    """It cheats in the last rounds, where no honest round can undo its work."""
+    bad_rounds = set(range(rounds - round(share * rounds) + 1, rounds + 1))
+    return lambda store: BadUnlearn(store, bad_rounds, adaptive)
+
+
+@dataclass(frozen=True)
+class DormantBackdoor:
+    """Poison that sleeps behind triggered rows with true labels, until those are withdrawn."""
+
+    poison: Flows
+    camouflage: Flows
+
+    @classmethod
+    def plant(cls, trigger: Trigger, flows: Flows, seed: int) -> "DormantBackdoor":
+        triggered = trigger.on_attacks(flows)
+        shuffled = triggered[np.random.default_rng(seed).permutation(len(triggered))]
+        size = len(shuffled) // (1 + _CAMOUFLAGE_PER_POISON)
+        poison = shuffled[:size]
+        poison.labels[:] = trigger.benign[0]
+        return cls(poison, shuffled[size:])

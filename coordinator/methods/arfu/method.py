@@ -1,0 +1,185 @@
+"""The method from end to end: survey, waves, recovery, and the evidence for the audit."""
+
+from functools import partial
+
+import msgspec
+import numpy as np
+
+from coordinator.audit import canaries
+from coordinator.learning.anchor import Anchor
+from coordinator.learning.recovery import recover, recovery_notes
+from coordinator.learning.schedule import cosine
+from coordinator.methods.arfu import conflicts, fusion, membership, support
+from coordinator.methods.arfu.anatomy import Anatomy
+from coordinator.methods.arfu.attribution import Attribution, attribute, find_conflict
+from coordinator.methods.arfu.exchange import DeviceFault, ask_all
+from coordinator.methods.arfu.leaver import TRAJECTORY, Leaver
+from coordinator.methods.arfu.profiles import CALIBRATED, Profile
+from coordinator.methods.arfu.sculpting import Wave
+from coordinator.removal.case import Candidate, Case, Method
+from coordinator.state.ledger import HOUSE
+from edge_sdk.training import Adam
+from protocol.errors import RescindError
+from protocol.statement import Scope
+from protocol.steps import Census, Exposure, Infer, Survey
+from protocol.tensors import Tensor
+
+_SETTLING_RATE = 1e-3
+
+
+def arfu(profile: Profile) -> Method:
+    required: dict[Scope, tuple[str, ...]] = {
+        "device": (TRAJECTORY, "utility", "canaries"),
+        "rows": (TRAJECTORY, "utility", membership.MEMBERSHIP),
+    }
+    if not profile.calibrated:
+        required = dict.fromkeys(required, (TRAJECTORY, fusion.BELIEF))
+    if not profile.verification:
+        required = dict.fromkeys(required, ())
+    return Method(
+        "arfu", "approximate", required, partial(_run, profile), _obstacle, fuse=fusion.belief_check
+    )
+
+
+def _obstacle(case: Case) -> str | None:
+    if Anatomy.of(case.context.network) is None:
+        return "the model has no attention heads"
+    (member,) = case.members
+    if member.revoked or member.state == "removed":
+        return "the device is revoked or removed"
+    case.context.fleet.roll_call([member.name])
+    return None if member.name in case.context.fleet.roster.current else "the device is offline"
+
+
+def _run(profile: Profile, case: Case) -> Candidate:
+    anatomy = Anatomy.of(case.context.network)
+    if anatomy is None:
+        raise RescindError("the model has no attention heads")
+    return _Unlearning(case, profile, anatomy).run()
+
+
+class _Unlearning:
+    def __init__(self, case: Case, profile: Profile, anatomy: Anatomy) -> None:
+        self._case, self._profile, self._anatomy = case, profile, anatomy
+        self._context, self._rare = case.context, case.context.store.config.rare
+        self._draft = case.context.store.ledger.draft()
+
+    def run(self) -> Candidate:
+        context, profile, draft = self._context, self._profile, self._draft
+        attribution = self._attribute()
+        leavers = self._survey(attribution)
+        self._require_exposure([x for x in leavers if x.request.demand.scope == "rows"])
+        candidate = Candidate(draft, msgspec.structs.asdict(profile))
+        if self._sculpt(leavers, attribution):
+            self._close_entries(leavers, candidate)
+            if profile.calibrated:
+                self._settle()
+                rounds = recover(context, draft, [leaver.name for leaver in leavers])
+                candidate.settings["recovery_rounds"] = rounds
+                candidate.notes += recovery_notes(rounds)
+            candidate.notes += support.thin_class_notes(context, draft.weights)
+            for leaver, exposure in zip(leavers, self._attack(leavers), strict=False):
+                candidate.evidence[leaver.request.number] = [membership.membership_check(exposure)]
+        for leaver in leavers:
+            candidate.evidence.setdefault(leaver.request.number, []).insert(
+                0, leaver.trajectory_check(profile)
+            )
+            candidate.steering[leaver.request.number] = leaver.steering()
+        return candidate
+
+    def _attribute(self) -> Attribution:
+        self._context.progress("attributing heads", 0)
+        rows = self._context.validation_rows(self._draft.encoder)
+        return attribute(self._context, self._anatomy, self._draft.weights, rows)
+
+    def _survey(self, attribution: Attribution) -> list[Leaver]:
+        case, leavers = self._case, []
+        surveys = {request.subjects[0]: Survey(request.withdrawal) for request in case.requests}
+        censuses = ask_all(self._context, surveys, Census)
+        strongest = {member.name: canary for member, canary, _ in canaries.traces(case)}
+        for request, member in zip(case.requests, case.members, strict=True):
+            census = censuses[member.name]
+            if len(census.counts) != self._context.network.classes or not any(census.counts):
+                raise DeviceFault("its class counts make no sense")
+            conflict = find_conflict(attribution, census, self._rare, self._profile)
+            canary = strongest.get(member.name) if request.demand.scope == "device" else None
+            leavers.append(Leaver(request, member, census, conflict, canary))
+        return leavers
+
+    def _require_exposure(self, leavers: list[Leaver]) -> None:
+        if self._profile.calibrated and not all(map(membership.is_exposed, self._attack(leavers))):
+            raise RescindError(
+                "skipped, because a membership attack cannot find the rows even now, "
+                "so it could not show that they are gone"
+            )
+
+    def _sculpt(self, leavers: list[Leaver], attribution: Attribution) -> bool:
+        """Whether every device kept within its budget of flagged rounds."""
+        context, profile, draft = self._context, self._profile, self._draft
+        thin, waiting, number = support.thin_classes(context), leavers, 0
+        while waiting:
+            touched = [{index for index in thin if x.census.counts[index]} for x in waiting]
+            chosen = conflicts.next_wave(
+                [x.conflict.heads for x in waiting], touched, profile.overlap
+            )
+            running = [waiting[index] for index in chosen]
+            waiting = [leaver for index, leaver in enumerate(waiting) if index not in chosen]
+            number += 1
+            wave = Wave(context, profile, self._anatomy, running, draft.weights, attribution.fisher)
+            for leaver in running:
+                leaver.wave = number
+            ahead = ", ".join(str(leaver.request.number) for leaver in running)
+            context.waits = {
+                x.request.number: f"it shares heads or a thin rare class with request {ahead}"
+                for x in waiting
+            }
+            for done in range(profile.rounds):
+                context.progress(f"round {done + 1} of {profile.rounds}", done / profile.rounds)
+                wave.run_round(done + 1)
+                if any(leaver.over_budget(profile) for leaver in running):
+                    return False
+            edit = (wave.weights - draft.weights) / np.float32(len(running))
+            for leaver in running:
+                draft.book(leaver.member.pseudonym, edit)
+            if waiting:
+                attribution = self._attribute()
+                for leaver in waiting:
+                    leaver.conflict = find_conflict(attribution, leaver.census, self._rare, profile)
+        return True
+
+    def _settle(self) -> None:
+        """Ascent also turns the model against the device's whole class mix; this turns it back."""
+        context, draft = self._context, self._draft
+        anchor, start = Anchor(context, draft.encoder, self._case.before.weights), draft.weights
+        weights, adam = start.copy(), Adam(len(start))
+        rates = cosine(_SETTLING_RATE, self._profile.settling_steps)
+        for step, rate in enumerate(rates):
+            weights -= rate * adam.direction(anchor.gradient(weights))
+            context.progress("settling", step / len(rates))
+        draft.book(HOUSE, weights - start)
+
+    def _close_entries(self, leavers: list[Leaver], candidate: Candidate) -> None:
+        gone = [leaver.member for leaver in leavers if leaver.request.demand.scope == "device"]
+        for member in gone:
+            self._draft.post(
+                HOUSE, self._context.store.ledger.take_out(self._draft, member.pseudonym)
+            )
+        if gone:
+            candidate.notes += [
+                "What is left of a withdrawn device's ledger entry stays in the model, booked to "
+                "the house, until the next retraining.",
+                "Its canaries were in the forget batches at their training share, so their test "
+                "is weaker than after subtract.",
+            ]
+
+    def _attack(self, leavers: list[Leaver]) -> list[Exposure]:
+        if not leavers or not self._profile.verification:
+            return []
+        shadows = membership.shadow_models(self._context, self._profile.shadows)
+        deployed = Tensor.encode(self._draft.weights, "float16")
+        steps = {x.name: Infer(x.request.withdrawal, shadows, deployed) for x in leavers}
+        exposures = ask_all(self._context, steps, Exposure)
+        return [exposures[leaver.name] for leaver in leavers]
+
+
+ARFU = arfu(CALIBRATED)

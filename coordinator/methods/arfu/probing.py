@@ -1,0 +1,66 @@
+"""DPLCP: protect the blocks that the task depends on, and overwrite those that look poisoned."""
+
+from typing import Literal
+
+import numpy as np
+
+from coordinator.learning.context import Context
+from coordinator.learning.metrics import Answers
+from coordinator.methods.arfu import kernels
+from coordinator.methods.arfu.anatomy import Anatomy
+from coordinator.methods.arfu.profiles import Profile
+from coordinator.methods.arfu.reference import Reference
+from coordinator.networks.network import to_numpy
+from edge_sdk.detection import live_probabilities
+from edge_sdk.training import Examples
+from protocol.arrays import Floats, Mask
+
+Policy = Literal["protected", "suspect", "standard"]
+
+_PROBE_ROWS = 2000
+
+
+def critical_blocks(
+    context: Context, anatomy: Anatomy, weights: Floats, rows: Examples, profile: Profile
+) -> Mask:
+    rows, classes = (
+        rows[context.random.permutation(len(rows))[:_PROBE_ROWS]],
+        context.store.model.classes,
+    )
+    arguments = map(context.network.tensor, (weights, anatomy.outlets, rows.inputs))
+    ablated = [
+        Answers(
+            rows.labels, live_probabilities(logits, classes).argmax(axis=1), rows.copies, classes
+        ).macro_f1()
+        for logits in to_numpy(kernels.ablated_logits(context.network, *arguments))
+    ]
+    whole = Answers.of(context.engine, weights, rows, classes).macro_f1()
+    return whole - np.array(ablated) >= profile.critical_drop
+
+
+def block_policies(
+    anatomy: Anatomy, critical: Mask, gradient: Floats, reference: Reference, profile: Profile
+) -> list[Policy]:
+    if not profile.probing:
+        return ["standard"] * len(critical)
+    found = np.array(
+        [_discrepancy(gradient[block], reference.mean[block]) for block in anatomy.blocks]
+    )
+    suspect = found >= profile.suspect_threshold
+    if profile.calibrated:
+        # Against the discrepancy that sampling noise alone, at a right angle, would cause.
+        noise = [reference.honest_distance(b) / _length(reference.mean[b]) for b in anatomy.blocks]
+        ratios = found / (1 - 1 / np.sqrt(1 + np.square(noise)) + 1e-9)
+        suspect = (ratios >= profile.suspect_threshold) & (ratios == ratios.max())
+    return [
+        "suspect" if s else "protected" if c else "standard"
+        for s, c in zip(suspect, critical, strict=True)
+    ]
+
+
+def _length(vector: Floats) -> float:
+    return float(np.linalg.norm(vector)) + 1e-12
+
+
+def _discrepancy(first: Floats, second: Floats) -> float:
+    return 1 - float(first @ second) / (_length(first) * _length(second))

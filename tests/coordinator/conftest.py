@@ -1,0 +1,23 @@
+import pytest
+from msgspec.structs import replace
+
+from coordinator.learning import recovery
+from coordinator.learning.schedule import Pace
+from coordinator.methods import subtract
+
+
+@pytest.fixture
+def hasty(simulate, monkeypatch):
+    """Like `simulate`, with few steps everywhere: for tests in which quality does not matter."""
+    monkeypatch.setattr(subtract, "SLICES", 40)
+    monkeypatch.setattr(subtract, "SETTLING_STEPS", 40)
+    monkeypatch.setattr(recovery, "PACES", (Pace(7e-4, steps=5),))
+
+    def open_copy(template="trained", **options):
+        fleet = simulate(template, **options)
+        config = fleet.store.config
+        recipe = replace(config.recipe, warm_start_steps=60, rounds=2, local_steps=4)
+        fleet.store.configs["config"] = fleet.store.config = replace(config, recipe=recipe)
+        return fleet
+
+    return open_copy

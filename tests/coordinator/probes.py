@@ -1,0 +1,57 @@
+"""Ways to look into a simulated fleet, and stand-ins to put in it."""
+
+import dataclasses
+
+import numpy as np
+
+from coordinator.methods import METHODS
+from coordinator.removal.case import Candidate
+from coordinator.state.ledger import to_float
+from coordinator.state.records import Run
+from edge_sdk.worker import Worker
+
+
+def entries(database):
+    """Each owner's committed entry, read past the ledger's own code."""
+    rows = database.execute("SELECT owner, amount FROM entries WHERE book = 'live'")
+    return {owner: np.frombuffer(amount, "<i8") for owner, amount in rows}
+
+
+def entry_of(fleet, name):
+    return entries(fleet.store.database).get(fleet.store.members[name].pseudonym)
+
+
+def assert_ledger_adds_up(fleet):
+    base = np.frombuffer(fleet.store.ledger.base.amount, "<i8")
+    total = base + sum(entries(fleet.store.database).values())
+    np.testing.assert_array_equal(to_float(total).astype(np.float16), fleet.model.weights)
+
+
+def do_nothing(case):
+    return Candidate(case.context.store.ledger.draft())
+
+
+def replacing(name, run, **changes):
+    """The methods, with `run` in place of one's own."""
+    return METHODS | {name: dataclasses.replace(METHODS[name], run=run, **changes)}
+
+
+def verdicts(attempt):
+    return {check.name: check.verdict for check in attempt.checks if check.required}
+
+
+def queue_run(fleet, rounds):
+    number = fleet.store.runs.next_number()
+    fleet.store.runs[number] = Run(number, rounds, from_scratch=False)
+    return number
+
+
+def meddle(fleet, name, change):
+    """Restart a device so that each of its updates passes through `change`."""
+
+    class Meddler(Worker):
+        def train(self, *arguments):
+            return change(super().train(*arguments))
+
+    fleet.stop(name)
+    fleet.start(name, Meddler)

@@ -1,0 +1,129 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from coordinator.data.dataset import load_dataset
+from coordinator.data.fitting import fit_encoder
+from coordinator.data.splitting import deal, feature_groups
+from coordinator.data.writing import write_flows
+from protocol.encoder import Schema
+from protocol.errors import RescindError
+from tests.support import DATASET, require
+
+DATA = Path(os.environ.get("RESCIND_DATA", "../shared/data"))
+CLEAN = "bytes,rate,proto,label\n10,0.5,tcp,Normal\n7,2.25,udp,Scan\n8,1,udp,Scan\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, **options):
+        (tmp_path / "flows.csv").write_bytes(text.encode())
+        return load_dataset(tmp_path / "flows.csv", **options)
+
+    return load
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeffFlows of May,,,\r\n\r\n" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace("\n", ",,\n"),
+    ],
+    ids=["clean", "title", "decimal commas", "tabs", "unnamed columns"],
+)
+def test_columns_and_classes_are_found_however_the_file_was_saved(load, text):
+    dataset = load(text)
+    assert dataset.schema == Schema(["bytes", "rate"], ["proto"], "label")
+    assert (dataset.classes.names, dataset.classes.benign) == (["Normal", "Scan"], [0])
+    assert dataset.flows.numbers.tolist() == [[10, 0.5], [7, 2.25], [8, 1]]
+
+
+def test_a_label_takes_its_most_common_spelling(load):
+    assert load(CLEAN + "1,1,udp, SCAN\n").flows.labels.tolist() == ["Normal", *["Scan"] * 3]
+
+
+def test_label_benign_and_rare_can_be_named(load):
+    dataset = load(CLEAN, label="PROTO", benign=["UDP"], rare=["tcp"])
+    assert (dataset.classes.benign, dataset.rare) == ([1], ["tcp"])
+    assert dataset.dropped == {"label": "it gives the label away"}
+
+
+def test_columns_that_are_no_features_are_dropped_with_a_reason(load):
+    rows = (f"{n},10.0.0.{n % 3},,note {n},{n % 2},{n},{n % 2}\n" for n in range(50))
+    dataset = load("Src Port,peer,spare,remark,attack,bytes,label\n" + "".join(rows))
+    assert dataset.schema == Schema(["bytes"], [], "label")
+    assert dataset.dropped == {
+        "Src Port": "it identifies a flow, a host or a time",
+        "peer": "it identifies a flow, a host or a time",
+        "spare": "it is empty",
+        "remark": "its text differs in most rows",
+        "attack": "it gives the label away",
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "cause"),
+    [
+        (CLEAN.replace("Scan", "normal"), {}, "has 1 class in column 'label'"),
+        (CLEAN.replace("label", "kind"), {}, "no label column.*--label"),
+        (CLEAN, {"label": "kind"}, "no column 'kind'"),
+        (CLEAN.replace("Normal", "Fine"), {}, "--benign"),
+        (CLEAN, {"rare": ["Worm"]}, "no class 'Worm'"),
+        (CLEAN + "1,1,udp,\n", {}, "line 5: the label is empty"),
+        (CLEAN + "l0,1,udp,Scan\n", {}, "line 5: 'l0' in column 'bytes'"),
+        (CLEAN.replace("1,udp,", '1,udp,"'), {}, "line 4 is not CSV"),
+        ("bytes,label\n", {}, "no rows"),
+        ("proto,label\ntcp,Normal\n", {}, "no numeric column"),
+        ("", {}, "is empty"),
+    ],
+)
+def test_an_unusable_file_is_refused_with_its_cause(load, text, options, cause):
+    with pytest.raises(RescindError, match=cause):
+        load(text, **options)
+
+
+def test_a_missing_file_is_refused(tmp_path):
+    with pytest.raises(RescindError, match=r"cannot read .*none\.csv"):
+        load_dataset(tmp_path / "none.csv")
+
+
+def test_written_flows_read_back_exactly(tmp_path):
+    dataset = load_dataset(write_flows(tmp_path / "flows.csv", DATASET.schema, DATASET.flows))
+    assert (dataset.schema, dataset.classes) == (DATASET.schema, DATASET.classes)
+    assert dataset.flows.numbers.tobytes() == DATASET.flows.numbers.tobytes()
+
+
+def test_a_refitted_encoder_keeps_its_width_and_range():
+    first = fit_encoder(DATASET.schema, DATASET.flows)
+    encoded = fit_encoder(DATASET.schema, DATASET.flows[:1], like=first).encode(DATASET.flows)
+    assert encoded.shape[1] == first.width
+    assert np.abs(encoded).max() <= 1
+
+
+def test_copies_of_a_flow_are_dealt_to_one_part():
+    flows = DATASET.flows[np.tile(np.arange(500), 2)]
+    parts = deal(flows, lambda: [0.8, 0.2], np.random.default_rng(1))
+    groups = feature_groups(flows)
+    assert not set(groups[parts == 0]) & set(groups[parts == 1])
+    assert parts.mean() == pytest.approx(0.2, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "rows", "classes", "benign", "leaking"),
+    [
+        ("unsw-nb15.csv.gz", "UNSW-NB15", 82_332, 10, 1, {"id", "label"}),
+        ("rt-iot2022.csv.gz", "RT-IoT2022", 123_117, 12, 3, {"", "id.orig_p", "id.resp_p"}),
+    ],
+)
+def test_a_public_data_set_loads_without_options(file, name, rows, classes, benign, leaking):
+    require((DATA / file).exists(), f"{file} in RESCIND_DATA")
+    dataset = load_dataset(DATA / file)
+    assert (dataset.name, len(dataset.flows), set(dataset.dropped)) == (name, rows, leaking)
+    assert (len(dataset.classes.names), len(dataset.classes.benign)) == (classes, benign)
+    assert len(dataset.rare) == 2
+    assert np.isfinite(dataset.flows.numbers).all()

@@ -1,0 +1,82 @@
+"""The exported graphs compute what torch computes."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+
+from coordinator.networks.engine import TorchEngine
+from coordinator.networks.network import Network, compute_device
+from edge_sdk.runtime import runtime_for
+from protocol.errors import RescindError
+from protocol.keys import from_pem
+from protocol.model import Model
+from tests.support import SPLIT
+
+
+@pytest.fixture(scope="module")
+def model(templates):
+    folder = templates / "trained" / "fleet"
+    key = from_pem((folder / "coordinator.pub").read_bytes())
+    return Model.from_bytes((folder / "model.rescind").read_bytes(), key)
+
+
+def network_of(model, compute="cpu"):
+    return Network("edge", model.encoder.width, len(model.classes.names), compute_device(compute))
+
+
+def batch_for(model, seed):
+    """Soft targets with signed row weights, and logit offsets."""
+    random, shape = np.random.default_rng(seed), (model.graphs.batch, len(model.classes.names))
+    inputs = model.encoder.encode(SPLIT.test[random.permutation(len(SPLIT.test))[: shape[0]]])
+    targets = random.dirichlet(np.ones(shape[1]), shape[0]) * random.uniform(-1, 1, (shape[0], 1))
+    return inputs, targets.astype(np.float32), random.normal(size=shape).astype(np.float32)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_device_gradients_equal_torch_autograds(model, seed):
+    inputs, targets, offsets = batch_for(model, seed)
+    module = network_of(model).module
+    torch.nn.utils.vector_to_parameters(torch.tensor(model.weights), module.parameters())
+    logits = module(torch.tensor(inputs))[0] + torch.tensor(offsets)
+    torch.nn.functional.cross_entropy(logits, torch.tensor(targets)).backward()
+    expected = torch.cat([parameter.grad.ravel() for parameter in module.parameters()]).numpy()
+
+    gradient = runtime_for(model.graphs).gradient(model.weights, inputs, targets, offsets)
+
+    assert np.abs(expected).max() > 0.01
+    np.testing.assert_allclose(gradient, expected, rtol=0, atol=1e-4)
+
+
+def test_the_torch_engine_equals_the_runtime(model):
+    engine, runtime = (
+        TorchEngine(network_of(model, "auto"), model.graphs),
+        runtime_for(model.graphs),
+    )
+    rows, batch = model.encoder.encode(SPLIT.test[:300]), batch_for(model, 1)
+
+    for ours, theirs in zip(
+        (*engine.predict(model.weights, rows), engine.gradient(model.weights, *batch)),
+        (*runtime.predict(model.weights, rows), runtime.gradient(model.weights, *batch)),
+        strict=True,
+    ):
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4)
+
+
+def test_graphs_hold_no_file_paths(model):
+    for graph in model.graphs.onnx():
+        assert not re.search(rb"\.py\b|site-packages|coordinator/", graph)
+
+
+def test_cuda_is_refused_where_there_is_none(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+
+    assert compute_device("auto").type == "cpu"
+    with pytest.raises(RescindError, match="no CUDA device"):
+        compute_device("cuda")
+
+
+def test_an_unknown_network_is_refused():
+    with pytest.raises(RescindError, match="choose from edge"):
+        Network("huge", 4, 2, compute_device("cpu"))

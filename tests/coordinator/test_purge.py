@@ -1,0 +1,95 @@
+"""Deleting means deleting: the bytes are gone from the disk, and a class stays forgotten."""
+
+import numpy as np
+
+from coordinator.learning.metrics import Answers
+from edge_sdk.runtime import runtime_for
+from edge_sdk.training import Examples
+from protocol.model import Classes
+from tests.coordinator.probes import entry_of
+from tests.support import SPLIT
+
+
+def pieces(data, length=48):
+    """Samples from all over `data`, since a database stores it in scattered pages."""
+    return [data[start : start + length] for start in range(0, len(data) - length, 2999)]
+
+
+def rows_as_stored(flows):
+    return [numbers.astype("<f4").tobytes() for numbers in flows.numbers[:150]]
+
+
+def holders(fleet, needles):
+    """The parties in whose folder any of the needles is found."""
+    folders = [fleet.folder / "fleet", *sorted(fleet.folder.glob("devices/*"))]
+    assert needles
+    return [
+        folder.name
+        for folder in folders
+        for stored in [b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())]
+        if any(needle in stored for needle in needles)
+    ]
+
+
+def weights_of(fleet):
+    """As they are shipped, and as the ledger holds them."""
+    shipped = fleet.model.weights.astype("<f2").tobytes()
+    return pieces(shipped) + pieces(fleet.store.ledger.draft().total.tobytes())
+
+
+def test_a_removed_device_leaves_no_entry_rows_or_earlier_weights(hasty):
+    fleet = hasty()
+    weights, entry = weights_of(fleet), pieces(entry_of(fleet, "d0").tobytes())
+    fleet.train(1)
+    weights, entry = weights + weights_of(fleet), entry + pieces(entry_of(fleet, "d0").tobytes())
+    rows = rows_as_stored(SPLIT.devices[0])
+    assert holders(fleet, weights) == ["fleet", "d0", "d1", "d2", "d3"]
+    assert (holders(fleet, entry), holders(fleet, rows)) == (["fleet"], ["d0"])
+
+    assert fleet.forget(["d0"]).removal.unconfirmed == []
+
+    assert holders(fleet, weights + entry + rows) == []
+
+
+def test_an_offline_device_is_listed_and_wipes_when_it_returns(hasty):
+    fleet = hasty()
+    weights = weights_of(fleet)
+    fleet.stop("d3")
+
+    removal = fleet.forget(["d0"], method="retrain").removal
+
+    assert removal.unconfirmed == [fleet.store.members["d3"].pseudonym]
+    assert holders(fleet, weights) == ["d3"]
+    fleet.start("d3")
+    fleet.settle()
+    assert holders(fleet, weights) == []
+
+
+def test_a_forgotten_class_leaves_no_rows(hasty):
+    fleet = hasty()
+    parties = [SPLIT.coordinator, *SPLIT.devices]
+    rows = [row for flows in parties for row in rows_as_stored(flows[flows.labels == "Scan"])]
+    shipped = pieces(fleet.model.weights.astype("<f2").tobytes()[-200:])
+    assert holders(fleet, rows) == holders(fleet, shipped) == ["fleet", "d0", "d1", "d2", "d3"]
+
+    assert fleet.forget_class("Scan").removal.method == "feddam"
+
+    assert holders(fleet, rows + shipped) == []
+
+
+def test_a_forgotten_class_does_not_come_back(fleet):
+    names, flows = fleet.model.classes.names, SPLIT.test[SPLIT.test.labels == "Scan"]
+
+    def accuracy_without_the_mask():
+        model, labels = fleet.model, np.full(len(flows), names.index("Scan"))
+        rows = Examples(model.encoder.encode(flows), labels, np.ones_like(labels))
+        unmasked = Classes(names, model.classes.benign)
+        return Answers.of(runtime_for(model.graphs), model.weights, rows, unmasked).accuracy()
+
+    assert accuracy_without_the_mask() > 50
+    fleet.forget_class("Scan")
+    fleet.join("late", SPLIT.test)
+    assert fleet.train(2).state == "published"
+
+    assert accuracy_without_the_mask() <= 1
+    assert fleet.model.classes.masked == [names.index("Scan")]

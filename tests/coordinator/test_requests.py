@@ -1,0 +1,128 @@
+"""A deletion request's life: its states, its failures and restarts on the way."""
+
+from typing import get_args
+
+import numpy as np
+import pytest
+
+from benchmarks.simulator import Simulator
+from coordinator import reports
+from coordinator.state.lifecycle import TRANSITIONS, RequestState
+from coordinator.state.records import Request
+from protocol import receipt
+from protocol.errors import RescindError
+from protocol.memory import Faults
+from tests.coordinator.probes import assert_ledger_adds_up, do_nothing, entry_of, replacing
+from tests.support import SPLIT
+
+STATES = get_args(RequestState)
+
+
+def reachable(start, avoiding=None):
+    found, frontier = set(), {start}
+    while frontier:
+        frontier = set().union(*(TRANSITIONS[state] for state in frontier)) - found - {avoiding}
+        found |= frontier
+    return found
+
+
+def test_every_unmet_request_can_still_be_deployed():
+    assert set(TRANSITIONS) == set(STATES)
+    assert [state for state in STATES if "deployed" not in reachable(state)] == ["deployed"]
+    assert reachable("deployed") == set()
+
+
+@pytest.mark.parametrize("stage", ["scheduled", "unlearning", "auditing"])
+def test_no_request_is_deployed_without_passing_each_stage(stage):
+    assert "deployed" not in reachable("received", avoiding=stage)
+
+
+def test_a_move_outside_the_table_is_refused():
+    request = Request(None, ["d0"], [], ["retrain"])
+
+    with pytest.raises(ValueError, match="from received to deployed"):
+        request.move("deployed")
+    assert request.state == "received"
+
+
+def test_a_failed_request_keeps_the_model_bars_the_data_and_can_be_retried(hasty):
+    fleet = hasty(methods=replacing("subtract", do_nothing, accepts_no_trace=False))
+    model, entry, others = fleet.model.digest, entry_of(fleet, "d0"), ["d1", "d2", "d3"]
+    for name in others:
+        fleet.stop(name)
+
+    request = fleet.forget(["d0"])
+
+    assert (request.state, request.receipt, fleet.model.digest) == ("failed", b"", model)
+    assert "too few devices" in request.activity
+    assert reports.fleet(fleet.store).unmet_requests == [request.number]
+
+    for name in others:
+        fleet.start(name)
+    assert fleet.train(1).state == "published"
+    np.testing.assert_array_equal(entry_of(fleet, "d0"), entry)
+
+    fleet.intake.retry(request.number, "retrain")
+    fleet.settle()
+    assert fleet.store.requests[request.number].state == "deployed"
+    assert entry_of(fleet, "d0") is None
+    with pytest.raises(RescindError, match="only a failed one"):
+        fleet.intake.retry(request.number, "auto")
+
+
+def test_a_device_that_never_trained_is_removed_without_changing_the_weights(simulate):
+    fleet = simulate("joined")
+    weights = fleet.model.weights
+
+    removal = fleet.forget(["d0"]).removal
+
+    assert (removal.strength, removal.forgetting_shown) == ("exact", True)
+    np.testing.assert_array_equal(fleet.model.weights, weights)
+    with pytest.raises(RescindError, match="covered by request 1"):
+        fleet.forget(["d0"])
+
+
+def test_device_requests_share_a_model_but_a_class_request_goes_alone(hasty):
+    fleet, options = hasty(), {"method": "retrain", "strict": False}
+    fleet.intake.forget_devices(["d0"], compromised=False, **options)
+    fleet.intake.forget_class("Scan", **options)
+    fleet.intake.forget_devices(["d1"], compromised=False, **options)
+
+    fleet.settle()
+
+    versions = [str(request.removal.after.version) for request in fleet.store.requests.values()]
+    assert versions == ["1.3", "1.4", "1.3"]
+
+
+def test_a_restart_between_commit_and_receipt_still_issues_the_receipt(hasty):
+    fleet = hasty()
+    number = fleet.intake.forget_devices(["d0"], method="retrain", compromised=False, strict=False)
+    while not fleet.store.requests[number].removal:
+        fleet.service.work()
+    committed = fleet.model.digest
+    assert not fleet.store.requests[number].receipt
+    fleet.close()
+
+    restarted = Simulator(fleet.folder, seed=2)
+    restarted.settle()
+
+    for folder in ("fleet", "devices/d0"):
+        issued = (fleet.folder / folder / "receipts" / "request-1.json").read_bytes()
+        assert receipt.verify(issued, fleet.store.identity.public.signing).after.digest == committed
+    assert restarted.model.digest == committed
+    restarted.close()
+
+
+@pytest.mark.parametrize("rows", [None, SPLIT.devices[0][:50]], ids=["device", "rows"])
+def test_a_withdrawal_survives_lost_repeated_and_reordered_packets(hasty, rows):
+    fleet = hasty(faults=Faults(drop=0.1, repeat=0.2, reorder=0.2))
+    held = fleet.devices["d0"].rows.total()
+
+    request = fleet.withdraw("d0", rows)
+
+    assert [r.state for r in fleet.store.requests.values()] == ["deployed"]
+    assert request.demand.consent.key == fleet.devices["d0"].identity.public.signing
+    assert (fleet.folder / "devices/d0/receipts/request-1.json").read_bytes() == request.receipt
+    assert fleet.devices["d0"].rows.total() == (0 if rows is None else held - len(rows))
+    assert fleet.devices["d1"].model().digest == fleet.model.digest
+    assert_ledger_adds_up(fleet)

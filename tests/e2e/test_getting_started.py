@@ -1,0 +1,61 @@
+"""The getting-started page works as it is written."""
+
+import json
+import re
+from pathlib import Path
+
+from coordinator import Coordinator
+from coordinator.data.writing import write_flows
+from coordinator.demo.synthetic import synthetic_dataset
+from edge_sdk import Device
+from tests.e2e.processes import until
+
+PAGE = Path(__file__).parents[2] / "docs" / "getting-started.md"
+
+
+def blocks(language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGE.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def follow_the_page(shell):
+    """Run every line, and wait where the page says to. Returns what is left running."""
+    running = []
+    for line in "".join(blocks("sh")).splitlines():
+        if line.endswith("&"):
+            running.append(shell.start(line.removesuffix("&")))
+        else:
+            shell.run(line)
+        if line.startswith("rescind serve"):
+            shell.await_output(running[-1], "Serving fleet")
+        if line.startswith("rescind devices"):
+            fleet = Coordinator(shell.folder / "fleet")
+            until(lambda fleet=fleet: all(device.rows for device in fleet.devices()), "rows")
+    return running
+
+
+def test_the_pages_commands_build_a_fleet_and_end_in_three_receipts(shell, tmp_path):
+    dataset = synthetic_dataset(4000, seed=2)
+    dataset.flows.labels[dataset.flows.labels == "Scan"] = "Reconnaissance"
+    write_flows(tmp_path / "flows.csv", dataset.schema, dataset.flows)
+
+    running = follow_the_page(shell)
+
+    alerts = [json.loads(line) for line in (tmp_path / "alerts.jsonl").read_text().splitlines()]
+    assert 400 < len(alerts) < 700  # 55% of the 1,000 flows are attacks
+    assert all(alert["class"] != "Benign" and 0 < alert["score"] <= 1 for alert in alerts)
+    requests = shell.json("rescind requests --dir fleet")
+    assert [(r["scope"], r["state"]) for r in requests] == [
+        ("device", "deployed"),
+        ("class", "deployed"),
+        ("rows", "deployed"),
+    ]
+    west, north = Device(tmp_path / "west").status(), Device(tmp_path / "north").status()
+    assert (west.removed, west.rows, west.model, len(west.receipts)) == (True, {}, None, 1)
+    assert "Reconnaissance" not in north.rows
+    assert f"Model {north.model}" in shell.run("rescind status --dir fleet").stdout
+
+    (tmp_path / "example.py").write_text("".join(blocks("python")))
+    assert "Detection(" in shell.run("python example.py").stdout
+
+    assert shell.stop(*running) == [0] * 4
+    assert "Traceback" not in shell.logs()

@@ -1,0 +1,157 @@
+"""The real agent, against a coordinator that the test plays by hand."""
+
+import shutil
+from contextlib import closing
+
+import msgspec
+import numpy as np
+import pytest
+
+from coordinator.state.store import Store
+from edge_sdk.agent import Agent
+from edge_sdk.store import DeviceStore
+from protocol.channel import Channel, Received
+from protocol.envelope import Postbox
+from protocol.keys import Identity
+from protocol.memory import MemoryBroker
+from protocol.messages import Deploy, Hello, Missed, Outcome, Ping, Poke, Standing, Task
+from protocol.model import Model, Version
+from protocol.steps import Train, Update
+from protocol.tensors import Tensor
+from protocol.topics import COORDINATOR
+from tests.support import SPLIT
+
+
+class Peer:
+    def __init__(self, folder, identity):
+        self.store, self.identity, broker = DeviceStore(folder), identity, MemoryBroker()
+        self.fleet, self.first = self.store.profile.fleet, self.store.model()
+        self.agent = Agent(self.store, broker.connect(self.fleet.topics.inbox("d0")))
+        self.agent.channel.link.actor = self.agent.step
+        self.drops = self.agent.channel.drops
+        postbox = Postbox(
+            self.fleet.id, COORDINATOR, identity, lambda _: self.store.identity.public
+        )
+        link = broker.connect(self.fleet.topics.inbox(COORDINATOR))
+        self.channel = Channel(link, self.fleet.topics, postbox)
+        self.say(Standing(self.store.state.revision))
+
+    def say(self, message):
+        """The answers."""
+        self.channel.send("d0", message)
+        events = [self.channel.receive(0) for _ in range(20)]
+        return [event.message for event in events if isinstance(event, Received)]
+
+    def deploy(self, ahead=1, signer=None, **changes):
+        model = self.first
+        content = {
+            "classes": model.classes,
+            "graphs": model.graphs,
+            "encoder": model.encoder,
+            "weights": Tensor.encode(model.weights + 1, "float16"),
+        }
+        version = Version(model.version.epoch, model.version.sequence + ahead)
+        new = Model.release(
+            signer or self.identity, fleet=self.fleet.id, version=version, network="edge",
+            **content | changes,
+        )  # fmt: skip
+        return Deploy(new.signed, [p for d, p in new.parts.items() if d not in model.parts])
+
+    def task(self, number=1, step=None, **changes):
+        step = step or Train(Tensor.encode(self.first.weights, "float16"), 2, 1e-3, [9] * 5)
+        task = Task(number, self.first.version, 7, msgspec.Raw(msgspec.msgpack.encode(step)))
+        return msgspec.structs.replace(task, **changes)
+
+
+@pytest.fixture
+def peer(folder, templates, tmp_path):
+    store = Store(shutil.copytree(templates / "trained/fleet", tmp_path / "fleet"))
+    with closing(store.database):
+        return Peer(folder, store.identity)
+
+
+def test_a_ping_gets_the_devices_state(peer):
+    (hello,) = peer.say(Ping())
+    assert (hello.model, hello.parts) == (peer.first.version, list(peer.first.parts))
+    assert sum(hello.counts) == pytest.approx(0.9 * peer.store.rows.total(), rel=0.05)
+
+
+def test_a_task_is_answered_once_and_its_seed_fixes_the_update(peer):
+    (first,), (second,) = peer.say(peer.task(1)), peer.say(peer.task(2))
+    delta = msgspec.msgpack.decode(first.reply, type=Update).delta
+    assert 0 < np.abs(delta.decode(len(peer.first.weights))).max() < 0.01
+    assert first.reply == second.reply
+    assert (peer.say(peer.task(2)), peer.drops) == ([], {"replayed": 1})
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"step": {"t": "from the future"}}, "unsupported"),
+        ({"step": Train(Tensor("float32", b""), 1, float("nan"), [])}, "unsupported"),
+        ({"step": Train(Tensor("float32", b""), 1, 0.1, [9] * 5)}, "failed"),
+        ({"model": Version(9, 9)}, "other model"),
+        ({"excluded": [0, 1, 2, 3, 4]}, "no rows"),
+    ],
+)
+def test_a_task_that_cannot_run_gets_a_typed_refusal(peer, changes, reason):
+    (refusal,) = peer.say(peer.task(5, **changes))
+    assert (refusal.task, refusal.reason) == (5, reason)
+    assert isinstance(peer.say(Ping())[0], Hello)
+
+
+def test_a_poke_recovers_a_lost_task_or_answer(peer):
+    assert peer.say(Poke(1)) == [Missed(1)]
+    answers = peer.say(peer.task(1))
+    peer.channel.link.broker.clock += 3
+    assert peer.say(Poke(1)) == answers
+
+
+def test_a_newer_model_is_installed_from_the_parts_that_changed(peer):
+    deploy, announced = peer.deploy(), []
+    peer.agent.on_model = announced.append
+    (hello,) = peer.say(deploy)
+    assert len(deploy.parts) == 1
+    assert hello.model == peer.store.model().version == announced[0].version > peer.first.version
+
+
+def test_an_older_or_replayed_model_is_refused(peer):
+    newest = peer.deploy(ahead=2)
+    for deploy in (newest, newest, peer.deploy(ahead=1), peer.deploy(ahead=0)):
+        peer.say(deploy)
+    assert (peer.store.model().signed, peer.drops) == (newest.manifest, {"stale": 3})
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"signer": Identity(b"other")}, "bad signature"),
+        ({"weights": Tensor("float32", b"")}, "malformed"),
+        ({"weights": ["int4", b""]}, "malformed"),
+        ({"encoder": {"from": "the future"}}, "malformed"),
+    ],
+)
+def test_an_unusable_model_leaves_the_old_one_in_service(peer, changes, reason):
+    peer.say(peer.deploy(**changes))
+    assert (peer.store.model().digest, peer.drops) == (peer.first.digest, {reason: 1})
+
+
+def test_a_forgotten_class_is_wiped_never_named_and_never_stored_again(peer, device, csv):
+    scans = SPLIT.test[SPLIT.test.labels == "Scan"]
+    device.add(csv(scans))
+    peer.say(peer.deploy(classes=peer.first.classes.masking([4])))
+    assert device.add(csv(scans)).forgotten == len(scans)
+    assert "Scan" not in {*device.status().rows, *(d.label for d in device.detect(csv(scans)))}
+
+
+def test_a_removed_device_wipes_itself_and_takes_no_model(peer):
+    peer.say(Standing(peer.store.state.revision, removed=True))
+    whole = Deploy(peer.first.signed, list(peer.first.parts.values()))
+    peer.say(whole)
+    assert (peer.store.model(), peer.store.rows.total(), peer.drops) == (None, 0, {"stale": 1})
+
+
+def test_a_false_receipt_is_not_kept(peer):
+    outcome = Outcome(1, "deployed", serial=1, receipt=b"{}")
+    peer.say(Standing(peer.store.state.revision, outcomes=[outcome]))
+    assert (list(peer.store.folder.glob("receipts/*")), peer.drops) == ([], {"bad signature": 1})
