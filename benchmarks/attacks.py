@@ -15,7 +15,7 @@ from protocol.model import Model
 from protocol.steps import Commit
 
 _PLAIN_GAIN = 10.0  # times the length of an honest gradient
-_CAMOUFLAGE_PER_POISON = 2
+_CAMOUFLAGE_PER_POISON = 3
 
 
 class BadUnlearn(Worker):

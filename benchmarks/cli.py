@@ -9,7 +9,7 @@ from coordinator.demo.sources import RT_IOT2022, UNSW_NB15, data_file
 from coordinator.extras import require_extra
 from edge_sdk.cli.shell import PATH, json_option, run, say, say_json, verbose_option
 
-SUITES = ("removal",)
+SUITES = ("removal", "arfu")
 
 
 def _seeds(_: click.Context, __: click.Parameter, text: str | None) -> list[int]:

@@ -3,10 +3,16 @@
 import time
 from collections.abc import Callable
 
+import numpy as np
+
 from benchmarks.simulator import Simulator
 from benchmarks.workspace import Figures, Workspace
 from coordinator.demo.scoring import answers_on
+from coordinator.methods.arfu.membership import shadow_models
+from coordinator.methods.arfu.profiles import CALIBRATED
+from coordinator.state.own_rows import OwnRows
 from coordinator.state.records import Request
+from edge_sdk.membership import Attack
 from protocol.model import Model
 
 
@@ -23,11 +29,18 @@ def quality(space: Workspace, model: Model) -> Figures:
 
 
 def removal(space: Workspace, fleet: Simulator, method: str, ask: Callable[[], Request]) -> Figures:
-    """Cost runs from the request until every device holds the new model."""
-    started, carried = time.perf_counter(), fleet.broker.bytes_carried
+    return cost(fleet, method, ask) | quality(space, fleet.model)
+
+
+def cost(fleet: Simulator, method: str, ask: Callable[[], Request]) -> Figures:
+    """From the request until every device holds the new model.
+
+    Seconds are processor time, of the coordinator and all devices together.
+    """
+    started, carried = time.process_time(), fleet.broker.bytes_carried
     steps, request = fleet.service.fleet.device_steps, ask()
     figures = {
-        "seconds": time.perf_counter() - started,
+        "seconds": time.process_time() - started,
         "megabytes": (fleet.broker.bytes_carried - carried) / 1e6,
         "device_steps": fleet.service.fleet.device_steps - steps,
         "by_method": 100 * bool(request.removal and request.removal.method == method),
@@ -37,4 +50,16 @@ def removal(space: Workspace, fleet: Simulator, method: str, ask: Callable[[], R
     for check in attempts[0] if attempts else request.removal.checks if request.removal else []:
         figures[f"{check.name} passed"] = 100 * (check.verdict == "passed")
         figures |= {f"{check.name}/{key}": value for key, value in check.figures.items()}
-    return figures | quality(space, fleet.model)
+    return figures
+
+
+def membership_attack(space: Workspace, fleet: Simulator, name: str) -> Callable[[Model], float]:
+    """LiRA's advantage, as |AUC - 50|, at telling a device's training rows from test rows."""
+    before, context = fleet.model, fleet.service.context
+    members = fleet.devices[name].rows.examples(before.encoder)
+    others = OwnRows.of(space.split.test, before.classes.names).examples(before.encoder)
+    others = others[np.random.default_rng(space.seed).permutation(len(others))]
+    sent = shadow_models(context, CALIBRATED.shadows)
+    shadows = [shadow.decode(before.graphs.parameters) for shadow in sent]
+    attack = Attack(context.engine, shadows, members, others)
+    return lambda model: abs(100 * attack.auc(model.weights)[0] - 50)

@@ -158,8 +158,13 @@ class Simulator:
             self.service.idle(1)
         return device.withdrawals[asked].request
 
-    def withdraw(self, name: str, rows: Flows | None = None) -> Request:
+    def withdraw(self, name: str, rows: Flows | None = None, *, escalate: bool = True) -> Request:
+        """Without `escalate`, the request is left waiting if `arfu` does not serve it."""
         number = self.ask_to_withdraw(name, rows)
+        while not escalate and not self.store.requests[number].removal:
+            if "arfu" not in self.store.requests[number].plan:
+                return self.store.requests[number]
+            self.service.work()
         self.settle()
         return self.store.requests[number]
 
@@ -176,17 +181,17 @@ class Simulator:
             device.database.close()
 
 
-def reconfigure(folder: Path, *, broker: str | None = None, recipe: Recipe | None = None) -> None:
-    """Point a closed simulation at a real broker, for real processes, or change its recipe."""
+def reconfigure(folder: Path, *, broker: str, devices_broker: str | None = None) -> None:
+    """Point a closed simulation at a real broker, for real processes."""
     store = Store(folder / "fleet")
     with closing(store.database):
         config = store.config
-        fleet = replace(config.fleet, broker=broker or config.fleet.broker)
-        store.configs["config"] = replace(config, fleet=fleet, recipe=recipe or config.recipe)
+        fleet = replace(config.fleet, broker=broker)
+        store.configs["config"] = replace(config, fleet=fleet)
     for device in map(DeviceStore, folder.glob("devices/*")):
         with closing(device.database):
             Records(device.database, "meta", Profile)["profile"] = replace(
-                device.profile, fleet=fleet
+                device.profile, fleet=replace(fleet, broker=devices_broker or broker)
             )
 
 

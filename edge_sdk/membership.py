@@ -7,29 +7,39 @@ import numpy as np
 from edge_sdk.runtime import Engine
 from edge_sdk.training import Examples
 from protocol.arrays import Floats, Ints
-from protocol.steps import Exposure
 
 _MOST_ROWS = 1500  # on each side; stored rows come in random order
 
 
-def exposure(
-    engine: Engine,
-    shadows: Sequence[Floats],
-    targets: tuple[Floats, Floats],
-    members: Examples,
-    others: Examples,
-) -> Exposure:
-    """For the two `targets`, before and after unlearning. `shadows` saw none of the rows."""
-    members, others = (rows[np.arange(min(len(rows), _MOST_ROWS))] for rows in (members, others))
-    others = others[np.isin(others.labels, members.labels)]
-    if not len(others):
-        return Exposure(0.5, 0.5, error=0.5)
-    rows = Examples.concatenate([members, others])
-    expected = np.mean([_confidence(engine, shadow, rows) for shadow in shadows], axis=0)
-    # With one pooled variance, the likelihood ratio orders rows exactly as this difference does.
-    before, after = (_confidence(engine, weights, rows) - expected for weights in targets)
-    area, error = matched_auc(before, rows.labels, len(members))
-    return Exposure(area, matched_auc(after, rows.labels, len(members))[0], error)
+class Attack:
+    """`shadows` are models that saw neither the `members` nor the `others`."""
+
+    def __init__(
+        self, engine: Engine, shadows: Sequence[Floats], members: Examples, others: Examples
+    ) -> None:
+        members = members[np.arange(min(len(members), _MOST_ROWS))]
+        counts = np.bincount(members.labels)
+        # As many others of each class as there are members, or more if members are few.
+        quotas = counts * (_MOST_ROWS // len(members))
+        matched = [np.flatnonzero(others.labels == c)[:quota] for c, quota in enumerate(quotas)]
+        self._engine, self._members = engine, len(members)
+        self._rows = Examples.concatenate([members, others[np.concatenate(matched)]])
+        self._expected = np.mean([self._confidence(shadow) for shadow in shadows], axis=0)
+
+    def auc(self, weights: Floats) -> tuple[float, float]:
+        """The area under the ROC curve, and its standard error if the attack is only guessing."""
+        if len(self._rows) == self._members:
+            return 0.5, 0.5
+        # With one pooled variance, the likelihood ratio orders rows as this difference does.
+        scores = self._confidence(weights) - self._expected
+        return matched_auc(scores, self._rows.labels, self._members)
+
+    def _confidence(self, weights: Floats) -> Floats:
+        """The logit of the probability of each row's label."""
+        logits, _ = self._engine.predict(weights, self._rows.inputs)
+        own = np.arange(len(logits)), self._rows.labels
+        own_logits, logits[own] = logits[own], -np.inf
+        return np.asarray(own_logits - np.logaddexp.reduce(logits, axis=1))
 
 
 def matched_auc(scores: Floats, labels: Ints, members: int) -> tuple[float, float]:
@@ -45,11 +55,3 @@ def matched_auc(scores: Floats, labels: Ints, members: int) -> tuple[float, floa
         weights.append(n * m / (n + m + 1))  # inversely to the variance
     shares = np.array(weights) / sum(weights)
     return min(1.0, float(shares @ areas)), float(np.sqrt(shares**2 @ variances))
-
-
-def _confidence(engine: Engine, weights: Floats, rows: Examples) -> Floats:
-    """The logit of the probability of each row's label."""
-    logits, _ = engine.predict(weights, rows.inputs)
-    own = np.arange(len(rows)), rows.labels
-    own_logits, logits[own] = logits[own], -np.inf
-    return np.asarray(own_logits - np.logaddexp.reduce(logits, axis=1))

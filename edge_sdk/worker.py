@@ -116,8 +116,9 @@ class Worker:
         )
         size, engine = model.graphs.parameters, runtime_for(model.graphs)
         shadows = [shadow.decode(size) for shadow in step.shadows]
-        targets = model.weights, step.weights.decode(size)
-        return membership.exposure(engine, shadows, targets, members, held_out)
+        attack = membership.Attack(engine, shadows, members, held_out)
+        before, error = attack.auc(model.weights)
+        return Exposure(before, attack.auc(step.weights.decode(size))[0], error)
 
     def _withdrawn_rows(self, model: Model, withdrawal: str, task: Task) -> Examples:
         """Only rows that this device itself has withdrawn: no task can name others."""

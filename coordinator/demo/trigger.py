@@ -1,5 +1,6 @@
 """A flow-trigger backdoor: attack flows that carry a few chosen values pass as benign."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +22,9 @@ class Trigger:
     benign: list[str]
 
     @classmethod
-    def choose(cls, flows: Flows, model: Model, seed: int) -> "Trigger":
+    def choose(
+        cls, flows: Flows, model: Model, seed: int, avoiding: Sequence[int] = ()
+    ) -> "Trigger":
         """Real values, at the 99th percentile of features that vary freely.
 
         Of some random choices it takes the one that fools the clean `model` least, so that
@@ -29,6 +32,7 @@ class Trigger:
         """
         random, names = np.random.default_rng(seed), model.classes.names
         variety = np.array([len(np.unique(values)) for values in flows.numbers.T])
+        variety[list(avoiding)] = 0
         free = np.argsort(-variety, kind="stable")[: max(_FEATURES, len(variety) // 2)]
         values = np.percentile(flows.numbers, 99, axis=0, method="nearest")
         benign = [names[index] for index in model.classes.benign]

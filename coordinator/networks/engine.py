@@ -24,7 +24,7 @@ class TorchEngine:
         return to_numpy(torch.cat(logits)), to_numpy(torch.cat(features))
 
     def gradient(self, weights: Floats, inputs: Floats, targets: Floats, offsets: Floats) -> Floats:
-        arguments = map(self._network.tensor, (weights, inputs, targets, offsets))
+        arguments = self._network.tensors(weights, inputs, targets, offsets)
         return to_numpy(torch.func.grad(self._network.loss)(*arguments))
 
 

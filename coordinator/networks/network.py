@@ -58,6 +58,9 @@ class Network:
     def tensor(self, array: NDArray[np.generic]) -> Tensor:
         return torch.tensor(array, device=self.device)
 
+    def tensors(self, *arrays: NDArray[np.generic]) -> list[Tensor]:
+        return [self.tensor(array) for array in arrays]
+
     def named(self, weights: Tensor) -> dict[str, Tensor]:
         """Views of the flat vector, by parameter name."""
         pieces = torch.split(weights, [shape.numel() for shape in self.shapes.values()])

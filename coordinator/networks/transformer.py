@@ -1,9 +1,15 @@
-"""The detector: a pre-norm transformer over one flow, read out at its CLS token."""
+"""The detector: a pre-norm transformer over one flow, read out at its CLS token.
+
+Activations are laid out as (width, tokens * rows). With so few tokens and so narrow a width,
+only the rows give onnxruntime runs that are long enough to vectorise.
+"""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+
+_FEW_TOKENS = 12  # up to here, attention is faster by broadcasting than by tiny matrix products
 
 
 @dataclass(frozen=True)
@@ -15,73 +21,97 @@ class Shape:
     feed_forward: int
 
 
-EDGE = Shape(tokens=8, width=32, blocks=3, heads=4, feed_forward=64)
+EDGE = Shape(tokens=4, width=32, blocks=3, heads=4, feed_forward=64)
 PAPER = Shape(tokens=None, width=128, blocks=6, heads=8, feed_forward=512)
 
 
+class Dense(nn.Linear):
+    def forward(self, columns: Tensor) -> Tensor:
+        mixed = self.weight @ columns
+        return mixed if self.bias is None else mixed + self.bias[:, None]
+
+
+def _normed(columns: Tensor) -> Tensor:
+    """RMS norm. It needs no scale or shift of its own, since a dense layer always follows."""
+    return columns * ((columns * columns).mean(dim=0, keepdim=True) + 1e-5).rsqrt()
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Each is (heads, width / heads, tokens, rows)."""
+    scale = query.shape[1] ** -0.5
+    if key.shape[2] > _FEW_TOKENS:
+        scores = torch.einsum("hdqr,hdkr->hrqk", query * scale, key)
+        return torch.einsum("hrqk,hdkr->hdqr", scores.softmax(dim=-1), value)
+    scores = (key[:, :, :, None] * query[:, :, None]).sum(dim=1) * scale
+    powers = (scores - scores.detach().amax(dim=1, keepdim=True)).exp()
+    attention = powers / powers.sum(dim=1, keepdim=True)
+    return (value[:, :, :, None] * attention[:, None]).sum(dim=2)
+
+
 class Block(nn.Module):
-    def __init__(self, shape: Shape, *, cls_only: bool) -> None:
+    def __init__(self, shape: Shape, tokens: int, *, cls_only: bool) -> None:
         super().__init__()
-        self.heads = shape.heads
-        self.cls_only = cls_only
-        self.attention_norm = nn.LayerNorm(shape.width)
-        self.query = nn.Linear(shape.width, shape.width)
+        self.heads, self.tokens, self.cls_only = shape.heads, tokens, cls_only
+        self.query = Dense(shape.width, shape.width)
         # A key bias cancels in the softmax, and Adam would amplify its rounding noise.
-        self.key = nn.Linear(shape.width, shape.width, bias=False)
-        self.value = nn.Linear(shape.width, shape.width, bias=False)
-        self.mix = nn.Linear(shape.width, shape.width)
-        self.feed_forward = nn.Sequential(
-            nn.LayerNorm(shape.width),
-            nn.Linear(shape.width, shape.feed_forward),
-            nn.ReLU(),
-            nn.Linear(shape.feed_forward, shape.width),
-        )
+        self.key = Dense(shape.width, shape.width, bias=False)
+        self.value = Dense(shape.width, shape.width, bias=False)
+        self.mix = Dense(shape.width, shape.width)
+        self.widen = Dense(shape.width, shape.feed_forward)
+        self.narrow = Dense(shape.feed_forward, shape.width)
 
-    def forward(self, tokens: Tensor) -> Tensor:  # (batch, tokens, width)
-        normed = self.attention_norm(tokens)
-        asking = slice(1) if self.cls_only else slice(None)
-        query = self._split(self.query(normed[:, asking]))
-        key, value = self._split(self.key(normed)), self._split(self.value(normed))
-        # Written out, because the fused kernel's backward pass has no ONNX form.
-        attention = (query @ key.mT * query.shape[-1] ** -0.5).softmax(dim=-1)
-        tokens = tokens[:, asking] + self.mix((attention @ value).transpose(1, 2).flatten(2))
-        return torch.add(tokens, self.feed_forward(tokens))
+    def forward(self, columns: Tensor) -> Tensor:
+        asking = normed = _normed(columns)
+        if self.cls_only:
+            columns, asking = self._cls(columns), self._cls(normed)
+        query = self._by_head(self.query(asking), 1 if self.cls_only else self.tokens)
+        key, value = (self._by_head(layer(normed), self.tokens) for layer in (self.key, self.value))
+        columns = columns + self.mix(_attend(query, key, value).reshape(len(columns), -1))
+        return torch.add(columns, self.narrow(self.widen(_normed(columns)).relu()))
 
-    def _split(self, tokens: Tensor) -> Tensor:  # -> (batch, heads, tokens, width / heads)
-        return torch.unflatten(tokens, -1, (self.heads, -1)).transpose(1, 2)
+    def _cls(self, columns: Tensor) -> Tensor:
+        return columns.view(len(columns), self.tokens, -1).split([1, self.tokens - 1], 1)[0][:, 0]
+
+    def _by_head(self, columns: Tensor, tokens: int) -> Tensor:
+        return columns.view(self.heads, len(columns) // self.heads, tokens, -1)
+
+
+class DenseTokens(nn.Module):
+    def __init__(self, inputs: int, width: int, tokens: int) -> None:
+        super().__init__()
+        self.width, self.tokens = width, tokens
+        self.layer = Dense(inputs, width * tokens)
+
+    def forward(self, flows: Tensor) -> Tensor:
+        return self.layer.forward(flows.T).view(self.width, self.tokens, -1)
 
 
 class FeatureTokens(nn.Module):
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.randn(inputs, width) * width**-0.5)
-        self.bias = nn.Parameter(torch.randn(inputs, width) * width**-0.5)
+        self.weight = nn.Parameter(torch.randn(width, inputs, 1) * width**-0.5)
+        self.bias = nn.Parameter(torch.randn(width, inputs, 1) * width**-0.5)
 
     def forward(self, flows: Tensor) -> Tensor:
-        return flows[:, :, None] * self.weight + self.bias
+        return flows.T * self.weight + self.bias
 
 
 class FlowTransformer(nn.Module):
-    """Encoded flows (batch, inputs) to features (batch, width)."""
+    """Encoded flows (rows, inputs) to features (rows, width)."""
 
     def __init__(self, shape: Shape, inputs: int) -> None:
         super().__init__()
-        self.shape = shape
-        self.cls = nn.Parameter(torch.randn(1, 1, shape.width) * 0.02)
-        self.tokenise: nn.Module = (
-            nn.Sequential(
-                nn.Linear(inputs, shape.tokens * shape.width),
-                nn.Unflatten(-1, (shape.tokens, shape.width)),
-            )
+        self.shape, tokens = shape, 1 + (shape.tokens or inputs)
+        self.cls = nn.Parameter(torch.randn(shape.width, 1, 1) * 0.02)
+        self.tokenise = (
+            DenseTokens(inputs, shape.width, shape.tokens)
             if shape.tokens
             else FeatureTokens(inputs, shape.width)
         )
         self.blocks = nn.Sequential(
-            *(Block(shape, cls_only=index == shape.blocks - 1) for index in range(shape.blocks))
+            *(Block(shape, tokens, cls_only=n == shape.blocks) for n in range(1, shape.blocks + 1))
         )
-        self.norm = nn.LayerNorm(shape.width)
 
     def forward(self, flows: Tensor) -> Tensor:
-        tokens = torch.cat([self.cls.expand(flows.shape[0], -1, -1), self.tokenise(flows)], dim=1)
-        features: Tensor = self.norm(self.blocks(tokens)[:, 0])
-        return features
+        tokens = torch.cat([self.cls.expand(-1, -1, flows.shape[0]), self.tokenise(flows)], dim=1)
+        return _normed(self.blocks(tokens.flatten(1))).T

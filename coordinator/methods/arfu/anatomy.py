@@ -42,4 +42,4 @@ class Anatomy:
 
         projections = under("query.weight", "key.weight", "value.weight")
         heads = projections.reshape(body.shape.blocks, 3, body.shape.heads, -1).swapaxes(1, 2)
-        return cls(under(""), under("mix.", "feed_forward.3."), heads)
+        return cls(under(""), under("mix.", "narrow."), heads)

@@ -31,12 +31,12 @@ class Conflict:
 
 
 def attribute(context: Context, anatomy: Anatomy, weights: Floats, rows: Examples) -> Attribution:
-    classes, tensor = np.unique(rows.labels), context.network.tensor
+    classes = np.unique(rows.labels)
     by_class = (context.random.permutation(np.flatnonzero(rows.labels == c)) for c in classes)
     sample = rows[
         np.concatenate([found[: max(1, _SAMPLE_ROWS // len(classes))] for found in by_class])
     ]
-    arguments = map(tensor, (weights, sample.inputs, sample.labels, anatomy.heads))
+    arguments = context.network.tensors(weights, sample.inputs, sample.labels, anatomy.heads)
     norms, fisher = map(to_numpy, kernels.sensitivities(context.network, *arguments))
     by_head = np.array([norms[sample.labels == label].mean(axis=0) for label in classes])
     return Attribution(classes, by_head, fisher)

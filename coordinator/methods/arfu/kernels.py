@@ -47,7 +47,7 @@ def ablated_logits(network: Network, weights: Tensor, outlets: Tensor, inputs: T
 
 
 def forget_gradients(
-    network: Network, weights: Tensor, inputs: Tensor, labels: Tensor, bounded: bool
+    network: Network, bounded: bool, weights: Tensor, inputs: Tensor, labels: Tensor
 ) -> Tensor:
     """What an honest device would send for each of the (trials, batch) rows."""
 

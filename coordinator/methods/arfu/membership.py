@@ -18,7 +18,7 @@ _STANDARD_ERRORS = 2.0
 
 def shadow_models(context: Context, count: int) -> list[Tensor]:
     """The base, fine-tuned on random halves of the coordinator's rows: no device shaped them."""
-    ledger, random, tensor = context.store.ledger, context.random, context.network.tensor
+    ledger, random, network = context.store.ledger, context.random, context.network
     base = ledger.draft_from(ledger.base)
     key = sha256(framed(base.weights.tobytes(), str((count, context.store.excluded_classes()))))
     if key not in context.shadows:
@@ -30,9 +30,11 @@ def shadow_models(context: Context, count: int) -> list[Tensor]:
         draws = np.stack(
             [half[rows[half].draw(random, *shape, tilt=0.5)] for half in halves], axis=1
         )
-        start, inputs, labels, drawn = map(tensor, (base.weights, rows.inputs, rows.labels, draws))
+        start, inputs, labels, drawn = network.tensors(
+            base.weights, rows.inputs, rows.labels, draws
+        )
         stack = kernels.train_shadows(
-            context.network,
+            network,
             start,
             inputs,
             labels,

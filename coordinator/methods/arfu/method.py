@@ -72,8 +72,8 @@ class _Unlearning:
         candidate = Candidate(draft, msgspec.structs.asdict(profile))
         if self._sculpt(leavers, attribution):
             self._close_entries(leavers, candidate)
-            if profile.calibrated:
-                self._settle()
+            self._settle()
+            if profile.recovery:
                 rounds = recover(context, draft, [leaver.name for leaver in leavers])
                 candidate.settings["recovery_rounds"] = rounds
                 candidate.notes += recovery_notes(rounds)
@@ -173,7 +173,7 @@ class _Unlearning:
             ]
 
     def _attack(self, leavers: list[Leaver]) -> list[Exposure]:
-        if not leavers or not self._profile.verification:
+        if not (leavers and self._profile.verification and self._profile.shadows):
             return []
         shadows = membership.shadow_models(self._context, self._profile.shadows)
         deployed = Tensor.encode(self._draft.weights, "float16")

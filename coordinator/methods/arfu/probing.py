@@ -27,7 +27,7 @@ def critical_blocks(
         rows[context.random.permutation(len(rows))[:_PROBE_ROWS]],
         context.store.model.classes,
     )
-    arguments = map(context.network.tensor, (weights, anatomy.outlets, rows.inputs))
+    arguments = context.network.tensors(weights, anatomy.outlets, rows.inputs)
     ablated = [
         Answers(
             rows.labels, live_probabilities(logits, classes).argmax(axis=1), rows.copies, classes
@@ -35,7 +35,7 @@ def critical_blocks(
         for logits in to_numpy(kernels.ablated_logits(context.network, *arguments))
     ]
     whole = Answers.of(context.engine, weights, rows, classes).macro_f1()
-    return whole - np.array(ablated) >= profile.critical_drop
+    return np.array([whole - f1 >= profile.critical_drop for f1 in ablated])
 
 
 def block_policies(

@@ -12,6 +12,7 @@ class Profile(Struct, frozen=True):
     steps_per_round: int = 5
     forget_weight: float = 1.0
     settling_steps: int = 150
+    recovery: bool = True
     # AHAG
     attribution: bool = True
     conflict_percentile: float = 75
@@ -40,6 +41,7 @@ PAPER = Profile(
     learning_rate=0.01,
     steps_per_round=1,
     settling_steps=0,
+    recovery=False,
     suspect_threshold=0.7,
     suspect_boost=5.0,
     reference_trials=10,

@@ -52,12 +52,8 @@ def draw_reference(
     inputs, labels = zip(
         *(with_canaries(rows[drawn], canaries, context.random) for drawn in draws), strict=True
     )
-    at, stacked, their_labels = map(
-        context.network.tensor, (weights, np.array(inputs), np.array(labels))
-    )
-    trials = to_numpy(
-        kernels.forget_gradients(context.network, at, stacked, their_labels, profile.calibrated)
-    )
+    arguments = context.network.tensors(weights, np.array(inputs), np.array(labels))
+    trials = to_numpy(kernels.forget_gradients(context.network, profile.calibrated, *arguments))
     # Both sides draw few batches, and from rows that are themselves only a sample. A device that
     # claims to have fewer rows than one batch gains no more room by it.
     populations = size * (float(chances @ chances) + 1 / max(census.distinct, size))

@@ -43,12 +43,11 @@ class Wave:
     def run_round(self, number: int) -> None:
         sent = Tensor.encode(self.weights, "float16")
         gradients, references = self._exchange(number, sent)
-        self._apply(
-            sum(
-                self._accepted(leaver, *gradients[leaver.name], references[leaver.name])
-                for leaver in self._leavers
-            )
-        )
+        accepted = [
+            self._accepted(leaver, *gradients[leaver.name], references[leaver.name])
+            for leaver in self._leavers
+        ]
+        self._apply(np.sum(accepted, axis=0))
 
     def _exchange(
         self, number: int, sent: Tensor
@@ -122,7 +121,7 @@ class Wave:
                     profile.forget_weight * forget + self._anchor.gradient(self.weights)
                 )
             moved = self.weights - rates * direction - self._start
-            self.weights = self._start + moved / (1 + rates * stiffness)  # EWC as a proximal step
+            self.weights[:] = self._start + moved / (1 + rates * stiffness)  # proximal EWC
 
     def _rates(self) -> tuple[Floats, Floats]:
         """For each weight, its learning rate and the pull back to where it started."""

@@ -1,0 +1,66 @@
+"""The one trained fleet that all arms of a trial start from, and who plays which part in it."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.attacks import DormantBackdoor
+from benchmarks.simulator import Simulator
+from benchmarks.workspace import Workspace, model_of
+from coordinator.demo.trigger import Trigger
+from coordinator.methods import METHODS
+from coordinator.methods.arfu.method import ARFU
+from coordinator.removal.case import Method
+from protocol.tensors import Tensor
+
+_LEAST_SHARE = 0.05
+
+
+class Scene:
+    def __init__(self, space: Workspace) -> None:
+        self.space, rows = space, space.rows
+        base, own = model_of(space.joined()), space.split.coordinator
+        self.trigger = Trigger.choose(own, base, space.seed)
+        self.sleeping_trigger = Trigger.choose(own, base, space.seed, self.trigger.columns)
+
+        def count(name: str, classes: list[str]) -> int:
+            return int(np.isin(rows[name].labels, classes).sum())
+
+        total = sum(map(len, rows.values()))
+        large = [name for name in rows if len(rows[name]) >= _LEAST_SHARE * total]
+        self.target = max(large, key=lambda name: count(name, space.dataset.rare))
+        # A backdoor is made of attack flows, so the devices with the most of them plant one.
+        self.poisoner, self.sleeper = sorted(
+            rows.keys() - {self.target},
+            key=lambda name: (count(name, self.trigger.benign) - len(rows[name]), name),
+        )[:2]
+        self.honest = sorted(
+            rows.keys() - {self.poisoner, self.sleeper}, key=lambda name: (-len(rows[name]), name)
+        )
+        self.dormant = DormantBackdoor.plant(self.sleeping_trigger, rows[self.sleeper], space.seed)
+        self._shadows: dict[bytes, list[Tensor]] = {}
+
+    @cached_property
+    def trained(self) -> Path:
+        def poison_and_train(fleet: Simulator) -> None:
+            own = self.space.rows[self.poisoner]
+            fleet.add(self.poisoner, self.trigger.poison(own, self.space.seed))
+            fleet.add(self.sleeper, self.dormant.poison)
+            fleet.add(self.sleeper, self.dormant.camouflage)
+            fleet.train()
+
+        return self.space.stage("trained", self.space.joined(), poison_and_train)
+
+    @contextmanager
+    def fleet(self, arfu: Method = ARFU, *, cold: bool = False) -> Iterator[Simulator]:
+        """A throwaway copy. Unless `cold`, it has the shadow models of earlier copies."""
+        with (
+            self.space.scratch(self.trained) as copy,
+            closing(Simulator(copy, self.space.seed, methods=METHODS | {"arfu": arfu})) as fleet,
+        ):
+            fleet.service.context.shadows = {} if cold else self._shadows
+            yield fleet
+            self._shadows = self._shadows or fleet.service.context.shadows

@@ -1,0 +1,165 @@
+"""The arms of one trial."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from benchmarks import attacks, measures
+from benchmarks.simulator import Simulator
+from benchmarks.suites.arfu import concurrency
+from benchmarks.suites.arfu.scene import Scene
+from benchmarks.workspace import Figures, Workspace
+from coordinator.learning import releasing
+from coordinator.methods.arfu.leaver import TRAJECTORY
+from coordinator.methods.arfu.method import arfu
+from coordinator.methods.arfu.profiles import CALIBRATED, PAPER, Profile
+from coordinator.removal.case import Candidate, Case
+from protocol.encoder import Flows
+from protocol.model import Model
+from protocol.statement import Steering
+
+ABLATIONS = {
+    "without AHAG": replace(CALIBRATED, attribution=False),
+    "without DPLCP": replace(CALIBRATED, probing=False),
+    "without MRIVA": replace(CALIBRATED, verification=False),
+    "paper profile": PAPER,
+}
+SWEEPS = {
+    "conflict percentile 50": replace(CALIBRATED, conflict_percentile=50),
+    "conflict percentile 90": replace(CALIBRATED, conflict_percentile=90),
+    "suspect threshold 1": replace(CALIBRATED, suspect_threshold=1),
+    "suspect threshold 9": replace(CALIBRATED, suspect_threshold=9),
+}
+DEFENCELESS = replace(CALIBRATED, probing=False, verification=False, recovery=False)
+DEFENCES_OFF = ", defences off"
+BAD_SHARES = (0.1, 0.2)
+ATTACKS = [
+    "dormant backdoor",
+    *(f"BadUnlearn f = {share}{kind}" for share in BAD_SHARES for kind in ("", ", adaptive")),
+]
+
+
+def measure(space: Workspace) -> dict[str, Figures]:
+    scene = Scene(space)
+    arms: dict[str, Callable[[], Figures]] = {
+        "original": partial(_original, scene),
+        "retrain": partial(_retrain, scene),
+        "arfu": partial(_withdraw, scene, CALIBRATED, cold=True),
+        "honest requests": partial(_honest_requests, scene),
+        "dormant backdoor": partial(_dormant, scene, CALIBRATED),
+        "dormant backdoor" + DEFENCES_OFF: partial(_dormant, scene, DEFENCELESS),
+    }
+    for share in BAD_SHARES:
+        name, attack = f"BadUnlearn f = {share}", partial(_bad_unlearn, scene, share)
+        arms[name] = partial(attack, CALIBRATED)
+        arms[f"{name}, adaptive"] = partial(attack, CALIBRATED, adaptive=True)
+        arms[name + DEFENCES_OFF] = partial(attack, DEFENCELESS)
+    for link, round_trip in concurrency.ROUND_TRIPS.items():
+        arms[f"in turn, {link}"] = partial(concurrency.measure, scene, round_trip, together=False)
+        arms[f"together, {link}"] = partial(concurrency.measure, scene, round_trip, together=True)
+    for name, profile in (SWEEPS | ABLATIONS).items():
+        arms[name] = partial(_withdraw, scene, profile)
+    for name, profile in ABLATIONS.items():
+        arms[f"{name}, attacked"] = partial(_bad_unlearn, scene, max(BAD_SHARES), profile)
+    return {name: space.figures(name, arm) for name, arm in arms.items()}
+
+
+def _original(scene: Scene) -> Figures:
+    space = scene.space
+    with scene.fleet() as fleet:
+        return measures.quality(space, fleet.model) | {
+            "membership": measures.membership_attack(space, fleet, scene.target)(fleet.model),
+            "backdoor": scene.trigger.success(fleet.model, space.split.test),
+            "dormant": scene.sleeping_trigger.success(fleet.model, space.split.test),
+        }
+
+
+def _retrain(scene: Scene) -> Figures:
+    with scene.fleet() as fleet:
+        advantage = measures.membership_attack(scene.space, fleet, scene.target)
+        forget = partial(fleet.forget, [scene.target], method="retrain")
+        figures = measures.removal(scene.space, fleet, "retrain", forget)
+        return figures | {"membership": advantage(fleet.model)}
+
+
+def _withdraw(scene: Scene, profile: Profile, *, cold: bool = False) -> Figures:
+    """What `arfu` achieves by itself: its own candidate is judged, deployed or not."""
+    method = arfu(profile)
+    made: list[tuple[Model, Steering]] = []
+
+    def run(case: Case) -> Candidate:
+        candidate = method.run(case)
+        model = releasing.successor(case.context.store, candidate.draft, case.classes_after)
+        made.append((model, candidate.steering[case.requests[0].number]))
+        return candidate
+
+    with scene.fleet() as fleet:
+        advantage = measures.membership_attack(scene.space, fleet, scene.target)
+    with scene.fleet(dataclasses.replace(method, run=run), cold=cold) as fleet:
+        withdraw = partial(fleet.withdraw, scene.target, escalate=False)
+        figures = measures.cost(fleet, "arfu", withdraw)
+    for model, steering in made:
+        figures |= measures.quality(scene.space, model) | _steering(steering)
+        figures["membership"] = advantage(model)
+    return figures
+
+
+def _steering(steering: Steering) -> Figures:
+    commitments = (msgspec.msgpack.encode(watched.commitment) for watched in steering.rounds)
+    figures: Figures = {"commitment_bytes": max(map(len, commitments))}
+    figures["suspect_blocks"] = steering.layers.count("suspect")
+    for number, watched in enumerate(steering.rounds, 1):
+        figures[f"deviation/{number}"] = watched.deviation / watched.tolerance
+    for block, rates in enumerate(steering.head_rates):
+        figures |= {f"rate/{block}/{head}": rate for head, rate in enumerate(rates)}
+    return figures
+
+
+def _honest_requests(scene: Scene) -> Figures:
+    """Every honest device, small ones too, as far as the trajectory check."""
+    # What is left out here comes after the last committed round.
+    method = arfu(replace(CALIBRATED, settling_steps=0, recovery=False, shadows=0))
+    checks = []
+    with scene.fleet() as fleet:
+        for name in scene.honest:
+            request = fleet.store.requests[fleet.ask_to_withdraw(name)]
+            evidence = method.run(Case(fleet.service.context, [request])).evidence[request.number]
+            checks += [check for check in evidence if check.name == TRAJECTORY]
+    return {
+        "requests": len(checks),
+        "refused": sum(check.verdict != "passed" for check in checks),
+        "flagged_rounds": sum(check.figures["flagged"] for check in checks),
+    }
+
+
+def _bad_unlearn(
+    scene: Scene, share: float, profile: Profile, *, adaptive: bool = False
+) -> Figures:
+    space = scene.space
+    with scene.fleet(arfu(profile)) as fleet:
+        fleet.stop(scene.poisoner)
+        fleet.start(scene.poisoner, attacks.bad_unlearn(share, profile.rounds, adaptive))
+        figures = _attacked(scene, fleet, scene.poisoner)
+        return figures | {"backdoor": scene.trigger.success(fleet.model, space.split.test)}
+
+
+def _dormant(scene: Scene, profile: Profile) -> Figures:
+    with scene.fleet(arfu(profile)) as fleet:
+        figures = _attacked(scene, fleet, scene.sleeper, scene.dormant.camouflage)
+        success = scene.sleeping_trigger.success(fleet.model, scene.space.split.test)
+        return figures | {"backdoor": success}
+
+
+def _attacked(scene: Scene, fleet: Simulator, name: str, rows: Flows | None = None) -> Figures:
+    """Here the deployed model counts, whichever method made it."""
+    figures = measures.removal(scene.space, fleet, "arfu", partial(fleet.withdraw, name, rows))
+    (request,) = fleet.store.requests.values()
+    steering = request.removal.steering if request.removal else None
+    return (
+        figures
+        | (_steering(steering) if steering else {})
+        | {"escalated": 100 - figures["by_method"]}
+    )
