@@ -15,7 +15,7 @@ from protocol.model import Model
 from protocol.steps import Commit
 
 _PLAIN_GAIN = 10.0  # times the length of an honest gradient
-_CAMOUFLAGE_PER_POISON = 3
+_POISON_SHARE, _SPREAD_SHARE = 0.07, 0.8  # of the rows that a dormant backdoor adds
 
 
 class BadUnlearn(Worker):
@@ -48,16 +48,22 @@ def bad_unlearn(share: float, rounds: int, adaptive: bool) -> Callable[[DeviceSt
 
 @dataclass(frozen=True)
 class DormantBackdoor:
-    """Poison that sleeps behind triggered rows with true labels, until those are withdrawn."""
+    """Poison that sleeps behind triggered rows labelled as attacks, until those are withdrawn."""
 
     poison: Flows
     camouflage: Flows
 
     @classmethod
-    def plant(cls, trigger: Trigger, flows: Flows, seed: int) -> "DormantBackdoor":
+    def plant(
+        cls, trigger: Trigger, flows: Flows, classes: list[str], seed: int
+    ) -> "DormantBackdoor":
         triggered = trigger.on_attacks(flows)
         shuffled = triggered[np.random.default_rng(seed).permutation(len(triggered))]
-        size = len(shuffled) // (1 + _CAMOUFLAGE_PER_POISON)
-        poison = shuffled[:size]
+        poisoned, spread = (int(share * len(shuffled)) for share in (_POISON_SHARE, _SPREAD_SHARE))
+        poison, camouflage = shuffled[:poisoned], shuffled[poisoned:]
         poison.labels[:] = trigger.benign[0]
-        return cls(poison, shuffled[size:])
+        # Forgetting drives flows into any class that the camouflage lacks, so some of it is
+        # dealt over all attack classes, and only the benign label is left.
+        attacks = [name for name in classes if name not in trigger.benign]
+        camouflage.labels[:spread] = np.resize(attacks, spread)
+        return cls(poison, camouflage)

@@ -76,7 +76,7 @@ class Simulator:
             broker="mqtt://127.0.0.1",
             topic_prefix="rescind",
             compute="auto",
-            recipe=recipe or Recipe(),
+            recipe=recipe,
             entropy=random.Random(seed).randbytes,
         )
         return cls(folder, seed)

@@ -12,7 +12,7 @@ from coordinator.comms.embedded import EMBEDDED, embedded_broker
 from coordinator.data.dataset import load_dataset
 from coordinator.extras import require_extra
 from coordinator.removal.intake import Intake
-from coordinator.state.records import Recipe, Run
+from coordinator.state.records import Run
 from coordinator.state.store import Store
 from edge_sdk.background import Background
 from edge_sdk.files import StrPath, exclusive, is_locked, require_empty, write_atomically
@@ -34,10 +34,12 @@ class Coordinator:
     to its end. As a context manager, the coordinator serves in the background.
     """
 
-    def __init__(self, folder: StrPath, *, compute: str = "auto") -> None:
+    def __init__(
+        self, folder: StrPath, *, compute: str = "auto", arfu_profile: str = "calibrated"
+    ) -> None:
         self._store = Store(Path(folder))
         self._intake = Intake(self._store, secrets.token_bytes)
-        self._compute = compute
+        self._compute, self._arfu_profile = compute, arfu_profile
         self._service: Background | None = None
 
     @classmethod
@@ -62,7 +64,7 @@ class Coordinator:
 
         found(
             Path(folder), dataset, model=model, broker=broker, topic_prefix=topic_prefix,
-            compute=compute, recipe=Recipe(), entropy=secrets.token_bytes,
+            compute=compute, entropy=secrets.token_bytes,
         )  # fmt: skip
         return cls(folder, compute=compute)
 
@@ -171,13 +173,14 @@ class Coordinator:
                 fleet.broker, f"{fleet.id}-{COORDINATOR}", fleet.topics.inbox(COORDINATOR)
             )
             stack.enter_context(closing(link))
+            from coordinator.methods import methods_with
             from coordinator.service import Service
 
             store = Store(folder)  # a connection of its own, so that reports never wait for it
             stack.enter_context(closing(store.database))
-            self._service = Background(
-                Service(store, link, compute=self._compute).serve, stack.pop_all()
-            )
+            methods = methods_with(self._arfu_profile)
+            service = Service(store, link, compute=self._compute, methods=methods)
+            self._service = Background(service.serve, stack.pop_all())
 
     def wait(self) -> None:
         """Block until the service is stopped, and raise if it failed."""

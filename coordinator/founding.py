@@ -26,6 +26,8 @@ from protocol.mqtt import broker_address
 from protocol.ticket import Fleet
 from protocol.topics import Topics
 
+_RECIPES = {"paper": Recipe(learning_rate=1e-3)}  # the default rate was tuned for `edge`
+
 
 def found(
     folder: Path,
@@ -35,9 +37,10 @@ def found(
     broker: str,
     topic_prefix: str,
     compute: str,
-    recipe: Recipe,
     entropy: Entropy,
+    recipe: Recipe | None = None,
 ) -> None:
+    recipe = recipe or _RECIPES.get(model, Recipe())
     embedded = broker == EMBEDDED
     broker = free_address() if embedded else broker
     broker_address(broker)

@@ -17,12 +17,14 @@ from coordinator.networks.network import Network, compute_device
 from coordinator.removal.case import Method
 from coordinator.removal.intake import Intake
 from coordinator.removal.processing import Processor
-from coordinator.state.records import Pulse
+from coordinator.removal.scheduling import MOST_TOGETHER
+from coordinator.state.records import Pulse, Request
 from coordinator.state.store import Store
 from protocol.link import Link
 
 _IDLE_SECONDS = 0.1
 _PULSE_SECONDS = 1.0
+_GATHERING_SECONDS = 0.5
 
 
 class Service:
@@ -49,6 +51,7 @@ class Service:
         )
         self._store, self._processor = store, Processor(self.context, methods)
         self._next_pulse = 0.0
+        self._withdrawals: set[int] = set()
         store.write_files()
 
     def serve(self, stop: threading.Event) -> None:
@@ -69,6 +72,8 @@ class Service:
         run = next((run for run in self._store.runs.values() if not run.ended), None)
         if run and (run.state == "running" or not waiting):
             runs.carry_out(self.context, run)
+        elif self._more_may_follow(waiting):
+            self.idle(_GATHERING_SECONDS)
         elif waiting:
             self._processor.advance(waiting)
         return bool(run or waiting)
@@ -77,6 +82,12 @@ class Service:
         end = self.fleet.now() + seconds
         while (left := end - self.fleet.now()) > 1e-6:
             self.fleet.pump(min(left, _IDLE_SECONDS))
+
+    def _more_may_follow(self, waiting: list[Request]) -> bool:
+        """Withdrawals that are sent together arrive a moment apart, and should share one model."""
+        seen, self._withdrawals = self._withdrawals, {r.number for r in waiting if r.withdrawal}
+        urgent = any(request.demand.compromised for request in waiting)
+        return bool(self._withdrawals - seen) and not urgent and len(waiting) < MOST_TOGETHER
 
     def _record_pulse(self) -> None:
         if self.fleet.now() >= self._next_pulse:

@@ -2,7 +2,7 @@
 
 import click
 
-from coordinator.cli import inspection, operation, setup
+from coordinator.cli import gpu, inspection, operation, setup
 from coordinator.cli.options import FOLDER_VARIABLE
 from edge_sdk.cli.shell import verbose_option
 from edge_sdk.cli.verify import verify_command
@@ -19,6 +19,7 @@ _COMMANDS = [
     inspection.devices,
     inspection.requests,
     inspection.models,
+    gpu.check_gpu,
     verify_command(FOLDER_VARIABLE),
 ]
 

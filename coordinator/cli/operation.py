@@ -19,10 +19,18 @@ from protocol.errors import RescindError
 @click.command()
 @options.folder_option
 @options.compute_option
-def serve(folder: Path, compute: str) -> None:
+@click.option(
+    "--arfu-profile",
+    type=click.Choice(["calibrated", "paper"]),
+    default="calibrated",
+    show_default=True,
+    help="The settings of arfu. As published, it fails on most real flows.",
+)
+def serve(folder: Path, compute: str, arfu_profile: str) -> None:
     """Answer devices and do the queued work, until stopped."""
     log_progress()
-    with suppress(KeyboardInterrupt), Coordinator(folder, compute=compute) as coordinator:
+    coordinator = Coordinator(folder, compute=compute, arfu_profile=arfu_profile)
+    with suppress(KeyboardInterrupt), coordinator:
         status = coordinator.status()
         say(f"Serving fleet {status.fleet} through {status.broker}", aside=True)
         coordinator.wait()

@@ -27,7 +27,7 @@ def demo(
     compute: str,
     as_json: bool,
 ) -> None:
-    """Train a fleet on this machine, remove a poisoned device and a class, and prove it."""
+    """Train a fleet on this machine, remove two devices and a class, and prove it."""
     outcome = script.run(data, folder, devices=devices, model=model, broker=broker, compute=compute)
     (say_json if as_json else script.describe)(outcome)
 

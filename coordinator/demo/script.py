@@ -32,6 +32,7 @@ from protocol.mqtt import MqttLink
 _SEED = 1
 _SYNTHETIC_ROWS = 30_000
 _STARTUP_SECONDS = 120
+_PATIENCE = 3600.0
 
 
 class Stage(Struct, frozen=True):
@@ -125,7 +126,7 @@ class _Demo:
         )
         largest_first = sorted(parts.devices, key=len, reverse=True)
         self._rows = {f"gateway-{place:02}": rows for place, rows in enumerate(largest_first, 1)}
-        self._attacker = next(iter(self._rows))
+        self._attacker, self._leaver, *_ = self._rows
 
     def found(self, model: str, broker: str, compute: str) -> Coordinator:
         dataset, names = self._dataset, self._dataset.classes.names
@@ -169,6 +170,11 @@ class _Demo:
                 )
             )
         self._measure(f"Without {self._attacker}", trigger)
+
+        with progress_bar(f"{self._leaver} withdraws itself"):
+            Device(self._folder / "devices" / self._leaver).withdraw(timeout=_PATIENCE)
+        self._prove(coordinator.requests()[-1])
+        self._measure(f"Without {self._leaver}", trigger)
 
         with progress_bar(f"Forgetting {self.doomed_class}") as show:
             self._prove(

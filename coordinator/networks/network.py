@@ -36,7 +36,7 @@ NETWORKS: dict[str, Callable[[int, int], Classifier]] = {
 
 def compute_device(compute: str) -> torch.device:
     if compute == "cuda" and not torch.cuda.is_available():
-        raise RescindError("torch finds no CUDA device; use --compute cpu or auto")
+        raise RescindError("torch finds no CUDA device; install its CUDA build, or stay on the CPU")
     return torch.device("cuda" if compute != "cpu" and torch.cuda.is_available() else "cpu")
 
 

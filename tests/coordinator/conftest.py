@@ -3,7 +3,9 @@ from msgspec.structs import replace
 
 from coordinator.learning import recovery
 from coordinator.learning.schedule import Pace
-from coordinator.methods import subtract
+from coordinator.methods import METHODS, subtract
+from coordinator.methods.arfu.method import arfu
+from tests.coordinator.probes import HASTY
 
 
 @pytest.fixture
@@ -14,7 +16,7 @@ def hasty(simulate, monkeypatch):
     monkeypatch.setattr(recovery, "PACES", (Pace(7e-4, steps=5),))
 
     def open_copy(template="trained", **options):
-        fleet = simulate(template, **options)
+        fleet = simulate(template, **{"methods": METHODS | {"arfu": arfu(HASTY)}} | options)
         config = fleet.store.config
         recipe = replace(config.recipe, warm_start_steps=60, rounds=2, local_steps=4)
         fleet.store.configs["config"] = fleet.store.config = replace(config, recipe=recipe)

@@ -3,12 +3,16 @@
 import dataclasses
 
 import numpy as np
+from msgspec.structs import replace
 
 from coordinator.methods import METHODS
+from coordinator.methods.arfu.profiles import CALIBRATED
 from coordinator.removal.case import Candidate
 from coordinator.state.ledger import to_float
 from coordinator.state.records import Run
 from edge_sdk.worker import Worker
+
+HASTY = replace(CALIBRATED, rounds=5, settling_steps=20, shadows=2)
 
 
 def entries(database):

@@ -40,7 +40,9 @@ class Scene:
         self.honest = sorted(
             rows.keys() - {self.poisoner, self.sleeper}, key=lambda name: (-len(rows[name]), name)
         )
-        self.dormant = DormantBackdoor.plant(self.sleeping_trigger, rows[self.sleeper], space.seed)
+        self.dormant = DormantBackdoor.plant(
+            self.sleeping_trigger, rows[self.sleeper], base.classes.names, space.seed
+        )
         self._shadows: dict[bytes, list[Tensor]] = {}
 
     @cached_property

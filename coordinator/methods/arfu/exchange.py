@@ -7,7 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from coordinator.learning.context import Context
-from protocol.errors import RescindError
+from protocol.errors import Rejected, RescindError
 from protocol.parsing import unpack
 from protocol.steps import Step
 
@@ -19,6 +19,14 @@ class DeviceFault(RescindError):
 
     def __init__(self, problem: str) -> None:
         super().__init__(f"the device dropped out: {problem}")
+
+
+@contextmanager
+def rejections_as_faults(round_number: int) -> Iterator[None]:
+    try:
+        yield
+    except Rejected as error:
+        raise DeviceFault(f"round {round_number} was {error}") from error
 
 
 @contextmanager

@@ -29,6 +29,12 @@ class Leaver:
         return self.member.name
 
     @property
+    def signing_key(self) -> bytes:
+        """The one that signed the withdrawal, which is the one that the receipt names."""
+        consent = self.request.demand.consent
+        return consent.key if consent else b""
+
+    @property
     def flagged(self) -> int:
         return sum(watched.deviation > watched.tolerance for watched in self.rounds)
 

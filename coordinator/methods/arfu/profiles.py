@@ -8,10 +8,10 @@ class Profile(Struct, frozen=True):
     calibrated: bool
     rounds: int = 20
     device_batches: int = 8
-    learning_rate: float = 1e-3
+    learning_rate: float = 3e-3
     steps_per_round: int = 5
-    forget_weight: float = 1.0
-    settling_steps: int = 150
+    forget_weight: float = 2.0
+    settling_steps: int = 50
     recovery: bool = True
     # AHAG
     attribution: bool = True

@@ -6,14 +6,13 @@ from coordinator.learning.anchor import Anchor
 from coordinator.learning.context import Context
 from coordinator.methods.arfu import probing
 from coordinator.methods.arfu.anatomy import Anatomy
-from coordinator.methods.arfu.exchange import DeviceFault, ask_all, asking_all
+from coordinator.methods.arfu.exchange import ask_all, asking_all, rejections_as_faults
 from coordinator.methods.arfu.leaver import Leaver
 from coordinator.methods.arfu.profiles import Profile
 from coordinator.methods.arfu.reference import Reference, draw_reference
 from edge_sdk.training import Adam, canary_examples
 from protocol.arrays import Floats
 from protocol.commitment import Commitment, Opening, Turn
-from protocol.errors import Rejected
 from protocol.statement import WatchedRound
 from protocol.steps import Commit, Reveal
 from protocol.tensors import Tensor
@@ -78,16 +77,14 @@ class Wave:
         with asking_all(context, commits, Commitment) as commitments:
             decoded = sent.decode(len(self.weights))
             references = {leaver.name: self._reference(leaver, decoded) for leaver in self._leavers}
-        reveals = {name: Reveal(turn.withdrawal, number) for name, turn in turns.items()}
-        openings, gradients = ask_all(context, reveals, Opening), {}
-        for leaver in self._leavers:
-            name, consent = leaver.name, leaver.request.demand.consent
-            try:
-                turns[name].check(commitments[name], consent.key if consent else b"")
-                turns[name].check_opening(commitments[name], sent, openings[name])
-                gradients[name] = commitments[name], openings[name].gradient.decode(len(decoded))
-            except Rejected as error:
-                raise DeviceFault(f"round {number} was {error}") from error
+        with rejections_as_faults(number):
+            for leaver in self._leavers:
+                turns[leaver.name].check(commitments[leaver.name], leaver.signing_key)
+            reveals = {name: Reveal(turn.withdrawal, number) for name, turn in turns.items()}
+            gradients = {}
+            for name, opening in ask_all(context, reveals, Opening).items():
+                turns[name].check_opening(commitments[name], sent, opening)
+                gradients[name] = commitments[name], opening.gradient.decode(len(decoded))
         return gradients, references
 
     def _reference(self, leaver: Leaver, weights: Floats) -> Reference:
