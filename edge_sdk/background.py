@@ -9,7 +9,7 @@ class Background:
     """`resources` are released when the loop ends, however it ends."""
 
     def __init__(self, loop: Callable[[threading.Event], None], resources: ExitStack) -> None:
-        self._stop = threading.Event()
+        self._stop, self._ended = threading.Event(), threading.Event()
         self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._run, args=(loop, resources), daemon=True)
         self._thread.start()
@@ -17,7 +17,8 @@ class Background:
     def wait(self, timeout: float | None = None) -> None:
         """Return when the loop has ended or the time is up; raise what the loop raised."""
         if threading.current_thread() is not self._thread:
-            self._thread.join(timeout)
+            # Not `join`: once Ctrl-C has interrupted it, it takes a running thread for ended.
+            self._ended.wait(timeout)
         failure, self._failure = self._failure, None
         if failure:
             raise failure
@@ -32,3 +33,5 @@ class Background:
                 loop(self._stop)
         except Exception as error:
             self._failure = error
+        finally:
+            self._ended.set()

@@ -45,7 +45,7 @@ def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     scores = (key[:, :, :, None] * query[:, :, None]).sum(dim=1) * scale
     powers = (scores - scores.detach().amax(dim=1, keepdim=True)).exp()
     attention = powers / powers.sum(dim=1, keepdim=True)
-    return (value[:, :, :, None] * attention[:, None]).sum(dim=2)
+    return torch.sum(value[:, :, :, None] * attention[:, None], dim=2)
 
 
 class Block(nn.Module):
@@ -70,7 +70,8 @@ class Block(nn.Module):
         return torch.add(columns, self.narrow(self.widen(_normed(columns)).relu()))
 
     def _cls(self, columns: Tensor) -> Tensor:
-        return columns.view(len(columns), self.tokens, -1).split([1, self.tokens - 1], 1)[0][:, 0]
+        by_token = columns.view(len(columns), self.tokens, -1)
+        return torch.split(by_token, [1, self.tokens - 1], dim=1)[0][:, 0]
 
     def _by_head(self, columns: Tensor, tokens: int) -> Tensor:
         return columns.view(self.heads, len(columns) // self.heads, tokens, -1)
