@@ -9,6 +9,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from benchmarks.simulator import Simulator
 from coordinator.data.dataset import Dataset, load_dataset
@@ -44,6 +45,13 @@ class Workspace:
     @property
     def rows(self) -> dict[str, Flows]:
         return {f"device-{number}": rows for number, rows in enumerate(self.split.devices)}
+
+    @property
+    def attackers(self) -> list[str]:
+        """The devices by their attack flows, most first: a backdoor is made of those."""
+        classes = self.dataset.classes
+        benign = [classes.names[index] for index in classes.benign]
+        return sorted(self.rows, key=lambda name: -(~np.isin(self.rows[name].labels, benign)).sum())
 
     def joined(self) -> Path:
         """A fleet whose devices hold their rows, before any training."""

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_sdk.training import Examples, logit_offsets
-from protocol.arrays import Floats, Mask, one_hot, softmax
+from edge_sdk.training import Examples
+from protocol.arrays import Floats, Mask, softmax
 from protocol.steps import Overwrite
 
 BATCH = 64
@@ -21,11 +21,9 @@ class Frozen:
     examples: Examples
     logits: Floats
 
-    def gradient(
-        self, head: Floats, blend: float, rows: np.ndarray, targets: Floats, offsets: Floats
-    ) -> Floats:
+    def gradient(self, head: Floats, blend: float, rows: np.ndarray, targets: Floats) -> Floats:
         features = self.examples.inputs[rows]
-        logits = self.logits[rows] + blend * head_logits(head, features) + offsets
+        logits = self.logits[rows] + blend * head_logits(head, features)
         error = blend * (softmax(logits) - targets) / len(rows)
         return np.concatenate([(error.T @ features).ravel(), error.sum(axis=0)])
 
@@ -43,8 +41,6 @@ def overwrite(frozen: Frozen, forget: Mask, step: Overwrite, random: np.random.G
     start = step.head.decode(classes * (examples.inputs.shape[1] + 1))
     head = start.copy()
     retain_momentum, forget_momentum = np.zeros_like(head), np.zeros_like(head)
-    retain_offsets = logit_offsets(examples[~forget].counts(classes), np.array(step.fleet_counts))
-    no_offsets = np.zeros(classes, np.float32)
 
     def batches(among: Mask) -> np.ndarray:
         if not among.any():
@@ -53,14 +49,15 @@ def overwrite(frozen: Frozen, forget: Mask, step: Overwrite, random: np.random.G
 
     for retained, forgotten in zip(batches(~forget), batches(forget), strict=True):
         if len(retained):
-            targets = one_hot(examples.labels[retained], classes)
-            gradient = frozen.gradient(head, step.blend, retained, targets, retain_offsets)
+            # The model's own outputs: a few skewed devices' labels would move the other classes.
+            targets = softmax(frozen.logits[retained])
+            gradient = frozen.gradient(head, step.blend, retained, targets)
             retain_momentum += (1 - BETA_RETAIN) * (gradient - retain_momentum)
         if len(forgotten):
             # The model's own second choice: uniform labels would flood the rare classes.
             targets = np.zeros((BATCH, classes), np.float32)
             targets[:, step.decoys] = softmax(frozen.logits[forgotten][:, step.decoys])
-            gradient = frozen.gradient(head, step.blend, forgotten, targets, no_offsets)
+            gradient = frozen.gradient(head, step.blend, forgotten, targets)
             forget_momentum += (1 - BETA_FORGET) * (step.strength * gradient - forget_momentum)
         head[:-classes] *= 1 - step.learning_rate * WEIGHT_DECAY
         head -= step.learning_rate * (

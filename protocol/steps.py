@@ -39,7 +39,6 @@ class Overwrite(_Step, frozen=True):
     steps: StepCount
     learning_rate: Rate
     blend: Rate
-    fleet_counts: list[int]
 
 
 class Update(Struct, frozen=True):

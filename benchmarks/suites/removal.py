@@ -25,7 +25,7 @@ _FURTHER_ROUNDS = 5
 def measure(space: Workspace) -> dict[str, Figures]:
     joined, test = space.joined(), space.split.test
     trigger = Trigger.choose(space.split.coordinator, model_of(joined), space.seed)
-    attacker = max(space.rows, key=lambda name: len(space.rows[name]))
+    attacker = space.attackers[0]
 
     def poison_and_train(fleet: Simulator) -> None:
         fleet.add(attacker, trigger.poison(space.rows[attacker], space.seed))

@@ -69,21 +69,22 @@ def _overwrite(case: Case, forget: int, strength: float) -> Draft:
             (STRENGTHS.index(strength) + done / ROUNDS) / len(STRENGTHS),
         )
         members = _select(case, forget)
-        counts = {m.name: aggregation.counts_of(m, classes, others) for m in context.present()}
         step = Overwrite(
             Tensor.encode(head, context.recipe.codec), forget, _decoys(case, forget), strength,
-            LOCAL_STEPS, LEARNING_RATE, BLEND, np.sum(list(counts.values()), axis=0).tolist(),
+            LOCAL_STEPS, LEARNING_RATE, BLEND,
         )  # fmt: skip
         steps = {member.name: step for member in members}
         poll = context.fleet.ask(steps, aggregation.update_parser(len(head)), context.seed())
         unchanged = {member.source for member in context.active()}
         answered = [m for m in members if m.name in poll.answers and m.source in unchanged]
-        shares = aggregation.shares(counts[member.name].sum() for member in answered)
+        shares = aggregation.shares(
+            aggregation.counts_of(m, classes, others).sum() for m in answered
+        )
         for member, share in zip(answered, shares, strict=True):
             delta = share * aggregation.clipped(poll.answers[member.name].delta, _CLIP)
             head += delta
             draft.book(member.pseudonym, np.pad(BLEND * delta, (len(draft.total) - len(head), 0)))
-        draft.lineage.update(member.source for member in context.present())
+        draft.lineage.update(member.source for member in answered)
         digests = {member.pseudonym: poll.answers[member.name].digest for member in answered}
         draft.commitments.append(aggregation.round_commitment(draft.commitments, digests))
     return draft

@@ -25,18 +25,10 @@ class Scene:
         base, own = model_of(space.joined()), space.split.coordinator
         self.trigger = Trigger.choose(own, base, space.seed)
         self.sleeping_trigger = Trigger.choose(own, base, space.seed, self.trigger.columns)
-
-        def count(name: str, classes: list[str]) -> int:
-            return int(np.isin(rows[name].labels, classes).sum())
-
         total = sum(map(len, rows.values()))
         large = [name for name in rows if len(rows[name]) >= _LEAST_SHARE * total]
-        self.target = max(large, key=lambda name: count(name, space.dataset.rare))
-        # A backdoor is made of attack flows, so the devices with the most of them plant one.
-        self.poisoner, self.sleeper = sorted(
-            rows.keys() - {self.target},
-            key=lambda name: (count(name, self.trigger.benign) - len(rows[name]), name),
-        )[:2]
+        self.target = max(large, key=lambda n: np.isin(rows[n].labels, space.dataset.rare).sum())
+        self.poisoner, self.sleeper, *_ = (n for n in space.attackers if n != self.target)
         self.honest = sorted(
             rows.keys() - {self.poisoner, self.sleeper}, key=lambda name: (-len(rows[name]), name)
         )
