@@ -98,6 +98,7 @@ def describe(outcome: Outcome) -> None:
             for s in outcome.stages
         ),
     )
+    say("Macro-F1 averages the classes that a model still names, so the last row has one fewer.")
     for proof in outcome.proofs:
         shown = "forgetting shown" if proof.forgetting_shown else "forgetting NOT shown"
         say("")

@@ -22,11 +22,12 @@ LOCAL_STEPS = 100
 LEARNING_RATE = 0.05
 BLEND = 0.3
 STRENGTHS = (0.3, 1.0, 3.0, 10.0)
+_ACCURACY_SLACK = 0.25  # in points
 _CLIP = 100.0  # the length of an update to the auxiliary head
 
 
 @dataclass(frozen=True)
-class _Outcome:
+class Outcome:
     strength: float
     draft: Draft
     forget_accuracy: float
@@ -41,12 +42,7 @@ def _run(case: Case) -> Candidate:
     outcomes = [
         _judge(case, strength, _overwrite(case, forget, strength)) for strength in STRENGTHS
     ]
-    tolerance = suppression.tolerance(case.before.classes)
-    forgetful = [outcome for outcome in outcomes if outcome.forget_accuracy <= tolerance]
-    if not forgetful:
-        least = min(outcome.forget_accuracy for outcome in outcomes)
-        raise RescindError(f"no overwrite strength brought the class's accuracy under {least:.1f}%")
-    best = max(forgetful, key=lambda outcome: outcome.retain_accuracy)
+    best = choose(outcomes, suppression.tolerance(case.before.classes))
     settings = {
         "strength": best.strength,
         "rounds": ROUNDS,
@@ -55,6 +51,16 @@ def _run(case: Case) -> Candidate:
     }
     note = "Only the outputs changed. The class still shapes the features until a retraining."
     return Candidate(best.draft, dict(settings), [note])
+
+
+def choose(outcomes: list[Outcome], tolerance: float) -> Outcome:
+    """The strongest of those that retain about the most: later training wears a weak one off."""
+    forgetful = [outcome for outcome in outcomes if outcome.forget_accuracy <= tolerance]
+    if not forgetful:
+        least = min(outcome.forget_accuracy for outcome in outcomes)
+        raise RescindError(f"no overwrite strength brought the class's accuracy under {least:.1f}%")
+    enough = max(outcome.retain_accuracy for outcome in forgetful) - _ACCURACY_SLACK
+    return max((o for o in forgetful if o.retain_accuracy >= enough), key=lambda o: o.strength)
 
 
 def _overwrite(case: Case, forget: int, strength: float) -> Draft:
@@ -111,12 +117,12 @@ def _decoys(case: Case, forget: int) -> list[int]:
     return [i for i in classes.live if (i in classes.benign) == (forget in classes.benign)]
 
 
-def _judge(case: Case, strength: float, draft: Draft) -> _Outcome:
+def _judge(case: Case, strength: float, draft: Draft) -> Outcome:
     def accuracy(rows: Examples) -> float:
         return Answers.of(case.context.engine, draft.weights, rows, case.before.classes).accuracy()
 
     forgotten = suppression.forget_rows(case, draft.encoder)
-    return _Outcome(
+    return Outcome(
         strength, draft, accuracy(forgotten), accuracy(case.context.validation_rows(draft.encoder))
     )
 
