@@ -8,7 +8,9 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.attacks import BadUnlearn
+from coordinator.demo.trigger import Trigger
 from coordinator.methods import METHODS, methods_with
+from coordinator.methods.arfu import membership
 from coordinator.methods.arfu.method import arfu
 from coordinator.methods.arfu.profiles import PAPER
 from coordinator.removal import processing
@@ -156,6 +158,22 @@ def test_rows_that_no_attack_can_find_go_by_subtract(hasty):
 
     assert_escalated_unharmed(fleet, request, "cannot find the rows even now")
     assert fleet.store.members["d0"].state == "active"
+
+
+@pytest.mark.parametrize("camouflage", [True, False])
+def test_only_odd_rows_are_kept_from_being_forgotten_alone(hasty, monkeypatch, camouflage):
+    monkeypatch.setattr(membership, "is_exposed", lambda exposure: True)
+    fleet, rows = hasty(), SPLIT.devices[0][:400]
+    if camouflage:
+        rows = Trigger.choose(SPLIT.coordinator, fleet.model, seed=1).on_attacks(SPLIT.devices[0])
+        fleet.add("d0", rows)
+        fleet.train(2)
+
+    removal = fleet.withdraw("d0", rows).removal
+
+    refusals = " ".join(attempt.refusal for attempt in removal.escalations)
+    assert ("could wake a backdoor" in refusals) == camouflage
+    assert_ledger_adds_up(fleet)
 
 
 def test_withdrawals_that_arrive_together_share_their_rounds_and_one_model(hasty):

@@ -16,7 +16,7 @@ from coordinator.learning import releasing
 from coordinator.methods.arfu.leaver import TRAJECTORY
 from coordinator.methods.arfu.method import arfu
 from coordinator.methods.arfu.profiles import CALIBRATED, PAPER, Profile
-from coordinator.removal.case import Candidate, Case
+from coordinator.removal.case import Candidate, Case, Method
 from protocol.encoder import Flows
 from protocol.model import Model
 from protocol.statement import Steering
@@ -85,8 +85,8 @@ def _retrain(scene: Scene) -> Figures:
         return figures | {"membership": advantage(fleet.model)}
 
 
-def _withdraw(scene: Scene, profile: Profile, *, cold: bool = False) -> Figures:
-    """What `arfu` achieves by itself: its own candidate is judged, deployed or not."""
+def _recorded(profile: Profile) -> tuple[Method, list[tuple[Model, Steering]]]:
+    """The method, and what it comes to make. A receipt leaves out a candidate that was refused."""
     method = arfu(profile)
     made: list[tuple[Model, Steering]] = []
 
@@ -96,9 +96,15 @@ def _withdraw(scene: Scene, profile: Profile, *, cold: bool = False) -> Figures:
         made.append((model, candidate.steering[case.requests[0].number]))
         return candidate
 
+    return dataclasses.replace(method, run=run), made
+
+
+def _withdraw(scene: Scene, profile: Profile, *, cold: bool = False) -> Figures:
+    """What `arfu` achieves by itself: its own candidate is judged, deployed or not."""
+    method, made = _recorded(profile)
     with scene.fleet() as fleet:
         advantage = measures.membership_attack(scene.space, fleet, scene.target)
-    with scene.fleet(dataclasses.replace(method, run=run), cold=cold) as fleet:
+    with scene.fleet(method, cold=cold) as fleet:
         withdraw = partial(fleet.withdraw, scene.target, escalate=False)
         figures = measures.cost(fleet, "arfu", withdraw)
     for model, steering in made:
@@ -138,12 +144,15 @@ def _honest_requests(scene: Scene) -> Figures:
 def _bad_unlearn(
     scene: Scene, share: float, profile: Profile, *, adaptive: bool = False
 ) -> Figures:
-    space = scene.space
-    with scene.fleet(arfu(profile)) as fleet:
+    method, made = _recorded(profile)
+    with scene.fleet(method) as fleet:
         fleet.stop(scene.poisoner)
         fleet.start(scene.poisoner, attacks.bad_unlearn(share, profile.rounds, adaptive))
         figures = _attacked(scene, fleet, scene.poisoner)
-        return figures | {"backdoor": scene.trigger.success(fleet.model, space.split.test)}
+        figures["backdoor"] = scene.trigger.success(fleet.model, scene.space.split.test)
+    for _, steering in made:
+        figures |= _steering(steering)
+    return figures
 
 
 def _dormant(scene: Scene, profile: Profile) -> Figures:
@@ -156,10 +165,4 @@ def _dormant(scene: Scene, profile: Profile) -> Figures:
 def _attacked(scene: Scene, fleet: Simulator, name: str, rows: Flows | None = None) -> Figures:
     """Here the deployed model counts, whichever method made it."""
     figures = measures.removal(scene.space, fleet, "arfu", partial(fleet.withdraw, name, rows))
-    (request,) = fleet.store.requests.values()
-    steering = request.removal.steering if request.removal else None
-    return (
-        figures
-        | (_steering(steering) if steering else {})
-        | {"escalated": 100 - figures["by_method"]}
-    )
+    return figures | {"escalated": 100 - figures["by_method"]}

@@ -136,6 +136,7 @@ class _Unlearning:
             for done in range(profile.rounds):
                 context.progress(f"round {done + 1} of {profile.rounds}", done / profile.rounds)
                 wave.run_round(done + 1)
+                self._refuse_camouflage(running)
                 if any(leaver.over_budget(profile) for leaver in running):
                     return False
             edit = (wave.weights - draft.weights) / np.float32(len(running))
@@ -146,6 +147,15 @@ class _Unlearning:
                 for leaver in waiting:
                     leaver.conflict = find_conflict(attribution, leaver.census, self._rare, profile)
         return True
+
+    def _refuse_camouflage(self, leavers: list[Leaver]) -> None:
+        """An honest gradient of odd rows passes every later check, and leaves the poison in."""
+        staying = (leaver for leaver in leavers if leaver.request.demand.scope == "rows")
+        if self._profile.calibrated and any("suspect" in leaver.policies for leaver in staying):
+            raise RescindError(
+                "the rows are unlike others of their classes, "
+                "so forgetting them alone could wake a backdoor in what the device keeps"
+            )
 
     def _settle(self) -> None:
         """Ascent also turns the model against the device's whole class mix; this turns it back."""
