@@ -20,16 +20,20 @@ log = logging.getLogger("rescind.training")
 
 
 def carry_out(context: Context, run: Run) -> None:
+    store = context.store
     try:
-        _train(context, run)
+        if not run.released:
+            _train(context, run)
     except Exception as error:  # a run's failure must not end the service
         log.error(
             "run %d failed: %s", run.number, error, exc_info=not isinstance(error, RescindError)
         )
         run.state, run.note = "failed", str(error)
-    with context.store.database.transaction():
-        context.store.runs[run.number] = run
-        context.store.ledger.discard_draft()
+    if store.runs[run.number].released:
+        _ship(context, run)
+    with store.database.transaction():
+        store.runs[run.number] = run
+        store.ledger.discard_draft()
 
 
 def _train(context: Context, run: Run) -> None:
@@ -51,7 +55,7 @@ def _train(context: Context, run: Run) -> None:
         with store.database.transaction():
             ledger.save(draft, job)
             store.runs[run.number] = run
-    _publish(context, run, draft)
+    _release(store, run, draft)
 
 
 def _gives_way(store: Store, run: Run) -> bool:
@@ -63,8 +67,7 @@ def _gives_way(store: Store, run: Run) -> bool:
     return bool(urgent)
 
 
-def _publish(context: Context, run: Run, draft: Draft) -> None:
-    store = context.store
+def _release(store: Store, run: Run, draft: Draft) -> None:
     model = releasing.successor(store, draft, store.model.classes)
     judged = model.classes.masking(store.excluded_classes())
     check = release_check(
@@ -79,11 +82,16 @@ def _publish(context: Context, run: Run, draft: Draft) -> None:
             return
         releasing.release(store, draft, model, f"training run {run.number}")
         _record_peaks(store, model, draft)
-        run.state, run.note = "published", f"model {model.version}"
+        run.released, run.note = True, f"model {model.version}"
         store.runs[run.number] = run
-    store.write_files()
-    log.info("run %d published model %s", run.number, model.version)
+
+
+def _ship(context: Context, run: Run) -> None:
+    """Whoever hears that the run is published may use its model, here or on a device."""
+    context.store.write_files()
     context.fleet.announce(wait=True)
+    run.state = "published"
+    log.info("run %d published %s", run.number, run.note)
 
 
 def _record_peaks(store: Store, model: Model, draft: Draft) -> None:

@@ -116,6 +116,7 @@ class Run(Struct):
     state: Literal["queued", "running", "published", "rejected", "failed"] = "queued"
     curve: list[float] = []  # validation macro-F1 after each round
     note: str = ""
+    released: bool = False  # its model is committed, though perhaps not shipped yet
 
     @property
     def ended(self) -> bool:

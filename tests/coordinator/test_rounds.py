@@ -1,11 +1,15 @@
 """Training runs among devices that are absent, slow, broken or hostile."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 
+from coordinator.comms.dispatch import Stopped
 from coordinator.learning import runs
 from coordinator.learning.schedule import Pace
 from coordinator.state.ledger import HOUSE, to_float
+from edge_sdk.store import MODEL_FILE
 from protocol.memory import Faults
 from protocol.steps import Update
 from protocol.tensors import Tensor
@@ -116,6 +120,20 @@ def test_a_compromised_device_makes_a_running_training_start_again(hasty):
     assert [r.cause for r in fleet.store.releases.values()[1:]] == ["request 1", "training run 1"]
     assert contributors(fleet) == ["d1", "d2", "d3"]
     assert source not in fleet.store.ledger.lineage
+
+
+def test_a_run_is_published_only_once_the_folder_and_the_devices_hold_its_model(hasty, monkeypatch):
+    fleet = hasty("joined")
+    number = queue_run(fleet, rounds=1)
+
+    with patch.object(fleet.store, "write_files", side_effect=Stopped), pytest.raises(Stopped):
+        fleet.settle()
+    assert (fleet.store.runs[number].state, str(fleet.model.version)) == ("running", "1.2")
+    fleet.service.work()
+
+    assert (fleet.store.runs[number].state, str(fleet.model.version)) == ("published", "1.2")
+    assert (fleet.store.folder / MODEL_FILE).read_bytes() == fleet.model.to_bytes()
+    assert {device.model().digest for device in fleet.devices.values()} == {fleet.model.digest}
 
 
 def test_a_clearly_worse_run_is_not_published(hasty, monkeypatch):
