@@ -5,11 +5,10 @@ from pathlib import Path
 
 import click
 
-from coordinator.demo.sources import RT_IOT2022, UNSW_NB15, data_file
 from coordinator.extras import require_extra
 from edge_sdk.cli.shell import PATH, json_option, run, say, say_json, verbose_option
 
-SUITES = ("removal", "arfu")
+SUITES = ("removal", "arfu", "feddam", "exact")
 
 
 def _seeds(_: click.Context, __: click.Parameter, text: str | None) -> list[int]:
@@ -21,7 +20,9 @@ def _seeds(_: click.Context, __: click.Parameter, text: str | None) -> list[int]
 
 @click.command("rescind-bench")
 @click.argument("suite", type=click.Choice(SUITES))
-@click.option("--data", type=PATH, multiple=True, help="[default: both sets in RESCIND_DATA]")
+@click.option(
+    "--data", type=PATH, multiple=True, help="[default: the suite's own, in RESCIND_DATA]"
+)
 @click.option("--seeds", callback=_seeds, help="As 1,2,3.")
 @click.option("--out", type=PATH, default="results", show_default=True)
 @click.option("--jobs", type=click.IntRange(1), default=os.cpu_count(), help="Trials at once.")
@@ -35,8 +36,7 @@ def bench(
     from benchmarks.results import targets_table
     from benchmarks.runner import run_suite
 
-    files = data or (data_file(UNSW_NB15), data_file(RT_IOT2022))
-    report = run_suite(suite, files, seeds, out, jobs)
+    report = run_suite(suite, data, seeds, out, jobs)
     if as_json:
         return say_json(report)
     for line in targets_table(report.targets).splitlines():

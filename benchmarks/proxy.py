@@ -1,4 +1,4 @@
-"""A TCP proxy on 127.0.0.1 that gives a link a round-trip time."""
+"""A TCP proxy on 127.0.0.1 that gives a link a round-trip time, and counts its bytes."""
 
 import queue
 import socket
@@ -11,8 +11,19 @@ from contextlib import contextmanager, suppress
 from protocol.mqtt import broker_address
 
 
+class Meter:
+    """Of both directions, MQTT's own headers and acknowledgements included."""
+
+    def __init__(self) -> None:
+        self.bytes, self._lock = 0, threading.Lock()
+
+    def add(self, data: bytes) -> None:
+        with self._lock:
+            self.bytes += len(data)
+
+
 @contextmanager
-def delaying_proxy(broker: str, round_trip: float) -> Iterator[str]:
+def delaying_proxy(broker: str, round_trip: float, meter: Meter | None = None) -> Iterator[str]:
     """The address at which `broker` is `round_trip` seconds away."""
 
     class Relay(socketserver.BaseRequestHandler):
@@ -21,8 +32,8 @@ def delaying_proxy(broker: str, round_trip: float) -> Iterator[str]:
                 for end in (self.request, upstream):
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 writers = [
-                    _delay(self.request, upstream, round_trip / 2),
-                    _delay(upstream, self.request, round_trip / 2),
+                    _delay(self.request, upstream, round_trip / 2, meter),
+                    _delay(upstream, self.request, round_trip / 2, meter),
                 ]
                 for writer in writers:
                     writer.join()
@@ -36,13 +47,17 @@ def delaying_proxy(broker: str, round_trip: float) -> Iterator[str]:
             server.shutdown()
 
 
-def _delay(source: socket.socket, sink: socket.socket, seconds: float) -> threading.Thread:
+def _delay(
+    source: socket.socket, sink: socket.socket, seconds: float, meter: Meter | None
+) -> threading.Thread:
     """Reading goes on while earlier bytes wait, so the delay does not limit the bandwidth."""
     line: queue.SimpleQueue[tuple[float, bytes] | None] = queue.SimpleQueue()
 
     def read() -> None:
         with suppress(OSError):
             while data := source.recv(2**16):
+                if meter:
+                    meter.add(data)
                 line.put((time.monotonic() + seconds, data))
         line.put(None)
 

@@ -89,11 +89,11 @@ def paired(
     return [combine(*pair) for pair in pairs if len(pair) == 2]
 
 
-def mean_cell(found: Sequence[float]) -> str:
+def mean_cell(found: Sequence[float], digits: int = 1) -> str:
     if not found:
         return ""
     interval = half_interval(found)
-    return f"{np.mean(found):,.1f}" + (f" ± {interval:,.1f}" if interval else "")
+    return f"{np.mean(found):,.{digits}f}" + (f" ± {interval:,.{digits}f}" if interval else "")
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -13,14 +13,18 @@ import msgspec
 from benchmarks import results
 from benchmarks.results import Report, Target, Trial
 from benchmarks.workspace import Figures, Workspace
+from coordinator.demo.sources import data_file
 from edge_sdk.cli.shell import say
 from edge_sdk.files import read_bounded, write_atomically
 from protocol.keys import sha256
 
 
 class Suite(Protocol):
+    DATA: Sequence[str]
     SEEDS: Sequence[int]
-    FOLDS: Sequence[int | None]
+
+    def workspaces(self, space: Workspace, first_seed: bool) -> list[Workspace]:
+        """The trials on one file with one seed."""
 
     def measure(self, space: Workspace) -> dict[str, Figures]:
         """The figures of each arm of one trial."""
@@ -35,13 +39,11 @@ def run_suite(
     name: str, files: Sequence[Path], seeds: Sequence[int], out: Path, jobs: int
 ) -> Report:
     suite, spaces = _suite(name), []
-    seeds = seeds or suite.SEEDS
-    for seed, fold, file in itertools.product(seeds, suite.FOLDS, files):
+    seeds, files = seeds or suite.SEEDS, files or [data_file(file) for file in suite.DATA]
+    for seed, file in itertools.product(seeds, files):
         content = sha256(read_bounded(file, 2**32)).hex()[:8]
-        trial = f"{file.name.partition('.')[0]}-{content}-seed{seed}" + f"-fold{fold}" * (
-            fold is not None
-        )
-        spaces.append(Workspace(file, seed, out / "cache" / name / trial, fold))
+        folder = out / "cache" / name / f"{file.name.partition('.')[0]}-{content}-seed{seed}"
+        spaces += suite.workspaces(Workspace(file, seed, folder), seed == seeds[0])
     # A trial gets one core, so that its seconds do not depend on how many run beside it.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     with multiprocessing.get_context("spawn").Pool(jobs) as pool:
@@ -53,7 +55,8 @@ def run_trial(name: str, space: Workspace) -> Trial:
     space.folder.mkdir(parents=True, exist_ok=True)
     arms = _suite(name).measure(space)
     say(f"finished {space.folder.name}", aside=True)
-    return Trial(space.dataset.name, space.seed, space.fold, arms)
+    skew = f", Dirichlet {space.skew:g}" if space.dataset.schema.shape else ""
+    return Trial(Path(space.dataset.name).name + skew, space.seed, space.fold, arms)
 
 
 def write_report(name: str, trials: list[Trial], out: Path) -> Report:

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -42,6 +43,7 @@ class Simulator:
         *,
         faults: Faults | None = None,
         methods: Mapping[str, Method] = METHODS,
+        withdrawal_method: str = "auto",
     ) -> None:
         self.folder, self.broker = folder, MemoryBroker(faults, seed)
         self.store = Store(folder / "fleet")
@@ -50,7 +52,13 @@ class Simulator:
         self._entropy = random.Random(f"{seed} {history}").randbytes
         self._topics = self.store.config.fleet.topics
         self._link = self.broker.connect(self._topics.inbox(COORDINATOR))
-        self.service = Service(self.store, self._link, entropy=self._entropy, methods=methods)
+        self.service = Service(
+            self.store,
+            self._link,
+            entropy=self._entropy,
+            methods=methods,
+            withdrawal_method=withdrawal_method,
+        )
         self.intake = Intake(self.store, self._entropy)
         self._link.actor = self.service.fleet.pump
         self.devices = {path.name: DeviceStore(path) for path in sorted(folder.glob("devices/*"))}
@@ -82,17 +90,9 @@ class Simulator:
         return cls(folder, seed)
 
     @classmethod
-    def copy_of(
-        cls,
-        original: Path,
-        folder: Path,
-        seed: int,
-        *,
-        faults: Faults | None = None,
-        methods: Mapping[str, Method] = METHODS,
-    ) -> "Simulator":
+    def copy_of(cls, original: Path, folder: Path, seed: int, **options: Any) -> "Simulator":
         shutil.copytree(original, folder)
-        return cls(folder, seed, faults=faults, methods=methods)
+        return cls(folder, seed, **options)
 
     @property
     def model(self) -> Model:

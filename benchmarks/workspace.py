@@ -7,16 +7,19 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from benchmarks.simulator import Simulator
 from coordinator.data.dataset import Dataset, load_dataset
-from coordinator.demo.splits import Split, split
+from coordinator.data.splitting import deal
+from coordinator.demo.splits import Split, among_devices, split
 from coordinator.state.records import Recipe
 from coordinator.state.store import Store
 from edge_sdk.files import write_atomically
+from edge_sdk.readers.arrays import Arrays
 from protocol.encoder import Flows
 from protocol.model import Model
 
@@ -32,6 +35,8 @@ class Workspace:
     folder: Path
     fold: int | None = None
     devices: int = 10
+    skew: float = 0.5
+    model: str = "edge"
     recipe: Recipe = dataclasses.field(default_factory=Recipe)
 
     @property
@@ -40,7 +45,13 @@ class Workspace:
 
     @cached_property
     def split(self) -> Split:
-        return split(self.dataset, self.devices, self.seed, fold=self.fold)
+        if self.dataset.schema.shape:
+            return self._array_split()
+        return split(self.dataset, self.devices, self.seed, fold=self.fold, skew=self.skew)
+
+    def variant(self, name: str, **changes: Any) -> "Workspace":
+        folder = self.folder.with_name(f"{self.folder.name}-{name}")
+        return dataclasses.replace(self, folder=folder, **changes)
 
     @property
     def rows(self) -> dict[str, Flows]:
@@ -58,7 +69,8 @@ class Workspace:
 
         def build(folder: Path) -> None:
             own = dataclasses.replace(self.dataset, flows=self.split.coordinator)
-            with closing(Simulator.create(folder, own, self.seed, recipe=self.recipe)) as fleet:
+            fleet = Simulator.create(folder, own, self.seed, model=self.model, recipe=self.recipe)
+            with closing(fleet):
                 for name, rows in self.rows.items():
                     fleet.join(name, rows)
                 fleet.settle()
@@ -88,6 +100,17 @@ class Workspace:
             measured = {key: float(value) for key, value in measure().items()}
             write_atomically(path, msgspec.json.encode(measured))
         return msgspec.json.decode(path.read_bytes(), type=Figures)
+
+    def _array_split(self) -> Split:
+        """Such a file brings its own test rows, so the devices hold 80% of the others."""
+        flows, random = self.dataset.flows, np.random.default_rng(self.seed)
+        own = deal(flows, lambda: [0.2, 0.8], random) == 0
+        test = Arrays.load(self.data, labelled=True, part="test").batches()
+        return Split(
+            among_devices(flows[~own], self.devices, self.skew, random),
+            flows[own],
+            Flows.concatenate([batch.flows for batch in test]),
+        )
 
     def _folder(self, name: str, build: Callable[[Path], None]) -> Path:
         folder, partial = self.folder / name, self.folder / f"{name}.partial"

@@ -35,11 +35,19 @@ class Coordinator:
     """
 
     def __init__(
-        self, folder: StrPath, *, compute: str = "auto", arfu_profile: str = "calibrated"
+        self,
+        folder: StrPath,
+        *,
+        compute: str = "auto",
+        withdrawal_method: str = "auto",
+        arfu_profile: str = "calibrated",
+        feddam_profile: str = "calibrated",
+        feddam_aggregation: str = "fedavg",
     ) -> None:
         self._store = Store(Path(folder))
         self._intake = Intake(self._store, secrets.token_bytes)
-        self._compute, self._arfu_profile = compute, arfu_profile
+        self._compute, self._withdrawal_method = compute, withdrawal_method
+        self._method_settings = arfu_profile, feddam_profile, feddam_aggregation
         self._service: Background | None = None
 
     @classmethod
@@ -51,13 +59,18 @@ class Coordinator:
         label: str | None = None,
         benign: Sequence[str] = (),
         rare: Sequence[str] = (),
-        model: str = "edge",
+        model: str | Callable[[tuple[int, ...], int], object] = "edge",
         broker: str = EMBEDDED,
         topic_prefix: str = "rescind",
         compute: str = "auto",
     ) -> "Coordinator":
-        """Found a fleet on `data`, the labelled flows that the coordinator itself may hold."""
+        """Found a fleet on `data`, the labelled flows that the coordinator itself may hold.
+
+        `model` is a name, or a function from a row's shape and the classes to a torch module.
+        """
         require_extra()
+        if not isinstance(model, str):
+            model = _importable_name(model)
         require_empty(Path(folder))
         dataset = load_dataset(data, label=label, benign=benign, rare=rare)
         from coordinator.founding import found
@@ -92,6 +105,8 @@ class Coordinator:
         rounds = store.config.recipe.rounds if rounds is None else rounds
         if not 1 <= rounds <= MOST_ROUNDS:
             raise RescindError(f"a run has 1 to {MOST_ROUNDS:,} rounds, not {rounds}")
+        if store.config.exact and rounds != 1:
+            raise RescindError("the exact model is solved in one round; leave --rounds out")
         self._require_service(wait)
         with store.database.transaction():
             number = store.runs.next_number()
@@ -178,8 +193,14 @@ class Coordinator:
 
             store = Store(folder)  # a connection of its own, so that reports never wait for it
             stack.enter_context(closing(store.database))
-            methods = methods_with(self._arfu_profile)
-            service = Service(store, link, compute=self._compute, methods=methods)
+            methods = methods_with(*self._method_settings)
+            service = Service(
+                store,
+                link,
+                compute=self._compute,
+                methods=methods,
+                withdrawal_method=self._withdrawal_method,
+            )
             self._service = Background(service.serve, stack.pop_all())
 
     def wait(self) -> None:
@@ -231,3 +252,11 @@ class Coordinator:
                 on_progress(report)
             time.sleep(_POLL_SECONDS)
         return look()
+
+
+def _importable_name(factory: Callable[..., object]) -> str:
+    """The folder stores the name, since retraining a class needs a fresh module."""
+    name = f"{factory.__module__}:{getattr(factory, '__qualname__', '<unnamed>')}"
+    if "<" in name:
+        raise RescindError("a model's factory is imported by its name; define it at a module's top")
+    return name

@@ -10,13 +10,16 @@ from coordinator.data.dataset import Dataset
 from coordinator.data.fitting import fit_encoder
 from coordinator.data.splitting import deal
 from coordinator.enrolment import Entropy
+from coordinator.exact.base import first_draft, seed_part
+from coordinator.exact.graphs import exact_graphs
 from coordinator.learning import releasing
 from coordinator.learning.base import fit_base
 from coordinator.networks.engine import engine_for
 from coordinator.networks.export import export
 from coordinator.networks.network import Network, compute_device
+from coordinator.state.ledger import Ledger
 from coordinator.state.own_rows import OwnRows
-from coordinator.state.records import Config, Recipe
+from coordinator.state.records import EXACT, Config, Recipe
 from coordinator.state.store import Store
 from edge_sdk.files import new_folder
 from protocol.errors import RescindError
@@ -26,7 +29,8 @@ from protocol.mqtt import broker_address
 from protocol.ticket import Fleet
 from protocol.topics import Topics
 
-_RECIPES = {"paper": Recipe(learning_rate=1e-3)}  # the default rate was tuned for `edge`
+_RECIPES = {"edge": Recipe(), EXACT: Recipe(rounds=1)}
+_UNTUNED = Recipe(learning_rate=1e-3)  # the default rate was tuned for `edge`
 
 
 def found(
@@ -40,16 +44,14 @@ def found(
     entropy: Entropy,
     recipe: Recipe | None = None,
 ) -> None:
-    recipe = recipe or _RECIPES.get(model, Recipe())
+    recipe = recipe or _RECIPES.get(model, _UNTUNED)
     embedded = broker == EMBEDDED
     broker = free_address() if embedded else broker
     broker_address(broker)
     identity, topics = Identity(entropy(32)), Topics(topic_prefix, entropy(6).hex())
     random = np.random.default_rng(list(entropy(16)))
-    seed_rows, validation_rows = _halves(dataset, random)
-    names = dataset.classes.names
-    encoder = fit_encoder(dataset.schema, seed_rows.flows)
-    network = Network(model, encoder.width, len(names), compute_device(compute))
+    names, device = dataset.classes.names, compute_device(compute)
+    seed_rows, validation_rows = _divide(dataset, model, random)
     fleet = Fleet(topics.fleet, broker, topic_prefix, identity.public)
     config = Config(
         fleet,
@@ -62,21 +64,27 @@ def found(
     )
 
     with new_folder(folder) as staging:
-        graphs = export(model, encoder.width, len(names))
-        engine = engine_for(network, graphs)
-        base = fit_base(network, engine, encoder, seed_rows.examples(encoder), recipe, random)
+        if config.exact:
+            draft = first_draft(dataset.schema, seed_rows, len(names))
+            graphs = exact_graphs(draft.encoder.leaves, len(names))
+        else:
+            encoder = fit_encoder(dataset.schema, seed_rows.flows)
+            network = Network(model, encoder.shape, len(names), device)
+            graphs, rows = export(network), seed_rows.examples(encoder)
+            engine = engine_for(graphs, device, lambda: network)
+            draft = Ledger.draft_from(fit_base(network, engine, encoder, rows, recipe, random))
         store = Store(staging, config)
         with closing(store.database):
             store.own_rows["seed"], store.own_rows["validation"] = seed_rows, validation_rows
-            draft = store.ledger.draft_from(base)
             first = releasing.sign(store, draft, dataset.classes, graphs, Version(1, 1))
             releasing.release(store, draft, first, "the coordinator's rows alone")
             store.write_files()
 
 
-def _halves(dataset: Dataset, random: np.random.Generator) -> tuple[OwnRows, OwnRows]:
-    seed = deal(dataset.flows, lambda: [0.5, 0.5], random) == 0
-    if seed.all():
+def _divide(dataset: Dataset, model: str, random: np.random.Generator) -> tuple[OwnRows, OwnRows]:
+    flows = dataset.flows
+    seed = seed_part(flows) if model == EXACT else deal(flows, lambda: [0.5, 0.5], random) == 0
+    if seed.all() or not seed.any():
         raise RescindError("there are too few distinct rows to keep any for validation; add more")
     names = dataset.classes.names
     return OwnRows.of(dataset.flows[seed], names), OwnRows.of(dataset.flows[~seed], names)

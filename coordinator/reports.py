@@ -128,7 +128,7 @@ def fleet(store: Store) -> FleetReport:
         classes=[classes.names[index] for index in classes.live],
         benign_classes=[classes.names[index] for index in classes.benign],
         forgotten_classes=[classes.names[index] for index in classes.masked],
-        features=[*schema.numeric, *schema.categorical],
+        features=[*schema.numeric, *schema.categorical] or [f"x{tuple(schema.shape)}"],
         dropped_columns=store.config.dropped_columns,
         devices=sum(member.state == "active" for member in members),
         online=sum(member.online for member in members),

@@ -12,8 +12,7 @@ from coordinator.enrolment import Entropy
 from coordinator.learning import runs
 from coordinator.learning.context import Context
 from coordinator.methods import METHODS
-from coordinator.networks.engine import engine_for
-from coordinator.networks.network import Network, compute_device
+from coordinator.networks.network import compute_device
 from coordinator.removal.case import Method
 from coordinator.removal.intake import Intake
 from coordinator.removal.processing import Processor
@@ -36,19 +35,12 @@ class Service:
         compute: str = "auto",
         entropy: Entropy = secrets.token_bytes,
         methods: Mapping[str, Method] = METHODS,
+        withdrawal_method: str = "auto",
     ) -> None:
-        model = store.model
-        network = Network(
-            store.config.network,
-            model.encoder.width,
-            len(model.classes.names),
-            compute_device(compute),
-        )
-        self.fleet = Dispatcher(store, link, Intake(store, entropy).withdrawal)
+        intake = Intake(store, entropy, withdrawal_method)
+        self.fleet = Dispatcher(store, link, intake.withdrawal)
         random = np.random.default_rng(list(entropy(16)))
-        self.context = Context(
-            store, self.fleet, network, engine_for(network, model.graphs), random
-        )
+        self.context = Context(store, self.fleet, compute_device(compute), random)
         self._store, self._processor = store, Processor(self.context, methods)
         self._next_pulse = 0.0
         self._withdrawals: set[int] = set()

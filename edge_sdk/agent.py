@@ -135,8 +135,7 @@ class Agent:
             except VerificationError as error:
                 raise Rejected("bad signature", str(error)) from error
             if outcome.withdrawal:
-                store.rows.delete_withdrawn(outcome.withdrawal)
-                store.database.scrub()
+                store.wipe_withdrawn(outcome.withdrawal)
             write_atomically(path, outcome.receipt)
         with store.database.transaction():
             if store.withdrawals.get(outcome.withdrawal):

@@ -17,6 +17,7 @@ from edge_sdk.agent import Agent
 from edge_sdk.background import Background
 from edge_sdk.detection import Detection, detect
 from edge_sdk.files import FolderBusy, StrPath, exclusive, is_locked, read_bounded, require_empty
+from edge_sdk.readers.arrays import is_array_file, read_arrays
 from edge_sdk.readers.flows import BadRow, Batch, flows_from_mappings, read_flows, refuse
 from edge_sdk.readers.labels import class_index, label_indices
 from edge_sdk.store import DeviceStore, Pending, receipt_path
@@ -82,7 +83,7 @@ class Device:
         return cls(folder)
 
     def add(self, source: Source, *, label: str | None = None) -> Added:
-        """Store labelled flows from a CSV file or from mappings: all of them, or none."""
+        """Store labelled flows from a file or from mappings: all of them, or none."""
         model, rows = self._model(), self._store.rows
         fixed = None if label is None else class_index(model.classes, label)
         seen = forgotten = 0
@@ -209,7 +210,13 @@ class Device:
         on_bad_row: Callable[[BadRow], None] = refuse,
     ) -> Iterator[Batch]:
         schema = model.encoder.schema
+        is_file = isinstance(source, str | os.PathLike)
+        if bool(schema.shape) != (is_file and is_array_file(str(source))):
+            form = ".npz files of arrays" if schema.shape else "tables of flows, not arrays"
+            raise RescindError(f"this fleet takes {form}; give rows like those it was created with")
         if isinstance(source, str | os.PathLike):
+            if schema.shape:
+                return read_arrays(source, schema, labelled=labelled)
             return read_flows(source, schema, labelled=labelled, on_bad_row=on_bad_row)
         return flows_from_mappings(source, schema, labelled=labelled, on_bad_row=on_bad_row)
 

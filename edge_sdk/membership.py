@@ -1,4 +1,4 @@
-"""Offline LiRA: can a model's confidence tell its training rows from rows that it never saw?"""
+"""Membership attacks: can a model's confidence tell its training rows from unseen ones?"""
 
 from collections.abc import Sequence
 
@@ -6,13 +6,14 @@ import numpy as np
 
 from edge_sdk.runtime import Engine
 from edge_sdk.training import Examples
-from protocol.arrays import Floats, Ints
+from protocol.arrays import Floats, Ints, log_softmax
+from protocol.steps import Familiarity
 
 _MOST_ROWS = 1500  # on each side; stored rows come in random order
 
 
 class Attack:
-    """`shadows` are models that saw neither the `members` nor the `others`."""
+    """Offline LiRA. `shadows` are models that saw neither the `members` nor the `others`."""
 
     def __init__(
         self, engine: Engine, shadows: Sequence[Floats], members: Examples, others: Examples
@@ -40,6 +41,23 @@ class Attack:
         own = np.arange(len(logits)), self._rows.labels
         own_logits, logits[own] = logits[own], -np.inf
         return np.asarray(own_logits - np.logaddexp.reduce(logits, axis=1))
+
+
+def familiarity(logits: Floats, labels: Ints, members: int) -> Familiarity:
+    """By confidence alone, as FedDAM tests it. The first rows are members.
+
+    Both sides must have the same classes. The others are weighted to the members' class mix.
+    """
+    losses = -log_softmax(logits)[np.arange(len(labels)), labels]
+    inside, outside = labels[:members], labels[members:]
+    weights = np.bincount(inside)[outside] / np.bincount(outside)[outside]
+    threshold = np.quantile(losses[members:], 0.01, weights=weights, method="inverted_cdf")
+    return Familiarity(
+        loss=float(losses[:members].mean()),
+        held_out_loss=float(np.average(losses[members:], weights=weights)),
+        auc=matched_auc(-losses, labels, members)[0],
+        true_positives=float((losses[:members] < threshold).mean()),
+    )
 
 
 def matched_auc(scores: Floats, labels: Ints, members: int) -> tuple[float, float]:

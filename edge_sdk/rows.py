@@ -20,6 +20,7 @@ CREATE TABLE rows (
 ) WITHOUT ROWID
 """
 MOST_IN_MEMORY = 30_000
+_MOST_VALUES = 2**25  # binds only for wide rows, such as images
 _HELD_OUT_BELOW = 26  # of 256: a tenth of the rows never train, so audits have non-members
 _PAGE = 2048
 
@@ -77,7 +78,7 @@ class Rows:
         chosen = "FROM rows WHERE withdrawal = ? AND held_out = ?"
         with self._database.transaction():
             ((size,),) = self._database.execute(f"SELECT count(*) {chosen}", withdrawal, held_out)
-            size = min(size, MOST_IN_MEMORY)
+            size = min(size, MOST_IN_MEMORY, _MOST_VALUES // encoder.width)
             inputs = np.empty((size, encoder.width), np.float32)
             labels, copies = np.empty(size, np.int64), np.empty(size, np.int64)
             for start in range(0, size, _PAGE):
@@ -90,6 +91,17 @@ class Rows:
                 labels[page], copies[page], numbers, words = zip(*found, strict=True)
                 inputs[page] = encoder.encode(_unpacked(numbers, words))
         return Examples(inputs, labels, copies)
+
+    def pages(self, label: int) -> Iterator[tuple[Flows, Ints]]:
+        """Every row of a class that is not withdrawn, with its copies."""
+        last = b""
+        while found := self._database.execute(
+            "SELECT digest, copies, numbers, words FROM rows "
+            "WHERE digest > ? AND label = ? AND withdrawal = '' ORDER BY digest LIMIT ?",
+            *(last, label, _PAGE),
+        ):
+            (*_, last), copies, numbers, words = zip(*found, strict=True)
+            yield _unpacked(numbers, words), np.array(copies, np.int64)
 
     def quarantine(self, withdrawal: str, flows: Flows | None) -> int:
         """Keep all copies of `flows`, or all rows, out of training. Returns how many there are."""

@@ -23,7 +23,7 @@ class Engine(Protocol):
     graphs: Graphs
 
     def predict(self, weights: Floats, inputs: Floats) -> tuple[Floats, Floats]:
-        """Logits and head features, for one row or more."""
+        """Logits and head features."""
 
     def gradient(self, weights: Floats, inputs: Floats, targets: Floats, offsets: Floats) -> Floats:
         """Of one batch's mean cross-entropy between `targets` and softmax(logits + offsets)."""
@@ -36,6 +36,9 @@ class Runtime:
         self.graphs = graphs
 
     def predict(self, weights: Floats, inputs: Floats) -> tuple[Floats, Floats]:
+        if not len(inputs):
+            blank = self.predict(weights, np.zeros((1, inputs.shape[1]), np.float32))
+            return blank[0][:0], blank[1][:0]
         parts = [
             self._predict.run(
                 None, {"weights": weights, "inputs": inputs[start : start + _ROWS_AT_ONCE]}

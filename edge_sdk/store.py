@@ -13,6 +13,7 @@ from edge_sdk.files import write_atomically
 from protocol.errors import Rejected, RescindError
 from protocol.keys import Identity, to_pem
 from protocol.model import Model
+from protocol.statistics import Sheet
 from protocol.ticket import Fleet
 from protocol.withdrawal import Withdrawal
 
@@ -49,6 +50,14 @@ class Pending(Struct):
     note: str = ""
 
 
+class Reported(Struct, frozen=True):
+    """The statistics that were last sent for the `exact` model, so that changes can follow."""
+
+    sheet: Sheet
+    encoder: str  # its digest
+    without: list[str]  # the withdrawals whose rows are not in them
+
+
 def receipt_path(folder: Path, request: int) -> Path:
     return folder / "receipts" / f"request-{request}.json"
 
@@ -78,6 +87,7 @@ class DeviceStore:
         self.key = self.profile.fleet.coordinator.signing
         self.rows = rows.Rows(self.database, self.profile.secret)
         self.withdrawals = Records(self.database, "withdrawals", Pending)
+        self.reported = Records(self.database, "meta", Reported)
         self._loaded: tuple[tuple[int, int], Model] | None = None
 
     @property
@@ -110,16 +120,28 @@ class DeviceStore:
 
     def install(self, model: Model) -> None:
         """Wipe first: holding the model is how the device confirms that it did."""
-        self.rows.delete_classes(model.classes.masked)
+        masked, last = model.classes.masked, self.reported.get("reported")
+        self.rows.delete_classes(masked)
+        if last and (
+            last.encoder != model.description.encoder or any(last.sheet.rows[i] for i in masked)
+        ):
+            del self.reported["reported"]
         self.database.scrub()
         with self.change():
             write_atomically(self.folder / MODEL_FILE, model.to_bytes())
         self._loaded = None
 
+    def wipe_withdrawn(self, withdrawal: str) -> None:
+        self.rows.delete_withdrawn(withdrawal)
+        if (last := self.reported.get("reported")) and withdrawal not in last.without:
+            del self.reported["reported"]
+        self.database.scrub()
+
     def wipe(self) -> None:
         with self.change() as state:
             state.removed = True
             self.rows.delete_all()
+            del self.reported["reported"]
         self.database.scrub()
         with self.change():
             (self.folder / MODEL_FILE).unlink(missing_ok=True)

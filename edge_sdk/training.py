@@ -7,9 +7,11 @@ import numpy as np
 from edge_sdk.runtime import Engine
 from protocol.arrays import Floats, Ints, Mask, one_hot
 from protocol.canary import Canary
+from protocol.model import Graphs
 from protocol.steps import Train
 
 CANARIES_PER_BATCH = 2
+_STATISTICS_MOMENTUM = 0.1
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,19 @@ class Adam:
         return np.asarray(unbias * self._mean / (np.sqrt(self._square) + 1e-8))
 
 
+class Optimiser:
+    """Adam for a network's parameters, and a moving average for its running statistics."""
+
+    def __init__(self, graphs: Graphs) -> None:
+        self._adam, self._statistics = Adam(graphs.parameters), slice(graphs.statistics)
+
+    def descent(self, gradient: Floats, rate: float) -> Floats:
+        """What to subtract from the weights."""
+        descent = rate * self._adam.direction(gradient)
+        descent[self._statistics] = _STATISTICS_MOMENTUM * gradient[self._statistics]
+        return descent
+
+
 def logit_offsets(local_counts: Ints, fleet_counts: Ints) -> Floats:
     """Cancel the local class skew, and aim at a prior halfway between the fleet's and uniform."""
     return np.asarray(np.log(local_counts + 0.5) - 0.5 * np.log(fleet_counts + 1), np.float32)
@@ -66,7 +81,7 @@ def train(engine: Engine, examples: Examples, step: Train, random: np.random.Gen
     """The change that `step` makes to its weights."""
     classes, batch = len(step.fleet_counts), engine.graphs.batch
     start = step.weights.decode(engine.graphs.parameters)
-    weights, adam = start.copy(), Adam(len(start))
+    weights, optimiser = start.copy(), Optimiser(engine.graphs)
     offsets = logit_offsets(examples.counts(classes), np.array(step.fleet_counts))
     offsets = np.tile(offsets, (batch, 1))
     canaries = canary_examples(step.canary, examples, step.fleet_counts)
@@ -75,7 +90,7 @@ def train(engine: Engine, examples: Examples, step: Train, random: np.random.Gen
     for rows in examples.draw(random, step.steps, batch):
         inputs, labels = with_canaries(examples[rows], canaries, random)
         gradient = engine.gradient(weights, inputs, one_hot(labels, classes), offsets)
-        weights -= step.learning_rate * adam.direction(gradient)
+        weights -= optimiser.descent(gradient, step.learning_rate)
     return weights - start
 
 

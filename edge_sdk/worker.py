@@ -5,7 +5,8 @@ import secrets
 import msgspec
 import numpy as np
 
-from edge_sdk import aux_head, forgetting, membership, training
+from edge_sdk import aux_head, forgetting, membership, tallying, training
+from edge_sdk.aux_head import Frozen
 from edge_sdk.runtime import runtime_for
 from edge_sdk.store import DeviceStore
 from edge_sdk.training import Examples
@@ -14,9 +15,26 @@ from protocol.commitment import Commitment, Opening, Turn
 from protocol.encoder import Encoder
 from protocol.errors import Rejected, RescindError
 from protocol.messages import RefusalReason, Task
-from protocol.model import Model
+from protocol.model import Classes, Model
 from protocol.parsing import unpack
-from protocol.steps import Commit, Exposure, Infer, Overwrite, Reveal, Step, Survey, Train, Update
+from protocol.steps import (
+    Appraisal,
+    Appraise,
+    Commit,
+    Exposure,
+    Familiarity,
+    Infer,
+    Overwrite,
+    Overwritten,
+    Reveal,
+    Step,
+    Survey,
+    Tallied,
+    Tally,
+    Target,
+    Train,
+    Update,
+)
 from protocol.tensors import Tensor
 
 _STEPS = msgspec.msgpack.Decoder(Step)
@@ -36,7 +54,7 @@ class Worker:
 
     def drop_caches(self) -> None:
         self._encoded: tuple[Encoder, Examples] | None = None
-        self._frozen: aux_head.Frozen | None = None
+        self._frozen: dict[str, Frozen] = {}
         self._withdrawn: dict[str, Examples] = {}
         self._committed: dict[tuple[str, int], Opening] = {}
 
@@ -55,8 +73,14 @@ class Worker:
         match step:
             case Train():
                 return self.train(model, step, task.excluded, random)
+            case Tally():
+                return self.tally(model, step, task.excluded)
             case Overwrite():
-                return self.overwrite(model, step, task.excluded, random)
+                retained, forgotten = self._divide(model, step.target, task)
+                classes = model.classes.masking(task.excluded)
+                return self.overwrite(retained, forgotten, classes, step, random)
+            case Appraise():
+                return self._appraise(model, self._divide(model, step.target, task)[1], step)
             case Survey():
                 return forgetting.census(model, self._withdrawn_rows(model, step.withdrawal, task))
             case Commit():
@@ -75,20 +99,19 @@ class Worker:
         delta = training.train(runtime_for(model.graphs), examples, step, random)
         return Update(Tensor.encode(delta, step.weights.codec))
 
+    def tally(self, model: Model, step: Tally, excluded: list[int]) -> Tallied:
+        encoder, classes = step.encoder or model.encoder, len(model.classes.names)
+        return tallying.tally(self.store, encoder, classes, excluded, step.known)
+
     def overwrite(
-        self, model: Model, step: Overwrite, excluded: list[int], random: np.random.Generator
-    ) -> Update:
-        if self._frozen is None:
-            examples = _some(self._examples(model.encoder))
-            logits, features = runtime_for(model.graphs).predict(model.weights, examples.inputs)
-            self._frozen = aux_head.Frozen(
-                Examples(features, examples.labels, examples.copies), logits
-            )
-        labels = self._frozen.examples.labels
-        usable = (labels == step.forget_class) | ~np.isin(labels, excluded)
-        frozen = aux_head.Frozen(_some(self._frozen.examples[usable]), self._frozen.logits[usable])
-        delta = aux_head.overwrite(frozen, labels[usable] == step.forget_class, step, random)
-        return Update(Tensor.encode(delta, step.head.codec))
+        self,
+        retained: Frozen,
+        forgotten: Frozen,
+        classes: Classes,
+        step: Overwrite,
+        random: np.random.Generator,
+    ) -> Overwritten:
+        return aux_head.overwrite(retained, forgotten, classes, step, random)
 
     def forget_gradient(
         self, model: Model, rows: Examples, step: Commit, random: np.random.Generator
@@ -107,13 +130,46 @@ class Worker:
             raise Refuse("failed", "nothing was committed for this round")
         return self._committed[step.withdrawal, step.round]
 
-    def _infer(self, model: Model, members: Examples, step: Infer) -> Exposure:
-        held_out = Examples.concatenate(
+    def _divide(self, model: Model, target: Target, task: Task) -> tuple[Frozen, Frozen]:
+        """The rows to retain and those to forget, as the installed model sees them."""
+        engine, withdrawal = runtime_for(model.graphs), target.withdrawal
+        if "" not in self._frozen:
+            self._frozen[""] = Frozen.of(engine, model.weights, self._examples(model.encoder))
+        if withdrawal and withdrawal not in self._frozen:
+            rows = self._withdrawn_rows(model, withdrawal, task)
+            self._frozen[withdrawal] = Frozen.of(engine, model.weights, rows)
+        training = self._frozen[""]
+        usable = ~np.isin(training.examples.labels, task.excluded)
+        forget = usable if withdrawal == "" else training.examples.labels == target.label
+        forgotten = self._frozen[withdrawal] if withdrawal else training[forget]
+        if not (usable.any() or len(forgotten)):
+            raise Refuse("no rows")
+        return training[usable & ~forget], forgotten
+
+    def _appraise(self, model: Model, members: Frozen, step: Appraise) -> Appraisal:
+        others = self._held_out(model, step.target.withdrawal or "")
+        others = _some(others[np.isin(others.labels, members.examples.labels)])
+        members = members[np.isin(members.examples.labels, others.labels)]
+        sides = members, Frozen.of(runtime_for(model.graphs), model.weights, others)
+        labels = np.concatenate([side.examples.labels for side in sides])
+
+        def under(head: Floats) -> Familiarity:
+            logits = np.concatenate([side.blended(head, step.blend) for side in sides])
+            return membership.familiarity(logits, labels, len(members))
+
+        head = aux_head.decode_head(step.head, members)
+        return Appraisal(under(0 * head), under(head))
+
+    def _held_out(self, model: Model, withdrawal: str) -> Examples:
+        return Examples.concatenate(
             [
                 self.store.rows.examples(model.encoder, withdrawal=name, held_out=True)
-                for name in ("", step.withdrawal)
+                for name in dict.fromkeys(("", withdrawal))
             ]
         )
+
+    def _infer(self, model: Model, members: Examples, step: Infer) -> Exposure:
+        held_out = self._held_out(model, step.withdrawal)
         size, engine = model.graphs.parameters, runtime_for(model.graphs)
         shadows = [shadow.decode(size) for shadow in step.shadows]
         attack = membership.Attack(engine, shadows, members, held_out)

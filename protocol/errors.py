@@ -3,7 +3,14 @@
 from typing import Literal
 
 Reason = Literal[
-    "oversized", "malformed", "unknown sender", "bad signature", "replayed", "stale", "non-finite"
+    "oversized",
+    "malformed",
+    "unknown sender",
+    "bad signature",
+    "replayed",
+    "stale",
+    "non-finite",
+    "implausible",
 ]
 
 

@@ -36,6 +36,7 @@ class Graphs(Struct, frozen=True):
     parameters: int
     batch: int
     features: int  # width of the linear head, whose weight and bias end the flat vector
+    statistics: int = 0  # how many of its first values are running statistics
 
     def onnx(self) -> tuple[bytes, bytes]:
         return zlib.decompress(self.predict), zlib.decompress(self.step)

@@ -109,3 +109,4 @@ class Removal(Struct, frozen=True):
     unconfirmed: list[str]  # devices that had not confirmed the wipe order at signing
     issued: datetime
     steering: Steering | None = None
+    diagnostics: dict[str, float] = {}  # what the method saw on its way; no verdict rests on it

@@ -7,11 +7,14 @@ from msgspec import Meta, Struct
 from protocol.canary import Canary
 from protocol.encoder import Encoder
 from protocol.messages import ClassCounts, Count
+from protocol.statistics import Sheet
 from protocol.tensors import Tensor
 
 StepCount = Annotated[int, Meta(ge=1, le=100_000)]
 Rate = Annotated[float, Meta(ge=0, le=1000)]
 Share = Annotated[float, Meta(ge=0, le=1)]
+Cosine = Annotated[float, Meta(ge=-1, le=1)]
+Loss = Annotated[float, Meta(ge=0, le=1e9)]
 
 
 class _Step(Struct, frozen=True, tag=str.lower, tag_field="t"):
@@ -29,22 +32,73 @@ class Train(_Step, frozen=True):
     encoder: Encoder | None = None  # in place of the installed one, while retraining
 
 
-class Overwrite(_Step, frozen=True):
-    """FedDAM steps on an auxiliary head over the installed model. The reply is an `Update`."""
-
-    head: Tensor
-    forget_class: int
-    decoys: list[int]  # the labels that may overwrite a forgotten row's own
-    strength: Rate
-    steps: StepCount
-    learning_rate: Rate
-    blend: Rate
-
-
 class Update(Struct, frozen=True):
     """The change from the values that the device decoded, in the codec that they came in."""
 
     delta: Tensor
+
+
+class Target(Struct, frozen=True, omit_defaults=True):
+    """The rows to forget: a class's, a withdrawal's, or for the withdrawal "" all that train."""
+
+    label: int | None = None
+    withdrawal: str | None = None
+
+
+class Momenta(Struct, frozen=True, omit_defaults=True):
+    forget: Share = 0.7
+    retain: Share = 0.9
+    forget_weight: Rate = 1.0
+    retain_weight: Rate = 0.2
+
+
+class Overwrite(_Step, frozen=True, omit_defaults=True):
+    """FedDAM steps on an auxiliary head over the installed model. The reply is `Overwritten`."""
+
+    head: Tensor  # without data, all zeros
+    target: Target
+    strength: Rate
+    steps: StepCount
+    learning_rate: Rate
+    blend: Rate
+    momenta: Momenta = Momenta()
+    proximal: Rate = 0.0
+    calibrated: bool = True
+
+
+class Alignment(Struct, frozen=True):
+    """Means over the steps that had both a retain and a forget gradient."""
+
+    opposed_share: Share
+    gradient_cosine: Cosine
+    forget_alignment: Cosine  # of the step that was taken
+    retain_alignment: Cosine
+
+
+class Overwritten(Update, frozen=True):
+    alignment: Alignment | None = None
+
+
+class Appraise(_Step, frozen=True):
+    """Judge the target's rows without and with an auxiliary head. The reply is an `Appraisal`."""
+
+    head: Tensor
+    blend: Rate
+    target: Target
+
+
+class Familiarity(Struct, frozen=True):
+    """How a model's confidence on rows differs from that on held-out rows of the same classes."""
+
+    loss: Loss
+    held_out_loss: Loss
+    auc: Share
+    true_positives: Share  # at 1% false positives
+
+
+class Appraisal(Struct, frozen=True):
+    before: Familiarity
+    after: Familiarity
 
 
 class Survey(_Step, frozen=True):
@@ -95,4 +149,16 @@ class Exposure(Struct, frozen=True):
     error: Share
 
 
-Step = Train | Overwrite | Survey | Commit | Reveal | Infer
+class Tally(_Step, frozen=True):
+    """Count the rows for the `exact` model. The reply is `Tallied`."""
+
+    known: bytes  # the digest of the statistics that the coordinator holds, or empty
+    encoder: Encoder | None = None  # in place of the installed one
+
+
+class Tallied(Struct, frozen=True):
+    sheet: Sheet
+    is_change: bool  # from the known statistics
+
+
+Step = Train | Tally | Overwrite | Appraise | Survey | Commit | Reveal | Infer

@@ -1,7 +1,7 @@
 """`removal`: a poisoned device leaves by `subtract` and a class by `feddam`, beside retraining."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
@@ -11,15 +11,20 @@ from benchmarks.simulator import Simulator
 from benchmarks.workspace import Figures, Workspace, model_of
 from coordinator.demo.scoring import answers_on
 from coordinator.demo.script import most_common_attack
+from coordinator.demo.sources import RT_IOT2022, UNSW_NB15
 from coordinator.demo.trigger import Trigger
 from coordinator.learning.metrics import Answers
 from edge_sdk.runtime import runtime_for
 from edge_sdk.training import Examples
 from protocol.model import Classes, Model
 
-FOLDS: Sequence[int | None] = (None,)
+DATA = (UNSW_NB15, RT_IOT2022)
 SEEDS = (1, 2, 3)
 _FURTHER_ROUNDS = 5
+
+
+def workspaces(space: Workspace, first_seed: bool) -> list[Workspace]:
+    return [space]
 
 
 def measure(space: Workspace) -> dict[str, Figures]:

@@ -46,9 +46,11 @@ class Trial:
         checks = [msgspec.structs.replace(c, required=c.name in required) for c in found]
 
         unmet = [check for check in checks if check.required and check.verdict != "passed"]
+        remembered = [c for c in checks if c.name == canaries.NAME and c.verdict == "failed"]
         blocking = [check for check in unmet if not self._excused(check, request)]
+        if request.strict and self.method.strength == "suppressed":
+            blocking += remembered
         refusal = " ".join(f"{c.name} {c.verdict}: {c.summary}" for c in blocking)
-        remembered = any(c.verdict == "failed" for c in checks if c.name == canaries.NAME)
         notes = ["Forgetting was not shown: the data had left too faint a trace to test."] * bool(
             unmet
         )
@@ -57,7 +59,7 @@ class Trial:
     def _canaries_tell(self, case: Case) -> bool:
         """While a device keeps its other rows in the model, its canaries rightly stay too."""
         whole = self.method.strength == "exact" or case.requests[0].demand.scope == "device"
-        return whole and bool(canaries.traces(case))
+        return whole and not case.context.store.config.exact and bool(canaries.traces(case))
 
     def _excused(self, check: Check, request: Request) -> bool:
         no_trace = check.name == canaries.NAME and check.verdict == "inconclusive"

@@ -14,4 +14,5 @@ def main() -> None:
         sys.exit(f"error: {error}")
     from coordinator.cli.group import rescind
 
+    sys.path.append("")  # for a user's own model, whose module may lie in the working folder
     run(rescind)

@@ -19,17 +19,28 @@ from protocol.errors import RescindError
 @click.command()
 @options.folder_option
 @options.compute_option
-@click.option(
-    "--arfu-profile",
-    type=click.Choice(["calibrated", "paper"]),
-    default="calibrated",
-    show_default=True,
-    help="The settings of arfu. As published, it fails on most real flows.",
+@options.choice_option(
+    "--withdrawal-method",
+    ["auto", "arfu", "feddam", "subtract", "retrain"],
+    "The method to try first when a device withdraws.",
 )
-def serve(folder: Path, compute: str, arfu_profile: str) -> None:
+@options.choice_option(
+    "--arfu-profile",
+    ["calibrated", "paper"],
+    "The settings of arfu. As published, it fails on most real flows.",
+)
+@options.choice_option(
+    "--feddam-profile",
+    ["calibrated", "paper"],
+    "The settings of feddam. As published, it may call a forgotten attack benign.",
+)
+@options.choice_option(
+    "--feddam-aggregation", ["fedavg", "fedprox", "fednova"], "How feddam merges its updates."
+)
+def serve(folder: Path, **settings: str) -> None:
     """Answer devices and do the queued work, until stopped."""
     log_progress()
-    coordinator = Coordinator(folder, compute=compute, arfu_profile=arfu_profile)
+    coordinator = Coordinator(folder, **settings)
     with suppress(KeyboardInterrupt), coordinator:
         status = coordinator.status()
         say(f"Serving fleet {status.fleet} through {status.broker}", aside=True)

@@ -1,21 +1,35 @@
 """Options that several commands share."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import click
 
 from coordinator.comms.embedded import EMBEDDED
 from edge_sdk.cli import shell
 
+Command = TypeVar("Command", bound=Callable[..., object])
+
 FOLDER_VARIABLE = "RESCIND_DIR"
 
+
+def choice_option(name: str, choices: list[str], about: str) -> Callable[[Command], Command]:
+    """The first choice is the default."""
+    return click.option(
+        name, type=click.Choice(choices), default=choices[0], show_default=True, help=about
+    )
+
+
 folder_option = shell.folder_option(FOLDER_VARIABLE, "fleet")
-compute_option = click.option(
-    "--compute",
-    type=click.Choice(["auto", "cpu", "cuda"]),
-    default="auto",
-    show_default=True,
-    help="Where the coordinator's own training steps run.",
+compute_option = choice_option(
+    "--compute", ["auto", "cpu", "cuda"], "Where the coordinator's own training steps run."
 )
-model_option = click.option("--model", default="edge", show_default=True, help="The network.")
+model_option = click.option(
+    "--model",
+    default="edge",
+    show_default=True,
+    help="edge, exact, paper, cnn, or your own as package.module:factory.",
+)
 broker_option = click.option(
     "--broker",
     default=EMBEDDED,

@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 _TICK = 0.1
 _LEAST_GRACE = 15.0
+_LARGEST_SHEET = 2**24
 
 log = logging.getLogger("rescind.dispatch")
 
@@ -52,6 +53,8 @@ class Dispatcher:
         fleet = store.config.fleet
         postbox = Postbox(fleet.id, COORDINATOR, store.identity, lambda peer: keys_of(store, peer))
         largest_update = 4 * store.model.graphs.parameters + 2**20
+        if store.config.exact:
+            largest_update = _LARGEST_SHEET
         self.channel = Channel(link, fleet.topics, postbox, max_message=largest_update)
         self.roster = Roster(store, self.channel, on_withdrawal)
         self.should_stop: Callable[[], bool] = lambda: False

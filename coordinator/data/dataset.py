@@ -2,14 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from coordinator.data.presets import Preset, recognise
 from edge_sdk.files import StrPath
-from edge_sdk.readers.flows import MISSING, read_flows
+from edge_sdk.readers.arrays import Arrays, is_array_file, number_kind
+from edge_sdk.readers.flows import MISSING, Batch, read_flows
 from edge_sdk.readers.table import Table, fold, open_table
 from protocol.encoder import Flows, Schema
 from protocol.errors import RescindError
@@ -17,7 +18,7 @@ from protocol.messages import MAX_CLASSES
 from protocol.model import Classes
 
 _LABEL_COLUMNS = ("label", "class", "attack", "category")
-_BENIGN_LABELS = ("benign", "normal", "benigntraffic", "0")
+_BENIGN_LABELS = ("benign", "normal", "benigntraffic")
 _IDENTIFIER = re.compile(
     r"|unnamed: \d+|index|u?id|flow.?id|ts|time|timestamp|date|datetime|[sl]time"
     r"|(src|dst|source|destination).?(ip|addr|address|mac)|id\.(orig|resp)_h"
@@ -41,23 +42,33 @@ class Dataset:
 def load_dataset(
     path: StrPath, *, label: str | None = None, benign: Sequence[str] = (), rare: Sequence[str] = ()
 ) -> Dataset:
-    with open_table(path, _header_score) as table:
-        preset = recognise([fold(name) for name in table.header])
-        label = _label_column(table, label or (preset.label if preset else None))
-        schema, dropped = _choose_columns(table, label, preset)
-    flows = _labelled_flows(path, schema)
+    preset, dropped = None, dict[str, str]()
+    if is_array_file(path):
+        arrays = Arrays.load(path, labelled=True)
+        if label not in (None, "y"):
+            raise RescindError(f"the labels of {path} are its array 'y'; leave --label out")
+        schema = Schema([], [], "y", arrays.shape, number_kind(arrays.values))
+        flows = _labelled_flows(path, arrays.batches())
+    else:
+        with open_table(path, _header_score) as table:
+            preset = recognise([fold(name) for name in table.header])
+            label = _label_column(table, label or (preset.label if preset else None))
+            schema, dropped = _choose_columns(table, label, preset)
+        flows = _labelled_flows(path, read_flows(path, schema, labelled=True))
     names = sorted(set(flows.labels))
     if not 2 <= len(names) <= MAX_CLASSES:
         raise RescindError(
-            f"{path} has {len(names)} class{'es' * (len(names) != 1)} in column {label!r}; "
+            f"{path} has {len(names)} class{'es' * (len(names) != 1)} in column {schema.label!r}; "
             f"a detector needs 2 to {MAX_CLASSES}, so give other rows or another --label"
         )
-    benign = _named(names, benign, preset.benign if preset else _BENIGN_LABELS)
-    if not benign:
+    # Arrays need not be traffic, so they need no benign class, and their class 0 is not one.
+    usual = _BENIGN_LABELS if schema.shape else (*_BENIGN_LABELS, "0")
+    benign = _named(names, benign, preset.benign if preset else usual)
+    if not benign and not schema.shape:
         raise RescindError(f"no class in {path} looks benign; name them with --benign")
     classes = Classes(names, [names.index(name) for name in benign])
     rare = _named(names, rare, preset.rare if preset else ())
-    return Dataset(preset.name if preset else table.name, schema, flows, classes, rare, dropped)
+    return Dataset(preset.name if preset else str(path), schema, flows, classes, rare, dropped)
 
 
 def _header_score(cells: list[str]) -> float:
@@ -107,11 +118,11 @@ def _choose_columns(
     return Schema(numeric, categorical, label), dropped
 
 
-def _labelled_flows(path: StrPath, schema: Schema) -> Flows:
+def _labelled_flows(path: StrPath, read: Iterable[Batch]) -> Flows:
     """With each label in its most common spelling."""
-    batches = list(read_flows(path, schema, labelled=True))
+    batches = list(read)
     if not batches:
-        raise RescindError(f"{path} has a header but no rows; give a file with labelled flows")
+        raise RescindError(f"{path} has no rows; give a file with labelled flows")
     flows = Flows.concatenate([batch.flows for batch in batches])
     if (flows.labels == "").any():
         line = np.concatenate([batch.lines for batch in batches])[flows.labels == ""][0]

@@ -13,6 +13,8 @@ _MOST_WORDS = 12
 
 def fit_encoder(schema: Schema, flows: Flows, like: Encoder | None = None) -> Encoder:
     """With `like`, the new encoder has the same width."""
+    if schema.shape:
+        return Encoder(schema, [], [], (float(flows.numbers.min()), float(flows.numbers.max())))
     vocabularies = []
     for column, words in enumerate(flows.words.T):
         common = [word for word, _ in Counter(words).most_common(_MOST_WORDS)]

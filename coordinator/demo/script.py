@@ -70,6 +70,8 @@ def run(
     if broker != EMBEDDED:
         MqttLink(broker, "", "rescind/probe").close()  # fails now, before anything is written
     dataset = _dataset(data)
+    if dataset.schema.shape:
+        raise RescindError("the demo plants its backdoor in flows; give it a table, not arrays")
     say(f"{dataset.name}: {len(dataset.flows):,} flows, {devices} devices, in {folder}", aside=True)
     demo = _Demo(dataset, split(dataset, devices, _SEED), folder)
     with demo.found(model, broker, compute) as coordinator, Agents() as agents:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 UNSW_NB15, RT_IOT2022 = "unsw-nb15.csv.gz", "rt-iot2022.csv.gz"
+CIFAR_100 = "cifar100-subset.npz"
 
 
 def data_file(name: str) -> Path:

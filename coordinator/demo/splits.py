@@ -29,5 +29,11 @@ def split(
     folding = np.random.default_rng(seed if fold is None else 0)
     parts = (deal(flows, lambda: [1 / FOLDS] * FOLDS, folding) - (fold or 0)) % FOLDS
     pool, random = flows[parts >= 2], np.random.default_rng([seed, fold or 0])
-    owners = deal(pool, lambda: random.dirichlet([skew] * devices), random)
-    return Split([pool[owners == d] for d in range(devices)], flows[parts == 0], flows[parts == 1])
+    return Split(among_devices(pool, devices, skew, random), flows[parts == 0], flows[parts == 1])
+
+
+def among_devices(
+    flows: Flows, devices: int, skew: float, random: np.random.Generator
+) -> list[Flows]:
+    owners = deal(flows, lambda: random.dirichlet([skew] * devices), random)
+    return [flows[owners == device] for device in range(devices)]

@@ -15,7 +15,7 @@ class Anchor:
         self._engine, self._random = context.engine, context.random
         self._rows = rows = context.seed_rows(encoder)
         remembered = softmax(context.engine.predict(weights, rows.inputs)[0])
-        truth = one_hot(rows.labels, context.network.classes)
+        truth = one_hot(rows.labels, context.classes)
         self._targets = (1 - TRUE_LABEL_SHARE) * remembered + TRUE_LABEL_SHARE * truth
 
     def gradient(self, weights: Floats) -> Floats:

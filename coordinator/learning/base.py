@@ -11,7 +11,7 @@ from coordinator.networks.network import Network
 from coordinator.state.ledger import Balance
 from coordinator.state.records import Recipe, class_source
 from edge_sdk.runtime import Engine
-from edge_sdk.training import Adam, Examples, logit_offsets
+from edge_sdk.training import Examples, Optimiser, logit_offsets
 from protocol.arrays import one_hot
 from protocol.encoder import Encoder
 
@@ -26,13 +26,13 @@ def fit_base(
     progress: Callable[[str, float], None] = lambda activity, share: None,
 ) -> Balance:
     weights = network.initial_weights(int(random.integers(2**32)))
-    adam, counts = Adam(len(weights)), seed_rows.counts(network.classes)
+    optimiser, counts = Optimiser(engine.graphs), seed_rows.counts(network.classes)
     offsets = np.tile(logit_offsets(counts, counts), (engine.graphs.batch, 1))
     rates = cosine(recipe.learning_rate, recipe.warm_start_steps)
     for step, rows in enumerate(seed_rows.draw(random, len(rates), engine.graphs.batch)):
         targets = one_hot(seed_rows.labels[rows], network.classes)
         gradient = engine.gradient(weights, seed_rows.inputs[rows], targets, offsets)
-        weights -= rates[step] * adam.direction(gradient)
+        weights -= optimiser.descent(gradient, rates[step])
         progress("fitting the base", step / len(rates))
     return Balance.of(weights, encoder, map(class_source, np.unique(seed_rows.labels)))
 

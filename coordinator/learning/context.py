@@ -2,16 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
+import torch
 
 from coordinator.comms.dispatch import Dispatcher
+from coordinator.networks.engine import engine_for
 from coordinator.networks.network import Network
 from coordinator.state.records import Member, Recipe
 from coordinator.state.store import Store
 from edge_sdk.runtime import Engine
 from edge_sdk.training import Examples
 from protocol.encoder import Encoder
+from protocol.errors import RescindError
 from protocol.tensors import Tensor
 
 
@@ -19,12 +23,28 @@ from protocol.tensors import Tensor
 class Context:
     store: Store
     fleet: Dispatcher
-    network: Network
-    engine: Engine
+    device: torch.device
     random: np.random.Generator
     on_progress: Callable[[str, float], None] = field(default=lambda activity, share: None)
     waits: dict[int, str] = field(default_factory=dict)  # why a request in hand is held back
     shadows: dict[bytes, list[Tensor]] = field(default_factory=dict)  # by what has shaped them
+
+    @cached_property
+    def network(self) -> Network:
+        """Built late: on a CPU, most work on a user's model goes on if its code is lost."""
+        model = self.store.model
+        network = Network(model.description.network, model.encoder.shape, self.classes, self.device)
+        if network.size != model.graphs.parameters:
+            raise RescindError(f"the model {network.name} has changed since `init`; restore it")
+        return network
+
+    @cached_property
+    def engine(self) -> Engine:
+        return engine_for(self.store.model.graphs, self.device, lambda: self.network)
+
+    @property
+    def classes(self) -> int:
+        return len(self.store.model.classes.names)
 
     @property
     def recipe(self) -> Recipe:

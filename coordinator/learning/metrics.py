@@ -22,10 +22,11 @@ class Answers:
 
     @classmethod
     def of(cls, engine: Engine, weights: Floats, rows: Examples, classes: Classes) -> "Answers":
-        predicted = rows.labels
-        if len(rows):
-            logits, _ = engine.predict(weights, rows.inputs)
-            predicted = live_probabilities(logits, classes).argmax(axis=1)
+        return cls.from_logits(engine.predict(weights, rows.inputs)[0], rows, classes)
+
+    @classmethod
+    def from_logits(cls, logits: Floats, rows: Examples, classes: Classes) -> "Answers":
+        predicted = live_probabilities(logits, classes).argmax(axis=1)
         return cls(rows.labels, predicted, rows.copies, classes)
 
     def __getitem__(self, rows: Ints | Mask) -> "Answers":

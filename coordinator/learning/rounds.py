@@ -31,7 +31,7 @@ def train_round(context: Context, draft: Draft, pace: Pace, benched: Collection[
 
 
 def _attempt(context: Context, draft: Draft, pace: Pace, benched: Collection[str]) -> bool:
-    store, recipe, classes = context.store, context.recipe, context.network.classes
+    store, recipe, classes = context.store, context.recipe, context.classes
     excluded, seed_rows = store.excluded_classes(), context.seed_rows(draft.encoder)
     members = _sample(context, excluded, benched)
     if not members:
@@ -67,7 +67,7 @@ def _attempt(context: Context, draft: Draft, pace: Pace, benched: Collection[str
 
 
 def _sample(context: Context, excluded: list[int], benched: Collection[str]) -> list[Member]:
-    classes, most = context.network.classes, context.recipe.devices_per_round
+    classes, most = context.classes, context.recipe.devices_per_round
     present = [member for member in context.present() if member.name not in benched]
     able = [m for m in present if aggregation.counts_of(m, classes, excluded).any()]
     return [able[index] for index in sorted(context.random.permutation(len(able))[:most])]

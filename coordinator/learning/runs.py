@@ -3,11 +3,12 @@
 import logging
 
 from coordinator.audit.utility import release_check
+from coordinator.exact import collecting
 from coordinator.learning import releasing
 from coordinator.learning.base import clean_base
 from coordinator.learning.context import Context
 from coordinator.learning.metrics import Answers
-from coordinator.learning.rounds import train_round
+from coordinator.learning.rounds import NoQuorum, train_round
 from coordinator.learning.schedule import training_paces
 from coordinator.state.ledger import Draft
 from coordinator.state.records import Run
@@ -23,7 +24,7 @@ def carry_out(context: Context, run: Run) -> None:
     store = context.store
     try:
         if not run.released:
-            _train(context, run)
+            (_count if store.config.exact else _train)(context, run)
     except Exception as error:  # a run's failure must not end the service
         log.error(
             "run %d failed: %s", run.number, error, exc_info=not isinstance(error, RescindError)
@@ -49,13 +50,30 @@ def _train(context: Context, run: Run) -> None:
         if _gives_way(store, run):
             return
         train_round(context, draft, pace)
-        rows = context.validation_rows(draft.encoder)
-        answers = Answers.of(context.engine, draft.weights, rows, store.model.classes)
-        run.curve.append(round(answers.macro_f1(), 2))
+        run.curve.append(_macro_f1(context, draft))
         with store.database.transaction():
             ledger.save(draft, job)
             store.runs[run.number] = run
     _release(store, run, draft)
+
+
+def _count(context: Context, run: Run) -> None:
+    """Statistics add up whoever is missing, so one device is a quorum."""
+    store = context.store
+    run.state, run.note = "running", ""
+    store.runs[run.number] = run
+    context.call_quorum()
+    draft = collecting.fresh_draft(context) if run.from_scratch else store.ledger.draft()
+    if not collecting.collect(context, draft, context.active()):
+        raise NoQuorum("no device sent its statistics; start `rescind-edge run` on them")
+    collecting.solve(context, draft)
+    run.curve = [_macro_f1(context, draft)]
+    _release(store, run, draft)
+
+
+def _macro_f1(context: Context, draft: Draft) -> float:
+    rows, classes = context.validation_rows(draft.encoder), context.store.model.classes
+    return round(Answers.of(context.engine, draft.weights, rows, classes).macro_f1(), 2)
 
 
 def _gives_way(store: Store, run: Run) -> bool:
@@ -81,7 +99,8 @@ def _release(store: Store, run: Run, draft: Draft) -> None:
         if _gives_way(store, run):
             return
         releasing.release(store, draft, model, f"training run {run.number}")
-        _record_peaks(store, model, draft)
+        if not store.config.exact:
+            _record_peaks(store, model, draft)
         run.released, run.note = True, f"model {model.version}"
         store.runs[run.number] = run
 

@@ -12,7 +12,7 @@ from coordinator.learning.recovery import recover, recovery_notes
 from coordinator.learning.schedule import cosine
 from coordinator.removal.case import Candidate, Case, Method
 from coordinator.state.ledger import HOUSE, Draft, to_float
-from edge_sdk.training import Adam
+from edge_sdk.training import Optimiser
 from protocol.arrays import Floats
 
 SLICES = 300
@@ -41,10 +41,10 @@ def _anchor(context: Context, draft: Draft, entry: Floats) -> Floats:
     without = draft.weights
     anchor = Anchor(context, draft.encoder, without + entry)
     rates = [LEARNING_RATE] * SLICES + cosine(LEARNING_RATE, SETTLING_STEPS)
-    edit, adam = np.zeros_like(entry), Adam(len(entry))
+    edit, optimiser = np.zeros_like(entry), Optimiser(context.engine.graphs)
     for step, rate in enumerate(rates, 1):
         weights = without + max(0.0, 1 - step / SLICES) * entry + edit
-        edit -= rate * adam.direction(anchor.gradient(weights))
+        edit -= optimiser.descent(anchor.gradient(weights), rate)
         context.progress("taking the entry out", step / len(rates))
     return edit
 

@@ -1,5 +1,7 @@
 """Choose where the coordinator's own gradient steps run."""
 
+from collections.abc import Callable
+
 import torch
 
 from coordinator.networks.network import Network, to_numpy
@@ -28,6 +30,6 @@ class TorchEngine:
         return to_numpy(torch.func.grad(self._network.loss)(*arguments))
 
 
-def engine_for(network: Network, graphs: Graphs) -> Engine:
+def engine_for(graphs: Graphs, device: torch.device, network: Callable[[], Network]) -> Engine:
     """On a CPU the devices' runtime is about twice as fast as torch."""
-    return runtime_for(graphs) if network.device.type == "cpu" else TorchEngine(network, graphs)
+    return runtime_for(graphs) if device.type == "cpu" else TorchEngine(network(), graphs)

@@ -1,23 +1,29 @@
 """Export a network's forward and backward passes as plain ONNX graphs."""
 
 import logging
+import math
+import re
 import warnings
 import zlib
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
 from torch import Tensor, nn
-from torch._decomp import core_aten_decompositions
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from coordinator.networks.network import Network
+from coordinator.networks.backward import decompositions
+from coordinator.networks.network import Network, to_numpy
+from edge_sdk.runtime import runtime_for
+from protocol.errors import RescindError
 from protocol.model import Graphs
 
 BATCH = 64
 _OPSET = 18  # onnxruntime on JetPack 6 reads it
+_OPERATOR = re.compile(r"\b(aten|prims)[.:]+\w+")
 
 
 class _Function(nn.Module):
@@ -31,17 +37,28 @@ class _Function(nn.Module):
         return self.function(weights, inputs)
 
 
+def export(network: Network) -> Graphs:
+    """Refuses a network that the devices' runtime could not run, or would run differently."""
+    try:
+        return _export(network.name, network.row_shape, network.classes)
+    except Exception as error:  # torch and onnxruntime have no common base for theirs
+        raise RescindError(
+            f"the model {network.name} cannot be exported: {_cause(error)}"
+        ) from error
+
+
 @cache
-def export(name: str, inputs: int, classes: int) -> Graphs:
-    network = Network(name, inputs, classes, torch.device("cpu"))
-    weights, rows = torch.zeros(network.size), torch.zeros(BATCH, inputs)
+def _export(name: str, row_shape: tuple[int, ...], classes: int) -> Graphs:
+    network = Network(name, row_shape, classes, torch.device("cpu"))
+    weights, random = network.tensor(network.initial_weights(0)), torch.Generator().manual_seed(0)
+    rows = 2 * torch.rand(BATCH, math.prod(row_shape), generator=random) - 1
     step_inputs = (weights, rows, torch.zeros(BATCH, classes), torch.zeros(BATCH, classes))
 
     def step(*arguments: Tensor) -> tuple[Tensor, Tensor]:
         gradient, loss = torch.func.grad_and_value(network.loss)(*arguments)
         return gradient, loss
 
-    return Graphs(
+    graphs = Graphs(
         predict=_to_onnx(
             _Function(network.forward).eval(),
             (weights, rows),
@@ -50,7 +67,7 @@ def export(name: str, inputs: int, classes: int) -> Graphs:
             dynamic_shapes=(None, {0: torch.export.Dim("rows")}),
         ),
         step=_to_onnx(
-            make_fx(step, decomposition_table=_decompositions())(*step_inputs).eval(),
+            make_fx(step, decomposition_table=decompositions())(*step_inputs).eval(),
             step_inputs,
             ["weights", "inputs", "targets", "offsets"],
             ["gradient", "loss"],
@@ -58,15 +75,23 @@ def export(name: str, inputs: int, classes: int) -> Graphs:
         parameters=network.size,
         batch=BATCH,
         features=network.module.head.in_features,
+        statistics=network.statistics,
     )
+    runtime, arrays = runtime_for(graphs), [to_numpy(tensor) for tensor in step_inputs]
+    runtime.gradient(*arrays)
+    alone, _ = runtime.predict(arrays[0], arrays[1][:1])
+    if not np.allclose(alone, to_numpy(network.logits(weights, rows))[:1], rtol=1e-3, atol=1e-3):
+        raise RescindError("its answer for a row depends on chance, or on the other rows")
+    return graphs
 
 
-def _decompositions() -> dict[Any, Callable[..., Any]]:
-    def relu_backward(gradient: Tensor, output: Tensor, threshold: float) -> Tensor:
-        # The stock form is a Where, which onnxruntime does not vectorise.
-        return gradient * (output > threshold).to(gradient.dtype)
-
-    return {**core_aten_decompositions(), torch.ops.aten.threshold_backward.default: relu_backward}
+def _cause(error: BaseException) -> str:
+    """The operator, where the deepest error names one; the outer ones are pages of advice."""
+    while error.__cause__:
+        error = error.__cause__
+    if operator := _OPERATOR.search(str(error)):
+        return f"the devices' runtime lacks its operator {operator[0]}; use another layer"
+    return str(error).strip().partition("\n")[0]
 
 
 def _to_onnx(

@@ -1,37 +1,14 @@
 """A torch module seen as a function of one flat weight vector, as ledger and wire see it."""
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from coordinator.networks.transformer import EDGE, PAPER, FlowTransformer, Shape
+from coordinator.networks.catalogue import build
+from coordinator.networks.normalisation import STATISTICS
 from protocol.arrays import Floats
 from protocol.errors import RescindError
-
-
-class Classifier(nn.Module):
-    def __init__(self, features: nn.Module, head: nn.Linear) -> None:
-        super().__init__()
-        self.features = features
-        self.head = head  # registered last, so it ends the flat vector
-
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.features(inputs)
-        return self.head(features), features
-
-
-def _transformer(shape: Shape, inputs: int, classes: int) -> Classifier:
-    return Classifier(FlowTransformer(shape, inputs), nn.Linear(shape.width, classes))
-
-
-NETWORKS: dict[str, Callable[[int, int], Classifier]] = {
-    "edge": partial(_transformer, EDGE),
-    "paper": partial(_transformer, PAPER),
-}
 
 
 def compute_device(compute: str) -> torch.device:
@@ -41,19 +18,23 @@ def compute_device(compute: str) -> torch.device:
 
 
 class Network:
-    def __init__(self, name: str, inputs: int, classes: int, device: torch.device) -> None:
-        if name not in NETWORKS:
-            raise RescindError(f"there is no model {name!r}; choose from {', '.join(NETWORKS)}")
-        self.name, self.inputs, self.classes, self.device = name, inputs, classes, device
-        self.module = NETWORKS[name](inputs, classes).to(device)
-        self.shapes = {key: value.shape for key, value in self.module.named_parameters()}
+    """The vector begins with the running statistics, if any, and ends with the head."""
+
+    def __init__(
+        self, name: str, row_shape: tuple[int, ...], classes: int, device: torch.device
+    ) -> None:
+        self.name, self.row_shape, self.classes, self.device = name, row_shape, classes, device
+        self.module = build(name, row_shape, classes, seed=0).to(device)
+        parameters = dict(self.module.named_parameters())
+        running = [key for key in parameters if key.endswith(STATISTICS)]
+        self.shapes = {key: parameters[key].shape for key in (*running, *parameters)}
         self.size = sum(shape.numel() for shape in self.shapes.values())
+        self.statistics = sum(parameters[key].numel() for key in running)
+        self._frozen = [key for key, value in parameters.items() if not value.requires_grad]
 
     def initial_weights(self, seed: int) -> Floats:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            fresh = NETWORKS[self.name](self.inputs, self.classes)
-        return to_numpy(nn.utils.parameters_to_vector(fresh.parameters()))
+        fresh = build(self.name, self.row_shape, self.classes, seed)
+        return to_numpy(nn.utils.parameters_to_vector(map(fresh.get_parameter, self.shapes)))
 
     def tensor(self, array: NDArray[np.generic]) -> Tensor:
         return torch.tensor(array, device=self.device)
@@ -69,8 +50,12 @@ class Network:
             for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)
         }
 
-    def forward(self, weights: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        logits, features = torch.func.functional_call(self.module, self.named(weights), (inputs,))
+    def forward(
+        self, weights: Tensor, inputs: Tensor, *, training: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        named = self.named(weights)
+        named |= {key: named[key].detach() for key in self._frozen}
+        logits, features = torch.func.functional_call(self.module.train(training), named, (inputs,))
         return logits, features
 
     def logits(self, weights: Tensor, inputs: Tensor) -> Tensor:
@@ -78,8 +63,11 @@ class Network:
 
     def loss(self, weights: Tensor, inputs: Tensor, targets: Tensor, offsets: Tensor) -> Tensor:
         """Cross-entropy with soft targets, whose scale and sign weight each row."""
-        log_probabilities = (self.logits(weights, inputs) + offsets).log_softmax(dim=-1)
-        return -(targets * log_probabilities).sum() / inputs.shape[0]
+        logits, _ = self.forward(weights, inputs, training=True)
+        loss = -(targets * (logits + offsets).log_softmax(dim=-1)).sum() / inputs.shape[0]
+        for lag in self.module.take_lags():
+            loss = loss + (lag - lag.detach())  # for its gradient alone
+        return loss
 
 
 def to_numpy(tensor: Tensor) -> Floats:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from coordinator.learning.context import Context
-from coordinator.state.ledger import Draft
+from coordinator.state.ledger import HOUSE, Draft
 from coordinator.state.records import Member, Request
 from protocol.model import Classes, Model
 from protocol.statement import Check, Scope, Settings, Steering, Strength
@@ -47,12 +47,34 @@ class Case:
     def only(self, request: Request) -> "Case":
         return Case(self.context, [request])
 
+    def absence(self) -> str | None:
+        """Why the devices named cannot help with their own removal."""
+        fleet, names = self.context.fleet, [member.name for member in self.members]
+        if any(member.revoked or member.state == "removed" for member in self.members):
+            return "the device is revoked or removed"
+        fleet.roll_call(names)
+        return None if fleet.roster.current.issuperset(names) else "the device is offline"
+
+    def close_entries(self, candidate: "Candidate") -> bool:
+        """Book the entries of devices that leave for good to the house. Whether there were any."""
+        draft, ledger = candidate.draft, self.context.store.ledger
+        gone = Case(self.context, [r for r in self.requests if r.demand.scope == "device"]).members
+        for member in gone:
+            draft.post(HOUSE, ledger.take_out(draft, member.pseudonym))
+        if gone:
+            candidate.notes.append(
+                "What is left of a departed device's ledger entry stays in the model, booked to "
+                "the house, until the next retraining."
+            )
+        return bool(gone)
+
 
 @dataclass
 class Candidate:
     draft: Draft
     settings: Settings = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    diagnostics: dict[str, float] = field(default_factory=dict)
     # By request number: the checks that only the method could make, and how it went about it.
     evidence: dict[int, list[Check]] = field(default_factory=dict)
     steering: dict[int, Steering] = field(default_factory=dict)

@@ -50,6 +50,7 @@ def commit(trial: Trial, audits: dict[int, Audit], cost: Cost) -> None:
                     unconfirmed=[],
                     issued=now(),
                     steering=candidate.steering.get(number),
+                    diagnostics=candidate.diagnostics,
                 )
 
 
@@ -62,7 +63,7 @@ def conclude(context: Context, requests: list[Request]) -> None:
     if any(request.demand.scope == "class" for request in requests):
         context.shadows.clear()
 
-    fleet.announce(wait=not any(request.demand.compromised for request in requests))
+    fleet.announce(wait=all(_waits_for_devices(store, request) for request in requests))
     unconfirmed = [m.pseudonym for m in store.members.values() if m.keys and is_behind(store, m)]
 
     with store.database.transaction():
@@ -77,6 +78,12 @@ def conclude(context: Context, requests: list[Request]) -> None:
     store.write_files()
     subjects = {name for r in requests if r.demand.scope != "class" for name in r.subjects}
     fleet.roster.call([name for name in fleet.reachable() if name in subjects])
+
+
+def _waits_for_devices(store: Store, request: Request) -> bool:
+    """Not for an urgent removal, nor for one in which the wait would be most of the time."""
+    instant = store.config.exact and request.demand.scope == "device" and not request.withdrawal
+    return not (request.demand.compromised or instant)
 
 
 def _issue(store: Store, number: int, unconfirmed: list[str], seconds: float, moved: int) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from coordinator.enrolment import Entropy, issue_canary
+from coordinator.removal import plans
 from coordinator.state.records import Member, Request, class_source, device_source, now
 from coordinator.state.store import Store
 from edge_sdk.readers.labels import class_index
@@ -15,38 +16,22 @@ from protocol.log import RequestReceived
 from protocol.statement import Consent, Demand, Scope
 from protocol.withdrawal import Withdrawal
 
-# What `auto` tries, in order. `discard` applies only to data that never trained the model.
-OPERATOR_PLAN = ("discard", "subtract", "retrain")
-WITHDRAWAL_PLAN = ("discard", "arfu", "subtract", "retrain")
-CLASS_PLAN = ("feddam", "retrain")
-
 _MOST_OPEN_WITHDRAWALS = 16
-
-
-def plan_for(scope: Scope, *, withdrawn: bool, method: str) -> list[str]:
-    """A named method goes first, and escalates to those that follow it."""
-    plan = CLASS_PLAN if scope == "class" else WITHDRAWAL_PLAN if withdrawn else OPERATOR_PLAN
-    if method == "auto":
-        return list(plan)
-    if method == "arfu" and method not in plan and scope != "class":
-        raise RescindError(
-            "arfu needs the device's own help, so it serves `rescind-edge withdraw` only; "
-            "for a device that is offline or untrusted, use subtract"
-        )
-    if method not in plan:
-        raise RescindError(f"{method!r} cannot serve this request; use auto, {', '.join(plan)}")
-    return list(plan[plan.index(method) :])
 
 
 @dataclass(frozen=True)
 class Intake:
     store: Store
     entropy: Entropy
+    withdrawal_method: str = "auto"
+
+    def __post_init__(self) -> None:
+        self._plan("device", self.withdrawal_method, withdrawn=True)  # a wrong name fails now
 
     def forget_devices(
         self, names: Sequence[str], *, method: str, compromised: bool, strict: bool
     ) -> int:
-        plan = plan_for("device", withdrawn=False, method=method)
+        plan = self._plan("device", method, compromised=compromised)
         with self.store.database.transaction():
             members = [self.store.member(name) for name in dict.fromkeys(names)]
             if compromised and len(members) == 1 and members[0].state == "leaving":
@@ -64,14 +49,18 @@ class Intake:
             return self._file(request, members)
 
     def forget_class(self, name: str, *, method: str, strict: bool) -> int:
-        plan = plan_for("class", withdrawn=False, method=method)
+        plan = self._plan("class", method)
         with self.store.database.transaction():
             classes = self.store.model.classes.masking(self.store.excluded_classes())
             index = class_index(classes, name)
             name, left = classes.names[index], set(classes.live) - {index}
             if index in classes.masked:
                 raise RescindError(f"{name} is covered by a request; see `rescind requests`")
-            if left.isdisjoint(classes.benign) or left.issubset(classes.benign):
+            if not classes.benign and len(left) < 2:
+                raise RescindError(f"a classifier needs two classes, so {name} must stay")
+            if classes.benign and (
+                left.isdisjoint(classes.benign) or left.issubset(classes.benign)
+            ):
                 kind = "benign" if index in classes.benign else "attack"
                 raise RescindError(f"{name} is the last {kind} class, and a detector needs one")
             demand = self._demand("class", [name])
@@ -90,7 +79,7 @@ class Intake:
             if sum(request.state != "deployed" for request in earlier) >= _MOST_OPEN_WITHDRAWALS:
                 raise Rejected("oversized", "too many open withdrawals")
             demand = self._demand(asked.scope, [member.pseudonym], consent=Consent(key, signed))
-            plan = plan_for(asked.scope, withdrawn=True, method="auto")
+            plan = self._plan(asked.scope, self.withdrawal_method, withdrawn=True)
             request = Request(demand, [name], _sources([member]), plan, withdrawal=asked.id)
             if asked.scope == "device":
                 member.state = "leaving"
@@ -105,10 +94,21 @@ class Intake:
                 raise RescindError(
                     f"request {number} is {request.state}; only a failed one is retried"
                 )
-            withdrawn = bool(request.withdrawal) and not request.demand.compromised
-            request.plan = plan_for(request.demand.scope, withdrawn=withdrawn, method=method)
+            demand, withdrawn = request.demand, bool(request.withdrawal)
+            request.plan = self._plan(
+                demand.scope, method, withdrawn=withdrawn, compromised=demand.compromised
+            )
             request.move("scheduled")
             self.store.requests[number] = request
+
+    def _plan(
+        self, scope: Scope, method: str, *, withdrawn: bool = False, compromised: bool = False
+    ) -> list[str]:
+        if self.store.config.exact:
+            return plans.starting_at(method, plans.EXACT)
+        if scope == "class":
+            return plans.starting_at(method, plans.CLASS)
+        return plans.for_devices(method, withdrawn=withdrawn, compromised=compromised)
 
     def _mark_compromised(self, member: Member, plan: list[str]) -> int:
         member.revoked = True

@@ -13,8 +13,12 @@ from edge_sdk.database import Database, Records
 from protocol.arrays import Floats, Ints
 from protocol.encoder import Encoder
 from protocol.errors import RescindError
+from protocol.statistics import Sheet
 
-SCHEMA = "CREATE TABLE entries (book TEXT, owner TEXT, amount BLOB, PRIMARY KEY (book, owner))"
+SCHEMA = """
+CREATE TABLE entries (book TEXT, owner TEXT, amount BLOB, PRIMARY KEY (book, owner));
+CREATE TABLE sheets (key PRIMARY KEY, record BLOB)
+"""
 HOUSE = "house"
 _UNIT = 2.0**-32
 _LARGEST = 2.0**15  # still finite as float16
@@ -50,6 +54,14 @@ class Balance(Struct, frozen=True):
         return cls(_pack(to_fixed(weights)), encoder, frozenset(lineage))
 
 
+class Filed(Struct, frozen=True):
+    """An owner's statistics for the `exact` model, whose solution is all booked to the house."""
+
+    owner: str
+    source: str
+    sheet: Sheet
+
+
 class _Saved(Struct, frozen=True):
     job: str
     balance: Balance
@@ -67,6 +79,7 @@ class Draft:
     base: Balance | None = None  # if set, it replaces the base and every entry
     commitments: list[str] = field(default_factory=list)  # one for each round
     changes: dict[str, Ints] = field(default_factory=dict)
+    sheets: dict[str, Filed | None] = field(default_factory=dict)  # replaced, or dropped
     saved: bool = False
 
     @property
@@ -90,6 +103,7 @@ class Ledger:
         self._database = database
         self._balances = Records(database, "meta", Balance)
         self._saved = Records(database, "meta", _Saved)
+        self._sheets = Records(database, "sheets", Filed)
 
     @property
     def base(self) -> Balance:
@@ -109,6 +123,10 @@ class Ledger:
     @staticmethod
     def draft_from(base: Balance) -> Draft:
         return _draft(base, base)
+
+    def sheets(self, draft: Draft) -> dict[str, Filed]:
+        stored = {filed.owner: filed for filed in ([] if draft.base else self._sheets.values())}
+        return {owner: filed for owner, filed in (stored | draft.sheets).items() if filed}
 
     def take_out(self, draft: Draft, owner: str) -> Ints:
         """Remove an owner's whole entry from the draft, and return it."""
@@ -146,6 +164,12 @@ class Ledger:
             if draft.base:
                 self._balances["base"] = draft.base
                 self._database.execute("DELETE FROM entries WHERE book = 'live'")
+                self._database.execute("DELETE FROM sheets")
+            for owner, filed in draft.sheets.items():
+                if filed:
+                    self._sheets[owner] = filed
+                else:
+                    del self._sheets[owner]
             for owner in self.owners("draft") if draft.saved else []:
                 self._add("live", owner, self._amount("draft", owner))
             for owner, amount in draft.changes.items():

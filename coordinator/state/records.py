@@ -14,6 +14,8 @@ from protocol.statement import Attempt, Demand, Removal
 from protocol.tensors import Codec
 from protocol.ticket import Fleet
 
+EXACT = "exact"
+
 
 def now() -> datetime:
     return datetime.now(timezone.utc).replace(microsecond=0)
@@ -39,6 +41,11 @@ class Config(Struct, frozen=True):
     recipe: Recipe
     embedded_broker: bool = False
     dropped_columns: dict[str, str] = {}  # and why
+
+    @property
+    def exact(self) -> bool:
+        """Whether the model is solved from statistics, and takes no gradient steps."""
+        return self.network == EXACT
 
 
 class Invitation(Struct):

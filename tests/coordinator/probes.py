@@ -59,3 +59,20 @@ def meddle(fleet, name, change):
 
     fleet.stop(name)
     fleet.start(name, Meddler)
+
+
+def pieces(data, length=48):
+    """Samples from all over `data`, since a database stores it in scattered pages."""
+    return [data[start : start + length] for start in range(0, len(data) - length, 2999)]
+
+
+def holders(fleet, needles):
+    """The parties in whose folder any of the needles is found."""
+    folders = [fleet.folder / "fleet", *sorted(fleet.folder.glob("devices/*"))]
+    assert needles
+    return [
+        folder.name
+        for folder in folders
+        for stored in [b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())]
+        if any(needle in stored for needle in needles)
+    ]

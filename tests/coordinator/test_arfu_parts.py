@@ -22,7 +22,7 @@ CPU = torch.device("cpu")
 
 @pytest.fixture(scope="module")
 def case():
-    network, random = Network("edge", 7, 3, CPU), np.random.default_rng(0)
+    network, random = Network("edge", (7,), 3, CPU), np.random.default_rng(0)
     inputs = random.uniform(-1, 1, (5, 7)).astype(np.float32)
     weights, *rows = network.tensors(network.initial_weights(0), inputs, random.integers(3, size=5))
     torch.nn.utils.vector_to_parameters(weights.clone(), network.module.parameters())

@@ -23,7 +23,7 @@ def model(templates):
 
 
 def network_of(model, compute="cpu"):
-    return Network("edge", model.encoder.width, len(model.classes.names), compute_device(compute))
+    return Network("edge", model.encoder.shape, len(model.classes.names), compute_device(compute))
 
 
 def batch_for(model, seed):
@@ -79,4 +79,4 @@ def test_cuda_is_refused_where_there_is_none(monkeypatch):
 
 def test_an_unknown_network_is_refused():
     with pytest.raises(RescindError, match="choose from edge"):
-        Network("huge", 4, 2, compute_device("cpu"))
+        Network("huge", (4,), 2, compute_device("cpu"))

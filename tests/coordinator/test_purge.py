@@ -6,29 +6,12 @@ from coordinator.learning.metrics import Answers
 from edge_sdk.runtime import runtime_for
 from edge_sdk.training import Examples
 from protocol.model import Classes
-from tests.coordinator.probes import entry_of
+from tests.coordinator.probes import entry_of, holders, pieces
 from tests.support import SPLIT
-
-
-def pieces(data, length=48):
-    """Samples from all over `data`, since a database stores it in scattered pages."""
-    return [data[start : start + length] for start in range(0, len(data) - length, 2999)]
 
 
 def rows_as_stored(flows):
     return [numbers.astype("<f4").tobytes() for numbers in flows.numbers[:150]]
-
-
-def holders(fleet, needles):
-    """The parties in whose folder any of the needles is found."""
-    folders = [fleet.folder / "fleet", *sorted(fleet.folder.glob("devices/*"))]
-    assert needles
-    return [
-        folder.name
-        for folder in folders
-        for stored in [b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())]
-        if any(needle in stored for needle in needles)
-    ]
 
 
 def weights_of(fleet):

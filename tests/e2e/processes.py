@@ -90,3 +90,9 @@ class Shell:
         for process in self._logs:
             process.kill()
             process.wait()
+
+
+def serve(shell):
+    process = shell.start("rescind serve --dir fleet")
+    shell.await_output(process, "Serving fleet")
+    return process

@@ -1,8 +1,6 @@
 """Real processes over a real Mosquitto: crashes, junk and a fleet that is offline."""
 
 import shutil
-import socket
-from pathlib import Path
 
 import msgspec
 import pytest
@@ -10,43 +8,21 @@ from paho.mqtt import publish
 
 from benchmarks.simulator import reconfigure
 from coordinator import Coordinator
-from coordinator.comms.embedded import free_address
 from coordinator.state.store import Store
 from edge_sdk import Device
 from protocol.envelope import MAX_PACKET
 from protocol.mqtt import broker_address
-from tests.e2e.processes import until
-from tests.support import require
+from tests.e2e.processes import serve, until
 
-MOSQUITTO = shutil.which("mosquitto") or "/usr/sbin/mosquitto"
 NAMES = ["d0", "d1", "d2", "d3"]
 
 
-def listens(address):
-    with socket.socket() as probe:
-        return probe.connect_ex(address) == 0
-
-
 @pytest.fixture
-def broker(shell, templates, tmp_path):
+def broker(mosquitto, templates, tmp_path):
     """The address of a Mosquitto, at which a copy of the trained fleet is pointed."""
-    require(Path(MOSQUITTO).exists(), "mosquitto")
-    url = free_address()
-    host, port = broker_address(url)
-    (tmp_path / "broker.conf").write_text(
-        f"listener {port} {host}\nallow_anonymous true\nset_tcp_nodelay true\nlog_dest none\n"
-    )
-    shell.start(f"{MOSQUITTO} -c broker.conf")
     shutil.copytree(templates / "trained", tmp_path, dirs_exist_ok=True)
-    reconfigure(tmp_path, broker=url)
-    until(lambda: listens((host, port)), "the broker")
-    return host, port
-
-
-def serve(shell):
-    process = shell.start("rescind serve --dir fleet")
-    shell.await_output(process, "Serving fleet")
-    return process
+    reconfigure(tmp_path, broker=mosquitto)
+    return broker_address(mosquitto)
 
 
 def publish_junk(broker, topics):

@@ -41,7 +41,7 @@ def compare(model: str, device: torch.device) -> list[Comparison]:
 
 
 def stages(model: str, device: torch.device) -> dict[str, Stage]:
-    network, random = Network(model, _INPUTS, _CLASSES, device), np.random.default_rng(0)
+    network, random = Network(model, (_INPUTS,), _CLASSES, device), np.random.default_rng(0)
     anatomy = Anatomy.of(network)
     if anatomy is None:
         raise RescindError(f"{model} has no attention heads, so arfu does not run on it")

@@ -7,15 +7,16 @@ import numpy as np
 
 from coordinator.audit import canaries
 from coordinator.learning.anchor import Anchor
+from coordinator.learning.exchange import DeviceFault, ask_all
 from coordinator.learning.recovery import recover, recovery_notes
 from coordinator.learning.schedule import cosine
 from coordinator.methods.arfu import conflicts, fusion, membership, support
 from coordinator.methods.arfu.anatomy import Anatomy
 from coordinator.methods.arfu.attribution import Attribution, attribute, find_conflict
-from coordinator.methods.arfu.exchange import DeviceFault, ask_all
 from coordinator.methods.arfu.leaver import TRAJECTORY, Leaver
 from coordinator.methods.arfu.profiles import CALIBRATED, Profile
 from coordinator.methods.arfu.sculpting import Wave
+from coordinator.networks.catalogue import TRANSFORMERS
 from coordinator.removal.case import Candidate, Case, Method
 from coordinator.state.ledger import HOUSE
 from edge_sdk.training import Adam
@@ -25,6 +26,10 @@ from protocol.steps import Census, Exposure, Infer, Survey
 from protocol.tensors import Tensor
 
 _SETTLING_RATE = 1e-3
+_CANARY_NOTE = (
+    "Its canaries were in the forget batches at their training share, so their test is weaker "
+    "than after subtract."
+)
 
 
 def arfu(profile: Profile) -> Method:
@@ -42,13 +47,9 @@ def arfu(profile: Profile) -> Method:
 
 
 def _obstacle(case: Case) -> str | None:
-    if Anatomy.of(case.context.network) is None:
+    if case.context.store.config.network not in TRANSFORMERS:
         return "the model has no attention heads"
-    (member,) = case.members
-    if member.revoked or member.state == "removed":
-        return "the device is revoked or removed"
-    case.context.fleet.roll_call([member.name])
-    return None if member.name in case.context.fleet.roster.current else "the device is offline"
+    return case.absence()
 
 
 def _run(profile: Profile, case: Case) -> Candidate:
@@ -71,7 +72,8 @@ class _Unlearning:
         self._require_exposure([x for x in leavers if x.request.demand.scope == "rows"])
         candidate = Candidate(draft, msgspec.structs.asdict(profile))
         if self._sculpt(leavers, attribution):
-            self._close_entries(leavers, candidate)
+            if self._case.close_entries(candidate):
+                candidate.notes.append(_CANARY_NOTE)
             self._settle()
             if profile.recovery:
                 rounds = recover(context, draft, [leaver.name for leaver in leavers])
@@ -99,7 +101,7 @@ class _Unlearning:
         strongest = {member.name: canary for member, canary, _ in canaries.traces(case)}
         for request, member in zip(case.requests, case.members, strict=True):
             census = censuses[member.name]
-            if len(census.counts) != self._context.network.classes or not any(census.counts):
+            if len(census.counts) != self._context.classes or not any(census.counts):
                 raise DeviceFault("its class counts make no sense")
             conflict = find_conflict(attribution, census, self._rare, self._profile)
             canary = strongest.get(member.name) if request.demand.scope == "device" else None
@@ -167,20 +169,6 @@ class _Unlearning:
             weights -= rate * adam.direction(anchor.gradient(weights))
             context.progress("settling", step / len(rates))
         draft.book(HOUSE, weights - start)
-
-    def _close_entries(self, leavers: list[Leaver], candidate: Candidate) -> None:
-        gone = [leaver.member for leaver in leavers if leaver.request.demand.scope == "device"]
-        for member in gone:
-            self._draft.post(
-                HOUSE, self._context.store.ledger.take_out(self._draft, member.pseudonym)
-            )
-        if gone:
-            candidate.notes += [
-                "What is left of a withdrawn device's ledger entry stays in the model, booked to "
-                "the house, until the next retraining.",
-                "Its canaries were in the forget batches at their training share, so their test "
-                "is weaker than after subtract.",
-            ]
 
     def _attack(self, leavers: list[Leaver]) -> list[Exposure]:
         if not (leavers and self._profile.verification and self._profile.shadows):

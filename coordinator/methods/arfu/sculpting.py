@@ -4,9 +4,9 @@ import numpy as np
 
 from coordinator.learning.anchor import Anchor
 from coordinator.learning.context import Context
+from coordinator.learning.exchange import ask_all, asking_all, rejections_as_faults
 from coordinator.methods.arfu import probing
 from coordinator.methods.arfu.anatomy import Anatomy
-from coordinator.methods.arfu.exchange import ask_all, asking_all, rejections_as_faults
 from coordinator.methods.arfu.leaver import Leaver
 from coordinator.methods.arfu.profiles import Profile
 from coordinator.methods.arfu.reference import Reference, draw_reference
@@ -36,7 +36,7 @@ class Wave:
         self._anchor = Anchor(context, model.encoder, model.weights)
         self._critical = probing.critical_blocks(context, anatomy, start, self._validation, profile)
         live = model.classes.masking(context.store.excluded_classes()).live
-        self._live = [int(index in live) for index in range(context.network.classes)]
+        self._live = [int(index in live) for index in range(context.classes)]
         self._adam = Adam(len(start))
 
     def run_round(self, number: int) -> None:

@@ -1,4 +1,4 @@
-"""What passes between the coordinator and the withdrawing devices, all of a wave at once."""
+"""Ask leaving devices for steps that a removal cannot do without."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

@@ -1,0 +1,111 @@
+"""One request that is held open, so that every arm meets the same devices, batches and rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from benchmarks.simulator import Simulator
+from benchmarks.suites.feddam.arms import Arm
+from benchmarks.workspace import Figures, Workspace
+from coordinator.learning.metrics import Answers
+from coordinator.methods.feddam.method import choice
+from coordinator.methods.feddam.sweep import sweep
+from coordinator.removal.case import Case
+from coordinator.state.own_rows import OwnRows
+from edge_sdk import aux_head
+from edge_sdk.aux_head import Frozen, Gradients
+from edge_sdk.membership import familiarity
+from edge_sdk.runtime import runtime_for
+from edge_sdk.store import DeviceStore
+from edge_sdk.worker import Worker
+from protocol.arrays import Floats
+from protocol.encoder import Flows
+from protocol.model import Classes, Model
+from protocol.steps import Overwrite, Overwritten
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Judges an auxiliary head over `model`, on the test rows and on the rows to be forgotten."""
+
+    space: Workspace
+    model: Model
+    forgotten: Flows
+    label: int | None  # if a class is forgotten
+
+    def figures(self, head: Floats | None = None, blend: float = 0, mask: bool = False) -> Figures:
+        """Accuracies are without the mask unless asked. Where rows go is always as deployed."""
+        members, test = self._rows
+        inside, logits = (r.logits if head is None else r.blended(head, blend) for r in self._rows)
+        unmasked = Classes(self.model.classes.names, self.model.classes.benign)
+        masked = unmasked.masking([] if self.label is None else [self.label])
+        answers = Answers.from_logits(logits, test.examples, masked if mask else unmasked)
+        figures = {"retain_accuracy": answers.among(masked.live).accuracy()}
+        if self.label is not None:
+            deployed = Answers.from_logits(logits, test.examples, masked).among([self.label])
+            figures["forget_accuracy"] = answers.among([self.label]).accuracy()
+            figures["called_benign"] = deployed.called_benign()
+        ours = np.isin(members.examples.labels, test.examples.labels)
+        theirs = np.isin(test.examples.labels, members.examples.labels)
+        if ours.any() and not mask:
+            labels = np.concatenate([members.examples.labels[ours], test.examples.labels[theirs]])
+            found = familiarity(np.concatenate([inside[ours], logits[theirs]]), labels, ours.sum())
+            figures |= {
+                "forget_loss": found.loss,
+                "membership_auc": 100 * found.auc,
+                "true_positives": 100 * found.true_positives,
+            }
+        return figures
+
+    @cached_property
+    def _rows(self) -> tuple[Frozen, Frozen]:
+        return frozen(self.model, self.forgotten), frozen(self.model, self.space.split.test)
+
+
+def frozen(model: Model, flows: Flows) -> Frozen:
+    rows = OwnRows.of(flows, model.classes.names).examples(model.encoder)
+    return Frozen.of(runtime_for(model.graphs), model.weights, rows)
+
+
+class Scene:
+    def __init__(self, fleet: Simulator, judge: Judge, ask: Callable[[Simulator], int]) -> None:
+        self.gradients: Gradients = aux_head.plain_gradients
+        for name in fleet.devices:
+            fleet.stop(name)
+            fleet.start(name, partial(_Control, self))
+        self._judge, self._case = (
+            judge,
+            Case(fleet.service.context, [fleet.store.requests[ask(fleet)]]),
+        )
+        self._case.context.call_quorum()
+
+    def play(self, arm: Arm) -> Figures:
+        """At the strength that validation chooses, or at the strongest if none qualifies."""
+        self.gradients = arm.gradients
+        self._case.context.random = np.random.default_rng(self._judge.space.seed)
+        outcomes = sweep(self._case, arm.profile)
+        qualified = any(not outcome.shortfall for outcome in outcomes)
+        run = (choice(self._case, arm.profile, outcomes) if qualified else outcomes[-1]).run
+        figures = self._judge.figures(run.head, arm.profile.blend) | run.conflict()
+        for place, outcome in enumerate(outcomes):
+            point = self._judge.figures(outcome.run.head, arm.profile.blend)
+            figures |= {f"{key}/{place}": value for key, value in point.items()}
+        return figures | {"qualified": 100 * qualified, "strength": run.strength}
+
+
+class _Control(Worker):
+    def __init__(self, scene: Scene, store: DeviceStore) -> None:
+        super().__init__(store)
+        self._scene = scene
+
+    def overwrite(
+        self,
+        retained: Frozen,
+        forgotten: Frozen,
+        classes: Classes,
+        step: Overwrite,
+        random: np.random.Generator,
+    ) -> Overwritten:
+        return aux_head.overwrite(retained, forgotten, classes, step, random, self._scene.gradients)

@@ -1,0 +1,57 @@
+"""A class request over a real broker, with every byte on the devices' sockets counted."""
+
+import dataclasses
+import secrets
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from benchmarks.proxy import Meter, delaying_proxy
+from benchmarks.simulator import reconfigure
+from benchmarks.workspace import Figures, Workspace
+from coordinator.comms.embedded import embedded_broker, free_address
+from coordinator.methods import METHODS
+from coordinator.methods.feddam.method import feddam
+from coordinator.methods.feddam.profiles import Profile
+from coordinator.removal.case import Candidate, Case
+from coordinator.removal.intake import Intake
+from coordinator.service import Service
+from coordinator.state.store import Store
+from edge_sdk import Device
+from protocol.mqtt import MqttLink
+from protocol.topics import COORDINATOR
+
+
+def measure(space: Workspace, trained: Path, name: str, profile: Profile) -> Figures:
+    """Each packet is on one device's socket, so it counts once, for its one receiver."""
+    meter, method, marks = Meter(), feddam(profile), []
+
+    def run(case: Case) -> Candidate:
+        candidate = method.run(case)
+        marks.append(meter.bytes)
+        return candidate
+
+    with space.scratch(trained) as folder, ExitStack() as stack:
+        broker = free_address()
+        stack.enter_context(embedded_broker(broker))
+        metered = stack.enter_context(delaying_proxy(broker, 0, meter))
+        reconfigure(folder, broker=broker, devices_broker=metered)
+        store = Store(folder / "fleet")
+        stack.enter_context(closing(store.database))
+        link = MqttLink(broker, COORDINATOR, store.config.fleet.topics.inbox(COORDINATOR))
+        methods = METHODS | {"feddam": dataclasses.replace(method, run=run)}
+        service = Service(store, stack.enter_context(closing(link)), methods=methods)
+        for device in space.rows:
+            stack.enter_context(Device(folder / "devices" / device))
+        service.fleet.await_current(list(space.rows))
+        online, start = len(service.fleet.roster.current), meter.bytes
+        number = Intake(store, secrets.token_bytes).forget_class(name, method="auto", strict=False)
+        while "feddam" in store.requests[number].plan and service.work():
+            pass
+        removal = store.requests[number].removal
+        if removal is None or online < len(space.rows):
+            return {}
+        return {
+            "request_bytes": marks[0] - start,
+            "deployment_bytes": meter.bytes - marks[0],
+            **{key: value for check in removal.checks for key, value in check.figures.items()},
+        }

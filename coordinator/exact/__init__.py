@@ -1,0 +1,1 @@
+"""The `exact` model: a ridge head over a small forest's leaves, solved from sums of counts."""

@@ -1,0 +1,67 @@
+"""The forest, and the model of the seed rows alone. Both are functions of the set of seed rows:
+no order, chance or forgotten class has a say, so any two fleets with those rows agree.
+"""
+
+import msgspec
+import numpy as np
+from sklearn.ensemble import RandomForestClassifier
+
+from coordinator.data.fitting import fit_encoder
+from coordinator.exact import solving
+from coordinator.state.ledger import HOUSE, Balance, Draft, Filed, Ledger
+from coordinator.state.own_rows import OwnRows
+from coordinator.state.records import class_source
+from edge_sdk.training import Examples
+from protocol.arrays import Mask
+from protocol.encoder import Encoder, Flows, Schema
+from protocol.forest import SPLIT, Forest
+from protocol.keys import framed, sha256
+from protocol.statistics import Statistics
+
+TREES, LEAVES = 16, 64
+_INPUTS_PER_SPLIT = 0.4
+_SEED_BELOW = 192  # of 256; no removal rests on validation rows here, so fewer will do
+
+
+def seed_part(flows: Flows) -> Mask:
+    return np.array([digest[0] < _SEED_BELOW for digest in _digests(flows)])
+
+
+def first_draft(schema: Schema, seed: OwnRows, classes: int) -> Draft:
+    digests = _digests(seed.flows)
+    order = np.array(sorted(range(len(digests)), key=lambda row: (digests[row], seed.labels[row])))
+    plain = fit_encoder(schema, seed.flows[order])
+    encoder = msgspec.structs.replace(plain, forest=_grow(seed.examples(plain)[order]))
+    own = _count(encoder, seed.examples(encoder), classes)
+    weights = solving.solve([(own, solving.FULL_WEIGHT)], encoder.leaves, excluded=[])
+    draft = Ledger.draft_from(Balance.of(weights, encoder, map(class_source, set(seed.labels))))
+    draft.sheets[HOUSE] = Filed(HOUSE, HOUSE, own.sheet())
+    return draft
+
+
+def _digests(flows: Flows) -> list[bytes]:
+    rows = zip(flows.numbers.astype("<f4"), flows.words, strict=True)
+    return [sha256(framed(numbers.tobytes(), *words)) for numbers, words in rows]
+
+
+def _grow(rows: Examples) -> Forest:
+    grown = RandomForestClassifier(
+        TREES, criterion="entropy", max_features=_INPUTS_PER_SPLIT, max_leaf_nodes=LEAVES,
+        random_state=0,
+    ).fit(rows.inputs, rows.labels, np.bincount(rows.labels)[rows.labels] ** -0.5)  # fmt: skip
+    splits = np.zeros((TREES, LEAVES - 1), SPLIT)
+    splits["low"] = splits["high"] = ~0  # for a tree that is a single leaf
+    for own, tree in zip(splits, (each.tree_ for each in grown.estimators_), strict=True):
+        inner = tree.children_left >= 0
+        number = np.where(inner, np.cumsum(inner) - 1, ~(np.cumsum(~inner) - 1))
+        used = own[: inner.sum()]
+        used["input"], used["threshold"] = tree.feature[inner], tree.threshold[inner]
+        used["low"] = number[tree.children_left[inner]]
+        used["high"] = number[tree.children_right[inner]]
+    return Forest(TREES, LEAVES, splits.tobytes())
+
+
+def _count(encoder: Encoder, rows: Examples, classes: int) -> Statistics:
+    by_class = (rows[rows.labels == label] for label in range(classes))
+    pages = ([(each.inputs.astype(np.int64), each.copies)] for each in by_class)
+    return Statistics.count(pages, encoder.leaves)

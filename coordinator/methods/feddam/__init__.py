@@ -1,0 +1,1 @@
+"""`feddam`: devices train a small auxiliary head to overwrite data; the rest stays frozen."""
