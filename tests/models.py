@@ -51,10 +51,16 @@ class Assorted(nn.Module):
             nn.GroupNorm(2, 8), nn.GELU(), nn.AvgPool2d(2),
         )  # fmt: skip
         self.line = nn.Sequential(nn.Conv1d(8, 12, 2), nn.Tanh(), nn.MaxPool1d(2))
-        self.norm = nn.LayerNorm(12)
+        self.memory, self.norm = nn.LSTM(12, 12, batch_first=True), nn.LayerNorm(12)
 
     def forward(self, images):
-        return self.out(self.norm(self.line(self.plane(images).flatten(2)).mean(dim=2)))
+        steps = self.line(self.plane(images).flatten(2)).transpose(1, 2)
+        return self.out(self.norm(self.memory(steps)[0].mean(dim=1)))
+
+
+def attention(shape, classes):
+    layer = nn.TransformerEncoderLayer(4, 2, 8, dropout=0.2, batch_first=True)
+    return nn.Sequential(layer, nn.Flatten(), nn.Linear(shape[0] * shape[1], classes))
 
 
 def with_softmax(shape, classes):

@@ -1,28 +1,52 @@
 """`exact`: leave the data's statistics out, and solve again. That is all a retraining would do."""
 
+from coordinator.audit.utility import release_check
 from coordinator.exact import collecting
+from coordinator.learning.metrics import Answers
 from coordinator.learning.rounds import NoQuorum
 from coordinator.removal.case import Candidate, Case, Method
+from coordinator.state.ledger import Draft
 
 
 def _run(case: Case) -> Candidate:
-    context = case.context
-    if case.forget_class is None:
-        draft = context.store.ledger.draft()
-        filed = context.store.ledger.sheets(draft)
-        # A device that withdrew only some rows counts the others again.
-        wanted = [m for m in case.members if m.state == "active" and m.pseudonym in filed]
-        context.fleet.roll_call([member.name for member in wanted])
-    else:
-        # The class has shaped the forest, and with it every device's statistics.
-        if not context.call_quorum() and any(any(m.counts) for m in context.active()):
-            raise NoQuorum("too few devices are online to count their rows again; start them")
-        draft, wanted = collecting.fresh_draft(context), context.active()
-    current = {member.name for member in collecting.collect(context, draft, wanted)}
+    draft, counted, wanted = (_without_devices if case.members else _without_class)(case)
+    note = f"The other rows of {wanted - counted} device(s) are left out until the next training."
+    return Candidate(draft, {"devices_counted_again": counted}, [note] * (counted < wanted))
+
+
+def _without_devices(case: Case) -> tuple[Draft, int, int]:
+    """A device that withdrew only some rows counts the others again."""
+    context, ledger = case.context, case.context.store.ledger
+    filed = ledger.sheets(draft := ledger.draft())
+    staying = [m for m in case.members if m.state == "active" and m.pseudonym in filed]
+    context.fleet.roll_call([member.name for member in staying])
+    counted = len(collecting.collect(context, draft, staying))
     collecting.solve(context, draft)
-    missing = sum(member.name not in current for member in wanted)
-    note = f"The other rows of {missing} absent device(s) are left out until the next training."
-    return Candidate(draft, {"devices_counted_again": len(current)}, [note] * bool(missing))
+    if counted and _is_worse(case, draft):
+        # Utility cannot refuse this method, so a withdrawal would be a way past the release check.
+        draft, counted = ledger.draft(), 0
+        collecting.solve(context, draft)
+    return draft, counted, len(staying)
+
+
+def _without_class(case: Case) -> tuple[Draft, int, int]:
+    """The class has shaped the forest, and with it every device's statistics."""
+    context = case.context
+    if not context.call_quorum() and any(any(member.counts) for member in context.active()):
+        raise NoQuorum("too few devices are online to count their rows again; start them and retry")
+    draft, members = collecting.fresh_draft(context), context.active()
+    counted = len(collecting.collect(context, draft, members))
+    collecting.solve(context, draft)
+    return draft, counted, len(members)
+
+
+def _is_worse(case: Case, draft: Draft) -> bool:
+    rows = case.context.validation_rows(draft.encoder)
+    before, after = (
+        Answers.of(case.context.engine, weights, rows, case.before.classes)
+        for weights in (case.before.weights, draft.weights)
+    )
+    return release_check(before, after).verdict == "failed"
 
 
 EXACT = Method("exact", "exact", dict.fromkeys(("device", "rows", "class"), ("provenance",)), _run)

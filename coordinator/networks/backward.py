@@ -15,6 +15,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         **core_aten_decompositions(),
         **get_decompositions([aten.native_layer_norm_backward, aten.native_group_norm_backward]),
         aten.threshold_backward.default: _relu,
+        aten.empty_permuted.default: lambda size, _layout, **options: torch.zeros(size, **options),
         aten.convolution.default: _contiguous_convolution,
         aten.convolution_backward.default: _convolution,
         aten.max_pool2d_with_indices_backward.default: _max_pool,

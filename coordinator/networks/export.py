@@ -40,7 +40,9 @@ class _Function(nn.Module):
 def export(network: Network) -> Graphs:
     """Refuses a network that the devices' runtime could not run, or would run differently."""
     try:
-        return _export(network.name, network.row_shape, network.classes)
+        # Or recurrent layers would be traced as one fused operator.
+        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+            return _export(network.name, network.row_shape, network.classes)
     except Exception as error:  # torch and onnxruntime have no common base for theirs
         raise RescindError(
             f"the model {network.name} cannot be exported: {_cause(error)}"

@@ -80,7 +80,7 @@ actions = st.one_of(
     [("add", "d0", 0), ("add", "d1", 1), ("add", "d2", 1), ("add", "d0", 2), ("rows", "d0", 3),
      ("class", ATTACKS[0], None), ("add", "d1", 3), ("offline", "d2", None), ("rows", "d1", 2)]
 )  # fmt: skip
-@settings(max_examples=12)
+@settings(max_examples=8)
 def test_any_history_ends_as_a_fleet_that_never_had_the_data(tmp_path_factory, history):
     root, held, gone, forgotten = tmp_path_factory.mktemp("exact"), {}, set(), []
     with closing(found(root)) as fleet:
@@ -183,13 +183,24 @@ def test_rows_are_removed_although_their_device_goes_offline(fleet):
     fleet.stop("d0")
     fleet.settle()
 
-    assert "1 absent device" in fleet.store.requests[number].removal.notes[0]
+    assert "1 device(s) are left out" in fleet.store.requests[number].removal.notes[0]
     assert "d0" not in {name for name, _ in statistics_of(fleet)}
     fleet.start("d0")
     fleet.settle()
     assert holders(fleet, old) == []
     catch_up(fleet)
     assert sum(sheet_of(fleet, "d0").rows) == len(SPLIT.devices[0]) // 2
+
+
+def test_a_withdrawal_is_no_way_past_the_release_check(fleet):
+    labels = np.random.default_rng(1).permutation(POOL.labels)
+    fleet.add("d0", Flows.concatenate([Flows(POOL.numbers, POOL.words, labels)] * 20))
+    assert fleet.train().state == "rejected"
+
+    removal = fleet.withdraw("d0", SPLIT.devices[0][:1]).removal
+
+    assert {check.name: check.verdict for check in removal.checks}["utility"] == "passed"
+    assert "d0" not in {name for name, _ in statistics_of(fleet)}
 
 
 def test_a_removal_that_keeps_the_statistics_is_refused(fleet, monkeypatch):

@@ -65,6 +65,18 @@ def test_gradients_equal_those_of_the_untouched_module(factory, shape):
     np.testing.assert_allclose(gradient[runtime.graphs.statistics :], expected, rtol=0, atol=1e-4)
 
 
+def test_dropout_is_drawn_afresh_in_training_as_torch_draws_it():
+    shape = (3, 4)
+    (runtime, weights, stock), rows = exported(models.attention, shape), batch(shape)
+
+    ours = np.array([runtime.gradient(weights, *rows) for _ in range(600)])
+    theirs = np.array([autograd(stock, stock[-1], shape, *rows[:2]) for _ in range(600)])
+
+    assert ours.std(axis=0).mean() == pytest.approx(theirs.std(axis=0).mean(), rel=0.05)
+    gap = np.linalg.norm(ours.mean(axis=0) - theirs.mean(axis=0))
+    assert gap < 0.1 * np.linalg.norm(theirs.mean(axis=0))
+
+
 def test_a_resnet18_exports_and_steps():
     shape = (3, 16, 16)
     runtime, weights, stock = exported(models.resnet18, shape)
@@ -113,17 +125,6 @@ class TestAPerceptron:
 
         expected = stock.eval()(torch.tensor(inputs)).detach()
         np.testing.assert_allclose(runtime.predict(weights, inputs)[0], expected, atol=1e-4)
-
-    def test_dropout_is_drawn_afresh_in_training_as_torch_draws_it(self, trained):
-        runtime, weights, stock = exported(models.perceptron, trained[1])
-        rows, learned = batch(trained[1]), slice(runtime.graphs.statistics, None)
-
-        ours = np.array([runtime.gradient(weights, *rows)[learned] for _ in range(400)])
-        theirs = np.array([autograd(stock, stock[-1], trained[1], *rows[:2]) for _ in range(400)])
-
-        assert ours.std(axis=0).mean() == pytest.approx(theirs.std(axis=0).mean(), rel=0.05)
-        gap = np.linalg.norm(ours.mean(axis=0) - theirs.mean(axis=0))
-        assert gap < 0.1 * np.linalg.norm(theirs.mean(axis=0))
 
     def test_a_devices_statistics_are_in_its_entry_and_leave_with_it(self, fleet):
         statistics = to_float(entry_of(fleet, "d0"))[: fleet.model.graphs.statistics]

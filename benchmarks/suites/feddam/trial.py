@@ -29,7 +29,7 @@ def measure(space: Workspace) -> dict[str, Figures]:
     classes, thorough = trial.classes(), not space.dataset.schema.shape or space.skew == MAIN_SKEW
     for place, name in enumerate(classes):
         arms = ARMS | ABLATIONS if thorough and place < _DRAWN else ARMS
-        trial.forget_class("classes", name, arms, retrain=place == 0)
+        trial.forget_class("classes", name, arms, retrain=thorough and place == 0)
     if thorough:
         trial.forget_device()
     if thorough and space.dataset.schema.shape:
