@@ -8,7 +8,7 @@ import click
 from coordinator.extras import require_extra
 from edge_sdk.cli.shell import PATH, json_option, run, say, say_json, verbose_option
 
-SUITES = ("removal", "arfu", "feddam", "exact")
+SUITES = ("removal", "arfu", "feddam", "exact", "faults", "scale")
 
 
 def _seeds(_: click.Context, __: click.Parameter, text: str | None) -> list[int]:

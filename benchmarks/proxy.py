@@ -1,4 +1,4 @@
-"""A TCP proxy on 127.0.0.1 that gives a link a round-trip time, and counts its bytes."""
+"""A TCP proxy on 127.0.0.1 that delays a link, cuts it, and counts its bytes."""
 
 import queue
 import socket
@@ -8,35 +8,45 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from protocol.mqtt import broker_address
+from protocol.broker import Node
 
 
-class Meter:
-    """Of both directions, MQTT's own headers and acknowledgements included."""
+class Line:
+    """What lies between the devices and the broker. It may be changed while in use."""
 
-    def __init__(self) -> None:
-        self.bytes, self._lock = 0, threading.Lock()
+    def __init__(self, round_trip: float = 0.0) -> None:
+        self.round_trip = round_trip
+        self.bytes = 0  # of both directions, MQTT's own headers and acknowledgements included
+        self.is_cut = False
+        self.ends: set[socket.socket] = set()
+        self._lock = threading.Lock()
 
-    def add(self, data: bytes) -> None:
+    def count(self, data: bytes) -> None:
         with self._lock:
             self.bytes += len(data)
 
+    def cut(self) -> None:
+        self.is_cut = True
+        for end in self.ends.copy():
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+
 
 @contextmanager
-def delaying_proxy(broker: str, round_trip: float, meter: Meter | None = None) -> Iterator[str]:
-    """The address at which `broker` is `round_trip` seconds away."""
+def proxy(broker: str, line: Line) -> Iterator[str]:
+    """The address at which `broker` is reached over `line`."""
 
     class Relay(socketserver.BaseRequestHandler):
         def handle(self) -> None:
-            with socket.create_connection(broker_address(broker)) as upstream:
-                for end in (self.request, upstream):
+            if line.is_cut:
+                return
+            with suppress(OSError), socket.create_connection(Node.parse(broker).address) as far:
+                for end in (ends := (self.request, far)):
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                writers = [
-                    _delay(self.request, upstream, round_trip / 2, meter),
-                    _delay(upstream, self.request, round_trip / 2, meter),
-                ]
-                for writer in writers:
+                line.ends.update(ends)
+                for writer in [_carry(*ends, line), _carry(far, self.request, line)]:
                     writer.join()
+                line.ends.difference_update(ends)
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as server:
         server.daemon_threads = True
@@ -47,23 +57,20 @@ def delaying_proxy(broker: str, round_trip: float, meter: Meter | None = None) -
             server.shutdown()
 
 
-def _delay(
-    source: socket.socket, sink: socket.socket, seconds: float, meter: Meter | None
-) -> threading.Thread:
+def _carry(source: socket.socket, sink: socket.socket, line: Line) -> threading.Thread:
     """Reading goes on while earlier bytes wait, so the delay does not limit the bandwidth."""
-    line: queue.SimpleQueue[tuple[float, bytes] | None] = queue.SimpleQueue()
+    on_the_way: queue.SimpleQueue[tuple[float, bytes] | None] = queue.SimpleQueue()
 
     def read() -> None:
         with suppress(OSError):
             while data := source.recv(2**16):
-                if meter:
-                    meter.add(data)
-                line.put((time.monotonic() + seconds, data))
-        line.put(None)
+                line.count(data)
+                on_the_way.put((time.monotonic() + line.round_trip / 2, data))
+        on_the_way.put(None)
 
     def write() -> None:
         with suppress(OSError):
-            for due, data in iter(line.get, None):
+            for due, data in iter(on_the_way.get, None):
                 time.sleep(max(0.0, due - time.monotonic()))
                 sink.sendall(data)
             sink.shutdown(socket.SHUT_WR)

@@ -16,6 +16,8 @@ from coordinator.founding import found
 from coordinator.methods import METHODS
 from coordinator.removal.case import Method
 from coordinator.removal.intake import Intake
+from coordinator.security import broker_files, credentials
+from coordinator.security.choice import BrokerChoice
 from coordinator.service import Service
 from coordinator.state.records import Recipe, Request, Run
 from coordinator.state.store import Store
@@ -81,7 +83,7 @@ class Simulator:
             folder / "fleet",
             dataset,
             model=model,
-            broker="mqtt://127.0.0.1",
+            broker=BrokerChoice.of("mqtt://127.0.0.1"),
             topic_prefix="rescind",
             compute="auto",
             recipe=recipe,
@@ -181,18 +183,26 @@ class Simulator:
             device.database.close()
 
 
-def reconfigure(folder: Path, *, broker: str, devices_broker: str | None = None) -> None:
-    """Point a closed simulation at a real broker, for real processes."""
+def reconfigure(
+    folder: Path, *, broker: str, devices_broker: str = "", devices_prefix: str = ""
+) -> None:
+    """Point a closed simulation at a real broker, with certificates if that has TLS."""
     store = Store(folder / "fleet")
     with closing(store.database):
-        config = store.config
-        fleet = replace(config.fleet, broker=broker)
-        store.configs["config"] = replace(config, fleet=fleet)
-    for device in map(DeviceStore, folder.glob("devices/*")):
-        with closing(device.database):
-            Records(device.database, "meta", Profile)["profile"] = replace(
-                device.profile, fleet=replace(fleet, broker=devices_broker or broker)
-            )
+        fleet = replace(store.config.fleet, broker=broker)
+        store.configs["config"] = store.config = replace(store.config, fleet=fleet)
+        store.credentials = credentials.first_credentials(fleet.id, BrokerChoice.of(broker))
+        broker_files.refresh(store)
+        known = replace(
+            fleet,
+            broker=devices_broker or broker,
+            topic_prefix=devices_prefix or fleet.topic_prefix,
+        )
+        for device in map(DeviceStore, folder.glob("devices/*")):
+            with closing(device.database), store.members.edit(device.profile.name) as member:
+                profiles = Records(device.database, "meta", Profile)
+                profiles["profile"] = replace(device.profile, fleet=known)
+                device.accesses["access"] = credentials.for_ticket(store, member, "", "")
 
 
 def _batch(flows: Flows) -> Batch:

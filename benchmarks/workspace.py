@@ -64,13 +64,15 @@ class Workspace:
         benign = [classes.names[index] for index in classes.benign]
         return sorted(self.rows, key=lambda name: -(~np.isin(self.rows[name].labels, benign)).sum())
 
+    def founded(self) -> Path:
+        """A fleet without devices."""
+        return self._folder("founded", lambda folder: self._found(folder).close())
+
     def joined(self) -> Path:
         """A fleet whose devices hold their rows, before any training."""
 
         def build(folder: Path) -> None:
-            own = dataclasses.replace(self.dataset, flows=self.split.coordinator)
-            fleet = Simulator.create(folder, own, self.seed, model=self.model, recipe=self.recipe)
-            with closing(fleet):
+            with closing(self._found(folder)) as fleet:
                 for name, rows in self.rows.items():
                     fleet.join(name, rows)
                 fleet.settle()
@@ -100,6 +102,10 @@ class Workspace:
             measured = {key: float(value) for key, value in measure().items()}
             write_atomically(path, msgspec.json.encode(measured))
         return msgspec.json.decode(path.read_bytes(), type=Figures)
+
+    def _found(self, folder: Path) -> Simulator:
+        own = dataclasses.replace(self.dataset, flows=self.split.coordinator)
+        return Simulator.create(folder, own, self.seed, model=self.model, recipe=self.recipe)
 
     def _array_split(self) -> Split:
         """Such a file brings its own test rows, so the devices hold 80% of the others."""

@@ -1,24 +1,25 @@
-"""The coordinator's front door. Only `create` and `start` load torch."""
+"""The coordinator's front door. Only `create`, `restore` and `start` load torch."""
 
 import secrets
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TypeVar
 
-from coordinator import enrolment, reports
-from coordinator.comms.embedded import EMBEDDED, embedded_broker
+from coordinator import backups, doctor, enrolment, exporting, reports
 from coordinator.data.dataset import load_dataset
 from coordinator.extras import require_extra
+from coordinator.learning.rollback import roll_back
 from coordinator.removal.intake import Intake
+from coordinator.security import broker_files
+from coordinator.security.choice import BrokerChoice
+from coordinator.settings import Settings
 from coordinator.state.records import Run
 from coordinator.state.store import Store
 from edge_sdk.background import Background
-from edge_sdk.files import StrPath, exclusive, is_locked, require_empty, write_atomically
+from edge_sdk.doctor import Finding
+from edge_sdk.files import StrPath, is_locked, require_empty, write_atomically
 from protocol.errors import RescindError
-from protocol.mqtt import MqttLink
-from protocol.topics import COORDINATOR
 
 Report = TypeVar("Report", reports.RunReport, reports.RequestReport)
 
@@ -43,11 +44,18 @@ class Coordinator:
         arfu_profile: str = "calibrated",
         feddam_profile: str = "calibrated",
         feddam_aggregation: str = "fedavg",
+        metrics_port: int | None = None,
     ) -> None:
         self._store = Store(Path(folder))
         self._intake = Intake(self._store, secrets.token_bytes)
-        self._compute, self._withdrawal_method = compute, withdrawal_method
-        self._method_settings = arfu_profile, feddam_profile, feddam_aggregation
+        self._settings = Settings(
+            compute,
+            withdrawal_method,
+            arfu_profile,
+            feddam_profile,
+            feddam_aggregation,
+            metrics_port,
+        )
         self._service: Background | None = None
 
     @classmethod
@@ -60,38 +68,95 @@ class Coordinator:
         benign: Sequence[str] = (),
         rare: Sequence[str] = (),
         model: str | Callable[[tuple[int, ...], int], object] = "edge",
-        broker: str = EMBEDDED,
+        broker: str | None = None,
+        broker_ca: StrPath | None = None,
+        broker_user: str = "",
+        broker_password: str = "",
+        allow_plain_tcp: bool = False,
         topic_prefix: str = "rescind",
         compute: str = "auto",
     ) -> "Coordinator":
         """Found a fleet on `data`, the labelled flows that the coordinator itself may hold.
 
         `model` is a name, or a function from a row's shape and the classes to a torch module.
+        Without a `broker`, the fleet gets a Mosquitto configuration for this machine's name.
         """
         require_extra()
         if not isinstance(model, str):
             model = _importable_name(model)
         require_empty(Path(folder))
+        choice = BrokerChoice.of(
+            broker, ca=broker_ca, user=broker_user, password=broker_password,
+            allow_plain_tcp=allow_plain_tcp,
+        )  # fmt: skip
         dataset = load_dataset(data, label=label, benign=benign, rare=rare)
         from coordinator.founding import found
 
         found(
-            Path(folder), dataset, model=model, broker=broker, topic_prefix=topic_prefix,
+            Path(folder), dataset, model=model, broker=choice, topic_prefix=topic_prefix,
             compute=compute, entropy=secrets.token_bytes,
         )  # fmt: skip
         return cls(folder, compute=compute)
 
-    def enroll(self, *names: str, into: StrPath = ".", replace: bool = False) -> list[Path]:
-        """Write `NAME.ticket` for each name: all of them, or none."""
+    @classmethod
+    def restore(
+        cls, backup: StrPath, folder: StrPath, *, receipts: Sequence[StrPath], compute: str = "auto"
+    ) -> "Coordinator":
+        """Create `folder` from a backup, and repeat the removals that were made since.
+
+        `receipts` are files, or folders of them. A removal whose receipt is missing is undone.
+        """
+        require_extra()
+        from coordinator.restoring import restore
+
+        restore(Path(backup), Path(folder), [Path(path) for path in receipts], compute)
+        return cls(folder, compute=compute)
+
+    def backup(self, file: StrPath) -> None:
+        """Copy all state, keys included, to a new file. It may be served meanwhile."""
+        backups.write(self._store, Path(file))
+
+    def enroll(
+        self,
+        *names: str,
+        into: StrPath = ".",
+        replace: bool = False,
+        broker_user: str = "",
+        broker_password: str = "",
+    ) -> list[Path]:
+        """Write `NAME.ticket` for each name: all of them, or none.
+
+        Where the broker takes passwords, `broker_user` defaults to the device's name.
+        """
         store, paths = self._store, {name: Path(into) / f"{name}.ticket" for name in names}
         with store.database.transaction():
             tickets = [
-                enrolment.enroll(store, name, replace=replace, entropy=secrets.token_bytes)
+                enrolment.enroll(
+                    store,
+                    name,
+                    replace=replace,
+                    entropy=secrets.token_bytes,
+                    user=broker_user,
+                    password=broker_password,
+                )
                 for name in paths
             ]
             for ticket in tickets:
                 write_atomically(paths[ticket.device], ticket.to_bytes(), mode=0o600)
+        broker_files.refresh(store)
         return list(paths.values())
+
+    def revoke(self, *names: str) -> None:
+        """Shut devices out, at once. What they taught the model stays until `forget`."""
+        with self._store.database.transaction():
+            for member in map(self._store.member, names):
+                member.revoked = True
+                self._store.members[member.name] = member
+        broker_files.refresh(self._store)
+
+    def acl(self) -> str:
+        """Who may read and write which topics, in Mosquitto's syntax."""
+        return broker_files.acl(self._store)
 
     def train(
         self,
@@ -147,6 +212,8 @@ class Coordinator:
                 number = self._intake.forget_class(label, method=method, strict=strict)
             if dry_run:
                 return reports.request(self._store, self._store.requests[number])
+        if compromised:
+            broker_files.refresh(self._store)
         return self._follow_request(number, wait, on_progress)
 
     def retry(
@@ -159,6 +226,19 @@ class Coordinator:
     ) -> reports.RequestReport:
         self._intake.retry(request, method)
         return self._follow_request(request, wait, on_progress)
+
+    def rollback(self) -> reports.ModelReport:
+        """Undo the last training run, unless a removal has followed it."""
+        roll_back(self._store)
+        return reports.model(self._store.release)
+
+    def export(self, request: int, folder: StrPath) -> None:
+        """Write a receipt, today's model and the proof of its descent to a new folder."""
+        exporting.export(self._store, request, Path(folder))
+
+    def doctor(self) -> list[Finding]:
+        """Try each link from here to the devices."""
+        return doctor.examine(self._store)
 
     def status(self) -> reports.FleetReport:
         return reports.fleet(self._store)
@@ -175,33 +255,9 @@ class Coordinator:
     def start(self) -> None:
         """Serve in the background."""
         require_extra()
-        folder, fleet = self._store.folder, self._store.config.fleet
-        with ExitStack() as stack:
-            stack.enter_context(
-                exclusive(
-                    folder, f"{folder} is being served already; stop that `rescind serve` first"
-                )
-            )
-            if self._store.config.embedded_broker:
-                stack.enter_context(embedded_broker(fleet.broker))
-            link = MqttLink(
-                fleet.broker, f"{fleet.id}-{COORDINATOR}", fleet.topics.inbox(COORDINATOR)
-            )
-            stack.enter_context(closing(link))
-            from coordinator.methods import methods_with
-            from coordinator.service import Service
+        from coordinator.serving import serve
 
-            store = Store(folder)  # a connection of its own, so that reports never wait for it
-            stack.enter_context(closing(store.database))
-            methods = methods_with(*self._method_settings)
-            service = Service(
-                store,
-                link,
-                compute=self._compute,
-                methods=methods,
-                withdrawal_method=self._withdrawal_method,
-            )
-            self._service = Background(service.serve, stack.pop_all())
+        self._service = serve(self._store.folder, self._settings)
 
     def wait(self) -> None:
         """Block until the service is stopped, and raise if it failed."""

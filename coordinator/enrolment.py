@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import timedelta
 
+from coordinator.security import credentials
 from coordinator.state.records import Invitation, Member, now
 from coordinator.state.store import Store
 from protocol import ticket
@@ -17,7 +18,9 @@ TICKET_LIFETIME = timedelta(days=7)
 Entropy = Callable[[int], bytes]
 
 
-def enroll(store: Store, name: str, *, replace: bool, entropy: Entropy) -> ticket.Ticket:
+def enroll(
+    store: Store, name: str, *, replace: bool, entropy: Entropy, user: str = "", password: str = ""
+) -> ticket.Ticket:
     check_device_name(name)
     token = entropy(32)
     invitation = Invitation(Identity(token).public, now() + TICKET_LIFETIME)
@@ -26,13 +29,16 @@ def enroll(store: Store, name: str, *, replace: bool, entropy: Entropy) -> ticke
         if member is None:
             member = Member(name, entropy(8).hex(), invitation, canaries=[])
             issue_canary(store, member, entropy)
-        elif member.state in ("leaving", "removed") or member.revoked:
+        elif member.state in ("leaving", "removed"):
             raise RescindError(f"{name} was removed or is leaving; enroll it under another name")
         elif member.state == "active" and not replace:
             raise RescindError(f"{name} has joined already; use --replace if it lost its keys")
+        if member.revoked:
+            member.revoked, member.keys, member.counts = False, None, []
         member.invitation = invitation
+        access = credentials.for_ticket(store, member, user, password)
         store.members[name] = member
-    return ticket.Ticket(ticket.FORMAT, store.config.fleet, name, token, invitation.expires)
+    return ticket.Ticket(ticket.FORMAT, store.config.fleet, name, token, invitation.expires, access)
 
 
 def issue_canary(store: Store, member: Member, entropy: Entropy) -> None:

@@ -4,7 +4,16 @@ from importlib.util import find_spec
 
 from protocol.errors import RescindError
 
-_COORDINATOR = ("torch", "onnx", "onnxscript", "rich", "amqtt", "scipy", "sklearn")
+_COORDINATOR = (
+    "torch",
+    "onnx",
+    "onnxscript",
+    "rich",
+    "amqtt",
+    "scipy",
+    "sklearn",
+    "prometheus_client",
+)
 _LIBRARIES = {"coordinator": _COORDINATOR, "bench": (*_COORDINATOR, "matplotlib", "lightgbm")}
 
 

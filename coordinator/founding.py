@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from coordinator.comms.embedded import EMBEDDED, free_address
 from coordinator.data.dataset import Dataset
 from coordinator.data.fitting import fit_encoder
 from coordinator.data.splitting import deal
@@ -17,6 +16,8 @@ from coordinator.learning.base import fit_base
 from coordinator.networks.engine import engine_for
 from coordinator.networks.export import export
 from coordinator.networks.network import Network, compute_device
+from coordinator.security import broker_files, credentials
+from coordinator.security.choice import BrokerChoice
 from coordinator.state.ledger import Ledger
 from coordinator.state.own_rows import OwnRows
 from coordinator.state.records import EXACT, Config, Recipe
@@ -25,7 +26,6 @@ from edge_sdk.files import new_folder
 from protocol.errors import RescindError
 from protocol.keys import Identity
 from protocol.model import Version
-from protocol.mqtt import broker_address
 from protocol.ticket import Fleet
 from protocol.topics import Topics
 
@@ -38,28 +38,25 @@ def found(
     dataset: Dataset,
     *,
     model: str,
-    broker: str,
+    broker: BrokerChoice,
     topic_prefix: str,
     compute: str,
     entropy: Entropy,
     recipe: Recipe | None = None,
 ) -> None:
     recipe = recipe or _RECIPES.get(model, _UNTUNED)
-    embedded = broker == EMBEDDED
-    broker = free_address() if embedded else broker
-    broker_address(broker)
     identity, topics = Identity(entropy(32)), Topics(topic_prefix, entropy(6).hex())
     random = np.random.default_rng(list(entropy(16)))
     names, device = dataset.classes.names, compute_device(compute)
     seed_rows, validation_rows = _divide(dataset, model, random)
-    fleet = Fleet(topics.fleet, broker, topic_prefix, identity.public)
+    fleet = Fleet(topics.fleet, broker.url, topic_prefix, identity.public)
     config = Config(
         fleet,
         identity.secret,
         model,
         [names.index(n) for n in dataset.rare],
         recipe,
-        embedded,
+        broker.embedded,
         dataset.dropped,
     )
 
@@ -78,7 +75,9 @@ def found(
             store.own_rows["seed"], store.own_rows["validation"] = seed_rows, validation_rows
             first = releasing.sign(store, draft, dataset.classes, graphs, Version(1, 1))
             releasing.release(store, draft, first, "the coordinator's rows alone")
+            store.credentials = credentials.first_credentials(fleet.id, broker)
             store.write_files()
+            broker_files.refresh(store, home=folder)
 
 
 def _divide(dataset: Dataset, model: str, random: np.random.Generator) -> tuple[OwnRows, OwnRows]:

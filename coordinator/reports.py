@@ -1,14 +1,17 @@
 """What the coordinator tells its operator. Nothing here holds a secret."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec import Struct
 
 from coordinator.comms.roster import is_behind
-from coordinator.state.records import Pulse, Release, Request, Run
+from coordinator.state.records import Pulse, Release, Request, Run, now
 from coordinator.state.store import Store
 from edge_sdk.files import is_locked
+from protocol.link import Outage
 from protocol.statement import Attempt, Removal
+
+_LATE = timedelta(hours=1)  # four check-ins
 
 
 class DeviceReport(Struct, frozen=True):
@@ -21,6 +24,9 @@ class DeviceReport(Struct, frozen=True):
     model: str | None
     up_to_date: bool  # if not, it has yet to confirm a model or a wipe order
     last_seen: datetime | None
+    late: bool  # active, but silent for over an hour
+    hindrance: str  # why it sits training out, in its own words
+    release: str
 
 
 class RequestReport(Struct, frozen=True):
@@ -35,6 +41,7 @@ class RequestReport(Struct, frozen=True):
     escalations: list[Attempt]
     removal: Removal | None
     receipt: str | None
+    repeats: int  # after a restore, the request that it makes good again; else 0
 
 
 class RunReport(Struct, frozen=True):
@@ -71,10 +78,15 @@ class FleetReport(Struct, frozen=True):
     unmet_requests: list[int]
     training: RunReport | None
     dropped_messages: dict[str, int]
+    late: dict[str, datetime]  # since when
+    waiting_since: dict[int, datetime]  # of the open and the unmet requests
+    hindered: dict[str, str]
+    twins: dict[str, list[str]]  # the agents that claim one device's name
+    outage: Outage | None
 
 
 def devices(store: Store) -> list[DeviceReport]:
-    online = set(_pulse(store).online)
+    online, overdue = set(_pulse(store).online), now() - _LATE
     return [
         DeviceReport(
             name=member.name,
@@ -86,6 +98,11 @@ def devices(store: Store) -> list[DeviceReport]:
             model=str(member.model) if member.model else None,
             up_to_date=not (member.keys and is_behind(store, member)),
             last_seen=member.last_seen,
+            late=member.state == "active"
+            and not member.revoked
+            and (member.last_seen or overdue) < overdue,
+            hindrance=member.hindrance,
+            release=member.release,
         )
         for member in store.members.values()
     ]
@@ -104,6 +121,7 @@ def request(store: Store, record: Request) -> RequestReport:
         escalations=record.attempts,
         removal=record.removal if record.receipt else None,
         receipt=str(store.receipt_file(record)) if record.receipt else None,
+        repeats=record.repeats,
     )
 
 
@@ -117,9 +135,9 @@ def model(release: Release) -> ModelReport:
 
 
 def fleet(store: Store) -> FleetReport:
-    classes, members, requests = store.model.classes, devices(store), store.requests.values()
-    runs, schema = store.runs.values(), store.model.encoder.schema
-    latest = next((record for record in runs if not record.ended), runs[-1] if runs else None)
+    classes, members, requests = store.model.classes, devices(store), store.requests.unfinished()
+    runs, schema, pulse = store.runs, store.model.encoder.schema, _pulse(store)
+    latest = next(iter(runs.unfinished()), runs.get(runs.next_number() - 1))
     return FleetReport(
         fleet=store.config.fleet.id,
         broker=store.config.fleet.broker,
@@ -136,8 +154,17 @@ def fleet(store: Store) -> FleetReport:
         open_requests=[record.number for record in requests if not record.ended],
         unmet_requests=[record.number for record in requests if record.state == "failed"],
         training=run(latest) if latest else None,
-        dropped_messages=_pulse(store).dropped,
+        dropped_messages=pulse.dropped,
+        late={m.name: m.last_seen for m in members if m.late and m.last_seen},
+        waiting_since={record.number: record.demand.received for record in requests},
+        hindered={m.name: m.hindrance for m in members if m.hindrance and m.online},
+        twins=pulse.twins,
+        outage=pulse.outage,
     )
+
+
+def abridged(items: list[str], most: int = 20) -> str:
+    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
 
 
 def _pulse(store: Store) -> Pulse:

@@ -1,7 +1,9 @@
 """The serving coordinator: answer devices, and work through requests and training runs."""
 
+import logging
 import secrets
 import threading
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -17,13 +19,19 @@ from coordinator.removal.case import Method
 from coordinator.removal.intake import Intake
 from coordinator.removal.processing import Processor
 from coordinator.removal.scheduling import MOST_TOGETHER
+from coordinator.security import broker_files
 from coordinator.state.records import Pulse, Request
 from coordinator.state.store import Store
+from protocol.errors import StorageFault
 from protocol.link import Link
 
 _IDLE_SECONDS = 0.1
 _PULSE_SECONDS = 1.0
 _GATHERING_SECONDS = 0.5
+_RENEWAL_SECONDS = 3600.0
+_STALLED_SECONDS = 600.0
+
+log = logging.getLogger("rescind.service")
 
 
 class Service:
@@ -41,33 +49,52 @@ class Service:
         self.fleet = Dispatcher(store, link, intake.withdrawal)
         random = np.random.default_rng(list(entropy(16)))
         self.context = Context(store, self.fleet, compute_device(compute), random)
-        self._store, self._processor = store, Processor(self.context, methods)
-        self._next_pulse = 0.0
+        self._store, self.processor = store, Processor(self.context, methods)
+        self._next_pulse = self._next_renewal = self.fleet.now()
+        self._storage_fault = ""
         self._withdrawals: set[int] = set()
         store.write_files()
 
     def serve(self, stop: threading.Event) -> None:
         def heartbeat() -> bool:
-            self._record_pulse()
+            if not stop.is_set():
+                self._upkeep()
             return stop.is_set()
 
         self.fleet.should_stop = heartbeat
         with suppress(Stopped):
             while True:
-                if not self.work():
-                    self.idle(_IDLE_SECONDS)
+                try:
+                    if not self.work():
+                        self.idle(_IDLE_SECONDS)
+                except StorageFault as fault:  # all work goes on from what was last stored
+                    if not self._storage_fault:
+                        log.error("%s", fault)
+                    self._storage_fault = str(fault)
+                    stop.wait(_PULSE_SECONDS)
+
+    def troubles(self) -> list[str]:
+        """Why it cannot do its work now. Safe from any thread."""
+        outage = self.fleet.channel.link.outage
+        stalled = self.fleet.now() > self._next_pulse + _STALLED_SECONDS
+        found = [outage and f"the broker: {outage.detail}", self._storage_fault]
+        return [trouble for trouble in [*found, "it has stalled" * stalled] if trouble]
 
     def work(self) -> bool:
         """Do the next piece of work, if there is one. Deletions go before new training."""
         self.fleet.pump()
-        waiting = [request for request in self._store.requests.values() if not request.ended]
-        run = next((run for run in self._store.runs.values() if not run.ended), None)
+        waiting, run = (
+            self._store.waiting_requests(),
+            next(iter(self._store.runs.unfinished()), None),
+        )
+        if not (run or waiting) and self.fleet.announced != self._store.release.entry.version:
+            self.fleet.announce(wait=False)  # a rollback, which another process made
         if run and (run.state == "running" or not waiting):
             runs.carry_out(self.context, run)
         elif self._more_may_follow(waiting):
             self.idle(_GATHERING_SECONDS)
         elif waiting:
-            self._processor.advance(waiting)
+            self.processor.advance(waiting)
         return bool(run or waiting)
 
     def idle(self, seconds: float) -> None:
@@ -81,9 +108,15 @@ class Service:
         urgent = any(request.demand.compromised for request in waiting)
         return bool(self._withdrawals - seen) and not urgent and len(waiting) < MOST_TOGETHER
 
-    def _record_pulse(self) -> None:
-        if self.fleet.now() >= self._next_pulse:
-            self._next_pulse = self.fleet.now() + _PULSE_SECONDS
-            pulse = Pulse(sorted(self.fleet.roster.online), dict(self.fleet.channel.drops))
-            if pulse != self._store.pulses.get("pulse"):
-                self._store.pulses["pulse"] = pulse
+    def _upkeep(self) -> None:
+        moment, roster, channel = self.fleet.now(), self.fleet.roster, self.fleet.channel
+        if moment >= self._next_pulse:
+            self._next_pulse = moment + _PULSE_SECONDS
+            drops = channel.drops + Counter({"too frequent": channel.link.turned_away})
+            twins = roster.twins.found(moment)
+            pulse = Pulse(sorted(roster.online), dict(drops), twins, channel.link.outage)
+            if self._storage_fault or pulse != self._store.pulses.get("pulse"):
+                self._store.pulses["pulse"], self._storage_fault = pulse, ""
+        if moment >= self._next_renewal:
+            broker_files.refresh(self._store)
+            self._next_renewal = moment + _RENEWAL_SECONDS

@@ -1,21 +1,28 @@
 """The device's side of the protocol: report its state, take models, answer tasks."""
 
 import logging
+import secrets
+import socket
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
-from edge_sdk.files import write_atomically
-from edge_sdk.store import DeviceStore, receipt_path
+from edge_sdk.budget import Budget
+from edge_sdk.store import Contact, DeviceStore, receipt_path
 from edge_sdk.worker import Refuse, Worker
 from protocol import receipt
+from protocol.certificates import serial_of
 from protocol.channel import Backoff, Channel, Received
 from protocol.envelope import Postbox
-from protocol.errors import Rejected, VerificationError
+from protocol.errors import Rejected, StorageFault, VerificationError
 from protocol.keys import Identity
 from protocol.link import Connected, Link
 from protocol.messages import (
+    CHECK_IN_SECONDS,
     Deploy,
     Hello,
     Message,
@@ -29,6 +36,7 @@ from protocol.messages import (
     Task,
 )
 from protocol.model import Model
+from protocol.release import RELEASE
 from protocol.ticket import Fleet
 from protocol.topics import COORDINATOR
 
@@ -52,6 +60,11 @@ class Agent:
         self._retry: Backoff | None = None
         self._answer: Result | Refusal | None = None
         self._answered_at = 0.0
+        self._name = f"{socket.gethostname()[:64]}/{secrets.token_hex(3)}"
+        self._budget = Budget(store)
+        self._storage_fault = self._told_hindrance = ""
+        self._next_hello = self._now() + CHECK_IN_SECONDS
+        self._contact, self._noted = Contact(), store.contacts.get("contact")
 
     @property
     def acknowledged(self) -> bool:
@@ -60,12 +73,23 @@ class Agent:
 
     def step(self, timeout: float = 0.0) -> None:
         event = self.channel.receive(timeout)
-        if isinstance(event, Received):
-            try:
+        try:
+            if isinstance(event, Received):
                 self._handle(event.message)
-            except Rejected as rejection:
-                self.channel.drop(rejection)
-        if isinstance(event, Connected) or self._announced != self._store.state.revision:
+            self._note_contact()
+            self._budget.count(self.channel.bytes_moved)
+        except Rejected as rejection:
+            self.channel.drop(rejection)
+        except StorageFault as fault:  # whatever was lost by it is sent again
+            if not self._storage_fault:
+                log.error("%s", fault)
+            self._storage_fault = "it cannot write to its disk"
+        if (
+            isinstance(event, Connected)
+            or self._announced != self._store.state.revision
+            or self._told_hindrance != self._hindrance()
+            or self._now() > self._next_hello
+        ):
             self.announce()
         elif self._retry and self._retry.due(self._now()):
             self._hello()
@@ -89,8 +113,20 @@ class Agent:
             case Poke() if self._answer and self._now() - self._answered_at > _RESEND_PAUSE:
                 self._send_answer(self._answer)
 
+    def _hindrance(self) -> str:
+        return self._storage_fault or "it has used its bytes for today" * self._budget.spent
+
+    def _note_contact(self) -> None:
+        contact = replace(self._contact, outage=self.channel.link.outage)
+        if contact != self._noted:
+            self._store.contacts["contact"] = self._noted = contact
+
     def _hello(self) -> None:
         store = self._store
+        if self._storage_fault:
+            with suppress(StorageFault):
+                self._budget.save()
+                self._storage_fault = ""
         with store.database.transaction():
             state, model = store.state, store.model()
             classes = len(model.classes.names) if model else 0
@@ -104,14 +140,27 @@ class Agent:
                     for pending in store.open_withdrawals()
                 ],
                 receipt=state.receipt_serial,
+                certificate=serial_of(store.access().certificate),
+                agent=self._name,
+                release=RELEASE,
+                hindrance=self._hindrance(),
             )
-        self._announced = state.revision
+        self._announced, self._told_hindrance = state.revision, hello.hindrance
+        # Each device has a pace of its own, so that a fleet does not check in all at once.
+        self._next_hello = self._now() + CHECK_IN_SECONDS - store.identity.public.signing[0]
         self.channel.send(COORDINATOR, hello)
 
     def _take_standing(self, standing: Standing) -> None:
         store = self._store
         if standing.revision < store.state.revision:
             raise Rejected("stale", "an answer to an earlier hello")
+        if standing.revision > store.state.revision:  # this folder was restored from a copy
+            with store.change() as state:
+                state.revision = max(state.revision, standing.revision)
+        ahead = round((time.time() - standing.time) / 60) if standing.time else 0
+        self._contact = Contact(None, standing.revision, ahead, standing.release)
+        if standing.certificate:
+            store.take_certificate(standing.certificate)
         if standing.removed and (not store.state.removed or store.model()):
             store.wipe()
             self._forget_work()
@@ -119,9 +168,8 @@ class Agent:
         for outcome in standing.outcomes:
             self._take_outcome(outcome)
         # A device that awaits a receipt keeps asking, in case the news of it is lost.
-        if not store.open_withdrawals() and not (
-            standing.removed and not store.state.receipt_serial
-        ):
+        unsigned = any(not outcome.receipt for outcome in standing.outcomes)
+        if not store.open_withdrawals() and not (standing.removed and unsigned):
             self._retry = None
 
     def _take_outcome(self, outcome: Outcome) -> None:
@@ -136,7 +184,7 @@ class Agent:
                 raise Rejected("bad signature", str(error)) from error
             if outcome.withdrawal:
                 store.wipe_withdrawn(outcome.withdrawal)
-            write_atomically(path, outcome.receipt)
+            store.keep_receipt(outcome.request, outcome.receipt)
         with store.database.transaction():
             if store.withdrawals.get(outcome.withdrawal):
                 with store.withdrawals.edit(outcome.withdrawal) as pending:
@@ -156,8 +204,9 @@ class Agent:
             raise Rejected("stale", "not a newer model")
         _ = model.weights, model.encoder  # rejects unusable parts, before they are in service
         self._store.install(model)
+        self._storage_fault = ""
         self._forget_work()
-        log.info("installed model %s", model.version)
+        log.info("installed model %s", model.version, extra={"model": str(model.version)})
         self.on_model(model)
 
     def _forget_work(self) -> None:
@@ -169,6 +218,8 @@ class Agent:
         if self._answer and self._answer.task == task.id:
             raise Rejected("replayed", "the task was answered")
         try:
+            if self._budget.spent and not self._store.open_withdrawals():
+                raise Refuse("hindered", self._hindrance())
             reply = msgspec.msgpack.encode(self._worker.perform(task))
         except Refuse as refusal:
             self._send_answer(Refusal(task.id, refusal.reason, str(refusal)[:500]))

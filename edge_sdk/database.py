@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from protocol.errors import RescindError
+from protocol.errors import RescindError, StorageFault
 
 T = TypeVar("T")
 Key = str | int
@@ -22,7 +22,7 @@ class Database:
 
     def __init__(self, path: Path, format_version: int, schema: str | None = None) -> None:
         """Open the database, or create it if a `schema` is given."""
-        self._lock = threading.RLock()
+        self._path, self._lock = path, threading.RLock()
         if schema:
             path.touch(mode=0o600, exist_ok=False)
         try:
@@ -36,7 +36,7 @@ class Database:
             self._connection.executescript("PRAGMA secure_delete = ON; PRAGMA synchronous = FULL")
             ((found,),) = self.execute("PRAGMA user_version")
         except sqlite3.DatabaseError as error:
-            raise RescindError(f"cannot open {path}: {error}; restore it from a copy") from error
+            raise self._explain(error) from error
         if found != format_version:
             self.close()
             advice = "upgrade Rescind" if found > format_version else "it is damaged"
@@ -44,7 +44,10 @@ class Database:
 
     def execute(self, sql: str, *parameters: object) -> list[Any]:
         with self._lock:
-            return self._connection.execute(sql, parameters).fetchall()
+            try:
+                return self._connection.execute(sql, parameters).fetchall()
+            except sqlite3.DatabaseError as error:
+                raise self._explain(error) from error
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         with self.transaction():
@@ -57,21 +60,37 @@ class Database:
             if self._connection.in_transaction:
                 yield
                 return
-            self._connection.execute("BEGIN IMMEDIATE")
-            with self._connection:
-                yield
-                if rehearsal:
-                    self._connection.rollback()
+            self.execute("BEGIN IMMEDIATE")
+            try:
+                with self._connection:
+                    yield
+                    if rehearsal:
+                        self._connection.rollback()
+            except sqlite3.DatabaseError as error:
+                raise self._explain(error) from error
+
+    def check(self) -> None:
+        """Read every page, so that damage shows before anything is written."""
+        if (found := self.execute("PRAGMA quick_check(1)")) != [("ok",)]:
+            raise self.damaged(" ".join(found[0][0].split()))
+
+    def damaged(self, how: object) -> RescindError:
+        return RescindError(f"{self._path} is damaged ({how}); restore it from a backup")
 
     def scrub(self) -> None:
         """Empty the write-ahead log, which holds copies of deleted pages."""
         ((busy, _, _),) = self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         if busy:
-            raise RescindError("another program holds the database open for reading; close it")
+            raise StorageFault("another program holds the database open for reading; close it")
 
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+
+    def _explain(self, error: sqlite3.DatabaseError) -> RescindError:
+        if isinstance(error, sqlite3.OperationalError) and "no such" not in str(error):
+            return StorageFault(f"cannot use {self._path}: {error}; check the space on its disk")
+        return self.damaged(error)
 
 
 class Records(Generic[T]):
@@ -97,13 +116,17 @@ class Records(Generic[T]):
     def __delitem__(self, key: Key) -> None:
         self._database.execute(f"DELETE FROM {self._table} WHERE key = ?", key)
 
+    def __len__(self) -> int:
+        return int(self._database.execute(f"SELECT count(*) FROM {self._table}")[0][0])
+
     def get(self, key: Key) -> T | None:
         rows = self._database.execute(f"SELECT record FROM {self._table} WHERE key = ?", key)
-        return self._decoder.decode(rows[0][0]) if rows else None
+        return self._decode(rows)[0] if rows else None
 
     def values(self) -> list[T]:
-        rows = self._database.execute(f"SELECT record FROM {self._table} ORDER BY key")
-        return [self._decoder.decode(record) for (record,) in rows]
+        return self._decode(
+            self._database.execute(f"SELECT record FROM {self._table} ORDER BY key")
+        )
 
     def next_number(self) -> int:
         return int(
@@ -117,3 +140,9 @@ class Records(Generic[T]):
             record = self[key]
             yield record
             self[key] = record
+
+    def _decode(self, rows: list[tuple[bytes]]) -> list[T]:
+        try:
+            return [self._decoder.decode(record) for (record,) in rows]
+        except msgspec.DecodeError as error:
+            raise self._database.damaged(f"in {self._table}: {error}") from error

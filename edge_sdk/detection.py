@@ -23,15 +23,17 @@ def live_probabilities(logits: Floats, classes: Classes) -> Floats:
     return softmax(masked)
 
 
-def probabilities(model: Model, flows: Flows) -> Floats:
-    logits, _ = runtime_for(model.graphs).predict(model.weights, model.encoder.encode(flows))
+def probabilities(model: Model, flows: Flows, threads: int = 1) -> Floats:
+    engine = runtime_for(model.graphs, threads)
+    logits, _ = engine.predict(model.weights, model.encoder.encode(flows))
     return live_probabilities(logits, model.classes)
 
 
-def detect(model: Model, flows: Flows, lines: list[int]) -> list[Detection]:
+def detect(model: Model, flows: Flows, lines: list[int], threads: int = 1) -> list[Detection]:
     if not len(flows):
         return []
-    classes, version, chances = model.classes, str(model.version), probabilities(model, flows)
+    classes, version = model.classes, str(model.version)
+    chances = probabilities(model, flows, threads)
     scores = (1 - chances[:, classes.benign].sum(axis=1, dtype=np.float64)).clip(0, 1).round(4)
     return [
         Detection(line, classes.names[index], score, index not in classes.benign, version)

@@ -5,29 +5,32 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from edge_sdk import joining, withdrawing
 from edge_sdk.agent import Agent
 from edge_sdk.background import Background
+from edge_sdk.budget import Budget
 from edge_sdk.detection import Detection, detect
+from edge_sdk.doctor import Finding, await_contact, examine
 from edge_sdk.files import FolderBusy, StrPath, exclusive, is_locked, read_bounded, require_empty
 from edge_sdk.readers.arrays import is_array_file, read_arrays
 from edge_sdk.readers.flows import BadRow, Batch, flows_from_mappings, read_flows, refuse
 from edge_sdk.readers.labels import class_index, label_indices
-from edge_sdk.store import DeviceStore, Pending, receipt_path
+from edge_sdk.store import DeviceStore, Limits, Pending, receipt_path
 from protocol.arrays import Ints
 from protocol.encoder import Flows
 from protocol.errors import RescindError
 from protocol.keys import Identity
 from protocol.model import Model
-from protocol.mqtt import MqttLink
-from protocol.ticket import Fleet, Ticket
+from protocol.mqtt import MqttLink, Unreachable
+from protocol.ticket import Ticket
 
 T = TypeVar("T")
 Source = StrPath | Iterable[Mapping[str, object]]
@@ -53,6 +56,8 @@ class DeviceStatus(Struct, frozen=True):
     rows: dict[str, int]
     withdrawals: list[Pending]
     receipts: list[str]
+    limits: Limits
+    bytes_today: int
 
 
 class Device:
@@ -78,7 +83,7 @@ class Device:
         """Spend a ticket to create a device folder. The coordinator must be serving."""
         parsed = Ticket.from_bytes(read_bounded(ticket, 2**20))
         require_empty(Path(folder))
-        with closing(_connect(parsed.fleet, parsed.device, role="join")) as link:
+        with closing(_connect_with(parsed)) as link:
             joining.join(parsed, Path(folder), link, Identity.generate(), timeout)
         return cls(folder)
 
@@ -104,7 +109,13 @@ class Device:
                 pending.withdrawal.scope == "device" for pending in self._store.withdrawals.values()
             ):
                 raise RescindError("this device has left its fleet; join again with a new ticket")
-            added = rows.merge(staged)
+            held, added = rows.distinct(), rows.merge(staged)
+            if rows.distinct() > max(held, most := self._store.limits.rows):
+                raise RescindError(
+                    f"this device may store {most:,} distinct rows, and would hold "
+                    f"{rows.distinct():,}; nothing was added, so add fewer or see "
+                    "`rescind-edge limits`"
+                )
             rows.delete_classes(self._model().classes.masked)  # one may have been forgotten since
         return Added(added, seen - forgotten - added, forgotten)
 
@@ -129,10 +140,7 @@ class Device:
             name = withdrawing.withdraw_rows(
                 self._store, self._read(rows, self._model(), labelled=False)
             )
-        with ExitStack() as stack:
-            if self._agent is None:
-                with suppress(FolderBusy):  # then another process's agent carries the request
-                    stack.enter_context(self)
+        with self._any_agent():
             return self._await_receipt(name, timeout)
 
     def status(self) -> DeviceStatus:
@@ -149,7 +157,37 @@ class Device:
             rows={name: count for name, count in zip(names, counts, strict=True) if count},
             withdrawals=store.withdrawals.values(),
             receipts=sorted(map(str, (store.folder / "receipts").glob("*.json"))),
+            limits=store.limits,
+            bytes_today=Budget(store).today,
         )
+
+    def limit(
+        self,
+        *,
+        threads: int | None = None,
+        rows: int | None = None,
+        bytes_per_day: int | None = None,
+    ) -> Limits:
+        """Change the limits that are given, also for a running agent. Returns them all."""
+        changes = {}
+        for name, value, least, most in (
+            ("threads", threads, 1, 1024),
+            ("rows", rows, 1, 2**40),
+            ("bytes_per_day", bytes_per_day, 0, 2**60),
+        ):
+            if value is not None:
+                if not isinstance(value, int) or not least <= value <= most:
+                    raise RescindError(f"{name} must be a whole number from {least} to {most:,}")
+                changes[name] = int(value)
+        with self._store.database.transaction():
+            limits = self._store.chosen_limits["limits"] = replace(self._store.limits, **changes)
+        return limits
+
+    def doctor(self, *, timeout: float = 10.0) -> list[Finding]:
+        """Try each link from here to the coordinator."""
+        with self._any_agent():
+            contact = await_contact(self._store, timeout)
+        return examine(self._store, contact)
 
     def start(self) -> None:
         """Run the agent in the background. It keeps trying while the broker is out of reach."""
@@ -158,10 +196,11 @@ class Device:
             stack.enter_context(
                 exclusive(store.folder, f"an agent already runs in {store.folder}; stop it first")
             )
-            link = stack.enter_context(
-                closing(_connect(store.profile.fleet, store.profile.name, role="agent"))
-            )
-            agent = Agent(store, link)
+            store.database.check()
+            fleet, name = store.profile.fleet, store.profile.name
+            inbox = fleet.topics.inbox(name)
+            link = MqttLink(fleet.broker, f"{fleet.id}-{name}", inbox, store.access, patient=True)
+            agent = Agent(store, stack.enter_context(closing(link)))
             agent.on_model = lambda model: _call_back(self._on_model, str(model.version))
             agent.on_receipt = lambda path: _call_back(self._on_receipt, path)
 
@@ -188,6 +227,15 @@ class Device:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
+    @contextmanager
+    def _any_agent(self) -> Iterator[None]:
+        """One runs during the block, in this process or another."""
+        with ExitStack() as stack:
+            if self._agent is None:
+                with suppress(FolderBusy):
+                    stack.enter_context(self)
+            yield
+
     def _model(self) -> Model:
         if model := self._store.model():
             return model
@@ -199,7 +247,7 @@ class Device:
         self, source: Source, on_bad_row: Callable[[BadRow], None]
     ) -> Iterator[Detection]:
         for batch in self._read(source, self._model(), labelled=False, on_bad_row=on_bad_row):
-            yield from detect(self._model(), batch.flows, batch.lines)
+            yield from detect(self._model(), batch.flows, batch.lines, self._store.limits.threads)
 
     @staticmethod
     def _read(
@@ -239,10 +287,19 @@ class Device:
         return receipt_path(self._store.folder, pending.request)
 
 
-def _connect(fleet: Fleet, name: str, role: str) -> MqttLink:
-    # A join has a client id of its own, so a used ticket does not evict the running agent.
-    client_id = f"{fleet.id}-{name}-{role}"
-    return MqttLink(fleet.broker, client_id, fleet.topics.inbox(name), patient=role == "agent")
+def _connect_with(ticket: Ticket) -> MqttLink:
+    fleet, name = ticket.fleet, ticket.device
+    try:
+        return MqttLink(
+            fleet.broker, f"{fleet.id}-{name}.join", fleet.topics.inbox(name), lambda: ticket.access
+        )
+    except Unreachable as error:
+        if error.outage.stage != "TLS":
+            raise
+        raise RescindError(
+            f"the broker at {fleet.broker} does not take this ticket: {error.outage.detail}; "
+            f"it may have expired or been replaced, so ask for a new one (`rescind enroll {name}`)"
+        ) from error
 
 
 def _call_back(callback: Callable[[T], object] | None, news: T) -> None:

@@ -6,11 +6,11 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
-from protocol.errors import RescindError
+from protocol.errors import RescindError, StorageFault
 
 StrPath = str | os.PathLike[str]
 
@@ -22,17 +22,31 @@ class FolderBusy(RescindError):
 def write_atomically(path: Path, data: bytes, mode: int = 0o644) -> None:
     # A fixed name, so that the next write replaces whatever a crash left of this one.
     temporary = path.with_name(f".{path.name}.new")
-    temporary.unlink(missing_ok=True)
-    with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    temporary.replace(path)
-    folder = os.open(path.parent, os.O_RDONLY)
     try:
-        os.fsync(folder)
+        temporary.unlink(missing_ok=True)
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(data)
+        put_in_place(temporary, path)
+    except OSError as error:
+        with suppress(OSError):
+            temporary.unlink()
+        raise StorageFault(
+            f"cannot write {path}: {error.strerror}; check the folder and the space on its disk"
+        ) from error
+
+
+def put_in_place(finished: Path, path: Path) -> None:
+    _sync(finished)
+    finished.replace(path)
+    _sync(path.parent)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
     finally:
-        os.close(folder)
+        os.close(descriptor)
 
 
 def read_bounded(path: StrPath, limit: int) -> bytes:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from edge_sdk.aux_head import head_logits
-from edge_sdk.runtime import Engine, runtime_for
+from edge_sdk.runtime import Engine
 from edge_sdk.training import Examples, canary_examples, with_canaries
 from protocol.arrays import Floats, one_hot, softmax
 from protocol.model import Model
@@ -12,9 +12,9 @@ from protocol.steps import Census, Commit
 _CENTROID_ROWS = 2048
 
 
-def census(model: Model, rows: Examples) -> Census:
+def census(engine: Engine, model: Model, rows: Examples) -> Census:
     classes = len(model.classes.names)
-    _, features = runtime_for(model.graphs).predict(model.weights, rows.inputs[:_CENTROID_ROWS])
+    _, features = engine.predict(model.weights, rows.inputs[:_CENTROID_ROWS])
     head = model.weights[-classes * (model.graphs.features + 1) :]
     logits = head_logits(head, features.mean(axis=0, keepdims=True))[0]
     likeliest = max(model.classes.live, key=lambda index: float(logits[index]))

@@ -61,6 +61,9 @@ class Rows:
     def total(self) -> int:
         return int(self._database.execute("SELECT total(copies) FROM rows")[0][0])
 
+    def distinct(self) -> int:
+        return int(self._database.execute("SELECT count(*) FROM rows")[0][0])
+
     def counts(self, classes: int, *, training_only: bool) -> list[int]:
         found = dict(
             self._database.execute(

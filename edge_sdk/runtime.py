@@ -32,8 +32,8 @@ class Engine(Protocol):
 class Runtime:
     """The engine that needs only onnxruntime."""
 
-    def __init__(self, graphs: Graphs) -> None:
-        self.graphs = graphs
+    def __init__(self, graphs: Graphs, threads: int = 1) -> None:
+        self.graphs, self._threads = graphs, threads
 
     def predict(self, weights: Floats, inputs: Floats) -> tuple[Floats, Floats]:
         if not len(inputs):
@@ -55,21 +55,30 @@ class Runtime:
 
     @cached_property
     def _predict(self) -> Any:
-        return _session(self.graphs.onnx()[0])
+        return _session(self.graphs.onnx()[0], self._threads)
 
     @cached_property
     def _step(self) -> Any:
-        return _session(self.graphs.onnx()[1])
+        return _session(self.graphs.onnx()[1], self._threads)
 
 
-@lru_cache(maxsize=2)
-def runtime_for(graphs: Graphs) -> Runtime:
+_shared = lru_cache(maxsize=2)(Runtime)
+
+
+def runtime_for(graphs: Graphs, threads: int = 1) -> Runtime:
     """Sessions hold no weights, so every model with the same graphs shares them."""
-    return Runtime(graphs)
+    return _shared(graphs, threads)
 
 
-def _session(graph: bytes) -> Any:
+def providers() -> list[tuple[str, dict[str, int]]]:
+    """The GPU comes first where onnxruntime was built for one, as on a Jetson."""
+    # TF32 would round more than a receipt's repeated canary test allows.
+    wanted = [("CUDAExecutionProvider", {"use_tf32": 0}), ("CPUExecutionProvider", {})]
+    return [pair for pair in wanted if pair[0] in onnxruntime.get_available_providers()]
+
+
+def _session(graph: bytes, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
     options.log_severity_level = 3
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(graph, options, providers=providers())

@@ -1,17 +1,20 @@
 """A device's folder: identity, rows, withdrawals, the model in service and receipts."""
 
-import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from msgspec import DecodeError, Struct
+from msgspec import Struct
+from msgspec.structs import replace
 
 from edge_sdk import rows
 from edge_sdk.database import Database, Records
 from edge_sdk.files import write_atomically
+from protocol.broker import Access
+from protocol.certificates import serial_of
 from protocol.errors import Rejected, RescindError
-from protocol.keys import Identity, to_pem
+from protocol.keys import Identity, sha256, to_pem
+from protocol.link import Outage
 from protocol.model import Model
 from protocol.statistics import Sheet
 from protocol.ticket import Fleet
@@ -39,6 +42,21 @@ class State(Struct):
     revision: int = 0  # grows with every change that the coordinator should hear of
     removed: bool = False
     receipt_serial: int = 0
+
+
+class Limits(Struct, frozen=True):
+    threads: int = 1  # of a training step, and of detection
+    rows: int = 2_000_000  # distinct ones in the store
+    bytes_per_day: int = 0  # past which it sits training out; 0 is no limit
+
+
+class Contact(Struct, frozen=True):
+    """How the running agent's link stands, for other processes to read."""
+
+    outage: Outage | None = None
+    revision: int = -1  # the last that the coordinator acknowledged
+    minutes_ahead: int = 0  # of the coordinator's clock
+    release: str = ""  # the coordinator's
 
 
 class Pending(Struct):
@@ -78,21 +96,42 @@ class DeviceStore:
             write_atomically(folder / KEY_FILE, to_pem(new.fleet.coordinator.signing))
         try:
             self.profile, _ = profiles["profile"], self.state
-        except (KeyError, DecodeError, sqlite3.DatabaseError) as error:
+        except KeyError as error:
             self.database.close()
-            raise RescindError(
-                f"{folder / DATABASE} is damaged; restore it from a copy, or join again"
-            ) from error
+            raise self.database.damaged(f"it has no {error}") from error
         self.identity = Identity(self.profile.secret)
         self.key = self.profile.fleet.coordinator.signing
         self.rows = rows.Rows(self.database, self.profile.secret)
         self.withdrawals = Records(self.database, "withdrawals", Pending)
         self.reported = Records(self.database, "meta", Reported)
+        self.accesses = Records(self.database, "meta", Access)
+        self.contacts = Records(self.database, "meta", Contact)
+        self.chosen_limits = Records(self.database, "meta", Limits)
         self._loaded: tuple[tuple[int, int], Model] | None = None
 
     @property
     def state(self) -> State:
         return self._states["state"]
+
+    @property
+    def limits(self) -> Limits:
+        return self.chosen_limits.get("limits") or Limits()
+
+    def access(self) -> Access:
+        return self.accesses.get("access") or Access()
+
+    def take_certificate(self, certificate: str) -> None:
+        """From the coordinator, for this device's own key."""
+        serial_of(certificate)
+        self.accesses["access"] = replace(self.access(), certificate=certificate)
+
+    def keep_receipt(self, request: int, receipt: bytes) -> Path:
+        """A coordinator that was restored without its receipts may use a number again."""
+        path = receipt_path(self.folder, request)
+        if path.exists() and (earlier := path.read_bytes()) != receipt:
+            path.rename(path.with_stem(f"{path.stem}-{sha256(earlier).hex()[:8]}"))
+        write_atomically(path, receipt)
+        return path
 
     @contextmanager
     def change(self) -> Iterator[State]:

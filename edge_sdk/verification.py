@@ -1,16 +1,20 @@
 """Verify a receipt offline, and repeat its canary test on a model."""
 
+from pathlib import Path
+
 from msgspec import Struct
 
 from edge_sdk.files import StrPath, read_bounded
 from edge_sdk.runtime import runtime_for
-from protocol import canary, receipt
+from edge_sdk.store import MODEL_FILE
+from protocol import canary, descent, receipt
 from protocol.channel import MAX_MESSAGE
-from protocol.errors import Rejected, VerificationError
+from protocol.errors import Rejected, RescindError, VerificationError
 from protocol.keys import from_pem
 from protocol.model import Model
 from protocol.statement import CanaryTest, Removal
 
+BUNDLED_RECEIPT, BUNDLED_DESCENT = "receipt.json", "descent.json"
 _ARITHMETIC_TOLERANCE = 0.05  # in z, between processors
 
 
@@ -29,7 +33,15 @@ class Verification(Struct, frozen=True):
 
 
 def verify(receipt_file: StrPath, key: StrPath, model: StrPath | None = None) -> Verification:
-    """Raises `VerificationError` unless the receipt, and the model if given, are authentic."""
+    """Raises `VerificationError` unless the receipt, and the model if given, are authentic.
+
+    A folder from `rescind export` may stand for the receipt. It brings its own model.
+    """
+    bundle = Path(receipt_file) if Path(receipt_file).is_dir() else None
+    if bundle and model:
+        raise RescindError(f"{bundle} holds a model already; leave the other one out")
+    if bundle:
+        receipt_file, model = bundle / BUNDLED_RECEIPT, bundle / MODEL_FILE
     public = from_pem(read_bounded(key, 2**16))
     try:
         removal = receipt.verify(read_bounded(receipt_file, receipt.MAX_RECEIPT), public)
@@ -42,6 +54,10 @@ def verify(receipt_file: StrPath, key: StrPath, model: StrPath | None = None) ->
     except Rejected as error:
         raise VerificationError(f"{model} is not a model signed with this key ({error})") from error
     _check_succession(removal, tested)
+    if bundle:
+        descent.verify(
+            read_bounded(bundle / BUNDLED_DESCENT, receipt.MAX_RECEIPT), public, removal, tested
+        )
     retests = [_retest(test, tested, removal) for test in removal.canaries]
     masked = {tested.classes.names[index] for index in tested.classes.masked}
     holds = all(retest.passed for retest in retests) and masked.issuperset(removal.masked)

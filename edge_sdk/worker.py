@@ -7,7 +7,7 @@ import numpy as np
 
 from edge_sdk import aux_head, forgetting, membership, tallying, training
 from edge_sdk.aux_head import Frozen
-from edge_sdk.runtime import runtime_for
+from edge_sdk.runtime import Engine, runtime_for
 from edge_sdk.store import DeviceStore
 from edge_sdk.training import Examples
 from protocol.arrays import Floats
@@ -82,7 +82,9 @@ class Worker:
             case Appraise():
                 return self._appraise(model, self._divide(model, step.target, task)[1], step)
             case Survey():
-                return forgetting.census(model, self._withdrawn_rows(model, step.withdrawal, task))
+                return forgetting.census(
+                    self._engine(model), model, self._withdrawn_rows(model, step.withdrawal, task)
+                )
             case Commit():
                 rows = self._withdrawn_rows(model, step.withdrawal, task)
                 return self.commit(step, self.forget_gradient(model, rows, step, random))
@@ -96,7 +98,7 @@ class Worker:
         self, model: Model, step: Train, excluded: list[int], random: np.random.Generator
     ) -> Update:
         examples = _some(self._examples(step.encoder or model.encoder).without(excluded))
-        delta = training.train(runtime_for(model.graphs), examples, step, random)
+        delta = training.train(self._engine(model), examples, step, random)
         return Update(Tensor.encode(delta, step.weights.codec))
 
     def tally(self, model: Model, step: Tally, excluded: list[int]) -> Tallied:
@@ -116,7 +118,7 @@ class Worker:
     def forget_gradient(
         self, model: Model, rows: Examples, step: Commit, random: np.random.Generator
     ) -> Floats:
-        return forgetting.forget_gradient(runtime_for(model.graphs), rows, step, random)
+        return forgetting.forget_gradient(self._engine(model), rows, step, random)
 
     def commit(self, step: Commit, gradient: Floats) -> Commitment:
         turn = Turn(self.store.profile.fleet.id, step.withdrawal, step.round, step.previous)
@@ -132,7 +134,7 @@ class Worker:
 
     def _divide(self, model: Model, target: Target, task: Task) -> tuple[Frozen, Frozen]:
         """The rows to retain and those to forget, as the installed model sees them."""
-        engine, withdrawal = runtime_for(model.graphs), target.withdrawal
+        engine, withdrawal = self._engine(model), target.withdrawal
         if "" not in self._frozen:
             self._frozen[""] = Frozen.of(engine, model.weights, self._examples(model.encoder))
         if withdrawal and withdrawal not in self._frozen:
@@ -150,7 +152,7 @@ class Worker:
         others = self._held_out(model, step.target.withdrawal or "")
         others = _some(others[np.isin(others.labels, members.examples.labels)])
         members = members[np.isin(members.examples.labels, others.labels)]
-        sides = members, Frozen.of(runtime_for(model.graphs), model.weights, others)
+        sides = members, Frozen.of(self._engine(model), model.weights, others)
         labels = np.concatenate([side.examples.labels for side in sides])
 
         def under(head: Floats) -> Familiarity:
@@ -170,7 +172,7 @@ class Worker:
 
     def _infer(self, model: Model, members: Examples, step: Infer) -> Exposure:
         held_out = self._held_out(model, step.withdrawal)
-        size, engine = model.graphs.parameters, runtime_for(model.graphs)
+        size, engine = model.graphs.parameters, self._engine(model)
         shadows = [shadow.decode(size) for shadow in step.shadows]
         attack = membership.Attack(engine, shadows, members, held_out)
         before, error = attack.auc(model.weights)
@@ -185,6 +187,9 @@ class Worker:
                 withdrawal: self.store.rows.examples(model.encoder, withdrawal=withdrawal)
             }
         return _some(self._withdrawn[withdrawal].without(task.excluded))
+
+    def _engine(self, model: Model) -> Engine:
+        return runtime_for(model.graphs, self.store.limits.threads)
 
     def _examples(self, encoder: Encoder) -> Examples:
         if self._encoded is None or self._encoded[0] != encoder:

@@ -38,7 +38,7 @@ class Channel:
         self._topics, self._postbox = topics, postbox
         self._max_message = max_message
         self._seen: OrderedDict[bytes, None] = OrderedDict()
-        self._next_upkeep = 0.0
+        self._next_upkeep = self._next_expiry = 0.0
         self.forget_transfers()
 
     def send(self, recipient: str, message: Message) -> None:
@@ -87,9 +87,11 @@ class Channel:
 
     def _upkeep(self) -> None:
         now = self.link.now()
+        if now >= self._next_expiry:
+            self._next_expiry = now + 30
+            self._outbox.expire(now)
         if now >= self._next_upkeep:
             self._next_upkeep = now + 0.5
-            self._outbox.expire(now)
             for peer, want in self._inbox.overdue(now):
                 self._publish(peer, msgspec.msgpack.encode(want))
 

@@ -1,5 +1,6 @@
 """Split large messages into content-addressed chunks, and put them together again."""
 
+from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -12,6 +13,7 @@ TRANSFERS_PER_PEER = 4
 _FIRST_WAIT = 2.0
 _MOST_WANTS = 8
 _KEEP_SENT = 600.0
+_MOST_KEPT = 2**28  # bytes
 
 
 def _count(size: int) -> int:
@@ -26,12 +28,15 @@ class Outbox:
     """Keeps each peer's latest blobs, so that it can ask again for what it lacks."""
 
     def __init__(self) -> None:
-        self._sent: dict[str, dict[bytes, tuple[bytes, float]]] = {}
+        self._sent: dict[str, dict[bytes, float]] = {}
+        self._blobs: OrderedDict[bytes, bytes] = OrderedDict()  # one copy, for all who were sent it
+        self._size = 0
 
     def split(self, peer: str, blob: bytes, now: float) -> list[Chunk]:
         digest, sent = sha256(blob), self._sent.setdefault(peer, {})
         repeated = sent.pop(digest, None) is not None
-        sent[digest] = blob, now
+        sent[digest] = now
+        self._keep(digest, blob)
         if len(sent) > TRANSFERS_PER_PEER:
             del sent[next(iter(sent))]
         # The first copy may still be on its way. The last chunk is enough to make the peer ask.
@@ -39,16 +44,24 @@ class Outbox:
         return [_chunk(blob, digest, index) for index in (indices[-1:] if repeated else indices)]
 
     def resend(self, peer: str, want: Want) -> list[Chunk]:
-        if want.digest not in self._sent.get(peer, {}):
+        blob = self._blobs.get(want.digest)
+        if blob is None or want.digest not in self._sent.get(peer, {}):
             raise Rejected("stale", "no such transfer")
-        blob, _ = self._sent[peer][want.digest]
         indices = sorted(index for index in set(want.indices) if index < _count(len(blob)))
         return [_chunk(blob, want.digest, index) for index in indices]
 
     def expire(self, now: float) -> None:
         for peer, sent in list(self._sent.items()):
-            if all(now - at > _KEEP_SENT for _, at in sent.values()):
+            if all(now - at > _KEEP_SENT for at in sent.values()):
                 del self._sent[peer]
+        for digest in self._blobs.keys() - {d for sent in self._sent.values() for d in sent}:
+            self._size -= len(self._blobs.pop(digest))
+
+    def _keep(self, digest: bytes, blob: bytes) -> None:
+        self._size += len(blob) - len(self._blobs.pop(digest, b""))
+        self._blobs[digest] = blob
+        while self._size > _MOST_KEPT and len(self._blobs) > 1:
+            self._size -= len(self._blobs.popitem(last=False)[1])
 
 
 @dataclass

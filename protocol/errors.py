@@ -22,6 +22,10 @@ class VerificationError(RescindError):
     """A receipt, proof or model is not authentic."""
 
 
+class StorageFault(RescindError):
+    """The disk is full, failing or locked. Nothing was changed, and the work can be repeated."""
+
+
 class Rejected(RescindError):
     """A message must be dropped, and counted under `reason`."""
 

@@ -1,14 +1,32 @@
 """What a channel needs from a transport."""
 
-from typing import Protocol
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+Stage = Literal["DNS", "TCP", "clock", "TLS", "login", "ACL"]
 
 
 class Connected:
     """The link is up, for the first time or again. Packets may have been missed before."""
 
 
+class Outage(Struct, frozen=True):
+    """Why a link is down."""
+
+    stage: Stage
+    detail: str
+
+
 class Link(Protocol):
     """Delivers packets late, twice, out of order or not at all."""
+
+    @property
+    def outage(self) -> Outage | None: ...
+
+    @property
+    def turned_away(self) -> int:
+        """How many packets came faster than their sender may send."""
 
     def publish(self, topic: str, packet: bytes) -> None: ...
 

@@ -72,6 +72,8 @@ class MemoryBroker:
 
 
 class MemoryLink:
+    outage, turned_away = None, 0
+
     def __init__(self, broker: MemoryBroker, inbox: str) -> None:
         self.broker, self.inbox = broker, inbox
         self.mail: deque[bytes | Connected] = deque()

@@ -9,10 +9,12 @@ from protocol.keys import Bytes32, PublicKeys, Signed
 from protocol.model import Version
 
 MAX_CLASSES = 1024
+CHECK_IN_SECONDS = 900  # the longest that a running device stays silent
 
 Count = Annotated[int, Meta(ge=0, le=2**40)]
 ClassCounts = Annotated[list[Count], Meta(max_length=MAX_CLASSES)]
 ShortText = Annotated[str, Meta(max_length=500)]
+Release = Annotated[str, Meta(max_length=40)]  # of Rescind
 
 
 class _Message(Struct, frozen=True, tag=str.lower, tag_field="t", omit_defaults=True):
@@ -21,12 +23,14 @@ class _Message(Struct, frozen=True, tag=str.lower, tag_field="t", omit_defaults=
 
 class Join(_Message, frozen=True):
     keys: PublicKeys
+    tls_key: ShortText = ""  # the public one, to be certified
 
 
 class Admission(_Message, frozen=True):
     """The answer to `Join`. An empty refusal admits the device."""
 
     refusal: ShortText = ""
+    certificate: str = ""
 
 
 class Ping(_Message, frozen=True):
@@ -42,6 +46,10 @@ class Hello(_Message, frozen=True):
     parts: Annotated[list[ShortText], Meta(max_length=8)] = []
     withdrawals: Annotated[list[Signed], Meta(max_length=16)] = []
     receipt: Count = 0  # the highest serial among the receipts that it holds
+    certificate: int = 0  # the serial number of its own
+    agent: Annotated[str, Meta(max_length=100)] = ""  # differs between processes and machines
+    release: Release = ""
+    hindrance: ShortText = ""  # why it takes no training for now
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):
@@ -59,6 +67,9 @@ class Standing(_Message, frozen=True):
     revision: Count
     removed: bool = False  # the order to wipe all rows and the model
     outcomes: list[Outcome] = []
+    certificate: str = ""  # a renewed one
+    release: Release = ""
+    time: int = 0
 
 
 class Deploy(_Message, frozen=True):
@@ -91,7 +102,7 @@ class Result(_Message, frozen=True):
     reply: msgspec.Raw
 
 
-RefusalReason = Literal["unsupported", "other model", "no rows", "failed"]
+RefusalReason = Literal["unsupported", "other model", "no rows", "hindered", "failed"]
 
 
 class Refusal(_Message, frozen=True):

@@ -17,7 +17,7 @@ from protocol.parsing import from_json, unpack
 from protocol.tensors import Tensor
 
 FORMAT = 1
-_CONTEXT = ("rescind/manifest",)
+MANIFEST_CONTEXT = ("rescind/manifest",)
 
 
 class Version(NamedTuple):
@@ -102,13 +102,13 @@ class Model:
         parts = [msgspec.msgpack.encode(part) for part in (graphs, encoder, weights)]
         description = Description(network, classes, *(sha256(part).hex() for part in parts))
         manifest = Manifest(fleet, version, msgspec.json.encode(description))
-        signed = signer.signed(msgspec.json.encode(manifest), _CONTEXT)
+        signed = signer.signed(msgspec.json.encode(manifest), MANIFEST_CONTEXT)
         return cls.assemble(signed, parts, signer.public.signing)
 
     @classmethod
     def assemble(cls, signed: Signed, parts: Iterable[bytes], key: bytes) -> "Model":
         """Check the manifest's signature, then pick the parts that it names."""
-        manifest = from_json(signed.verified(key, _CONTEXT), Manifest)
+        manifest = from_json(signed.verified(key, MANIFEST_CONTEXT), Manifest)
         description = from_json(manifest.description, Description)
         offered = {sha256(part).hex(): part for part in parts}
         named = (description.graphs, description.encoder, description.weights)

@@ -1,109 +1,136 @@
-"""The link through an MQTT 3.1.1 broker."""
+"""The link through an MQTT 3.1.1 broker, or through any node of a cluster."""
 
-import contextlib
-import queue
-import socket
+import itertools
+import logging
+import random
 import threading
 import time
-from typing import Any
-from urllib.parse import urlsplit
+from collections.abc import Callable
+from contextlib import closing
 
-import paho.mqtt.client as paho
-from paho.mqtt.enums import CallbackAPIVersion
-from paho.mqtt.reasoncodes import ReasonCode
-
-from protocol.envelope import MAX_PACKET
+from protocol.broker import Access, Node, nodes_of
 from protocol.errors import RescindError
-from protocol.link import Connected
+from protocol.link import Connected, Outage, Stage
+from protocol.mailroom import Mailroom
+from protocol.session import Session
 
-_CONNECT_SECONDS = 10.0
-_QUEUED_PACKETS = 4096
+DEVICE_ALLOWANCE = 256  # packets that a device may send in a second, and have waiting
+ECHO = b"echo"  # sent by a member to itself, to try the broker's ACL
+
+_COORDINATOR_ALLOWANCE = 4096
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
+_STEADY_SECONDS = 10.0
+_ADVICE: dict[Stage, str] = {
+    "DNS": "check the name, and this machine's resolver",
+    "TCP": "check that it runs there, and that no firewall is in the way",
+    "TLS": "check that it has this fleet's certificates, and that this member is not revoked",
+    "clock": "check this machine's clock, and the dates of that certificate",
+    "login": "check the user name and password with its administrator",
+    "ACL": "give its administrator the output of `rescind acl`",
+}
+
+log = logging.getLogger("rescind.link")
 
 
-def broker_address(url: str) -> tuple[str, int]:
-    with contextlib.suppress(ValueError):
-        parts = urlsplit(url)
-        if parts.scheme == "mqtt" and parts.hostname:
-            return parts.hostname, parts.port or 1883
-    raise RescindError(f"{url!r} is not a broker address; write it as mqtt://HOST:PORT")
+def advice(outage: Outage) -> str:
+    return f"{outage.detail}; {_ADVICE[outage.stage]}"
+
+
+class Unreachable(RescindError):
+    def __init__(self, broker: str, outage: Outage) -> None:
+        super().__init__(f"cannot use the broker at {broker}: {advice(outage)}")
+        self.outage = outage
 
 
 class MqttLink:
-    """Reconnects by itself. With `patient`, even the first connection may fail."""
+    """Reconnects by itself. With `patient`, even the first connection may fail.
 
-    def __init__(self, url: str, client_id: str, inbox: str, *, patient: bool = False) -> None:
-        self._inbox = inbox
-        self._events: queue.Queue[bytes | Connected] = queue.Queue(_QUEUED_PACKETS)
-        self._answered = threading.Event()
-        self._problem = "it did not answer"
-        client = self._client = paho.Client(CallbackAPIVersion.VERSION2, client_id)
-        client.max_queued_messages_set(_QUEUED_PACKETS)
-        client.reconnect_delay_set(1, 30)
-        client.on_socket_open = _disable_nagle
-        client.on_connect = self._on_connect
-        client.on_subscribe = self._on_subscribe
-        client.on_message = self._on_message
-        if patient:
-            client.connect_async(*broker_address(url))
-            client.loop_start()
-        else:
-            self._connect_now(url)
+    `access` is asked before each connection, so that a renewed certificate is used.
+    """
+
+    def __init__(
+        self,
+        broker: str,
+        client_id: str,
+        inbox: str,
+        access: Callable[[], Access] = Access,
+        *,
+        patient: bool = False,
+    ) -> None:
+        self.outage: Outage | None = Outage("TCP", "it has not answered yet")
+        self.echoed = threading.Event()
+        self._client_id, self._inbox, self._access = client_id, inbox, access
+        from_devices = inbox.endswith("+")
+        self._mailroom = Mailroom(DEVICE_ALLOWANCE if from_devices else _COORDINATOR_ALLOWANCE)
+        self._closed, self._tried = threading.Event(), threading.Event()
+        self._session: Session | None = None
+        self._logs = patient  # an impatient link's first failure is raised instead
+        nodes = nodes_of(broker)
+        random.shuffle(nodes)
+        self._thread = threading.Thread(target=self._stay_connected, args=[nodes], daemon=True)
+        self._thread.start()
+        if not patient and self._tried.wait() and (outage := self.outage):
+            self.close()
+            raise Unreachable(broker, outage)
+
+    @property
+    def turned_away(self) -> int:
+        return self._mailroom.turned_away
 
     def publish(self, topic: str, packet: bytes) -> None:
-        # paho would keep it for later, but what matters is sent again after `Connected`.
-        if self._client.is_connected():
-            self._client.publish(topic, packet, qos=1)
+        """Lost while the link is down: what matters is sent again after `Connected`."""
+        if (session := self._session) and not self.outage:
+            session.publish(topic, packet)
 
     def receive(self, timeout: float) -> bytes | Connected | None:
-        try:
-            return self._events.get(timeout=max(timeout, 0))
-        except queue.Empty:
-            return None
+        return self._mailroom.take(max(timeout, 0))
 
     def now(self) -> float:
         return time.monotonic()
 
     def close(self) -> None:
-        self._client.disconnect()
-        self._client.loop_stop()
+        self._closed.set()
+        if session := self._session:
+            session.end(Outage("TCP", "the link was closed"))
+        self._thread.join(2)  # a name lookup cannot be interrupted
 
-    def _connect_now(self, url: str) -> None:
-        try:
-            self._client.connect(*broker_address(url))
-        except (OSError, UnicodeError) as error:
-            self._problem = str(error)
+    def _stay_connected(self, nodes: list[Node]) -> None:
+        pause = _FIRST_PAUSE
+        for attempt, node in enumerate(itertools.cycle(nodes), 1):
+            if self._closed.is_set():
+                return
+            try:
+                if self._hold(node) > _STEADY_SECONDS:
+                    pause = _FIRST_PAUSE
+            except Exception as error:  # this thread is the only way back to the fleet
+                self._note(Outage("TCP", str(error)))
+            if attempt % len(nodes) == 0:
+                self._tried.set()
+                self._closed.wait(random.uniform(pause / 2, pause))
+                pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _hold(self, node: Node) -> float:
+        """Connect, and return how long that lasted."""
+        with closing(Session(node, self._client_id, self._inbox, self._deliver)) as session:
+            self._session, lasted = session, 0.0
+            if not self._closed.is_set() and session.open(self._access()):
+                self._note(None)
+                self._tried.set()
+                self._mailroom.announce_connection()
+                started = self.now()
+                session.ended.wait()
+                lasted = self.now() - started
+            self._note(session.outage)
+            return lasted
+
+    def _note(self, outage: Outage | None) -> None:
+        before, self.outage = self.outage, outage
+        self._logs |= not outage
+        if outage != before and self._logs and not self._closed.is_set():
+            log.info("the broker is %s", f"out of reach: {advice(outage)}" if outage else "reached")
+
+    def _deliver(self, topic: str, packet: bytes) -> None:
+        if packet == ECHO:
+            self.echoed.set()
         else:
-            self._client.loop_start()
-            self._answered.wait(_CONNECT_SECONDS)
-        if self._problem:
-            self.close()
-            raise RescindError(
-                f"cannot use the broker at {url}: {self._problem}; check that it runs there"
-            )
-
-    # The callbacks only hand over: an exception in one would end paho's thread unnoticed.
-
-    def _on_connect(self, client: paho.Client, _: Any, __: Any, code: ReasonCode, ___: Any) -> None:
-        if code.is_failure:
-            self._problem = f"it refused the connection ({code})"
-            self._answered.set()
-        else:
-            client.subscribe(self._inbox, qos=1)
-
-    def _on_subscribe(self, _: Any, __: Any, ___: Any, codes: list[ReasonCode], ____: Any) -> None:
-        self._problem = f"it refused the topic {self._inbox}" if codes[0].is_failure else ""
-        self._answered.set()
-        self._hand_over(Connected())
-
-    def _on_message(self, _: Any, __: Any, message: paho.MQTTMessage) -> None:
-        # One byte too many is enough for the channel to count it as oversized.
-        self._hand_over(bytes(message.payload[: MAX_PACKET + 1]))
-
-    def _hand_over(self, event: bytes | Connected) -> None:
-        with contextlib.suppress(queue.Full):
-            self._events.put_nowait(event)
-
-
-def _disable_nagle(_: Any, __: Any, connection: Any) -> None:
-    with contextlib.suppress(OSError):
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._mailroom.put(topic, packet)

@@ -5,6 +5,7 @@ from datetime import datetime
 import msgspec
 from msgspec import Struct
 
+from protocol.broker import Access
 from protocol.errors import Rejected, RescindError
 from protocol.keys import Bytes32, PublicKeys
 from protocol.parsing import from_json
@@ -32,6 +33,7 @@ class Ticket(Struct, frozen=True):
     device: str
     token: Bytes32  # the secret of a one-time identity; the coordinator keeps its public keys
     expires: datetime
+    access: Access = Access()
 
     def to_bytes(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self)) + b"\n"

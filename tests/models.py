@@ -92,3 +92,8 @@ class Exotic(nn.Module):
 
     def forward(self, rows):
         return self.head(torch.digamma(rows + 2))
+
+
+def tiny(shape, classes):
+    """Small enough for a fleet of it to be kept in `tests/releases`, so it must never change."""
+    return nn.Sequential(nn.Linear(*shape, 16), nn.ReLU(), nn.Linear(16, classes))

@@ -2,7 +2,7 @@
 
 import click
 
-from coordinator.cli import gpu, inspection, operation, setup
+from coordinator.cli import gpu, inspection, keeping, operation, setup
 from coordinator.cli.options import FOLDER_VARIABLE
 from edge_sdk.cli.shell import verbose_option
 from edge_sdk.cli.verify import verify_command
@@ -11,10 +11,17 @@ _COMMANDS = [
     setup.demo,
     setup.init,
     setup.enroll,
+    setup.revoke,
+    setup.acl,
     operation.serve,
     operation.train,
     operation.forget,
     operation.retry,
+    operation.rollback,
+    keeping.export,
+    keeping.backup,
+    keeping.restore,
+    inspection.doctor,
     inspection.status,
     inspection.devices,
     inspection.requests,

@@ -7,9 +7,11 @@ import click
 
 from coordinator.api import Coordinator
 from coordinator.cli.options import folder_option
-from coordinator.reports import RequestReport
+from coordinator.reports import RequestReport, abridged
+from coordinator.state.records import now
 from coordinator.terminal import print_table
-from edge_sdk.cli.shell import json_option, say, say_json
+from edge_sdk.cli.shell import json_option, report_findings, say, say_json
+from protocol.mqtt import advice
 
 
 @click.command()
@@ -22,21 +24,37 @@ def status(folder: Path, as_json: bool) -> None:
         return say_json(fleet)
     model = fleet.model
     say(f"Fleet {fleet.fleet} at {fleet.broker}: {'serving' if fleet.serving else 'not serving'}")
+    if fleet.outage:
+        say(f"The broker is OUT OF REACH: {advice(fleet.outage)}")
     figures = f"macro-F1 {model.macro_f1:.1f}, false alarms {model.false_alarms:.1f}%"
     say(f"Model {model.version}: validation {figures}")
     say(f"Devices: {fleet.devices} active, {fleet.online} online")
     if run := fleet.training:
         say(f"Run {run.number}: {run.state}, {len(run.curve)} of {run.rounds} rounds. {run.note}")
-    lists: dict[str, list[str] | list[int]] = {
+    ages = {n: f"{n} (for {_age(since)})" for n, since in fleet.waiting_since.items()}
+    lists = {
         "Forgotten classes": fleet.forgotten_classes,
         "Yet to confirm the latest model or wipe": fleet.unconfirmed,
-        "Open requests": fleet.open_requests,
-        "UNMET requests (see `rescind requests`)": fleet.unmet_requests,
+        "Late devices": [f"{name} (for {_age(since)})" for name, since in fleet.late.items()],
+        "Not training": [f"{name} ({why})" for name, why in fleet.hindered.items()],
+        "ONE IDENTITY, SEVERAL AGENTS": [
+            f"{n} ({' and '.join(a)})" for n, a in fleet.twins.items()
+        ],
+        "Open requests": [ages[number] for number in fleet.open_requests],
+        "UNMET requests (see `rescind requests`)": [ages[n] for n in fleet.unmet_requests],
         "Dropped messages": [f"{count} {why}" for why, count in fleet.dropped_messages.items()],
     }
     for title, items in lists.items():
         if items:
-            say(f"{title}: {', '.join(map(str, items))}")
+            say(f"{title}: {abridged(items)}")
+
+
+@click.command()
+@folder_option
+@json_option
+def doctor(folder: Path, as_json: bool) -> None:
+    """Try each link from here to the devices, and name the one that is broken."""
+    report_findings(Coordinator(folder).doctor(), as_json)
 
 
 @click.command()
@@ -115,6 +133,14 @@ def _detail(request: RequestReport) -> str:
     return (
         f"by {request.removal.method}: {request.receipt}" if request.removal else request.activity
     )
+
+
+def _age(since: datetime) -> str:
+    seconds = (now() - since).total_seconds()
+    for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
 
 
 def _moment(moment: datetime | None) -> str:

@@ -1,9 +1,11 @@
 """Commands that change the model."""
 
+import logging
 import sys
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -11,7 +13,8 @@ from coordinator import terminal
 from coordinator.api import Coordinator
 from coordinator.cli import options
 from coordinator.reports import RequestReport
-from edge_sdk.cli.shell import json_option, log_progress, say, say_json
+from edge_sdk.cli import logs
+from edge_sdk.cli.shell import json_option, say, say_json
 from edge_sdk.cli.verify import describe_removal
 from protocol.errors import RescindError
 
@@ -37,13 +40,19 @@ from protocol.errors import RescindError
 @options.choice_option(
     "--feddam-aggregation", ["fedavg", "fedprox", "fednova"], "How feddam merges its updates."
 )
-def serve(folder: Path, **settings: str) -> None:
+@click.option(
+    "--metrics-port", type=click.IntRange(1, 65535), help="Serve /metrics and /health on 127.0.0.1."
+)
+@logs.format_option
+def serve(folder: Path, log_format: str, **settings: Any) -> None:
     """Answer devices and do the queued work, until stopped."""
-    log_progress()
+    logs.start(log_format)
     coordinator = Coordinator(folder, **settings)
     with suppress(KeyboardInterrupt), coordinator:
         status = coordinator.status()
-        say(f"Serving fleet {status.fleet} through {status.broker}", aside=True)
+        logging.getLogger("rescind").info(
+            "Serving fleet %s through %s", status.fleet, status.broker
+        )
         coordinator.wait()
 
 
@@ -134,6 +143,17 @@ def retry(request: int, method: str, no_wait: bool, folder: Path, as_json: bool)
             request, method=method, wait=not no_wait, on_progress=terminal.request_follower(show)
         )
     (say_json if as_json else _describe)(report)
+
+
+@click.command()
+@options.folder_option
+@json_option
+def rollback(folder: Path, as_json: bool) -> None:
+    """Undo the last training run, unless a removal has followed it."""
+    model = Coordinator(folder).rollback()
+    if as_json:
+        return say_json(model)
+    say(f"Model {model.version} is a {model.cause}: validation macro-F1 {model.macro_f1:.1f}")
 
 
 def _consequences(request: RequestReport) -> str:

@@ -1,12 +1,14 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 import click
 
-from coordinator.comms.embedded import EMBEDDED
 from edge_sdk.cli import shell
+from edge_sdk.files import read_bounded
+from protocol.errors import RescindError
 
 Command = TypeVar("Command", bound=Callable[..., object])
 
@@ -30,16 +32,24 @@ model_option = click.option(
     show_default=True,
     help="edge, exact, paper, cnn, or your own as package.module:factory.",
 )
-broker_option = click.option(
-    "--broker",
-    default=EMBEDDED,
-    show_default=True,
-    help="mqtt://HOST:PORT. The embedded broker serves this machine only.",
+password_option = click.option(
+    "--broker-password-file",
+    "broker_password",
+    type=shell.PATH,
+    callback=lambda _, __, path: _password_in(path) if path else "",
+    help="Holds the password at a broker that someone else runs.",
 )
 method_option = click.option(
     "--method", default="auto", show_default=True, help="The method to try first."
 )
 no_wait_option = click.option("--no-wait", is_flag=True, help="Queue the work and return.")
+
+
+def _password_in(path: Path) -> str:
+    password = read_bounded(path, 2**16).decode("utf-8-sig", "replace").rstrip("\r\n")
+    if not password or not password.isprintable() or "\ufffd" in password:
+        raise RescindError(f"{path} must hold the password alone, as one line of UTF-8")
+    return password
 
 
 def comma_separated(_: click.Context, __: click.Parameter, text: str | None) -> list[str]:

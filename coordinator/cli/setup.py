@@ -1,12 +1,15 @@
 """Commands that create a fleet and its members."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from coordinator.api import Coordinator
 from coordinator.cli import options
+from coordinator.comms.embedded import EMBEDDED
 from coordinator.demo import script
+from coordinator.security import broker_files
 from edge_sdk.cli.shell import PATH, json_option, say, say_json
 
 
@@ -15,7 +18,7 @@ from edge_sdk.cli.shell import PATH, json_option, say, say_json
 @click.option("--devices", type=click.IntRange(3, 50), default=10, show_default=True)
 @click.option("--dir", "folder", type=PATH, help="A new folder.  [default: rescind-demo]")
 @options.model_option
-@options.broker_option
+@click.option("--broker", default=EMBEDDED, show_default=True, help="Or mqtt://127.0.0.1:PORT.")
 @options.compute_option
 @json_option
 def demo(
@@ -40,33 +43,20 @@ def demo(
 @click.option("--rare", callback=options.comma_separated, help="Classes to protect, as A,B.")
 @click.option("--topic-prefix", default="rescind", show_default=True)
 @options.model_option
-@options.broker_option
+@click.option(
+    "--broker",
+    help="The address at which devices reach it, or `embedded` for a trial on one machine.  "
+    "[default: mqtts://THIS-HOST:8883]",
+)
+@click.option("--broker-ca", help="For someone else's broker: its CA as a PEM file, or `system`.")
+@click.option("--broker-user", default="", help="The coordinator's login there.")
+@options.password_option
+@click.option("--allow-plain-tcp", is_flag=True, help="Accept a remote broker without TLS.")
 @options.compute_option
 @json_option
-def init(
-    folder: Path,
-    data: Path,
-    label: str | None,
-    benign: list[str],
-    rare: list[str],
-    topic_prefix: str,
-    model: str,
-    broker: str,
-    compute: str,
-    as_json: bool,
-) -> None:
+def init(folder: Path, data: Path, as_json: bool, **choices: Any) -> None:
     """Create a fleet, and fit its first model. This takes about half a minute."""
-    status = Coordinator.create(
-        folder,
-        data,
-        label=label,
-        benign=benign,
-        rare=rare,
-        model=model,
-        broker=broker,
-        topic_prefix=topic_prefix,
-        compute=compute,
-    ).status()
+    status = Coordinator.create(folder, data, **choices).status()
     if as_json:
         return say_json(status)
     say(f"Features: {', '.join(status.features)}")
@@ -74,18 +64,42 @@ def init(
         say(f"Dropped {column!r}: {reason}")
     say(f"Classes: {', '.join(status.classes)} (benign: {', '.join(status.benign_classes)})")
     say(f"Model {status.model.version}: validation macro-F1 {status.model.macro_f1:.1f}")
+    say(f"Devices will connect to {status.broker}")
+    if (configuration := folder / broker_files.FOLDER / broker_files.CONFIGURATION).exists():
+        say(f"Start the broker: mosquitto -c {configuration}")
     say(f"Next: rescind enroll NAME --dir {folder}, and rescind serve --dir {folder}")
 
 
 @click.command()
 @click.argument("names", nargs=-1, required=True)
 @click.option("--replace", is_flag=True, help="For a device that has lost its keys.")
+@click.option("--broker-user", default="", help="The device's login.  [default: its name]")
+@options.password_option
 @options.folder_option
 @json_option
-def enroll(names: tuple[str, ...], replace: bool, folder: Path, as_json: bool) -> None:
+def enroll(names: tuple[str, ...], folder: Path, as_json: bool, **choices: Any) -> None:
     """Write NAME.ticket, with which that device can join once, within a week."""
-    tickets = [str(path) for path in Coordinator(folder).enroll(*names, replace=replace)]
+    tickets = [str(path) for path in Coordinator(folder).enroll(*names, **choices)]
     if as_json:
         return say_json({"tickets": tickets})
     for ticket in tickets:
         say(f"Wrote {ticket}. Keep it secret; on the device run: rescind-edge join {ticket}")
+
+
+@click.command()
+@click.argument("names", nargs=-1, required=True)
+@options.folder_option
+@json_option
+def revoke(names: tuple[str, ...], folder: Path, as_json: bool) -> None:
+    """Shut devices out, at once. `enroll --replace` lets one back in with new keys."""
+    Coordinator(folder).revoke(*names)
+    if as_json:
+        return say_json({"revoked": names})
+    say(f"Revoked {', '.join(names)}. What the model learned there stays until `rescind forget`.")
+
+
+@click.command()
+@options.folder_option
+def acl(folder: Path) -> None:
+    """Print who may read and write which topics, for the broker's administrator."""
+    click.echo(Coordinator(folder).acl(), nl=False)

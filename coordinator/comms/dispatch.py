@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from coordinator.comms.roster import Roster, keys_of
+from coordinator.state.records import Member
 from coordinator.state.store import Store
 from protocol.channel import Backoff, Channel, Received
 from protocol.envelope import Postbox
@@ -23,6 +24,7 @@ from protocol.topics import COORDINATOR, device_of
 T = TypeVar("T")
 
 _TICK = 0.1
+_BUSY_PAUSE = 30.0
 _LEAST_GRACE = 15.0
 _LARGEST_SHEET = 2**24
 
@@ -59,12 +61,14 @@ class Dispatcher:
         self.roster = Roster(store, self.channel, on_withdrawal)
         self.should_stop: Callable[[], bool] = lambda: False
         self.device_steps = 0
+        self.announced = store.model.version
         self.now = link.now
         self._store, self._recipe = store, store.config.recipe
         self._polls: list[Poll[Any]] = []
         self._next_upkeep = 0.0
 
-    def pump(self, timeout: float = 0.0) -> None:
+    def pump(self, timeout: float = 0.0) -> str | None:
+        """Handle at most one message, and return its sender."""
         if self.should_stop():
             raise Stopped
         event = self.channel.receive(timeout)
@@ -75,9 +79,11 @@ class Dispatcher:
                 self._handle(*event)
             except Rejected as rejection:
                 self.channel.drop(rejection)
-        if self.now() >= self._next_upkeep:
+        # Chasing devices whose answers wait in line already would only make the line longer.
+        if self.now() >= self._next_upkeep + (_BUSY_PAUSE if event else 0):
             self._next_upkeep = self.now() + 2 * _TICK
             self.roster.upkeep()
+        return event.sender if isinstance(event, Received) else None
 
     def reachable(self) -> list[str]:
         """Devices that have keys, less removed ones that have nothing left to hear."""
@@ -85,7 +91,7 @@ class Dispatcher:
             member.name
             for member in self._store.members.values()
             if member.keys and not member.revoked
-            if member.state != "removed" or member.model or not member.receipt_serial
+            if member.state != "removed" or member.model or self._is_owed_receipt(member)
         ]
 
     def roll_call(self, names: list[str]) -> None:
@@ -95,21 +101,23 @@ class Dispatcher:
 
     def announce(self, *, wait: bool) -> None:
         """Tell all devices that there is news, and wait for those that were present."""
-        reachable = self.reachable()
+        reachable, self.announced = self.reachable(), self._store.release.entry.version
         expected = [name for name in reachable if name in self.roster.current]
         self.roster.call(reachable)
         if wait:
             self.await_current(expected)
 
     def await_current(self, names: list[str]) -> None:
-        """Wait for as long as more of them keep reporting that they hold the model."""
-        missing, deadline = set(names), 0.0
-        while absent := set(names) - self.roster.current:
-            if absent != missing or not deadline:
-                missing, deadline = absent, self.now() + self._recipe.roll_call_seconds
-            if self.now() > deadline:
-                return
-            self.pump(_TICK)
+        """Wait for as long as more of them answer, or report that they hold the model."""
+        missing, unheard = set(names) - self.roster.current, set(names)
+        deadline = self.now() + self._recipe.roll_call_seconds
+        while missing and self.now() <= deadline:
+            if (sender := self.pump(_TICK)) not in missing:
+                continue
+            if sender in unheard or sender in self.roster.current:
+                deadline = self.now() + self._recipe.roll_call_seconds
+            unheard.discard(sender)
+            missing -= {sender} & self.roster.current
 
     @contextmanager
     def asking(
@@ -142,6 +150,10 @@ class Dispatcher:
     def ask(self, steps: Mapping[str, Step], parse: Callable[[bytes], T], seed: int) -> Poll[T]:
         with self.asking(steps, parse, seed) as poll:
             return poll
+
+    def _is_owed_receipt(self, member: Member) -> bool:
+        last = self._store.requests[member.requests[-1]]
+        return not last.receipt or last.serial > member.receipt_serial
 
     def _collect(self, poll: Poll[T], quorum: float) -> None:
         """Until all have answered, the stragglers' grace after a quorum ends, or the deadline."""
@@ -187,7 +199,13 @@ class Dispatcher:
         del poll.waiting[answer.task]
         if isinstance(answer, Refusal):
             poll.refusals[sender] = f"it refused ({answer.reason})"
-            log.warning("%s refused a task: %s %r", sender, answer.reason, answer.detail)
+            log.warning(
+                "%s refused a task: %s %r",
+                sender,
+                answer.reason,
+                answer.detail,
+                extra={"device": sender},
+            )
             return self.roster.call([sender])
         try:
             poll.answers[sender] = poll.parse(bytes(answer.reply))

@@ -7,8 +7,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from protocol.broker import Node
 from protocol.errors import RescindError
-from protocol.mqtt import broker_address
 
 EMBEDDED = "embedded"
 _HOST = "127.0.0.1"
@@ -27,7 +27,7 @@ def embedded_broker(url: str) -> Iterator[None]:
     for chatty in ("amqtt", "transitions"):  # they report every disconnection as an error
         logging.getLogger(chatty).setLevel(logging.CRITICAL)
     config = {
-        "listeners": {"default": {"type": "tcp", "bind": f"{_HOST}:{broker_address(url)[1]}"}},
+        "listeners": {"default": {"type": "tcp", "bind": f"{_HOST}:{Node.parse(url).port}"}},
         "plugins": {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},
     }
     started, stopping, failures = threading.Event(), threading.Event(), []

@@ -1,21 +1,37 @@
 """Admit devices, learn their state, and keep each up to date with model and receipts."""
 
 import logging
+import time
+from collections import OrderedDict
 from collections.abc import Callable
 
 import msgspec
 
+from coordinator.comms.twins import Twins
+from coordinator.security import credentials
 from coordinator.state.records import Member, now
 from coordinator.state.store import Store
+from protocol import certificates
 from protocol.channel import Backoff, Channel
 from protocol.errors import Rejected
 from protocol.keys import PublicKeys, Signed
-from protocol.messages import Admission, Deploy, Hello, Join, Outcome, Ping, Standing
+from protocol.messages import (
+    CHECK_IN_SECONDS,
+    Admission,
+    Deploy,
+    Hello,
+    Join,
+    Outcome,
+    Ping,
+    Standing,
+)
+from protocol.release import RELEASE
 from protocol.topics import device_of
 
 _CHASE_SECONDS = 120.0  # after that a device is left alone until it speaks
 _DEPLOY_PAUSE = 1.0
 _SEEN_PRECISION = 60.0
+_SILENCE_SECONDS = 2 * CHECK_IN_SECONDS
 
 log = logging.getLogger("rescind.roster")
 
@@ -33,9 +49,11 @@ class Roster:
     ) -> None:
         self.online: set[str] = set()
         self.current: set[str] = set()  # online, and holding what it should
+        self.twins = Twins()
         self._store, self._channel, self._on_withdrawal = store, channel, on_withdrawal
         self._chased: dict[str, tuple[Backoff, float]] = {}
         self._deployed_at: dict[str, float] = {}
+        self._heard_at: OrderedDict[str, float] = OrderedDict()  # the longest silent first
 
     def admit(self, peer: str, join: Join) -> None:
         with self._store.members.edit(device_of(peer)) as member:
@@ -43,20 +61,27 @@ class Roster:
             if not refusal and not member.invitation.used:
                 member.invitation.used, member.state, member.keys = True, "active", join.keys
                 member.revision, member.counts, member.model = 0, [], None
-                member.receipt_serial = 0
-                log.info("%s joined", member.name)
-        self._channel.send(peer, Admission(refusal))
+                member.receipt_serial, member.tls_key, member.last_seen = 0, join.tls_key, now()
+                credentials.certify(self._store, member)
+                log.info("%s joined", member.name, extra={"device": member.name})
+        self._channel.send(peer, Admission(refusal, "" if refusal else member.certificate))
 
     def greet(self, name: str, hello: Hello) -> None:
-        self._record(name, hello)
+        moment = self._channel.link.now()
+        self.twins.hear(name, hello.agent, moment)
+        if not self._record(name, hello):
+            # It may be a device that was restored from a copy, and has to learn how far it had got.
+            self._send_standing(self._store.members[name], hello)
+            raise Rejected("stale", "an earlier hello")
+        self._heard_at[name] = moment
+        self._heard_at.move_to_end(name)
         for withdrawal in hello.withdrawals:
             try:
                 self._on_withdrawal(name, withdrawal)
             except Rejected as rejection:
                 self._channel.drop(rejection)
         member = self._store.members[name]
-        outcomes = self._outcomes(member)
-        self._channel.send(name, Standing(hello.revision, member.state == "removed", outcomes))
+        self._send_standing(member, hello)
         self.online.add(name)
         if is_behind(self._store, member):
             self.current.discard(name)
@@ -87,16 +112,21 @@ class Roster:
                 self.online.discard(name)
             elif backoff.due(moment):
                 self._channel.send(name, Ping())
+        while self._heard_at and moment - next(iter(self._heard_at.values())) > _SILENCE_SECONDS:
+            name, _ = self._heard_at.popitem(last=False)
+            self.online.discard(name)
+            self.current.discard(name)
 
     def _chase(self, name: str) -> None:
         moment = self._channel.link.now()
         self._chased.setdefault(name, (Backoff(moment, 1, 30), moment + _CHASE_SECONDS))
 
-    def _record(self, name: str, hello: Hello) -> None:
+    def _record(self, name: str, hello: Hello) -> bool:
+        """Unless a later one has been heard."""
         with self._store.database.transaction():
             member, classes = self._store.members[name], self._store.model.classes
             if hello.revision < member.revision:
-                raise Rejected("stale", "an earlier hello")
+                return False
             counts = [
                 count * (index not in classes.masked)
                 for index, count in enumerate(hello.counts[: len(classes.names)])
@@ -107,13 +137,30 @@ class Roster:
                 counts=[] if member.state == "removed" else counts,
                 model=hello.model,
                 receipt_serial=hello.receipt,
+                release=hello.release,
+                hindrance=hello.hindrance,
             )
+            if credentials.is_due(heard):
+                credentials.certify(self._store, heard)
             recent = (
                 member.last_seen and (now() - member.last_seen).total_seconds() < _SEEN_PRECISION
             )
             if heard != member or not recent:
                 heard.last_seen = now()
                 self._store.members[name] = heard
+        return True
+
+    def _send_standing(self, member: Member, hello: Hello) -> None:
+        renewed = certificates.serial_of(member.certificate) != hello.certificate
+        standing = Standing(
+            member.revision,
+            member.state == "removed",
+            self._outcomes(member),
+            member.certificate * renewed,
+            RELEASE,
+            int(time.time()),
+        )
+        self._channel.send(member.name, standing)
 
     def _outcomes(self, member: Member) -> list[Outcome]:
         requests = (self._store.requests[number] for number in member.requests)

@@ -23,6 +23,7 @@ from edge_sdk import Device, verify
 from edge_sdk.cli.shell import say
 from edge_sdk.files import require_empty
 from edge_sdk.store import KEY_FILE, MODEL_FILE
+from protocol.broker import Node
 from protocol.encoder import Flows
 from protocol.errors import RescindError
 from protocol.keys import from_pem
@@ -68,6 +69,8 @@ def run(
     started, folder = time.monotonic(), folder or _unused_folder()
     require_empty(folder)
     if broker != EMBEDDED:
+        if not Node.parse(broker).loopback or Node.parse(broker).encrypted:
+            raise RescindError("the demo runs on this machine; give it mqtt://127.0.0.1:PORT")
         MqttLink(broker, "", "rescind/probe").close()  # fails now, before anything is written
     dataset = _dataset(data)
     if dataset.schema.shape:

@@ -12,18 +12,25 @@ from protocol.arrays import Floats, Ints
 from protocol.keys import framed, sha256
 from protocol.parsing import unpack
 from protocol.steps import Update
+from protocol.tensors import Tensor
 
 _UPDATE = msgspec.msgpack.Decoder(Update)
 
 
 @dataclass(frozen=True)
 class Contribution:
-    delta: Floats
+    delta: Tensor  # kept as it came, which takes a quarter of the memory
     digest: bytes
+
+    @classmethod
+    def checked(cls, delta: Tensor, size: int, reply: bytes) -> "Contribution":
+        """Rejects a bad update as it arrives, before it counts towards the quorum."""
+        delta.decode(size)
+        return cls(delta, sha256(reply))
 
 
 def update_parser(size: int) -> Callable[[bytes], Contribution]:
-    return lambda reply: Contribution(unpack(reply, _UPDATE).delta.decode(size), sha256(reply))
+    return lambda reply: Contribution.checked(unpack(reply, _UPDATE).delta, size, reply)
 
 
 def counts_of(member: Member, classes: int, excluded: list[int]) -> Ints:

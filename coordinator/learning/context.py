@@ -71,7 +71,8 @@ class Context:
 
     def present(self) -> list[Member]:
         """Active devices that hold rows and can take a task now."""
-        return [m for m in self.active() if m.name in self.fleet.roster.current and any(m.counts)]
+        current = self.fleet.roster.current
+        return [m for m in self.active() if m.name in current and any(m.counts) and not m.hindrance]
 
     def call_quorum(self) -> bool:
         """Whether a quorum of the devices that hold rows answers a roll call."""

@@ -35,12 +35,14 @@ def validation_answers(store: Store, model: Model, classes: Classes) -> Answers:
     return Answers.of(runtime_for(model.graphs), model.weights, rows, classes)
 
 
-def release(store: Store, draft: Draft, model: Model, cause: str) -> ModelReleased:
+def release(
+    store: Store, draft: Draft, model: Model, cause: str, *, undoable: bool = False
+) -> ModelReleased:
     answers = validation_answers(store, model, model.classes)
     with store.database.transaction():
         parent = None if store.releases.next_number() == 1 else store.model.digest
         entry = ModelReleased(model.version, model.digest, parent)
-        store.ledger.commit(draft)
+        store.ledger.commit(draft, undoable=undoable)
         store.put_in_service(
             model, Release(entry, cause, now(), answers.macro_f1(), answers.false_alarms())
         )

@@ -55,14 +55,18 @@ def _attempt(context: Context, draft: Draft, pace: Pace, benched: Collection[str
     rows = [seed_rows.copies.sum(), *(counts[member.name].sum() for member in answered)]
     house_share, *shares = aggregation.shares(rows)
     draft.book(HOUSE, house_share * own, aggregation.class_sources(fleet_counts))
-    bound = _CLIP * float(np.linalg.norm(own))
-    for member, share in zip(answered, shares, strict=True):
-        delta = aggregation.clipped(poll.answers[member.name].delta, bound)
-        draft.book(member.pseudonym, share * delta)
     # Every device that was asked has shaped the class prior, whether or not it answered.
     draft.lineage.update(member.source for member in members)
     digests = {member.pseudonym: poll.answers[member.name].digest for member in answered}
     draft.commitments.append(aggregation.round_commitment(draft.commitments, digests))
+    bound, spilled = _CLIP * float(np.linalg.norm(own)), False
+    with store.database.transaction():
+        for member, share in zip(answered, shares, strict=True):
+            delta = poll.answers[member.name].delta.decode(len(own))
+            draft.book(member.pseudonym, share * aggregation.clipped(delta, bound))
+            spilled |= store.ledger.spill(draft)
+        if spilled:
+            store.ledger.save(draft, draft.job)
     return True
 
 

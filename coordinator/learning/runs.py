@@ -14,7 +14,7 @@ from coordinator.state.ledger import Draft
 from coordinator.state.records import Run
 from coordinator.state.store import Store
 from edge_sdk.verification import canary_z
-from protocol.errors import RescindError
+from protocol.errors import RescindError, StorageFault
 from protocol.model import Model
 
 log = logging.getLogger("rescind.training")
@@ -25,9 +25,15 @@ def carry_out(context: Context, run: Run) -> None:
     try:
         if not run.released:
             (_count if store.config.exact else _train)(context, run)
+    except StorageFault:  # no fault of the run, which goes on from its last round
+        raise
     except Exception as error:  # a run's failure must not end the service
         log.error(
-            "run %d failed: %s", run.number, error, exc_info=not isinstance(error, RescindError)
+            "run %d failed: %s",
+            run.number,
+            error,
+            exc_info=not isinstance(error, RescindError),
+            extra={"run": run.number},
         )
         run.state, run.note = "failed", str(error)
     if store.runs[run.number].released:
@@ -78,7 +84,7 @@ def _macro_f1(context: Context, draft: Draft) -> float:
 
 def _gives_way(store: Store, run: Run) -> bool:
     """What a compromised device taught this run must never be released, so it starts again."""
-    urgent = [r for r in store.requests.values() if r.demand.compromised and not r.ended]
+    urgent = [r for r in store.waiting_requests() if r.demand.compromised]
     if urgent:
         run.state, run.curve = "queued", []
         run.note = f"it starts again after request {urgent[0].number}"
@@ -98,7 +104,7 @@ def _release(store: Store, run: Run, draft: Draft) -> None:
     with store.database.transaction():
         if _gives_way(store, run):
             return
-        releasing.release(store, draft, model, f"training run {run.number}")
+        releasing.release(store, draft, model, f"training run {run.number}", undoable=True)
         if not store.config.exact:
             _record_peaks(store, model, draft)
         run.released, run.note = True, f"model {model.version}"
@@ -110,7 +116,7 @@ def _ship(context: Context, run: Run) -> None:
     context.store.write_files()
     context.fleet.announce(wait=True)
     run.state = "published"
-    log.info("run %d published %s", run.number, run.note)
+    log.info("run %d published %s", run.number, run.note, extra={"run": run.number})
 
 
 def _record_peaks(store: Store, model: Model, draft: Draft) -> None:

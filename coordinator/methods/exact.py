@@ -32,7 +32,8 @@ def _without_devices(case: Case) -> tuple[Draft, int, int]:
 def _without_class(case: Case) -> tuple[Draft, int, int]:
     """The class has shaped the forest, and with it every device's statistics."""
     context = case.context
-    if not context.call_quorum() and any(any(member.counts) for member in context.active()):
+    quorate = context.call_quorum()
+    if not quorate and not case.cannot_wait and any(any(m.counts) for m in context.active()):
         raise NoQuorum("too few devices are online to count their rows again; start them and retry")
     draft, members = collecting.fresh_draft(context), context.active()
     counted = len(collecting.collect(context, draft, members))

@@ -10,8 +10,7 @@ def _run(case: Case) -> Candidate:
     context, ledger, recipe = case.context, case.context.store.ledger, case.context.recipe
     job = f"retraining for {[request.number for request in case.requests]}"
     quorate = context.call_quorum()
-    # A poisoned model must go even if only the base can replace it.
-    if not quorate and not case.compromised and any(any(m.counts) for m in context.active()):
+    if not quorate and not case.cannot_wait and any(any(m.counts) for m in context.active()):
         raise NoQuorum("too few devices are online to retrain; start them and retry")
     draft = ledger.resume(job) or ledger.draft_from(clean_base(context))
     paces = training_paces(recipe, recipe.rounds) if quorate else []

@@ -41,8 +41,9 @@ class Case:
         return {source for request in self.requests for source in request.sources}
 
     @property
-    def compromised(self) -> bool:
-        return any(request.demand.compromised for request in self.requests)
+    def cannot_wait(self) -> bool:
+        """A poisoned or restored model must go, even if only the base can replace it."""
+        return any(request.demand.compromised or request.repeats for request in self.requests)
 
     def only(self, request: Request) -> "Case":
         return Case(self.context, [request])

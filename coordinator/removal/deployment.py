@@ -97,13 +97,15 @@ def _issue(store: Store, number: int, unconfirmed: list[str], seconds: float, mo
         )
         signed = dsse.sign(store.identity, receipt.PAYLOAD_TYPE, receipt.statement(removal))
         entries = receipt.entries(removal, signed.payload)
-        request.serial = store.append(next(e for e in entries if isinstance(e, ReceiptIssued)))
+        store.append(next(entry for entry in entries if isinstance(entry, ReceiptIssued)))
+        request.serial = store.next_serial()
         issued = receipt.Receipt(
             signed.payload_type, signed.payload, signed.signatures, store.prove(entries)
         )
         request.removal, request.receipt = removal, issued.to_bytes()
         request.move("deployed")
-    log.info("request %d is met by %s in model %s", number, removal.method, removal.after.version)
+    facts = {"request": number, "method": removal.method, "model": str(removal.after.version)}
+    log.info("request %(request)d is met by %(method)s in model %(model)s", facts, extra=facts)
 
 
 def _purge_devices(store: Store, request: Request, audit: Audit) -> None:

@@ -9,7 +9,7 @@ from coordinator.removal import deployment, scheduling
 from coordinator.removal.case import Case, Method
 from coordinator.state.lifecycle import RequestState
 from coordinator.state.records import Request
-from protocol.errors import RescindError
+from protocol.errors import RescindError, StorageFault
 from protocol.statement import Attempt, Cost
 
 _PROGRESS_PAUSE = 0.5
@@ -43,7 +43,12 @@ class Processor:
         if request.plan:
             return self._move(request, "scheduled")
         last = request.attempts[-1]
-        log.error("request %d is unmet: %s", request.number, last.refusal)
+        log.error(
+            "request %d is unmet: %s",
+            request.number,
+            last.refusal,
+            extra={"request": request.number},
+        )
         failed = self._move(request, "failed", f"{last.method}: {last.refusal}")
         if request.demand.scope != "class":
             self._context.fleet.roster.call(request.subjects)
@@ -73,6 +78,8 @@ class Processor:
             self._move_all(case, "auditing", method.name)
             trial = Trial(case, method, candidate)
             audits = {request.number: trial.audit(request) for request in case.requests}
+        except StorageFault:  # no fault of the method, which is tried again
+            raise
         except Exception as error:  # no method may end the service or harm the model in it
             if not isinstance(error, RescindError):
                 log.exception("%s broke down", method.name)
@@ -108,7 +115,8 @@ class Processor:
             # That the data did train the model is the normal case, and no news.
             if attempt.method != "discard":
                 stored.attempts.append(attempt)
-                log.warning("request %d, %s: %s", request.number, attempt.method, attempt.refusal)
+                facts = {"request": request.number, "method": attempt.method}
+                log.warning("request %d, %s: %s", *facts.values(), attempt.refusal, extra=facts)
             stored.move("escalated", attempt.refusal)
 
     def _move(self, request: Request, state: RequestState, activity: str = "") -> Request:

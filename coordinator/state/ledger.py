@@ -17,11 +17,13 @@ from protocol.statistics import Sheet
 
 SCHEMA = """
 CREATE TABLE entries (book TEXT, owner TEXT, amount BLOB, PRIMARY KEY (book, owner));
-CREATE TABLE sheets (key PRIMARY KEY, record BLOB)
+CREATE TABLE sheets (key PRIMARY KEY, record BLOB);
+CREATE TABLE earlier_sheets (key PRIMARY KEY, record BLOB)
 """
 HOUSE = "house"
 _UNIT = 2.0**-32
 _LARGEST = 2.0**15  # still finite as float16
+_MOST_IN_MEMORY = 2**24  # values among a draft's changes
 
 
 def to_fixed(values: Floats) -> Ints:
@@ -81,6 +83,7 @@ class Draft:
     changes: dict[str, Ints] = field(default_factory=dict)
     sheets: dict[str, Filed | None] = field(default_factory=dict)  # replaced, or dropped
     saved: bool = False
+    job: str = ""  # under which it was saved
 
     @property
     def weights(self) -> Floats:
@@ -144,14 +147,20 @@ class Ledger:
             for owner, amount in draft.changes.items():
                 self._add("draft", owner, amount)
             self._saved["draft"] = _Saved(job, draft.balance(), draft.base, draft.commitments)
-        draft.changes, draft.saved = {}, True
+        draft.changes, draft.saved, draft.job = {}, True, job
+
+    def spill(self, draft: Draft) -> bool:
+        """Save a draft that has grown large. If so, the caller saves it again once it is whole."""
+        if large := len(draft.changes) * len(draft.total) > _MOST_IN_MEMORY:
+            self.save(draft, draft.job)
+        return large
 
     def resume(self, job: str) -> Draft | None:
         saved = self._saved.get("draft")
         if saved is None or saved.job != job:
             return None
         draft = _draft(saved.balance, saved.base)
-        draft.commitments, draft.saved = saved.commitments, True
+        draft.commitments, draft.saved, draft.job = saved.commitments, True, job
         return draft
 
     def discard_draft(self) -> None:
@@ -159,8 +168,11 @@ class Ledger:
             self._database.execute("DELETE FROM entries WHERE book = 'draft'")
             del self._saved["draft"]
 
-    def commit(self, draft: Draft) -> None:
+    def commit(self, draft: Draft, *, undoable: bool = False) -> None:
         with self._database.transaction():
+            self._forget_earlier()
+            if undoable:
+                self._keep_earlier()
             if draft.base:
                 self._balances["base"] = draft.base
                 self._database.execute("DELETE FROM entries WHERE book = 'live'")
@@ -178,12 +190,39 @@ class Ledger:
             self.discard_draft()
             self.check()
 
+    def roll_back(self) -> Draft | None:
+        """Undo the last commit, if that was undoable. The draft is the ledger as it then stands."""
+        with self._database.transaction():
+            if self._balances.get("earlier balance") is None:
+                return None
+            for key in ("base", "balance"):
+                self._balances[key] = self._balances[f"earlier {key}"]
+            self._database.execute("DELETE FROM entries WHERE book = 'live'")
+            self._database.execute("UPDATE entries SET book = 'live' WHERE book = 'earlier'")
+            self._database.execute("DELETE FROM sheets")
+            self._database.execute("INSERT INTO sheets SELECT * FROM earlier_sheets")
+            self._forget_earlier()
+            return self.draft()
+
     def check(self) -> None:
         total = _unpack(self.base.amount)
         for owner in self.owners():
             total += self._amount("live", owner)
         if _pack(total) != self._balances["balance"].amount:
             raise RescindError("the ledger does not add up to the model; retrain from scratch")
+
+    def _keep_earlier(self) -> None:
+        for key in ("base", "balance"):
+            self._balances[f"earlier {key}"] = self._balances[key]
+        self._database.execute(
+            "INSERT INTO entries SELECT 'earlier', owner, amount FROM entries WHERE book = 'live'"
+        )
+        self._database.execute("INSERT INTO earlier_sheets SELECT * FROM sheets")
+
+    def _forget_earlier(self) -> None:
+        del self._balances["earlier base"], self._balances["earlier balance"]
+        self._database.execute("DELETE FROM entries WHERE book = 'earlier'")
+        self._database.execute("DELETE FROM earlier_sheets")
 
     def _amount(self, book: str, owner: str) -> Ints:
         query = "SELECT amount FROM entries WHERE book = ? AND owner = ?"

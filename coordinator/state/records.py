@@ -5,9 +5,12 @@ from typing import Literal
 
 from msgspec import Struct
 
+from coordinator.security.authority import Authority
 from coordinator.state.lifecycle import TRANSITIONS, RequestState
+from protocol.broker import Access
 from protocol.canary import Canary
 from protocol.keys import PublicKeys
+from protocol.link import Outage
 from protocol.log import ModelReleased
 from protocol.model import Version
 from protocol.statement import Attempt, Demand, Removal
@@ -48,6 +51,26 @@ class Config(Struct, frozen=True):
         return self.network == EXACT
 
 
+class Credentials(Struct):
+    """For the broker. Without an authority, members use passwords or nothing."""
+
+    access: Access = Access()  # the coordinator's own
+    authority: Authority | None = None
+    broker_key: str = ""  # if the authority certifies the broker too
+    broker_certificate: str = ""
+    crl: str = ""
+    revoked: list[int] = []  # the serial numbers in it
+    expires: datetime | None = None  # of both certificates and the list
+
+
+class Issued(Struct, frozen=True):
+    """A device's certificate."""
+
+    serial: int
+    expires: datetime
+    revoked: bool = False
+
+
 class Invitation(Struct):
     keys: PublicKeys
     expires: datetime
@@ -65,12 +88,18 @@ class Member(Struct):
     revoked: bool = False
     keys: PublicKeys | None = None
     peak_z: float = 0.0
+    broker_user: str = ""
+    tls_key: str = ""  # the public one
+    certificate: str = ""  # the latest, for that key
+    issued: list[Issued] = []
     # As of its latest hello:
     revision: int = 0
     counts: list[int] = []
     model: Version | None = None
     receipt_serial: int = 0
     last_seen: datetime | None = None
+    release: str = ""
+    hindrance: str = ""
     requests: list[int] = []
 
     @property
@@ -101,6 +130,7 @@ class Request(Struct):
     removal: Removal | None = None  # from the moment that its model is committed
     receipt: bytes = b""
     serial: int = 0
+    repeats: int = 0  # the request whose removal a restored backup had undone
 
     @property
     def number(self) -> int:
@@ -145,3 +175,5 @@ class Pulse(Struct, frozen=True):
 
     online: list[str] = []
     dropped: dict[str, int] = {}
+    twins: dict[str, list[str]] = {}  # the agents that claim one device's name
+    outage: Outage | None = None

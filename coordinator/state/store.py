@@ -1,11 +1,12 @@
 """The coordinator's folder. One database holds all state, so that it commits and purges as one."""
 
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from coordinator.state import ledger
+from coordinator.state import jobs, ledger
 from coordinator.state.own_rows import OwnRows
-from coordinator.state.records import Config, Member, Pulse, Release, Request, Run
+from coordinator.state.records import Config, Credentials, Member, Pulse, Release, Request, Run
 from edge_sdk.database import Database, Records
 from edge_sdk.files import write_atomically
 from edge_sdk.store import KEY_FILE, MODEL_FILE, receipt_path
@@ -17,10 +18,11 @@ from protocol.model import Model
 FORMAT = 1
 DATABASE = "fleet.db"
 
-_DOCUMENTS = ("meta", "members", "requests", "runs", "releases")
+_DOCUMENTS = ("meta", "members", "releases")
 _SCHEMA = ";".join(
     [
         *(f"CREATE TABLE {table} (key PRIMARY KEY, record BLOB)" for table in _DOCUMENTS),
+        *(jobs.schema(table) for table in ("requests", "runs")),
         "CREATE TABLE log (place INTEGER PRIMARY KEY, entry BLOB UNIQUE)",
         ledger.SCHEMA,
     ]
@@ -37,17 +39,30 @@ class Store:
         if new:
             self.configs["config"] = new
             (folder / "receipts").mkdir()
-        self.config = self.configs["config"]
+        if (config := self.configs.get("config")) is None:
+            database.close()
+            raise database.damaged("it holds no fleet")
+        self.config = config
         self.identity = Identity(self.config.secret)
         self.members = Records(database, "members", Member)
-        self.requests = Records(database, "requests", Request)
-        self.runs = Records(database, "runs", Run)
+        self.requests = jobs.Jobs(database, "requests", Request, lambda r: r.state != "deployed")
+        self.runs = jobs.Jobs(database, "runs", Run, lambda run: not run.ended)
         self.releases = Records(database, "releases", Release)
         self.own_rows = Records(database, "meta", OwnRows)
         self.pulses = Records(database, "meta", Pulse)
         self.ledger = ledger.Ledger(database)
+        self._credentials = Records(database, "meta", Credentials)
+        self._counters = Records(database, "meta", int)
         self._files = Records(database, "meta", bytes)
         self._model: Model | None = None
+
+    @property
+    def credentials(self) -> Credentials:
+        return self._credentials.get("credentials") or Credentials()
+
+    @credentials.setter
+    def credentials(self, credentials: Credentials) -> None:
+        self._credentials["credentials"] = credentials
 
     @property
     def release(self) -> Release:
@@ -82,13 +97,20 @@ class Store:
     def excluded_classes(self) -> list[int]:
         """Forgotten, or under a request to be."""
         classes = self.model.classes
-        asked = {r.subjects[0] for r in self.requests.values() if r.demand.scope == "class"}
+        asked = {r.subjects[0] for r in self.requests.unfinished() if r.demand.scope == "class"}
         return classes.masking(classes.names.index(name) for name in asked).masked
 
-    def append(self, entry: Entry) -> int:
-        """Add an entry to the log, and return the log's new size."""
+    def waiting_requests(self) -> list[Request]:
+        return [request for request in self.requests.unfinished() if not request.ended]
+
+    def next_serial(self) -> int:
+        """Of a receipt. Taken from the clock, so that it still grows after a restore."""
+        serial = max(int(time.time()), (self._counters.get("serial") or 0) + 1)
+        self._counters["serial"] = serial
+        return serial
+
+    def append(self, entry: Entry) -> None:
         self.database.execute("INSERT INTO log VALUES (NULL, ?)", leaf(entry))
-        return int(self.database.execute("SELECT max(place) FROM log")[0][0])
 
     def prove(self, entries: Iterable[Entry]) -> Excerpt:
         log = [entry for (entry,) in self.database.execute("SELECT entry FROM log ORDER BY place")]
@@ -97,8 +119,9 @@ class Store:
 
     def write_files(self) -> None:
         """Bring the files that people hand on into line with the database."""
-        write_atomically(self.folder / KEY_FILE, to_pem(self.identity.public.signing))
-        write_atomically(self.folder / MODEL_FILE, self._files["model"])
+        with self.database.transaction():  # one writer at a time
+            write_atomically(self.folder / KEY_FILE, to_pem(self.identity.public.signing))
+            write_atomically(self.folder / MODEL_FILE, self._files["model"])
         for request in self.requests.values():
             self.receipt_file(request)
 

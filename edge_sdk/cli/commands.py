@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from edge_sdk.cli import shell
+from edge_sdk.cli import logs, shell
 from edge_sdk.cli.shell import PATH, json_option, say, say_json
 from edge_sdk.cli.verify import verify_command
 from edge_sdk.device import Device
@@ -58,9 +58,10 @@ def add(files: tuple[Path, ...], label: str | None, folder: Path, as_json: bool)
 
 @rescind_edge.command()
 @folder_option
-def run(folder: Path) -> None:
+@logs.format_option
+def run(folder: Path, log_format: str) -> None:
     """Train with the fleet and receive models, until stopped."""
-    shell.log_progress()
+    logs.start(log_format)
     with suppress(KeyboardInterrupt), Device(folder) as device:
         device.wait()
 
@@ -124,8 +125,33 @@ def status(folder: Path, as_json: bool) -> None:
     say(f"Agent: {'running' if report.running else 'not running'}")
     say(f"Model: {report.model or 'none'}")
     say(f"Rows: {', '.join(f'{n:,} {name}' for name, n in report.rows.items()) or 'none'}")
+    say(f"Today: {report.bytes_today:,} bytes")
     for pending in report.withdrawals:
         asked = f"{pending.withdrawal.rows:,} rows ({pending.withdrawal.scope})"
         say(f"Withdrawal of {asked}: {pending.state} {pending.note}".strip())
     for receipt in report.receipts:
         say(f"Receipt: {receipt}")
+
+
+@rescind_edge.command()
+@click.option("--threads", type=click.IntRange(1), help="For a training step, and for detection.")
+@click.option("--rows", type=click.IntRange(1), help="The most distinct rows to store.")
+@click.option("--bytes-per-day", type=click.IntRange(0), help="Train no more after these; 0: any.")
+@folder_option
+@json_option
+def limits(folder: Path, as_json: bool, **changes: int | None) -> None:
+    """Show or change what the agent may use."""
+    found = Device(folder).limit(**changes)
+    if as_json:
+        return say_json(found)
+    say(f"Threads: {found.threads}")
+    say(f"Rows: {found.rows:,}")
+    say(f"Bytes a day: {f'{found.bytes_per_day:,}' if found.bytes_per_day else 'no limit'}")
+
+
+@rescind_edge.command()
+@folder_option
+@json_option
+def doctor(folder: Path, as_json: bool) -> None:
+    """Try each link from here to the coordinator, and name the one that is broken."""
+    shell.report_findings(Device(folder).doctor(), as_json)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import click
 import msgspec
 
+from edge_sdk.doctor import Finding
 from protocol.errors import RescindError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -46,11 +47,14 @@ def say_json(report: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(report)))
 
 
-def log_progress() -> None:
-    """For the long-running commands."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logger = logging.getLogger("rescind")
-    logger.setLevel(logger.level or logging.INFO)
+def report_findings(findings: list[Finding], as_json: bool) -> None:
+    if as_json:
+        say_json(findings)
+    else:
+        for finding in findings:
+            say(f"{finding.verdict:<8}{finding.link}: {finding.detail}")
+    if broken := [finding.link for finding in findings if finding.verdict == "broken"]:
+        raise RescindError(f"broken: {', '.join(broken)}")
 
 
 def run(command: click.Command) -> None:

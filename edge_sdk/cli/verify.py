@@ -30,7 +30,7 @@ def verify_command(folder_variable: str) -> click.Command:
         folder: Path,
         as_json: bool,
     ) -> None:
-        """Check a receipt offline."""
+        """Check a receipt, or a folder from `rescind export`, offline."""
         if key is None and not (folder / KEY_FILE).is_file():
             raise RescindError(f"there is no {KEY_FILE} in {folder}; name the key with --key")
         verification = verify(receipt, key or folder / KEY_FILE, model)

@@ -76,3 +76,13 @@ def holders(fleet, needles):
         for stored in [b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())]
         if any(needle in stored for needle in needles)
     ]
+
+
+def rows_as_stored(flows):
+    return [numbers.astype("<f4").tobytes() for numbers in flows.numbers[:150]]
+
+
+def weights_of(fleet):
+    """As they are shipped, and as the ledger holds them."""
+    shipped = fleet.model.weights.astype("<f2").tobytes()
+    return pieces(shipped) + pieces(fleet.store.ledger.draft().total.tobytes())

@@ -6,18 +6,8 @@ from coordinator.learning.metrics import Answers
 from edge_sdk.runtime import runtime_for
 from edge_sdk.training import Examples
 from protocol.model import Classes
-from tests.coordinator.probes import entry_of, holders, pieces
+from tests.coordinator.probes import entry_of, holders, pieces, rows_as_stored, weights_of
 from tests.support import SPLIT
-
-
-def rows_as_stored(flows):
-    return [numbers.astype("<f4").tobytes() for numbers in flows.numbers[:150]]
-
-
-def weights_of(fleet):
-    """As they are shipped, and as the ledger holds them."""
-    shipped = fleet.model.weights.astype("<f2").tobytes()
-    return pieces(shipped) + pieces(fleet.store.ledger.draft().total.tobytes())
 
 
 def test_a_removed_device_leaves_no_entry_rows_or_earlier_weights(hasty):

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from coordinator import Coordinator
 from coordinator.comms.embedded import free_address
-from protocol.mqtt import broker_address
+from coordinator.data.writing import write_flows
+from protocol.broker import Node
 from tests.e2e.processes import Shell, until
-from tests.support import require
+from tests.support import DATASET, SPLIT, require
 
 MOSQUITTO = shutil.which("mosquitto") or "/usr/sbin/mosquitto"
 
@@ -25,14 +27,35 @@ def listens(address):
 
 
 @pytest.fixture
-def mosquitto(shell, tmp_path):
-    """The URL of one that is running."""
+def start_mosquitto(shell):
     require(Path(MOSQUITTO).exists(), "mosquitto")
+
+    def start(configuration, url):
+        process = shell.start(f"{MOSQUITTO} -c '{configuration}'")
+        until(lambda: listens(Node.parse(url).address) or process.poll(), "the broker")
+        assert process.poll() is None, shell.output(process)
+        return process
+
+    return start
+
+
+@pytest.fixture
+def found(tmp_path, monkeypatch):
+    """found(broker, ...) creates `fleet`, with the model that is quickest to fit."""
+    monkeypatch.chdir(tmp_path)
+    write_flows(tmp_path / "own.csv", DATASET.schema, SPLIT.coordinator)
+    return lambda broker, **choices: Coordinator.create(
+        "fleet", "own.csv", model="exact", broker=broker, **choices
+    )
+
+
+@pytest.fixture
+def mosquitto(start_mosquitto, tmp_path):
+    """The URL of one that is running."""
     url = free_address()
-    host, port = broker_address(url)
+    host, port = Node.parse(url).address
     (tmp_path / "broker.conf").write_text(
         f"listener {port} {host}\nallow_anonymous true\nset_tcp_nodelay true\nlog_dest none\n"
     )
-    shell.start(f"{MOSQUITTO} -c broker.conf")
-    until(lambda: listens((host, port)), "the broker")
+    start_mosquitto("broker.conf", url)
     return url

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -19,6 +20,10 @@ def until(condition, what):
             pytest.fail(f"gave up waiting for {what}")
         time.sleep(0.1)
     return result
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 class Shell:
@@ -59,7 +64,7 @@ class Shell:
         log = self.folder / f"process-{len(self._logs)}.log"
         with open(log, "wb") as file:
             process = subprocess.Popen(
-                ["bash", "-c", f"exec {line}"],
+                ["bash", "-c", f"exec env --default-signal=INT {line}"],
                 cwd=self.folder,
                 env=self._environment,
                 stdin=subprocess.DEVNULL,
@@ -86,13 +91,18 @@ class Shell:
             process.terminate()
         return [process.wait(_PATIENCE) for process in processes]
 
+    def findings(self, line, status=0):
+        """What `doctor` says of each link."""
+        found = json.loads(self.run(f"{line} --json", status).stdout)
+        return {finding["link"]: finding["verdict"] for finding in found}
+
     def close(self):
         for process in self._logs:
             process.kill()
             process.wait()
 
 
-def serve(shell):
-    process = shell.start("rescind serve --dir fleet")
+def serve(shell, options=""):
+    process = shell.start(f"rescind serve --dir fleet {options}")
     shell.await_output(process, "Serving fleet")
     return process

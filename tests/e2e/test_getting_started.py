@@ -1,26 +1,21 @@
 """The getting-started page works as it is written."""
 
 import json
-import re
 from pathlib import Path
 
 from coordinator import Coordinator
 from coordinator.data.writing import write_flows
 from coordinator.demo.synthetic import synthetic_dataset
 from edge_sdk import Device
-from tests.e2e.processes import until
+from tests.e2e.processes import blocks, until
 
 PAGE = Path(__file__).parents[2] / "docs" / "getting-started.md"
-
-
-def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", PAGE.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def follow_the_page(shell):
     """Run every line, and wait where the page says to. Returns what is left running."""
     running = []
-    for line in "".join(blocks("sh")).splitlines():
+    for line in "".join(blocks(PAGE, "sh")).splitlines():
         if line.endswith("&"):
             running.append(shell.start(line.removesuffix("&")))
         else:
@@ -54,7 +49,7 @@ def test_the_pages_commands_build_a_fleet_and_end_in_three_receipts(shell, tmp_p
     assert "Reconnaissance" not in north.rows
     assert f"Model {north.model}" in shell.run("rescind status --dir fleet").stdout
 
-    (tmp_path / "example.py").write_text("".join(blocks("python")))
+    (tmp_path / "example.py").write_text("".join(blocks(PAGE, "python")))
     assert "Detection(" in shell.run("python example.py").stdout
 
     assert shell.stop(*running) == [0] * 4

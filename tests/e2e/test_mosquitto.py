@@ -10,8 +10,8 @@ from benchmarks.simulator import reconfigure
 from coordinator import Coordinator
 from coordinator.state.store import Store
 from edge_sdk import Device
+from protocol.broker import Node
 from protocol.envelope import MAX_PACKET
-from protocol.mqtt import broker_address
 from tests.e2e.processes import serve, until
 
 NAMES = ["d0", "d1", "d2", "d3"]
@@ -22,7 +22,7 @@ def broker(mosquitto, templates, tmp_path):
     """The address of a Mosquitto, at which a copy of the trained fleet is pointed."""
     shutil.copytree(templates / "trained", tmp_path, dirs_exist_ok=True)
     reconfigure(tmp_path, broker=mosquitto)
-    return broker_address(mosquitto)
+    return Node.parse(mosquitto).address
 
 
 def publish_junk(broker, topics):

@@ -2,9 +2,9 @@ from datetime import datetime, timezone
 
 import pytest
 
+from protocol.broker import Node
 from protocol.errors import RescindError
 from protocol.keys import Identity
-from protocol.mqtt import broker_address
 from protocol.ticket import FORMAT, Fleet, Ticket
 from protocol.topics import COORDINATOR, Topics, check_device_name, ticket_holder
 
@@ -46,14 +46,14 @@ def test_an_unsafe_device_name_is_refused(name):
 
 
 def test_a_broker_address_has_a_default_port():
-    assert broker_address("mqtt://127.0.0.1") == ("127.0.0.1", 1883)
-    assert broker_address("mqtt://[::1]:99") == ("::1", 99)
+    assert Node.parse("mqtt://127.0.0.1").address == ("127.0.0.1", 1883)
+    assert Node.parse("mqtt://[::1]:99").address == ("::1", 99)
 
 
 @pytest.mark.parametrize("url", ["127.0.0.1:1883", "http://127.0.0.1", "mqtt://", "mqtt://a:b"])
 def test_a_bad_broker_address_shows_the_form(url):
-    with pytest.raises(RescindError, match="mqtt://HOST:PORT"):
-        broker_address(url)
+    with pytest.raises(RescindError, match="mqtts://HOST:PORT"):
+        Node.parse(url)
 
 
 def test_a_ticket_reads_back():

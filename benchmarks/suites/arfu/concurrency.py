@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from benchmarks import measures
-from benchmarks.proxy import delaying_proxy
+from benchmarks.proxy import Line, proxy
 from benchmarks.simulator import reconfigure
 from benchmarks.suites.arfu.scene import Scene
 from benchmarks.workspace import Figures, model_of
@@ -25,7 +25,7 @@ def measure(scene: Scene, round_trip: float, *, together: bool) -> Figures:
         with ExitStack() as stack:
             broker = free_address()
             stack.enter_context(embedded_broker(broker))
-            far = stack.enter_context(delaying_proxy(broker, round_trip)) if round_trip else broker
+            far = stack.enter_context(proxy(broker, Line(round_trip))) if round_trip else broker
             reconfigure(folder, broker=broker, devices_broker=far)
             coordinator = stack.enter_context(Coordinator(folder / "fleet"))
             devices = {

@@ -5,7 +5,7 @@ import secrets
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from benchmarks.proxy import Meter, delaying_proxy
+from benchmarks.proxy import Line, proxy
 from benchmarks.simulator import reconfigure
 from benchmarks.workspace import Figures, Workspace
 from coordinator.comms.embedded import embedded_broker, free_address
@@ -23,17 +23,17 @@ from protocol.topics import COORDINATOR
 
 def measure(space: Workspace, trained: Path, name: str, profile: Profile) -> Figures:
     """Each packet is on one device's socket, so it counts once, for its one receiver."""
-    meter, method, marks = Meter(), feddam(profile), []
+    line, method, marks = Line(), feddam(profile), []
 
     def run(case: Case) -> Candidate:
         candidate = method.run(case)
-        marks.append(meter.bytes)
+        marks.append(line.bytes)
         return candidate
 
     with space.scratch(trained) as folder, ExitStack() as stack:
         broker = free_address()
         stack.enter_context(embedded_broker(broker))
-        metered = stack.enter_context(delaying_proxy(broker, 0, meter))
+        metered = stack.enter_context(proxy(broker, line))
         reconfigure(folder, broker=broker, devices_broker=metered)
         store = Store(folder / "fleet")
         stack.enter_context(closing(store.database))
@@ -43,7 +43,7 @@ def measure(space: Workspace, trained: Path, name: str, profile: Profile) -> Fig
         for device in space.rows:
             stack.enter_context(Device(folder / "devices" / device))
         service.fleet.await_current(list(space.rows))
-        online, start = len(service.fleet.roster.current), meter.bytes
+        online, start = len(service.fleet.roster.current), line.bytes
         number = Intake(store, secrets.token_bytes).forget_class(name, method="auto", strict=False)
         while "feddam" in store.requests[number].plan and service.work():
             pass
@@ -52,6 +52,6 @@ def measure(space: Workspace, trained: Path, name: str, profile: Profile) -> Fig
             return {}
         return {
             "request_bytes": marks[0] - start,
-            "deployment_bytes": meter.bytes - marks[0],
+            "deployment_bytes": line.bytes - marks[0],
             **{key: value for check in removal.checks for key, value in check.figures.items()},
         }

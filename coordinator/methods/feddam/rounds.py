@@ -15,7 +15,6 @@ from coordinator.state.records import Member
 from edge_sdk.aux_head import BATCH
 from protocol.arrays import Floats
 from protocol.errors import RescindError
-from protocol.keys import sha256
 from protocol.parsing import unpack
 from protocol.steps import Alignment, Overwrite, Overwritten, Target
 from protocol.tensors import Tensor
@@ -65,7 +64,7 @@ class Run:
         )
         for member, share in zip(answered, shares, strict=True):
             update, alignment = answers[member.name]
-            delta = share * aggregation.clipped(update.delta, _CLIP)
+            delta = share * aggregation.clipped(update.delta.decode(len(self.head)), _CLIP)
             self.head += delta
             padding = len(draft.total) - len(delta)
             draft.book(
@@ -84,7 +83,7 @@ class Run:
 
     def _parse(self, reply: bytes) -> tuple[aggregation.Contribution, Alignment | None]:
         answer = unpack(reply, _REPLY)
-        update = aggregation.Contribution(answer.delta.decode(len(self.head)), sha256(reply))
+        update = aggregation.Contribution.checked(answer.delta, len(self.head), reply)
         return update, answer.alignment
 
     def _rows(self, members: list[Member]) -> dict[str, int]:

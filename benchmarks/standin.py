@@ -1,0 +1,140 @@
+"""A device without rows, of which one machine can hold thousands. Its training is random noise.
+
+`python -m benchmarks.standin PARAMETERS TICKET...` gives each a connection, and has those withdraw
+whose names arrive on standard input.
+"""
+
+import secrets
+import sys
+import threading
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from edge_sdk.agent import channel_to
+from protocol import certificates
+from protocol.channel import Backoff, Received
+from protocol.keys import Identity
+from protocol.link import Connected, Link
+from protocol.messages import (
+    Admission,
+    Deploy,
+    Hello,
+    Join,
+    Message,
+    Missed,
+    Ping,
+    Poke,
+    Result,
+    Standing,
+    Task,
+)
+from protocol.model import MANIFEST_CONTEXT, Description, Manifest
+from protocol.mqtt import MqttLink
+from protocol.parsing import from_json
+from protocol.steps import Train, Update
+from protocol.tensors import Tensor
+from protocol.ticket import Ticket
+from protocol.topics import COORDINATOR, ticket_holder
+from protocol.withdrawal import Withdrawal
+
+_ROWS_OF_A_CLASS = 20
+_NOISE = 1e-4
+
+
+class StandIn:
+    def __init__(self, ticket: Ticket, link: Link, parameters: int) -> None:
+        self._parameters = parameters
+        self._ticket, self._link, self._identity = ticket, link, Identity.generate()
+        tls_key = ticket.access.key and certificates.public_half(ticket.access.key)
+        self._state: Join | Hello = Join(self._identity.public, tls_key)
+        holder = ticket_holder(ticket.device)
+        self._channel = channel_to(ticket.fleet, link, holder, Identity(ticket.token))
+        self._retry: Backoff | None = None
+        self.wants_to_leave = False
+
+    def step(self, timeout: float = 0.0) -> None:
+        event = self._channel.receive(timeout)
+        if isinstance(event, Received):
+            self._handle(event.message)
+        if self.wants_to_leave:
+            asked = Withdrawal(secrets.token_hex(16), "device", 0)
+            self.wants_to_leave = False
+            self._change(withdrawals=[asked.sign(self._identity, self._ticket.fleet.id)])
+        elif isinstance(event, Connected):
+            self._announce()
+        elif self._retry and self._retry.due(self._link.now()):
+            self._channel.send(COORDINATOR, self._state)
+
+    def _handle(self, message: Message) -> None:
+        fleet, state = self._ticket.fleet, self._state
+        match message, state:
+            case Admission(refusal=""), Join():
+                self._channel = channel_to(fleet, self._link, self._ticket.device, self._identity)
+                self._state = Hello(0, [], certificate=certificates.serial_of(message.certificate))
+                self._announce()
+            case Ping(), Hello():
+                self._channel.send(COORDINATOR, state)
+            case Standing(), Hello() if message.revision == state.revision:
+                self._take_standing(message, state)
+            case Deploy(), Hello():
+                self._install(message, state)
+            case Task(), Hello():
+                step = msgspec.msgpack.decode(message.step, type=Train)
+                noise = np.random.default_rng(message.seed).normal(0, _NOISE, self._parameters)
+                update = Update(Tensor.encode(noise.astype(np.float32), step.weights.codec))
+                reply = msgspec.Raw(msgspec.msgpack.encode(update))
+                self._channel.send(COORDINATOR, Result(message.id, reply))
+            case Poke(), Hello():
+                self._channel.send(COORDINATOR, Missed(message.task))
+
+    def _take_standing(self, standing: Standing, state: Hello) -> None:
+        serial = max([state.receipt, *(outcome.serial for outcome in standing.outcomes)])
+        if serial > state.receipt or (standing.removed and state.model):
+            asked = [] if serial > state.receipt else state.withdrawals
+            self._change(model=None, parts=[], counts=[], receipt=serial, withdrawals=asked)
+        elif not state.withdrawals:
+            self._retry = None
+
+    def _install(self, deploy: Deploy, state: Hello) -> None:
+        """It checks the signature, and keeps only the names of the parts."""
+        body = deploy.manifest.verified(self._ticket.fleet.coordinator.signing, MANIFEST_CONTEXT)
+        manifest = from_json(body, Manifest)
+        if state.model is None or manifest.version > state.model:
+            model = from_json(manifest.description, Description)
+            self._change(
+                model=manifest.version,
+                parts=[model.graphs, model.encoder, model.weights],
+                counts=[_ROWS_OF_A_CLASS] * len(model.classes.names),
+            )
+
+    def _change(self, **changes: object) -> None:
+        if isinstance(state := self._state, Hello):
+            self._state = msgspec.structs.replace(state, revision=state.revision + 1, **changes)
+            self._announce()
+
+    def _announce(self) -> None:
+        self._retry = Backoff(self._link.now(), first=1, longest=30)
+        self._channel.send(COORDINATOR, self._state)
+
+
+def main(parameters: int, tickets: list[Ticket]) -> None:
+    def live(ticket: Ticket) -> None:
+        fleet, name = ticket.fleet, ticket.device
+        inbox = fleet.topics.inbox(name)
+        link = MqttLink(fleet.broker, name, inbox, lambda: ticket.access, patient=True)
+        device = crowd[name] = StandIn(ticket, link, parameters)
+        while True:
+            device.step(0.5)
+
+    crowd: dict[str, StandIn] = {}
+    for ticket in tickets:
+        threading.Thread(target=live, args=[ticket], daemon=True).start()
+    for line in sys.stdin:
+        if device := crowd.get(line.strip()):
+            device.wants_to_leave = True
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), [Ticket.from_bytes(Path(name).read_bytes()) for name in sys.argv[2:]])

@@ -1,0 +1,147 @@
+"""A fleet of real processes, and the faults that can be done to it."""
+
+import random
+import resource
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from benchmarks.processes import Process, mosquitto, python
+from benchmarks.proxy import Line, proxy
+from benchmarks.simulator import reconfigure
+from benchmarks.suites.faults.relay import DEVICES_PREFIX, Relay
+from benchmarks.witness import Installed, Sent
+from coordinator.comms.embedded import free_address
+from protocol.broker import Node
+from protocol.memory import Faults
+
+_MISLAID = {
+    "lost messages": Faults(drop=0.5),
+    "repeated messages": Faults(repeat=0.8),
+    "reordered messages": Faults(reorder=0.5),
+}
+FAULTS = (
+    "kill coordinator",
+    "cut link",
+    "lost messages",
+    "kill broker",
+    "coordinator's disk full",
+    "repeated messages",
+    "kill device",
+    "slow link",
+    "reordered messages",
+    "device's disk full",
+)
+_NEWS = msgspec.json.Decoder(Sent | Installed)
+
+
+class Rig:
+    """A fault lasts 1 to 4 s, and `tend` ends it."""
+
+    def __init__(self, folder: Path, seed: int) -> None:
+        self.folder, self.crashes = folder, 0
+        self.sent: list[tuple[str, Sent]] = []
+        self.installed: set[str] = set()
+        self.adding: Process | None = None  # a device's faults strike its `add` too
+        self._random, self._line = random.Random(seed), Line()
+        self._cures: list[tuple[float, Callable[[], object]]] = []
+        self._down: set[Process] = set()
+        with ExitStack() as stack:
+            self._start(stack, seed)
+            self.close = stack.pop_all().close
+
+    @property
+    def healed(self) -> bool:
+        return not self._cures
+
+    def inject(self, fault: str, device: str) -> None:
+        at_device = [self._agents[device], *filter(None, [self.adding])]
+        cure: Callable[[], object]
+        match fault:
+            case "kill coordinator" | "kill broker" | "kill device":
+                victims = {"kill coordinator": [self.coordinator], "kill broker": [self._broker]}
+                first, *others = victims.get(fault, at_device)
+                for victim in (first, *others):
+                    victim.close()
+                self._down.add(first)
+                cure = partial(self._revive, first)
+            case "coordinator's disk full" | "device's disk full":
+                filled = at_device if fault.startswith("device") else [self.coordinator]
+                _limit_files(filled, 0)
+                cure = partial(_limit_files, filled, resource.RLIM_INFINITY)
+            case "cut link":
+                self._line.cut()
+                cure = partial(setattr, self._line, "is_cut", False)
+            case "slow link":
+                self._line.round_trip = 3.0
+                cure = partial(setattr, self._line, "round_trip", 0.0)
+            case _:
+                self._relay.faults = _MISLAID[fault]
+                cure = partial(setattr, self._relay, "faults", Faults())
+        self._cures.append((time.monotonic() + self._random.uniform(1, 4), cure))
+
+    def tend(self) -> None:
+        """End the faults that are due, and restart what has died, as systemd would."""
+        for due in [due for due in self._cures if due[0] <= time.monotonic()]:
+            self._cures.remove(due)
+            due[1]()
+        for process in self._processes().values():
+            if process not in self._down and (status := process.running.poll()) is not None:
+                # `serve` refuses to start without its broker or its disk.
+                refused = (
+                    status == 1 and process.log and process.log[-1].startswith(b"error: cannot")
+                )
+                self.crashes += not refused
+                process.start()
+
+    def logs(self) -> bytes:
+        logs = ((name.encode(), process.log) for name, process in self._processes().items())
+        return b"".join(name + b": " + line for name, log in logs for line in log)
+
+    def _processes(self) -> dict[str, Process]:
+        return {"broker": self._broker, "coordinator": self.coordinator, **self._agents}
+
+    def _start(self, stack: ExitStack, seed: int) -> None:
+        url, configuration = free_address(), self.folder / "mosquitto.conf"
+        configuration.write_text(
+            f"listener {Node.parse(url).port} 127.0.0.1\nallow_anonymous true\n"
+            "set_tcp_nodelay true\nlog_type error\n"
+        )
+        self._broker = stack.enter_context(closing(mosquitto(configuration, url)))
+        self._relay = stack.enter_context(closing(Relay(url, "rescind", seed)))
+        far = stack.enter_context(proxy(url, self._line))
+        reconfigure(self.folder, broker=url, devices_broker=far, devices_prefix=DEVICES_PREFIX)
+        serve = python("coordinator", "serve", "--dir", self.folder / "fleet")
+        self.coordinator = stack.enter_context(closing(Process(serve)))
+        self._agents = {
+            path.name: stack.enter_context(
+                closing(Process(python("benchmarks.witness", path), partial(self._hear, path.name)))
+            )
+            for path in sorted(self.folder.glob("devices/*"))
+        }
+
+    def _revive(self, process: Process) -> None:
+        if process in self._down:
+            self._down.remove(process)
+            process.start()
+
+    def _hear(self, device: str, line: bytes) -> None:
+        with suppress(msgspec.DecodeError):  # cut short by a kill, before anything was sent
+            news = _NEWS.decode(line)
+            if isinstance(news, Sent):
+                self.sent.append((device, news))
+            else:
+                self.installed.add(news.digest)
+
+
+def _limit_files(processes: list[Process], size: int) -> None:
+    """With a size of 0 every write fails, which is harsher than a full disk and needs no root."""
+    for process in processes:
+        if process.running.poll() is None:
+            with suppress(ProcessLookupError):
+                limits = size, resource.RLIM_INFINITY
+                resource.prlimit(process.running.pid, resource.RLIMIT_FSIZE, limits)

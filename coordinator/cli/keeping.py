@@ -1,0 +1,75 @@
+"""Commands that copy state out of a fleet's folder, and back."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from coordinator import terminal
+from coordinator.api import Coordinator
+from coordinator.cli import options
+from edge_sdk.cli.shell import PATH, json_option, say, say_json
+from protocol.errors import RescindError
+
+_WITHOUT_RECEIPTS = (
+    "Without --receipts, every device, class and row that was removed since this backup comes "
+    "back into the model"
+)
+
+
+@click.command()
+@click.argument("request", type=int)
+@click.option("--out", type=PATH, help="A new folder.  [default: request-REQUEST]")
+@options.folder_option
+@json_option
+def export(request: int, out: Path | None, folder: Path, as_json: bool) -> None:
+    """Bundle a receipt with today's model, and the proof that it descends from the cleaned one."""
+    out = out or Path(f"request-{request}")
+    Coordinator(folder).export(request, out)
+    if as_json:
+        return say_json({"bundle": str(out)})
+    say(f"Wrote {out}. An auditor runs: rescind-edge verify {out} --key coordinator.pub")
+
+
+@click.command()
+@click.argument("file", type=PATH)
+@options.folder_option
+@json_option
+def backup(file: Path, folder: Path, as_json: bool) -> None:
+    """Copy all state to a new file, also while the fleet is served."""
+    Coordinator(folder).backup(file)
+    if as_json:
+        return say_json({"backup": str(file)})
+    say(f"Wrote {file}. It holds the fleet's keys, and data that is deleted later.")
+
+
+@click.command()
+@click.argument("file", type=PATH)
+@click.option(
+    "--receipts", type=PATH, multiple=True, help="Those issued since, as a folder or a file."
+)
+@click.option("--yes", is_flag=True, help="Do not ask.")
+@options.folder_option
+@options.compute_option
+@json_option
+def restore(
+    file: Path, receipts: tuple[Path, ...], yes: bool, folder: Path, compute: str, as_json: bool
+) -> None:
+    """Create the folder --dir from a backup, and repeat the removals that were made since."""
+    if not any(
+        path.is_file() or not path.exists() or any(path.glob("*.json")) for path in receipts
+    ):
+        if not (yes or sys.stdin.isatty()):
+            raise RescindError(f"{_WITHOUT_RECEIPTS}; give them, or accept that with --yes")
+        say(f"{_WITHOUT_RECEIPTS}.", aside=True)
+        if not yes:
+            click.confirm("Go on?", abort=True, err=True)
+    with terminal.progress_bar("Restoring"):
+        coordinator = Coordinator.restore(file, folder, receipts=receipts, compute=compute)
+    status = coordinator.status()
+    if as_json:
+        return say_json(status)
+    for request in (request for request in coordinator.requests() if request.repeats):
+        say(f"Request {request.number} repeats request {request.repeats}: {request.receipt}")
+    say(f"Model {status.model.version}: validation macro-F1 {status.model.macro_f1:.1f}")
+    say("Repeat every `revoke` and `enroll` since the backup, then `serve` and `train`.")

@@ -1,0 +1,137 @@
+"""Rebuild a fleet's folder from a backup, without bringing back what was removed since."""
+
+import logging
+import os
+import secrets
+import shutil
+import time
+from contextlib import closing
+from pathlib import Path
+
+from coordinator.learning import releasing
+from coordinator.removal.intake import Intake
+from coordinator.reports import abridged
+from coordinator.security import broker_files
+from coordinator.service import Service
+from coordinator.state.records import Member, Request
+from coordinator.state.store import DATABASE, Store
+from edge_sdk.files import new_folder, read_bounded, unreadable
+from protocol import receipt
+from protocol.errors import RescindError, VerificationError
+from protocol.memory import MemoryBroker
+from protocol.model import Version
+from protocol.statement import Removal
+from protocol.topics import COORDINATOR
+from protocol.withdrawal import Withdrawal
+
+log = logging.getLogger("rescind.restore")
+
+
+def restore(backup: Path, folder: Path, receipts: list[Path], compute: str) -> None:
+    """The folder appears only once every removal has been repeated and audited."""
+    with new_folder(folder) as staging:
+        store = _open_copy(backup, staging)
+        with closing(store.database):
+            missed = _missed(store, receipts)
+            with store.database.transaction():
+                _begin_epoch(store)
+                for removal, signed in missed:
+                    _keep_original(store, removal, signed)
+            _warn_of_gaps(store)
+            # A link with nobody on it, so that no device hears of the model from before.
+            link = MemoryBroker().connect(store.config.fleet.topics.inbox(COORDINATOR))
+            service = Service(store, link, compute=compute)
+            for removal, _ in missed:
+                _repeat(store, service, removal)
+            store.write_files()
+            broker_files.refresh(store, home=folder)
+
+
+def _open_copy(backup: Path, staging: Path) -> Store:
+    (copy := staging / DATABASE).touch(mode=0o600)
+    try:
+        shutil.copyfile(backup, copy)
+    except OSError as error:
+        raise unreadable(backup, error) from error
+    try:
+        store = Store(staging)
+        store.database.check()
+    except RescindError as error:
+        cause = str(error).replace(os.fspath(copy), "it").removesuffix("; restore it from a backup")
+        raise RescindError(f"{backup} cannot be restored: {cause}") from error
+    store.database.execute("PRAGMA journal_mode = WAL")
+    (staging / "receipts").mkdir()
+    return store
+
+
+def _missed(store: Store, paths: list[Path]) -> list[tuple[Removal, bytes]]:
+    """The removals that the backup does not know as met, in the order of their models."""
+    known = {r.demand.salt for r in store.requests.values() if r.receipt}
+    missed = {}
+    for file in (f for path in paths for f in (path.glob("*.json") if path.is_dir() else [path])):
+        signed = read_bounded(file, receipt.MAX_RECEIPT)
+        try:
+            removal = receipt.verify(signed, store.identity.public.signing)
+        except VerificationError as error:
+            raise VerificationError(f"{file} is not a receipt of this fleet: {error}") from error
+        if removal.request.salt not in known:
+            missed[removal.request.salt] = removal, signed
+    return sorted(missed.values(), key=lambda pair: (pair[0].after.version, pair[0].request.number))
+
+
+def _begin_epoch(store: Store) -> None:
+    """From the clock, since the backup cannot know of other restores that devices have seen."""
+    for run in store.runs.unfinished():
+        run.state, run.note = "failed", "the fleet was restored from a backup"
+        store.runs[run.number] = run
+    old, draft = store.model, store.ledger.draft()
+    version = Version(max(int(time.time()), old.version.epoch + 1), 1)
+    model = releasing.sign(store, draft, old.classes, old.graphs, version)
+    releasing.release(store, draft, model, "a backup")
+
+
+def _subjects(store: Store, removal: Removal) -> list[Member]:
+    named = set() if removal.request.scope == "class" else set(removal.request.subjects)
+    return [member for member in store.members.values() if member.pseudonym in named]
+
+
+def _keep_original(store: Store, removal: Removal, signed: bytes) -> None:
+    """So that its number stays taken, and its device can still fetch the receipt."""
+    demand, members = removal.request, _subjects(store, removal)
+    taken = store.requests.get(demand.number)
+    if taken and taken.demand.salt != demand.salt:
+        return
+    names = [member.name for member in members] or demand.subjects
+    request = Request(
+        demand, names, [], [], state="deployed", removal=removal, receipt=signed,
+        serial=store.next_serial(),
+    )  # fmt: skip
+    if consent := demand.consent:
+        request.withdrawal = Withdrawal.verify(consent.withdrawal, consent.key, removal.fleet).id
+    store.requests[demand.number] = request
+    for member in members:
+        member.requests = sorted({*member.requests, demand.number})
+        store.members[member.name] = member
+
+
+def _warn_of_gaps(store: Store) -> None:
+    numbers = range(1, store.requests.next_number())
+    if gaps := [str(number) for number in numbers if store.requests.get(number) is None]:
+        log.warning("no receipt for request %s: what it removed may be back", abridged(gaps))
+
+
+def _repeat(store: Store, service: Service, removal: Removal) -> None:
+    classes = store.model.classes
+    members = [member for member in _subjects(store, removal) if member.state != "removed"]
+    if not members and not set(removal.masked) & {classes.names[i] for i in classes.live}:
+        return
+    with store.database.transaction():
+        number = store.requests.next_number()
+        Intake(store, secrets.token_bytes).repeat(removal, members)
+    while not (request := store.requests[number]).ended:
+        service.processor.advance([request])
+    if not request.receipt:
+        raise RescindError(
+            f"request {removal.request.number} cannot be repeated ({request.activity}), "
+            "so nothing was restored"
+        )

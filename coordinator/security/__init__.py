@@ -1,0 +1,1 @@
+"""Who may use the broker: the fleet's certificates, and the files that the broker reads."""

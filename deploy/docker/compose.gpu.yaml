@@ -1,0 +1,15 @@
+# docker compose -f compose.yaml -f compose.gpu.yaml up -d
+x-gpu: &gpu
+  deploy:
+    resources:
+      reservations:
+        devices:
+          - driver: nvidia
+            count: 1
+            capabilities: [gpu]
+
+services:
+  init: *gpu
+  coordinator:
+    <<: *gpu
+    command: [serve, --compute, cuda, --metrics-port, "9464", --log-format, json]

@@ -1,0 +1,12 @@
+FROM python:3.11-slim-bookworm
+COPY . /source
+RUN pip install --no-cache-dir --constraint /source/constraints.txt '/source[coordinator]' \
+    && useradd --uid 1000 rescind \
+    && install -d -m 0700 -o rescind /var/lib/rescind
+USER rescind
+ENV RESCIND_DIR=/var/lib/rescind/fleet
+WORKDIR /exchange
+HEALTHCHECK --start-period=60s CMD ["python", "-c", \
+    "import urllib.request as web; web.urlopen('http://127.0.0.1:9464/health')"]
+ENTRYPOINT ["rescind"]
+CMD ["serve", "--metrics-port", "9464", "--log-format", "json"]

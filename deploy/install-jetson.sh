@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Installs the agent as a service on JetPack 6 or later, with NVIDIA's onnxruntime-gpu: the one
+# that the system has, or a wheel of it. sudo deploy/install-jetson.sh [WHEEL]
+set -euo pipefail
+# shellcheck source=deploy/install-common.sh
+source "$(dirname "$0")/install-common.sh"
+
+wheel=${1:-}
+
+has_cuda() {
+    ORT_DISABLE_TELEMETRY=1 "$1" -c 'import onnxruntime as runtime, sys
+sys.exit("CUDAExecutionProvider" not in runtime.get_available_providers())' 2>/dev/null
+}
+
+check_machine
+[[ -f /etc/nv_tegra_release ]] || fail "this is not a Jetson; use install-pi.sh"
+if [[ -n $wheel ]]; then
+    [[ -f $wheel ]] || fail "there is no file $wheel"
+else
+    has_cuda python3 || fail "the system has no onnxruntime-gpu; give NVIDIA's wheel of it"
+fi
+
+install_package --upgrade-deps --system-site-packages
+# Rescind depends on the CPU build, which has the same import name and would hide the other.
+"$VENV/bin/pip" uninstall --quiet --yes onnxruntime
+[[ -z $wheel ]] || "$VENV/bin/pip" install --quiet --force-reinstall --no-deps "$wheel"
+has_cuda "$VENV/bin/python" ||
+    fail "this onnxruntime-gpu does not load; give a wheel of 1.20 or later, built for NumPy 2"
+
+install -D -m 0644 "$DEPLOY/systemd/gpu.conf" "$UNIT.d/gpu.conf"
+install_service
+# For the commands that are run by hand, such as `detect`.
+usermod --append --groups video "$ACCOUNT"

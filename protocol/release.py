@@ -1,0 +1,13 @@
+"""Which release of Rescind this is."""
+
+import re
+from importlib.metadata import version
+
+RELEASE = version("rescind")
+
+
+def is_newer(release: str, than: str) -> bool:
+    ours, theirs = (
+        [int(part) for part in re.findall(r"\d+", text)[:3]] for text in (release, than)
+    )
+    return ours > theirs

@@ -1,0 +1,55 @@
+"""What `init` makes of a broker's address and login."""
+
+import socket
+
+import pytest
+
+from coordinator.security.authority import Authority
+from coordinator.security.choice import BrokerChoice
+from coordinator.state.records import now
+from protocol.errors import RescindError
+
+
+def test_the_default_is_the_fleets_own_broker_with_tls():
+    choice = BrokerChoice.of(None)
+    assert (choice.url, choice.own) == (f"mqtts://{socket.gethostname()}:8883", True)
+
+
+@pytest.mark.parametrize(
+    "url", ["mqtt://192.0.2.1", "ws://broker.example", "mqtt://127.0.0.1,mqtt://b"]
+)
+def test_plain_tcp_off_loopback_needs_the_flag(url):
+    with pytest.raises(RescindError, match="--allow-plain-tcp"):
+        BrokerChoice.of(url)
+    assert not BrokerChoice.of(url, allow_plain_tcp=True).certifies_members
+
+
+@pytest.mark.parametrize("url", ["mqtt://127.0.0.9", "MQTT://LocalHost:1", "ws://[::1]/x"])
+def test_plain_tcp_on_loopback_does_not(url):
+    assert BrokerChoice.of(url).url == url
+
+
+@pytest.mark.parametrize(
+    ("url", "choices", "cause"),
+    [
+        ("mqtts://ops:secret@broker.example", {}, "holds no login"),
+        ("mqtts://a b", {}, "not a broker address"),
+        ("mqtts://a,mqtt://127.0.0.1", {}, "in the same way"),
+        ("mqtts://a", {"user": "ops"}, "needs both"),
+        ("mqtts://a", {"user": "ops\ntopic #", "password": "x"}, "cannot be a user name"),
+        ("mqtt://127.0.0.1", {"ca": "system"}, "has no TLS"),
+        ("embedded", {"user": "ops", "password": "x"}, "no logins"),
+        ("mqtts://a", {"ca": __file__}, "holds no PEM certificate"),
+    ],
+)
+def test_a_bad_choice_is_refused(url, choices, cause):
+    with pytest.raises(RescindError, match=cause) as refused:
+        BrokerChoice.of(url, **choices)
+    assert "secret" not in str(refused.value)
+
+
+def test_a_ca_file_with_its_key_is_kept_out_of_tickets(tmp_path):
+    authority = Authority.create("site", now())
+    (tmp_path / "ca.pem").write_text(authority.certificate + authority.key)
+    with pytest.raises(RescindError, match="private key"):
+        BrokerChoice.of("mqtts://a", ca=tmp_path / "ca.pem")

@@ -1,0 +1,188 @@
+"""A fleet's own Mosquitto, started from the configuration that `init` wrote."""
+
+import shutil
+import socket
+import ssl
+from contextlib import closing
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from coordinator.comms.embedded import free_address
+from coordinator.comms.roster import keys_of
+from coordinator.security import broker_files, credentials
+from coordinator.security.authority import Authority, expiry
+from coordinator.state.records import now
+from coordinator.state.store import Store
+from edge_sdk import Device, RescindError
+from edge_sdk.store import DeviceStore
+from protocol import certificates
+from protocol.link import Connected
+from protocol.mqtt import MqttLink, Unreachable
+from protocol.ticket import Ticket
+from tests.e2e.processes import until
+
+
+class Secured:
+    """The devices `north` and `south` have joined. Nobody serves, and no agent runs."""
+
+    def __init__(self, found, start_mosquitto):
+        self.url = free_address().replace("mqtt:", "mqtts:")
+        self.coordinator = found(self.url)
+        self.store = Store(Path("fleet"))
+        self.topics, self._links = self.store.config.fleet.topics, []
+        self.broker = start_mosquitto("fleet/broker/mosquitto.conf", self.url)
+        with self.coordinator:
+            for ticket in self.coordinator.enroll("north", "south"):
+                Device.join(ticket, ticket.stem)
+
+    def access(self, name):
+        if name == "coordinator":
+            return self.store.credentials.access
+        return DeviceStore(Path(name)).access()
+
+    def connect(self, access, inbox="#"):
+        self._links.append(link := MqttLink(self.url, "anyone", inbox, lambda: access))
+        assert isinstance(link.receive(5), Connected)
+        return link
+
+    def refusal(self, access):
+        with pytest.raises(Unreachable) as refused:
+            self.connect(access)
+        return refused.value.outage.stage
+
+    def close(self):
+        for link in self._links:
+            link.close()
+
+
+@pytest.fixture
+def tls(found, start_mosquitto):
+    with closing(Secured(found, start_mosquitto)) as secured:
+        yield secured
+
+
+def heard(link):
+    return list(iter(lambda: link.receive(0.5), None))
+
+
+def test_a_device_reads_and_writes_only_its_own_topics(tls):
+    coordinator = tls.connect(tls.access("coordinator"), tls.topics.inbox("coordinator"))
+    north, south = tls.connect(tls.access("north")), tls.connect(tls.access("south"))
+
+    north.publish(tls.topics.route("south", "coordinator"), b"posing as south")
+    north.publish(tls.topics.inbox("south"), b"posing as the coordinator")
+    north.publish(tls.topics.route("north", "coordinator"), b"from north")
+    coordinator.publish(tls.topics.inbox("south"), b"for south")
+
+    assert coordinator.receive(5) == north.receive(5) == b"from north"
+    assert south.receive(5) == b"for south"
+    # All three asked for one client id, and still none was evicted.
+    assert [heard(link) for link in (coordinator, north, south)] == [[], [], []]
+
+
+def test_a_stranger_gets_no_connection(tls):
+    north, key = tls.access("north"), certificates.new_key()
+    forged = Authority.create("other", now()).certify_member(
+        "north", certificates.public_half(key), now() + timedelta(days=1)
+    )
+
+    assert tls.refusal(replace(north, certificate="", key="")) == "TLS"
+    assert tls.refusal(replace(north, certificate=forged, key=key)) == "TLS"
+
+
+def test_a_revoked_device_gets_nothing_even_while_it_is_connected(tls, shell):
+    coordinator = tls.connect(tls.access("coordinator"), tls.topics.inbox("coordinator"))
+    north, south = tls.connect(tls.access("north")), tls.connect(tls.access("south"))
+    ticket = Ticket.from_bytes(Path("north.ticket").read_bytes())
+    reloads = shell.output(tls.broker).count("Reloading")
+
+    tls.coordinator.revoke("north")
+
+    assert keys_of(tls.store, "north") is None
+    until(lambda: shell.output(tls.broker).count("Reloading") > reloads, "the reload")
+    for link, name in ((north, "north"), (south, "south")):
+        link.publish(tls.topics.route(name, "coordinator"), f"from {name}".encode())
+        coordinator.publish(tls.topics.inbox(name), f"for {name}".encode())
+    assert (heard(coordinator), heard(north)) == ([b"from south"], [])
+    assert b"for south" in heard(south)
+    assert tls.refusal(tls.access("north")) == tls.refusal(ticket.access) == "TLS"
+    assert shell.findings("rescind-edge doctor --dir north", status=1)["TLS"] == "broken"
+
+
+def test_a_replaced_device_gets_in_and_its_old_card_does_not(tls):
+    old = tls.access("north")
+    shutil.copy("north.ticket", "old.ticket")
+    tls.coordinator.revoke("north")
+
+    with tls.coordinator:
+        Device.join(*tls.coordinator.enroll("north", replace=True), "again")
+
+    assert Device("again").status().model == "1.1"
+    assert tls.refusal(old) == "TLS"
+    with pytest.raises(RescindError, match="expired or been replaced"):
+        Device.join("old.ticket", "third")
+
+
+def test_certificates_renew_without_a_restart(tls, monkeypatch):
+    def ends():
+        served = ssl_certificate(tls)
+        held = (tls.access("north").certificate, tls.access("coordinator").certificate, served)
+        return [expiry(certificate) for certificate in held]
+
+    before, later = ends(), now() + timedelta(days=400)
+    monkeypatch.setattr(credentials, "now", lambda: later)
+
+    with tls.coordinator, Device("north"):
+        until(lambda: all(a > b for a, b in zip(ends(), before, strict=True)), "new certificates")
+
+    assert tls.store.credentials.expires == later + credentials.LIFETIME
+    assert Path("fleet/broker/crl.pem").read_text() == tls.store.credentials.crl
+    tls.connect(tls.access("north"))
+
+
+def ssl_certificate(tls):
+    address = ("127.0.0.1", int(tls.url.rpartition(":")[2]))
+    context = tls.access("south").tls()
+    with context.wrap_socket(socket.create_connection(address), server_hostname=address[0]) as link:
+        return ssl.DER_cert_to_PEM_cert(link.getpeercert(binary_form=True))
+
+
+def test_a_device_connects_whatever_its_clock_says(tls):
+    # A broker's certificate that has expired is what a device with a clock far ahead sees.
+    held = tls.store.credentials
+    key = certificates.public_half(held.broker_key)
+    held.broker_certificate = held.authority.certify_broker(
+        ["127.0.0.1"], key, now() - timedelta(1)
+    )
+    tls.store.credentials = held
+    broker_files.refresh(tls.store)
+    until(lambda: expiry(ssl_certificate(tls)) < now(), "the reload")
+
+    tls.connect(tls.access("north"))
+    assert tls.refusal(replace(tls.access("north"), undated=False)) == "clock"
+
+
+def test_no_one_else_can_read_a_key(tls):
+    files = [path for path in Path().rglob("*") if path.is_file()]
+    holders = [path for path in files if b"PRIVATE KEY" in path.read_bytes()]
+
+    assert {"fleet.db", "broker.key", "device.db", "north.ticket"} <= {
+        path.name.removesuffix("-wal") for path in holders
+    }
+    assert [path for path in holders if path.stat().st_mode & 0o077] == []
+    ticket = Ticket.from_bytes(Path("north.ticket").read_bytes())
+    assert ticket.access.key != tls.access("north").key
+
+
+def test_a_cloned_card_is_noticed_and_named(tls, shell):
+    shutil.copytree("north", "clone")
+
+    with tls.coordinator, Device("north"), Device("clone"), Device("south"):
+        twins = until(lambda: tls.coordinator.status().twins, "the clone to be noticed")
+        found = {finding.link: finding.verdict for finding in tls.coordinator.doctor()}
+
+    assert (list(twins), len(set(twins["north"]))) == (["north"], 2)
+    assert found["identity"] == "broken"

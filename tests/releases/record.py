@@ -1,0 +1,138 @@
+"""Record what this release stores and says: `python -m tests.releases.record`, once a release.
+
+The flows are synthetic, and the keys in the archive protect nothing.
+"""
+
+import dataclasses
+import shutil
+import tarfile
+import tempfile
+from contextlib import closing
+from pathlib import Path
+from unittest.mock import patch
+
+import msgspec
+
+from benchmarks.simulator import Simulator, reconfigure
+from coordinator import Coordinator
+from coordinator.data.writing import write_flows
+from edge_sdk import Device
+from protocol import chunks
+from protocol.channel import Channel
+from protocol.memory import Faults
+from protocol.steps import Survey
+from protocol.release import RELEASE
+from tests.support import DATASET, RECIPE, SPLIT
+
+HERE = Path(__file__).parent
+
+
+def shortened(value):
+    """Tensors and receipts are cut, since only the messages' form is kept here."""
+    if isinstance(value, dict):
+        return {key: shortened(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [shortened(item) for item in value]
+    return value[:64] if isinstance(value, bytes) else value
+
+
+def found(folder, model, own_rows, device_rows):
+    own = dataclasses.replace(DATASET, flows=SPLIT.coordinator[:own_rows])
+    fleet = Simulator.create(folder, own, seed=1, model=model, recipe=RECIPE)
+    for number, rows in enumerate(SPLIT.devices):
+        fleet.join(f"d{number}", rows[:device_rows])
+    fleet.train(1 if model == "exact" else 16)
+    return fleet
+
+
+def record_fleet(folder, model):
+    with closing(found(folder, model, own_rows=400, device_rows=80)) as fleet:
+        Coordinator(folder / "fleet").backup(folder / "backup")
+        fleet.forget(["d0"])
+        fleet.withdraw("d1", SPLIT.devices[1][:10])
+        fleet.forget_class("Scan")
+        fleet.train(1)
+        fleet.intake.forget_devices(["d2"], method="auto", compromised=False, strict=False)
+    reconfigure(folder, broker="mqtts://127.0.0.1:8883")
+    shutil.rmtree(folder / "fleet/broker")  # it names this folder, and `serve` writes it again
+    operator = Coordinator(folder / "fleet")
+    operator.enroll("new", into=folder)
+    operator.export(1, folder / "bundle")
+    shutil.rmtree(folder / "fleet/broker")
+    flows = write_flows(folder / "flows.csv", DATASET.schema, SPLIT.test[:20])
+    device = Device(folder / "devices/d3")
+    seen = {
+        "devices": operator.devices(),
+        "requests": [(request.state, request.removal) for request in operator.requests()],
+        "models": operator.models(),
+        "rows": device.status().rows,
+        "classes": [detection.label for detection in device.detect(flows)],
+    }
+    (folder / "seen.json").write_bytes(msgspec.json.encode(seen))
+
+
+def talk(folder):
+    """Every step of the transformer's, over a link that is bad enough to need every message."""
+    with closing(found(folder, "edge", own_rows=1000, device_rows=1000)) as fleet:
+        fleet.withdraw("d0")
+        fleet.forget(["d1"], method="feddam")
+        fleet.broker.faults = Faults(drop=0.2)
+        fleet.service.fleet.ask({"d2": Survey("none")}, bytes, seed=0)
+        with patch.object(chunks, "CHUNK_SIZE", 2000), patch("protocol.channel.CHUNK_SIZE", 2000):
+            fleet.train(3)
+
+
+def main():
+    messages, steps, send, publish = {}, {}, Channel.send, Channel._publish
+
+    def note(plain):
+        message = msgspec.msgpack.decode(plain)
+        if "step" in message:
+            steps[message["id"]] = message["step"]["t"]
+        step = (
+            steps.get(message.get("id", message.get("task")))
+            if message["t"] in ("task", "result")
+            else ""
+        )
+        fullest = messages.setdefault(f"{message['t']} {step}".strip(), shortened(message))
+        if len(message) > len(fullest):
+            fullest.update(shortened(message))
+
+    def sending(channel, recipient, message):
+        note(msgspec.msgpack.encode(message))
+        send(channel, recipient, message)
+
+    def publishing(channel, recipient, plain):
+        note(plain)
+        publish(channel, recipient, plain)
+
+    with tempfile.TemporaryDirectory() as name, patch("socket.gethostname", lambda: "gateway"):
+        kept = Path(name) / "kept"
+        kept.mkdir()
+        with patch.multiple(Channel, send=sending, _publish=publishing):
+            record_fleet(kept / "network", "tests.models:tiny")
+            record_fleet(kept / "exact", "exact")
+            talk(Path(name) / "talk")
+        (kept / "messages.msgpack").write_bytes(msgspec.msgpack.encode(messages))
+        with closing(Simulator(kept / "exact", seed=1)) as fleet:
+            postbox = fleet.agents["d3"].channel._postbox
+            hello = msgspec.msgpack.encode(messages["hello"])
+            (kept / "hello.packet").write_bytes(postbox.wrap("coordinator", hello))
+        for part, members in (
+            ("network", ["network", "messages.msgpack"]),
+            ("exact", ["exact", "hello.packet"]),
+        ):
+            with tarfile.open(HERE / f"{RELEASE}-{part}.tar.xz", "x:xz") as archive:
+                for member in members:
+                    archive.add(kept / member, member, filter=anonymous)
+    print("recorded", sorted(messages))
+
+
+def anonymous(entry):
+    entry.uid = entry.gid = 0
+    entry.uname = entry.gname = ""
+    return entry
+
+
+if __name__ == "__main__":
+    main()

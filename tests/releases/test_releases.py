@@ -1,0 +1,125 @@
+"""What each release stored still opens whole, and what it said is still understood."""
+
+import json
+import tarfile
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from benchmarks.simulator import Simulator
+from coordinator import Coordinator
+from coordinator.comms.roster import keys_of
+from coordinator.state.store import Store
+from edge_sdk import Device, verify
+from protocol import steps
+from protocol.commitment import Commitment, Opening
+from protocol.envelope import Postbox
+from protocol.messages import Chunk, Message, Want
+from protocol.ticket import Ticket
+
+HERE = Path(__file__).parent
+RELEASES = ["0.1.0"]
+REPLIES = {
+    "train": steps.Update,
+    "tally": steps.Tallied,
+    "overwrite": steps.Overwritten,
+    "appraise": steps.Appraisal,
+    "survey": steps.Census,
+    "commit": Commitment,
+    "reveal": Opening,
+    "infer": steps.Exposure,
+}
+
+
+@pytest.fixture(params=RELEASES)
+def release(request, tmp_path):
+    for path in HERE.glob(f"{request.param}-*.tar.xz"):
+        with tarfile.open(path) as archive:
+            archive.extractall(tmp_path, filter="tar")
+    return tmp_path
+
+
+@pytest.fixture(params=["network", "exact"])
+def kept(request, release):
+    return release / request.param
+
+
+def holds(new, old):
+    """Whether `new` says all that `old` said. It may say more."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], item) for key, item in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+def test_the_folders_show_what_they_showed(kept):
+    operator, device = Coordinator(kept / "fleet"), Device(kept / "devices/d3")
+    seen = json.loads((kept / "seen.json").read_bytes())
+    for member in seen["devices"]:
+        del member["late"]  # it depends on today
+
+    now = {
+        "devices": operator.devices(),
+        "requests": [(request.state, request.removal) for request in operator.requests()],
+        "models": operator.models(),
+        "rows": device.status().rows,
+        "classes": [detection.label for detection in device.detect(kept / "flows.csv")],
+    }
+
+    assert holds(json.loads(msgspec.json.encode(now)), seen)
+
+
+def test_the_fleet_goes_on_with_its_open_request_and_trains(kept):
+    with closing(Simulator(kept, seed=1)) as fleet:
+        fleet.settle()
+        assert fleet.store.requests[4].state == "deployed"
+        assert fleet.train(1).state == "published"
+        assert fleet.devices["d3"].model().digest == fleet.model.digest
+
+
+def test_receipts_and_the_bundle_verify(kept):
+    files = [*sorted(kept.glob("fleet/receipts/*.json")), kept / "bundle"]
+
+    scopes = [verify(file, kept / "fleet/coordinator.pub").removal.request.scope for file in files]
+
+    assert scopes == ["device", "rows", "class", "device"]
+
+
+def test_the_backup_restores(kept):
+    fleet = Coordinator.restore(kept / "backup", kept / "new", receipts=[kept / "fleet/receipts"])
+    assert (fleet.status().forgotten_classes, fleet.status().devices) == (["Scan"], 3)
+
+
+def test_the_ticket_opens(kept):
+    written = (kept / "new.ticket").read_bytes()
+    ticket = Ticket.from_bytes(written)
+
+    assert holds(json.loads(ticket.to_bytes()), json.loads(written))
+    assert ticket.access.tls().cert_store_stats()["x509_ca"] == 1
+
+
+def test_every_message_step_and_reply_is_understood(release):
+    def understood(old, kind):
+        parsed = msgspec.msgpack.decode(msgspec.msgpack.encode(old), type=kind)
+        return holds(msgspec.msgpack.decode(msgspec.msgpack.encode(parsed)), old)
+
+    messages = msgspec.msgpack.decode((release / "messages.msgpack").read_bytes())
+
+    assert [n for n, old in messages.items() if not understood(old, Message | Chunk | Want)] == []
+    for step, reply in REPLIES.items():
+        assert understood(messages[f"task {step}"]["step"], steps.Step)
+        assert understood(messages[f"result {step}"]["reply"], reply)
+
+
+def test_a_sealed_packet_opens(release):
+    store = Store(release / "exact/fleet")
+    postbox = Postbox(
+        store.config.fleet.id, "coordinator", store.identity, lambda peer: keys_of(store, peer)
+    )
+
+    sender, plain, _ = postbox.unwrap((release / "hello.packet").read_bytes())
+
+    assert (sender, msgspec.msgpack.decode(plain)["t"]) == ("d3", "hello")
