@@ -17,6 +17,7 @@ from protocol.tensors import Tensor
 FORGET_LOSS = "forget loss"
 _PAPER_LOSS = 1.5
 _ACCURACY_SLACK = 0.25  # in points
+_COSTLY = 0.5  # points of accuracy
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,22 @@ def sweep(case: Case, profile: Profile) -> list[Outcome]:
     rows = context.store.own_rows["validation"].examples(case.before.encoder)
     validation = Frozen.of(context.engine, case.before.weights, rows)
     strengths = profile.row_strengths if case.members else profile.class_strengths
-    for place, strength in enumerate(strengths):
+
+    def try_at(strength: float) -> None:
         run = Run.start(case, profile, strength)
         for done, (members, seed) in enumerate(schedule):
-            share = (place + done / len(schedule)) / len(strengths)
+            share = (len(outcomes) + done / len(schedule)) / len(strengths)
             context.progress(f"overwrite strength {strength:g}", share)
             run.play_round(members, seed)
         outcomes.append(_judge(run, validation))
+
+    for strength in strengths:
+        try_at(strength)
+    # On a network with large features, even the weakest may be more than the class needs.
+    if profile.calibrated and not case.members and not outcomes[0].shortfall:
+        before = Answers.from_logits(validation.logits, validation.examples, case.before.classes)
+        if max(o.retain_accuracy for o in outcomes) < _retained(case, before) - _COSTLY:
+            try_at(round(strengths[0] / 3, 3))
     return outcomes
 
 
@@ -71,19 +81,24 @@ def loss_check(appraisal: Appraisal, profile: Profile) -> Check:
     return Check(FORGET_LOSS, verdict, summary, figures)
 
 
+def _retained(case: Case, answers: Answers) -> float:
+    staying = case.before.classes.masking(case.context.store.excluded_classes()).live
+    return answers.among(staying).accuracy()
+
+
 def _judge(run: Run, validation: Frozen) -> Outcome:
     case, classes = run.case, run.case.before.classes
     logits = validation.blended(run.head, run.profile.blend)
     answers = Answers.from_logits(logits, validation.examples, classes)
-    retained = answers.among(classes.masking(case.context.store.excluded_classes()).live)
+    retained = _retained(case, answers)
     if case.forget_class is not None:
         accuracy = answers.among([case.forget_class]).accuracy()
         remembered = accuracy > suppression.tolerance(classes)
         shortfall = f"Accuracy on the class is {accuracy:.1f}%." * remembered
-        return Outcome(run, retained.accuracy(), shortfall, {})
+        return Outcome(run, retained, shortfall, {})
     head = Tensor.encode(run.head, "float16")
     steps = {name: Appraise(head, run.profile.blend, what) for name, what in targets(case).items()}
     appraisals = ask_all(case.context, steps, Appraisal)
     checks = {name: loss_check(found, run.profile) for name, found in appraisals.items()}
     shortfall = " ".join(check.summary for check in checks.values() if check.verdict != "passed")
-    return Outcome(run, retained.accuracy(), shortfall, checks)
+    return Outcome(run, retained, shortfall, checks)
