@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,10 +24,10 @@ from edge_sdk.files import FolderBusy, StrPath, exclusive, is_locked, read_bound
 from edge_sdk.readers.arrays import is_array_file, read_arrays
 from edge_sdk.readers.flows import BadRow, Batch, flows_from_mappings, read_flows, refuse
 from edge_sdk.readers.labels import class_index, label_indices
-from edge_sdk.store import DeviceStore, Limits, Pending, receipt_path
+from edge_sdk.store import DeviceStore, Limits, Pending, model_without_database, receipt_path
 from protocol.arrays import Ints
 from protocol.encoder import Flows
-from protocol.errors import RescindError
+from protocol.errors import RescindError, StorageFault
 from protocol.keys import Identity
 from protocol.model import Model
 from protocol.mqtt import MqttLink, Unreachable
@@ -74,7 +75,9 @@ class Device:
         on_model: Callable[[str], object] | None = None,
         on_receipt: Callable[[Path], object] | None = None,
     ) -> None:
-        self._store = DeviceStore(Path(folder))
+        self._folder = Path(folder)
+        with suppress(StorageFault):  # a full disk must not stop detection
+            _ = self._store
         self._on_model, self._on_receipt = on_model, on_receipt
         self._agent: Background | None = None
 
@@ -179,9 +182,10 @@ class Device:
                 if not isinstance(value, int) or not least <= value <= most:
                     raise RescindError(f"{name} must be a whole number from {least} to {most:,}")
                 changes[name] = int(value)
-        with self._store.database.transaction():
-            limits = self._store.chosen_limits["limits"] = replace(self._store.limits, **changes)
-        return limits
+        if changes:
+            with self._store.database.transaction():
+                self._store.chosen_limits["limits"] = replace(self._store.limits, **changes)
+        return self._store.limits
 
     def doctor(self, *, timeout: float = 10.0) -> list[Finding]:
         """Try each link from here to the coordinator."""
@@ -227,6 +231,17 @@ class Device:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
+    @cached_property
+    def _store(self) -> DeviceStore:
+        return DeviceStore(self._folder)
+
+    def _detector(self) -> tuple[Model, int]:
+        """The model in service, and its threads."""
+        try:
+            return self._model(), self._store.limits.threads
+        except StorageFault:
+            return model_without_database(self._folder), 1
+
     @contextmanager
     def _any_agent(self) -> Iterator[None]:
         """One runs during the block, in this process or another."""
@@ -246,8 +261,9 @@ class Device:
     def _detections(
         self, source: Source, on_bad_row: Callable[[BadRow], None]
     ) -> Iterator[Detection]:
-        for batch in self._read(source, self._model(), labelled=False, on_bad_row=on_bad_row):
-            yield from detect(self._model(), batch.flows, batch.lines, self._store.limits.threads)
+        for batch in self._read(source, self._detector()[0], labelled=False, on_bad_row=on_bad_row):
+            model, threads = self._detector()
+            yield from detect(model, batch.flows, batch.lines, threads)
 
     @staticmethod
     def _read(

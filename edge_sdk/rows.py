@@ -12,6 +12,7 @@ from edge_sdk.database import Database
 from edge_sdk.training import Examples
 from protocol.arrays import Ints
 from protocol.encoder import Encoder, Flows
+from protocol.errors import StorageFault
 
 SCHEMA = """
 CREATE TABLE rows (
@@ -32,7 +33,7 @@ class Rows:
     @contextmanager
     def staged(self, batches: Iterable[tuple[Flows, Ints]]) -> Iterator[sqlite3.Cursor]:
         """Read a whole source into a temporary file, before anything is stored or locked."""
-        with closing(sqlite3.connect("")) as staging:
+        with _temporary_database() as staging:
             staging.execute("CREATE TABLE rows (digest, label, numbers, words, held_out)")
             for flows, labels in batches:
                 staging.executemany(
@@ -136,6 +137,15 @@ class Rows:
             numbers, words = values.tobytes(), msgspec.msgpack.encode(texts)
             digest = hashlib.blake2b(numbers + words, digest_size=16, key=self._secret).digest()
             yield digest, numbers, words
+
+
+@contextmanager
+def _temporary_database() -> Iterator[sqlite3.Connection]:
+    try:
+        with closing(sqlite3.connect("")) as connection:
+            yield connection
+    except sqlite3.OperationalError as error:
+        raise StorageFault(f"cannot keep a temporary file: {error}; make room") from error
 
 
 def _unpacked(numbers: tuple[bytes, ...], words: tuple[bytes, ...]) -> Flows:

@@ -9,11 +9,12 @@ from msgspec.structs import replace
 
 from edge_sdk import rows
 from edge_sdk.database import Database, Records
-from edge_sdk.files import write_atomically
+from edge_sdk.files import read_bounded, write_atomically
 from protocol.broker import Access
 from protocol.certificates import serial_of
+from protocol.channel import MAX_MESSAGE
 from protocol.errors import Rejected, RescindError
-from protocol.keys import Identity, sha256, to_pem
+from protocol.keys import Identity, from_pem, sha256, to_pem
 from protocol.link import Outage
 from protocol.model import Model
 from protocol.statistics import Sheet
@@ -78,6 +79,11 @@ class Reported(Struct, frozen=True):
 
 def receipt_path(folder: Path, request: int) -> Path:
     return folder / "receipts" / f"request-{request}.json"
+
+
+def model_without_database(folder: Path) -> Model:
+    key = from_pem(read_bounded(folder / KEY_FILE, 2**16))
+    return Model.from_bytes(read_bounded(folder / MODEL_FILE, MAX_MESSAGE), key)
 
 
 class DeviceStore:

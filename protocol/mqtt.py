@@ -5,7 +5,7 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 
 from protocol.broker import Access, Node, nodes_of
@@ -34,6 +34,14 @@ log = logging.getLogger("rescind.link")
 
 def advice(outage: Outage) -> str:
     return f"{outage.detail}; {_ADVICE[outage.stage]}"
+
+
+def pauses() -> Iterator[float]:
+    """Between connections. At random, or a fleet would return to its broker all at once."""
+    pause = _FIRST_PAUSE
+    while True:
+        yield random.uniform(pause / 2, pause)
+        pause = min(2 * pause, _LONGEST_PAUSE)
 
 
 class Unreachable(RescindError):
@@ -95,19 +103,18 @@ class MqttLink:
         self._thread.join(2)  # a name lookup cannot be interrupted
 
     def _stay_connected(self, nodes: list[Node]) -> None:
-        pause = _FIRST_PAUSE
+        coming = pauses()
         for attempt, node in enumerate(itertools.cycle(nodes), 1):
             if self._closed.is_set():
                 return
             try:
                 if self._hold(node) > _STEADY_SECONDS:
-                    pause = _FIRST_PAUSE
+                    coming = pauses()
             except Exception as error:  # this thread is the only way back to the fleet
                 self._note(Outage("TCP", str(error)))
             if attempt % len(nodes) == 0:
                 self._tried.set()
-                self._closed.wait(random.uniform(pause / 2, pause))
-                pause = min(2 * pause, _LONGEST_PAUSE)
+                self._closed.wait(next(coming))
 
     def _hold(self, node: Node) -> float:
         """Connect, and return how long that lasted."""

@@ -1,9 +1,11 @@
 """A fleet's own Mosquitto, started from the configuration that `init` wrote."""
 
+import itertools
 import shutil
 import socket
 import ssl
-from contextlib import closing
+import threading
+from contextlib import ExitStack, closing
 from datetime import timedelta
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from msgspec.structs import replace
 
 from coordinator.comms.embedded import free_address
 from coordinator.comms.roster import keys_of
+from coordinator.data.writing import write_flows
 from coordinator.security import broker_files, credentials
 from coordinator.security.authority import Authority, expiry
 from coordinator.state.records import now
@@ -23,6 +26,7 @@ from protocol.link import Connected
 from protocol.mqtt import MqttLink, Unreachable
 from protocol.ticket import Ticket
 from tests.e2e.processes import until
+from tests.support import DATASET, SPLIT
 
 
 class Secured:
@@ -175,6 +179,23 @@ def test_no_one_else_can_read_a_key(tls):
     assert [path for path in holders if path.stat().st_mode & 0o077] == []
     ticket = Ticket.from_bytes(Path("north.ticket").read_bytes())
     assert ticket.access.key != tls.access("north").key
+
+
+def test_a_device_that_floods_does_not_stall_another(tls):
+    flooder, done = tls.connect(tls.access("south"), tls.topics.inbox("south")), threading.Event()
+    Device("north").add(write_flows(Path("north.csv"), DATASET.schema, SPLIT.devices[0]))
+
+    def flood():
+        for _ in itertools.takewhile(lambda _: not done.is_set(), range(2_000_000)):
+            flooder.publish(tls.topics.route("south", "coordinator"), bytes(1000))
+
+    with tls.coordinator as fleet, Device("north"), ExitStack() as stack:
+        stack.callback(done.set)
+        (flooding := threading.Thread(target=flood, daemon=True)).start()
+        until(lambda: fleet.status().dropped_messages.get("too frequent"), "the limit")
+        until(lambda: fleet.devices()[0].rows, "north's rows")
+        assert fleet.train().state == "published"
+        assert flooding.is_alive()
 
 
 def test_a_cloned_card_is_noticed_and_named(tls, shell):

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -72,6 +74,17 @@ def test_a_withdrawal_outlives_its_timeout(edge, folder):
     assert [(result.status, "it stands" in result.err) for result in results] == [(1, True)] * 2
     (pending,) = json.loads(edge("status", "--json", "--dir", folder).out)["withdrawals"]
     assert pending["withdrawal"]["rows"] == len(SPLIT.devices[0])
+
+
+def test_detect_works_where_nothing_can_be_written(folder, csv):
+    def without_room(*arguments):
+        command = ["prlimit", "--fsize=0", sys.executable, "-m", "edge_sdk", *arguments]
+        return subprocess.run(
+            [*command, "--dir", folder], capture_output=True, text=True, check=False
+        )
+
+    assert without_room("detect", csv(NEW), "--all").stdout.count("\n") == len(NEW)
+    assert "check the space on its disk" in without_room("add", csv(NEW)).stderr
 
 
 def test_a_file_cannot_steer_the_terminal(edge, folder, csv):

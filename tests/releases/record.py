@@ -20,8 +20,8 @@ from edge_sdk import Device
 from protocol import chunks
 from protocol.channel import Channel
 from protocol.memory import Faults
-from protocol.steps import Survey
 from protocol.release import RELEASE
+from protocol.steps import Survey
 from tests.support import DATASET, RECIPE, SPLIT
 
 HERE = Path(__file__).parent

@@ -138,6 +138,7 @@ class Episode:
             unaudited_models=len((self._served | self._rig.installed) - self._audited()),
             stale_devices=self._stale_devices(),
             crashes=self._rig.crashes,
+            mislaid_packets=self._rig.relay.mislaid,
             receipts=len(self._receipts),
         )
         self._counts.update(f"by {r.removal.method}" for r in requests if r and r.removal)

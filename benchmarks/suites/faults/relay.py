@@ -15,7 +15,7 @@ DEVICES_PREFIX = "far"
 
 class Relay:
     def __init__(self, broker: str, prefix: str, seed: int) -> None:
-        self.faults = Faults()
+        self.faults, self.mislaid = Faults(), 0
         self._across = {prefix: DEVICES_PREFIX, DEVICES_PREFIX: prefix}
         self._random = random.Random(seed)
         client = self._client = paho.Client(CallbackAPIVersion.VERSION2)
@@ -36,11 +36,13 @@ class Relay:
         prefix, _, rest = message.topic.partition("/")
         packet, chance = (f"{self._across[prefix]}/{rest}", message.payload, 1), self._random.random
         if chance() < self.faults.drop:
-            return
-        if chance() < self.faults.repeat:
+            pass
+        elif chance() < self.faults.repeat:
             client.publish(*packet)
             threading.Timer(3 * chance(), client.publish, packet).start()
         elif chance() < self.faults.reorder:
             threading.Timer(3 * chance(), client.publish, packet).start()
         else:
             client.publish(*packet)
+            return
+        self.mislaid += 1

@@ -80,8 +80,8 @@ class Rig:
                 self._line.round_trip = 3.0
                 cure = partial(setattr, self._line, "round_trip", 0.0)
             case _:
-                self._relay.faults = _MISLAID[fault]
-                cure = partial(setattr, self._relay, "faults", Faults())
+                self.relay.faults = _MISLAID[fault]
+                cure = partial(setattr, self.relay, "faults", Faults())
         self._cures.append((time.monotonic() + self._random.uniform(1, 4), cure))
 
     def tend(self) -> None:
@@ -112,7 +112,7 @@ class Rig:
             "set_tcp_nodelay true\nlog_type error\n"
         )
         self._broker = stack.enter_context(closing(mosquitto(configuration, url)))
-        self._relay = stack.enter_context(closing(Relay(url, "rescind", seed)))
+        self.relay = stack.enter_context(closing(Relay(url, "rescind", seed)))
         far = stack.enter_context(proxy(url, self._line))
         reconfigure(self.folder, broker=url, devices_broker=far, devices_prefix=DEVICES_PREFIX)
         serve = python("coordinator", "serve", "--dir", self.folder / "fleet")

@@ -30,7 +30,7 @@ class Outcome:
 
 def sweep(case: Case, profile: Profile) -> list[Outcome]:
     """Every strength meets the same devices and batches, so that they differ by strength alone."""
-    context, outcomes = case.context, []
+    context, outcomes = case.context, list[Outcome]()
     schedule = [(select(case, profile), context.seed()) for _ in range(profile.rounds)]
     rows = context.store.own_rows["validation"].examples(case.before.encoder)
     validation = Frozen.of(context.engine, case.before.weights, rows)

@@ -1,5 +1,8 @@
+from itertools import islice
+
 from protocol.link import Connected
 from protocol.mailroom import Mailroom
+from protocol.mqtt import pauses
 
 
 def everything(mailroom):
@@ -29,6 +32,14 @@ def test_the_allowance_is_for_each_second_and_for_what_waits():
     for packet in (b"c", b"d", b"too fast"):
         mailroom.put("topic", packet)
         assert mailroom.take(0) == (None if packet == b"too fast" else packet)
+
+
+def test_reconnections_back_off_and_no_two_devices_keep_step():
+    first, second = (list(islice(pauses(), 9)) for _ in range(2))
+
+    longest = [1, 2, 4, 8, 16, 32, 60, 60, 60]
+    assert all(most / 2 <= pause <= most for pause, most in zip(first, longest, strict=True))
+    assert set(first).isdisjoint(second)
 
 
 def test_a_new_connection_is_never_lost_in_a_flood():
