@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from edge_sdk.agent import channel_to
+from edge_sdk.agent import channel_to, hello_retries
 from protocol import certificates
 from protocol.channel import Backoff, Received
 from protocol.keys import Identity
@@ -115,7 +115,7 @@ class StandIn:
             self._announce()
 
     def _announce(self) -> None:
-        self._retry = Backoff(self._link.now(), first=1, longest=30)
+        self._retry = hello_retries(self._link.now())
         self._channel.send(COORDINATOR, self._state)
 
 

@@ -50,6 +50,11 @@ def channel_to(fleet: Fleet, link: Link, name: str, identity: Identity) -> Chann
     return Channel(link, fleet.topics, Postbox(fleet.id, name, identity, directory))
 
 
+def hello_retries(now: float) -> Backoff:
+    """Slow, since repeats from a whole fleet would bury a coordinator that is merely busy."""
+    return Backoff(now, first=8, longest=60)
+
+
 class Agent:
     def __init__(self, store: DeviceStore, link: Link, worker: Worker | None = None) -> None:
         self.on_model: Callable[[Model], None] = lambda model: None
@@ -95,7 +100,7 @@ class Agent:
             self._hello()
 
     def announce(self) -> None:
-        self._retry = Backoff(self._now(), first=1, longest=30)
+        self._retry = hello_retries(self._now())
         self._hello()
 
     def _handle(self, message: Message) -> None:

@@ -40,7 +40,7 @@ def join(ticket: Ticket, folder: Path, link: Link, identity: Identity, timeout: 
 
 def _await_admission(ticket: Ticket, link: Link, asked: Join, timeout: float) -> Admission:
     channel = channel_to(ticket.fleet, link, ticket_holder(ticket.device), Identity(ticket.token))
-    deadline, retry = link.now() + timeout, Backoff(link.now(), first=1, longest=4)
+    deadline, retry = link.now() + timeout, Backoff(link.now(), first=3, longest=8)
     channel.send(COORDINATOR, asked)
     while link.now() < deadline:
         event = channel.receive(0.2)

@@ -72,6 +72,8 @@ class MqttLink:
         self._mailroom = Mailroom(DEVICE_ALLOWANCE if from_devices else _COORDINATOR_ALLOWANCE)
         self._closed, self._tried = threading.Event(), threading.Event()
         self._session: Session | None = None
+        # Mosquitto answers no one while connections keep coming, so a crowd must not give up early.
+        self._timeout = 60.0 if patient else 15.0
         self._logs = patient  # an impatient link's first failure is raised instead
         nodes = nodes_of(broker)
         random.shuffle(nodes)
@@ -120,7 +122,7 @@ class MqttLink:
         """Connect, and return how long that lasted."""
         with closing(Session(node, self._client_id, self._inbox, self._deliver)) as session:
             self._session, lasted = session, 0.0
-            if not self._closed.is_set() and session.open(self._access()):
+            if not self._closed.is_set() and session.open(self._access(), self._timeout):
                 self._note(None)
                 self._tried.set()
                 self._mailroom.announce_connection()

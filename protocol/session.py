@@ -15,7 +15,7 @@ from protocol.broker import Access, Node
 from protocol.envelope import MAX_PACKET
 from protocol.link import Outage, Stage
 
-_ANSWER_SECONDS = 15.0
+_WINDOW_SECONDS = 15.0
 _UNACKNOWLEDGED = 256
 _DATE_ERRORS = (9, 10)  # OpenSSL's codes for "not yet valid" and "has expired"
 
@@ -38,15 +38,15 @@ class Session:
             transport="websockets" if node.websocket else "tcp",
             reconnect_on_failure=False,
         )
-        client.connect_timeout = _ANSWER_SECONDS
         client.ws_set_options(node.path or "/mqtt")
         client.on_socket_open, client.on_log = self._on_socket, self._on_log
         client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
         client.on_subscribe, client.on_message = self._on_subscribe, self._on_message
         client.on_publish = lambda *_: self._window.release()
 
-    def open(self, access: Access) -> bool:
+    def open(self, access: Access, timeout: float) -> bool:
         """Whether it is subscribed now. If not, `outage` says why."""
+        self._client.connect_timeout = timeout
         try:
             if self._node.encrypted:
                 self._client.tls_set_context(access.tls())
@@ -56,13 +56,13 @@ class Session:
             self._client.loop_start()
         except (OSError, UnicodeError) as error:
             self.end(_explain(error))
-        if not self._answered.wait(_ANSWER_SECONDS):
+        if not self._answered.wait(timeout):
             self.end(Outage("TCP", "it did not answer"))
         return not self.ended.is_set()
 
     def publish(self, topic: str, packet: bytes) -> None:
         """Waits while the broker is behind, so that the sender slows down with it."""
-        if not self.ended.is_set() and self._window.acquire(timeout=_ANSWER_SECONDS):
+        if not self.ended.is_set() and self._window.acquire(timeout=_WINDOW_SECONDS):
             with self._lock:
                 self._client.publish(topic, packet, qos=1)
 

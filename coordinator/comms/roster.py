@@ -4,6 +4,7 @@ import logging
 import time
 from collections import OrderedDict
 from collections.abc import Callable
+from typing import NamedTuple
 
 import msgspec
 
@@ -25,15 +26,23 @@ from protocol.messages import (
     Ping,
     Standing,
 )
+from protocol.model import Version
 from protocol.release import RELEASE
 from protocol.topics import device_of
 
 _CHASE_SECONDS = 120.0  # after that a device is left alone until it speaks
-_DEPLOY_PAUSE = 1.0
+_LONGEST_DEPLOY_PAUSE = 8.0
 _SEEN_PRECISION = 60.0
 _SILENCE_SECONDS = 2 * CHECK_IN_SECONDS
 
 log = logging.getLogger("rescind.roster")
+
+
+class _Sending(NamedTuple):
+    version: Version
+    agent: str
+    at: float
+    pause: float
 
 
 def keys_of(store: Store, peer: str) -> PublicKeys | None:
@@ -52,17 +61,20 @@ class Roster:
         self.twins = Twins()
         self._store, self._channel, self._on_withdrawal = store, channel, on_withdrawal
         self._chased: dict[str, tuple[Backoff, float]] = {}
-        self._deployed_at: dict[str, float] = {}
+        self._deployed: dict[str, _Sending] = {}
+        self._caught_up = 0.0  # when no message last waited in line
         self._heard_at: OrderedDict[str, float] = OrderedDict()  # the longest silent first
 
     def admit(self, peer: str, join: Join) -> None:
-        with self._store.members.edit(device_of(peer)) as member:
+        with self._store.database.transaction():
+            member = self._store.members[device_of(peer)]
             refusal = _refusal(member, join)
             if not refusal and not member.invitation.used:
                 member.invitation.used, member.state, member.keys = True, "active", join.keys
                 member.revision, member.counts, member.model = 0, [], None
                 member.receipt_serial, member.tls_key, member.last_seen = 0, join.tls_key, now()
                 credentials.certify(self._store, member)
+                self._store.members[member.name] = member
                 log.info("%s joined", member.name, extra={"device": member.name})
         self._channel.send(peer, Admission(refusal, "" if refusal else member.certificate))
 
@@ -93,7 +105,6 @@ class Roster:
 
     def call(self, names: list[str]) -> None:
         """Doubt what is known of these devices until they answer."""
-        self._deployed_at.clear()
         for name in names:
             self.current.discard(name)
             self._chased.pop(name, None)
@@ -105,7 +116,7 @@ class Roster:
         self.call(names)
 
     def upkeep(self) -> None:
-        moment = self._channel.link.now()
+        moment = self._caught_up = self._channel.link.now()
         for name, (backoff, end) in list(self._chased.items()):
             if moment > end:
                 del self._chased[name]
@@ -171,11 +182,17 @@ class Roster:
         ]
 
     def _deploy(self, member: Member, hello: Hello) -> None:
-        moment = self._channel.link.now()
-        if member.state == "removed" or moment < self._deployed_at.get(member.name, 0):
+        """Hellos that waited in line say nothing of whether the last sending has arrived."""
+        model, last = self._store.model, self._deployed.get(member.name)
+        again = (
+            last if last and (last.version, last.agent) == (model.version, hello.agent) else None
+        )
+        if member.state == "removed" or (again and self._caught_up < again.at + again.pause):
             return
-        self._deployed_at[member.name] = moment + _DEPLOY_PAUSE
-        model = self._store.model
+        pause = min(2 * again.pause, _LONGEST_DEPLOY_PAUSE) if again else 1.0
+        self._deployed[member.name] = _Sending(
+            model.version, hello.agent, self._channel.link.now(), pause
+        )
         lacking = [part for digest, part in model.parts.items() if digest not in hello.parts]
         self._channel.send(member.name, Deploy(model.signed, lacking))
 
