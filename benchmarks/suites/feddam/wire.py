@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks.proxy import Line, proxy
 from benchmarks.simulator import reconfigure
 from benchmarks.workspace import Figures, Workspace
+from coordinator import reports
 from coordinator.comms.embedded import embedded_broker, free_address
 from coordinator.methods import METHODS
 from coordinator.methods.feddam.method import feddam
@@ -19,6 +20,8 @@ from coordinator.state.store import Store
 from edge_sdk import Device
 from protocol.mqtt import MqttLink
 from protocol.topics import COORDINATOR
+
+_PATIENCE = 300.0
 
 
 def measure(space: Workspace, trained: Path, name: str, profile: Profile) -> Figures:
@@ -47,8 +50,10 @@ def measure(space: Workspace, trained: Path, name: str, profile: Profile) -> Fig
         number = Intake(store, secrets.token_bytes).forget_class(name, method="auto", strict=False)
         while "feddam" in store.requests[number].plan and service.work():
             pass
-        removal = store.requests[number].removal
-        if removal is None or online < len(space.rows):
+        removal, deadline = store.requests[number].removal, service.fleet.now() + _PATIENCE
+        while reports.fleet(store).unconfirmed and service.fleet.now() < deadline:
+            service.idle(1)
+        if removal is None or online < len(space.rows) or reports.fleet(store).unconfirmed:
             return {}
         return {
             "request_bytes": marks[0] - start,
