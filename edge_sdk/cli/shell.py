@@ -16,7 +16,8 @@ from protocol.errors import RescindError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-PATH = click.Path(path_type=Path)
+# click would ask access(2), which overlooks the capability that deploy/rescind-edge reads with.
+PATH = click.Path(path_type=Path, readable=False)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 verbose_option = click.option(
     "--verbose",
