@@ -83,10 +83,8 @@ class Service:
     def work(self) -> bool:
         """Do the next piece of work, if there is one. Deletions go before new training."""
         self.fleet.pump()
-        waiting, run = (
-            self._store.waiting_requests(),
-            next(iter(self._store.runs.unfinished()), None),
-        )
+        waiting = self._store.waiting_requests()
+        run = next(iter(self._store.runs.unfinished()), None)
         if not (run or waiting) and self.fleet.announced != self._store.release.entry.version:
             self.fleet.announce(wait=False)  # a rollback, which another process made
         if run and (run.state == "running" or not waiting):

@@ -1,5 +1,6 @@
 """Bring the service up with all that it needs, and take that down with it."""
 
+import shlex
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -58,5 +59,5 @@ def _connect(store: Store) -> MqttLink:
         configuration = store.folder / broker_files.FOLDER / broker_files.CONFIGURATION
         raise RescindError(
             f"cannot use the broker at {broker}: {error.outage.detail}; "
-            f"start it with `mosquitto -c {configuration}`"
+            f"start it with `mosquitto -c {shlex.quote(str(configuration))}`"
         ) from error

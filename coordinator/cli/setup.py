@@ -1,5 +1,6 @@
 """Commands that create a fleet and its members."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,7 @@ def init(folder: Path, data: Path, as_json: bool, **choices: Any) -> None:
     say(f"Model {status.model.version}: validation macro-F1 {status.model.macro_f1:.1f}")
     say(f"Devices will connect to {status.broker}")
     if (configuration := folder / broker_files.FOLDER / broker_files.CONFIGURATION).exists():
-        say(f"Start the broker: mosquitto -c {configuration}")
+        say(f"Start the broker: mosquitto -c {shlex.quote(str(configuration))}")
     say(f"Next: rescind enroll NAME --dir {folder}, and rescind serve --dir {folder}")
 
 

@@ -10,8 +10,10 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from cryptography import x509
 from msgspec.structs import replace
 
+from coordinator import Coordinator
 from coordinator.comms.embedded import free_address
 from coordinator.comms.roster import keys_of
 from coordinator.data.writing import write_flows
@@ -167,6 +169,28 @@ def test_a_device_connects_whatever_its_clock_says(tls):
 
     tls.connect(tls.access("north"))
     assert tls.refusal(replace(tls.access("north"), undated=False)) == "clock"
+
+
+def test_a_named_broker_listens_for_devices_and_the_coordinator_stays_on_loopback(found):
+    assert found("mqtts://fleet.example.org:8884").status().broker.endswith("example.org:8884")
+
+    assert broker_files.coordinators_broker(Store(Path("fleet"))) == "mqtts://127.0.0.1:8884"
+    assert "\nlistener 8884\n" in Path("fleet/broker/mosquitto.conf").read_text()
+    served = certificates.certificate(Path("fleet/broker/broker.pem").read_text())
+    names = served.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    assert [str(name.value) for name in names] == ["127.0.0.1", "fleet.example.org"]
+
+
+def test_a_folder_that_has_moved_gets_a_new_configuration(tls, shell, start_mosquitto):
+    shell.stop(tls.broker)
+    moved = Coordinator(shutil.copytree("fleet", "our #1 fleet"))
+    shutil.rmtree("fleet")
+    with pytest.raises(RescindError, match="start it with `mosquitto -c "):
+        moved.start()
+
+    start_mosquitto("our #1 fleet/broker/mosquitto.conf", tls.url)
+
+    tls.connect(tls.access("north"))
 
 
 def test_no_one_else_can_read_a_key(tls):
