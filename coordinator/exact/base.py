@@ -14,11 +14,14 @@ from coordinator.state.records import class_source
 from edge_sdk.training import Examples
 from protocol.arrays import Mask
 from protocol.encoder import Encoder, Flows, Schema
+from protocol.errors import RescindError
 from protocol.forest import SPLIT, Forest
 from protocol.keys import framed, sha256
 from protocol.statistics import Statistics
 
-TREES, LEAVES = 16, 64
+TREES, LEAVES = 16, 128
+_MOST_CLASSES = 2**31 // (TREES * LEAVES) ** 2  # a sheet counts its way to a cell in 32 bits
+_TILT = 0.8  # while growing, so that rare classes get leaves of their own
 _INPUTS_PER_SPLIT = 0.4
 _SEED_BELOW = 192  # of 256; no removal rests on validation rows here, so fewer will do
 
@@ -27,11 +30,17 @@ def seed_part(flows: Flows) -> Mask:
     return np.array([digest[0] < _SEED_BELOW for digest in _digests(flows)])
 
 
-def first_draft(schema: Schema, seed: OwnRows, classes: int) -> Draft:
+def first_draft(schema: Schema, seed: OwnRows, classes: int, like: Forest | None = None) -> Draft:
+    """A forest that is grown again keeps its size, which the fleet's graphs expect."""
+    trees, leaves = (like.trees, like.leaves) if like else (TREES, LEAVES)
+    if classes > _MOST_CLASSES:
+        raise RescindError(f"the exact model takes up to {_MOST_CLASSES} classes; use another")
     digests = _digests(seed.flows)
     order = np.array(sorted(range(len(digests)), key=lambda row: (digests[row], seed.labels[row])))
     plain = fit_encoder(schema, seed.flows[order])
-    encoder = msgspec.structs.replace(plain, forest=_grow(seed.examples(plain)[order]))
+    encoder = msgspec.structs.replace(
+        plain, forest=_grow(seed.examples(plain)[order], trees, leaves)
+    )
     own = _count(encoder, seed.examples(encoder), classes)
     weights = solving.solve([(own, solving.FULL_WEIGHT)], encoder.leaves, excluded=[])
     draft = Ledger.draft_from(Balance.of(weights, encoder, map(class_source, set(seed.labels))))
@@ -44,12 +53,12 @@ def _digests(flows: Flows) -> list[bytes]:
     return [sha256(framed(numbers.tobytes(), *words)) for numbers, words in rows]
 
 
-def _grow(rows: Examples) -> Forest:
+def _grow(rows: Examples, trees: int, leaves: int) -> Forest:
     grown = RandomForestClassifier(
-        TREES, criterion="entropy", max_features=_INPUTS_PER_SPLIT, max_leaf_nodes=LEAVES,
+        trees, criterion="entropy", max_features=_INPUTS_PER_SPLIT, max_leaf_nodes=leaves,
         random_state=0,
-    ).fit(rows.inputs, rows.labels, np.bincount(rows.labels)[rows.labels] ** -0.5)  # fmt: skip
-    splits = np.zeros((TREES, LEAVES - 1), SPLIT)
+    ).fit(rows.inputs, rows.labels, np.bincount(rows.labels)[rows.labels] ** -_TILT)  # fmt: skip
+    splits = np.zeros((trees, leaves - 1), SPLIT)
     splits["low"] = splits["high"] = ~0  # for a tree that is a single leaf
     for own, tree in zip(splits, (each.tree_ for each in grown.estimators_), strict=True):
         inner = tree.children_left >= 0
@@ -58,7 +67,7 @@ def _grow(rows: Examples) -> Forest:
         used["input"], used["threshold"] = tree.feature[inner], tree.threshold[inner]
         used["low"] = number[tree.children_left[inner]]
         used["high"] = number[tree.children_right[inner]]
-    return Forest(TREES, LEAVES, splits.tobytes())
+    return Forest(trees, leaves, splits.tobytes())
 
 
 def _count(encoder: Encoder, rows: Examples, classes: int) -> Statistics:

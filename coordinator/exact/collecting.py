@@ -21,7 +21,8 @@ def fresh_draft(context: Context) -> Draft:
     """With a forest that no excluded class has shaped, and no device's statistics."""
     store = context.store
     seed = store.own_rows["seed"].without(store.excluded_classes())
-    return first_draft(store.model.encoder.schema, seed, context.classes)
+    encoder = store.model.encoder
+    return first_draft(encoder.schema, seed, context.classes, like=encoder.forest)
 
 
 def collect(context: Context, draft: Draft, members: list[Member]) -> list[Member]:

@@ -12,7 +12,7 @@ from protocol.statistics import Statistics
 FULL_WEIGHT = 2**12
 _CLASS_UNIT = 2**15
 TILT = 0.35  # a row weighs its class's count to the minus this
-RIDGE = 10.0
+RIDGE = 20.0
 SHARPNESS = 7.0  # ridge outputs lie near 0 and 1, where a softmax would be almost flat
 
 
