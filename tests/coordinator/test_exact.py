@@ -40,7 +40,8 @@ def found(root, without=()):
         rare=[],
     )
     number = next(_folders)
-    return Simulator.create(root / str(number), own, seed=number, model="exact")
+    with patch("coordinator.exact.base.LEAVES", 64):  # only to be quick
+        return Simulator.create(root / str(number), own, seed=number, model="exact")
 
 
 def statistics_of(fleet):
@@ -82,7 +83,6 @@ actions = st.one_of(
      ("class", ATTACKS[0], None), ("add", "d1", 3), ("offline", "d2", None), ("rows", "d1", 2)]
 )  # fmt: skip
 @settings(max_examples=8)
-@patch("coordinator.exact.base.LEAVES", 32)  # only to be quick
 def test_any_history_ends_as_a_fleet_that_never_had_the_data(tmp_path_factory, history):
     root, held, gone, forgotten = tmp_path_factory.mktemp("exact"), {}, set(), []
     with closing(found(root)) as fleet:
