@@ -60,7 +60,7 @@ def mosquitto(configuration: Path, url: str) -> Process:
         raise RescindError("this suite needs Mosquitto; install it")
     broker = Process([program, "-c", configuration])
     try:
-        until(lambda: _listens(url), "Mosquitto", seconds=30)
+        until(lambda: listens(url), "Mosquitto", seconds=30)
     except RescindError:
         broker.close()
         raise
@@ -81,6 +81,6 @@ def peak_memory(pid: int) -> float:
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
-def _listens(url: str) -> bool:
+def listens(url: str) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(Node.parse(url).address) == 0

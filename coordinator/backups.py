@@ -1,10 +1,16 @@
 """A backup is a copy of the fleet's database, which holds all of its state."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from coordinator.state.store import Store
 from edge_sdk.files import put_in_place
 from protocol.errors import RescindError
+
+
+def receipt_files(paths: Iterable[Path]) -> list[Path]:
+    """Each path is a receipt, or a folder of them."""
+    return [file for path in paths for file in (path.glob("*.json") if path.is_dir() else [path])]
 
 
 def write(store: Store, file: Path) -> None:

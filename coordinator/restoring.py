@@ -8,6 +8,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from coordinator.backups import receipt_files
 from coordinator.learning import releasing
 from coordinator.removal.intake import Intake
 from coordinator.reports import abridged
@@ -68,7 +69,7 @@ def _missed(store: Store, paths: list[Path]) -> list[tuple[Removal, bytes]]:
     """The removals that the backup does not know as met, in the order of their models."""
     known = {r.demand.salt for r in store.requests.values() if r.receipt}
     missed = {}
-    for file in (f for path in paths for f in (path.glob("*.json") if path.is_dir() else [path])):
+    for file in receipt_files(paths):
         signed = read_bounded(file, receipt.MAX_RECEIPT)
         try:
             removal = receipt.verify(signed, store.identity.public.signing)

@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
 
 from edge_sdk.budget import Budget
 from edge_sdk.store import Contact, DeviceStore, receipt_path
@@ -69,7 +68,6 @@ class Agent:
         self._budget = Budget(store)
         self._storage_fault = self._told_hindrance = ""
         self._next_hello = self._now() + CHECK_IN_SECONDS
-        self._contact, self._noted = Contact(), store.contacts.get("contact")
 
     @property
     def acknowledged(self) -> bool:
@@ -81,7 +79,6 @@ class Agent:
         try:
             if isinstance(event, Received):
                 self._handle(event.message)
-            self._note_contact()
             self._budget.count(self.channel.bytes_moved)
         except Rejected as rejection:
             self.channel.drop(rejection)
@@ -121,11 +118,6 @@ class Agent:
     def _hindrance(self) -> str:
         return self._storage_fault or "it has used its bytes for today" * self._budget.spent
 
-    def _note_contact(self) -> None:
-        contact = replace(self._contact, outage=self.channel.link.outage)
-        if contact != self._noted:
-            self._store.contacts["contact"] = self._noted = contact
-
     def _hello(self) -> None:
         store = self._store
         if self._storage_fault:
@@ -162,8 +154,6 @@ class Agent:
         if standing.revision > store.state.revision:  # this folder was restored from a copy
             with store.change() as state:
                 state.revision = max(state.revision, standing.revision)
-        ahead = round((time.time() - standing.time) / 60) if standing.time else 0
-        self._contact = Contact(None, standing.revision, ahead, standing.release)
         if standing.certificate:
             store.take_certificate(standing.certificate)
         if standing.removed and (not store.state.removed or store.model()):
@@ -176,6 +166,13 @@ class Agent:
         unsigned = any(not outcome.receipt for outcome in standing.outcomes)
         if not store.open_withdrawals() and not (standing.removed and unsigned):
             self._retry = None
+        self._note_contact(standing)
+
+    def _note_contact(self, standing: Standing) -> None:
+        ahead = round((time.time() - standing.time) / 60) if standing.time else 0
+        contact = Contact(standing.revision, ahead, standing.release)
+        if contact != self._store.contacts.get("contact"):
+            self._store.contacts["contact"] = contact
 
     def _take_outcome(self, outcome: Outcome) -> None:
         store = self._store

@@ -112,11 +112,12 @@ class Device:
                 pending.withdrawal.scope == "device" for pending in self._store.withdrawals.values()
             ):
                 raise RescindError("this device has left its fleet; join again with a new ticket")
-            held, added = rows.distinct(), rows.merge(staged)
-            if rows.distinct() > max(held, most := self._store.limits.rows):
+            held, most = rows.distinct(), self._store.limits.rows
+            added = rows.merge(staged)
+            if (merged := rows.distinct()) > max(held, most):
                 raise RescindError(
                     f"this device may store {most:,} distinct rows, and would hold "
-                    f"{rows.distinct():,}; nothing was added, so add fewer or see "
+                    f"{merged:,}; nothing was added, so add fewer or see "
                     "`rescind-edge limits`"
                 )
             rows.delete_classes(self._model().classes.masked)  # one may have been forgotten since

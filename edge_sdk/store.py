@@ -15,7 +15,6 @@ from protocol.certificates import serial_of
 from protocol.channel import MAX_MESSAGE
 from protocol.errors import Rejected, RescindError
 from protocol.keys import Identity, from_pem, sha256, to_pem
-from protocol.link import Outage
 from protocol.model import Model
 from protocol.statistics import Sheet
 from protocol.ticket import Fleet
@@ -52,12 +51,11 @@ class Limits(Struct, frozen=True):
 
 
 class Contact(Struct, frozen=True):
-    """How the running agent's link stands, for other processes to read."""
+    """The coordinator's last answer, for `doctor` in another process to read."""
 
-    outage: Outage | None = None
-    revision: int = -1  # the last that the coordinator acknowledged
-    minutes_ahead: int = 0  # of the coordinator's clock
-    release: str = ""  # the coordinator's
+    revision: int  # that it acknowledged
+    minutes_ahead: int  # of its clock
+    release: str
 
 
 class Pending(Struct):

@@ -7,6 +7,7 @@ import click
 
 from coordinator import terminal
 from coordinator.api import Coordinator
+from coordinator.backups import receipt_files
 from coordinator.cli import options
 from edge_sdk.cli.shell import PATH, json_option, say, say_json
 from protocol.errors import RescindError
@@ -56,9 +57,7 @@ def restore(
     file: Path, receipts: tuple[Path, ...], yes: bool, folder: Path, compute: str, as_json: bool
 ) -> None:
     """Create the folder --dir from a backup, and repeat the removals that were made since."""
-    if not any(
-        path.is_file() or not path.exists() or any(path.glob("*.json")) for path in receipts
-    ):
+    if not receipt_files(receipts):
         if not (yes or sys.stdin.isatty()):
             raise RescindError(f"{_WITHOUT_RECEIPTS}; give them, or accept that with --yes")
         say(f"{_WITHOUT_RECEIPTS}.", aside=True)

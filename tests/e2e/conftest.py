@@ -1,10 +1,10 @@
 import shutil
-import socket
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from benchmarks.processes import listens
 from coordinator import Coordinator
 from coordinator.comms.embedded import free_address
 from coordinator.data.writing import write_flows
@@ -21,18 +21,13 @@ def shell(tmp_path):
         yield opened
 
 
-def listens(address):
-    with socket.socket() as probe:
-        return probe.connect_ex(address) == 0
-
-
 @pytest.fixture
 def start_mosquitto(shell):
     require(Path(MOSQUITTO).exists(), "mosquitto")
 
     def start(configuration, url):
         process = shell.start(f"{MOSQUITTO} -c '{configuration}'")
-        until(lambda: listens(Node.parse(url).address) or process.poll(), "the broker")
+        until(lambda: listens(url) or process.poll(), "the broker")
         assert process.poll() is None, shell.output(process)
         return process
 

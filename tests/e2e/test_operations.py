@@ -7,11 +7,12 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks.processes import listens
 from coordinator import Coordinator
 from coordinator.comms.embedded import free_address
 from coordinator.data.writing import write_flows
 from protocol.broker import Node
-from tests.e2e.conftest import MOSQUITTO, listens
+from tests.e2e.conftest import MOSQUITTO
 from tests.e2e.processes import blocks, until
 from tests.support import DATASET, SPLIT, require
 
@@ -57,7 +58,7 @@ def test_the_manuals_commands_lead_from_nothing_to_a_tls_fleet_and_its_restore(s
         elif line.startswith("rescind-edge"):
             shell.await_output(process, "the broker is reached")
         else:
-            until(lambda: listens(("127.0.0.1", broker)), "the broker")
+            until(lambda: listens(f"mqtts://127.0.0.1:{broker}"), "the broker")
 
     causes = [model.cause for model in Coordinator(tmp_path / "fleet").models()]
     assert causes[1:] == ["training run 1", "rollback of training run 1", "request 1"]
