@@ -25,7 +25,7 @@ from edge_sdk import joining, withdrawing
 from edge_sdk.agent import Agent
 from edge_sdk.database import Records
 from edge_sdk.readers.flows import Batch
-from edge_sdk.readers.labels import label_indices
+from edge_sdk.readers.labels import classified
 from edge_sdk.store import DeviceStore, Profile
 from edge_sdk.worker import Worker
 from protocol.encoder import Flows
@@ -109,7 +109,7 @@ class Simulator:
         self.start(name)
 
     def add(self, name: str, flows: Flows) -> None:
-        device, labels = self.devices[name], label_indices(_batch(flows), self.model.classes)
+        device, (_, labels) = self.devices[name], classified(_batch(flows), self.model.classes)
         live = ~np.isin(labels, self.model.classes.masked)
         with device.rows.staged([(flows[live], labels[live])]) as staged, device.change():
             device.rows.merge(staged)

@@ -1,24 +1,29 @@
-"""The coordinator's front door. Only `create`, `restore` and `start` load torch."""
+"""The coordinator's front door. Only `create`, `restore`, `add_class` and `start` load torch."""
 
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from coordinator import backups, doctor, enrolment, exporting, reports
-from coordinator.data.dataset import load_dataset
+from coordinator.data import owning
+from coordinator.data.dataset import Files, load_dataset
 from coordinator.extras import require_extra
-from coordinator.learning.rollback import roll_back
+from coordinator.learning import amending
 from coordinator.removal.intake import Intake
 from coordinator.security import broker_files
 from coordinator.security.choice import BrokerChoice
 from coordinator.settings import Settings
 from coordinator.state.records import Run
 from coordinator.state.store import Store
+from coordinator.workbench import Unlearn
+from edge_sdk.adding import Added
 from edge_sdk.background import Background
 from edge_sdk.doctor import Finding
 from edge_sdk.files import StrPath, is_locked, require_empty, write_atomically
+from edge_sdk.readers.lines import refuse
+from edge_sdk.readers.sources import Source
 from protocol.errors import RescindError
 
 Report = TypeVar("Report", reports.RunReport, reports.RequestReport)
@@ -32,7 +37,8 @@ class Coordinator:
     """A fleet's folder. Any number of processes may open it, and one of them serves.
 
     `train`, `forget` and `retry` queue work for the one that serves and, with `wait`, follow it
-    to its end. As a context manager, the coordinator serves in the background.
+    to its end. As a context manager, the coordinator serves in the background. `methods`
+    are your own ways to remove devices, by the names that `forget` then takes.
     """
 
     def __init__(
@@ -45,9 +51,10 @@ class Coordinator:
         feddam_profile: str = "calibrated",
         feddam_aggregation: str = "fedavg",
         metrics_port: int | None = None,
+        methods: Mapping[str, Unlearn] | None = None,
     ) -> None:
         self._store = Store(Path(folder))
-        self._intake = Intake(self._store, secrets.token_bytes)
+        self._intake = Intake(self._store, secrets.token_bytes, custom_methods=[*(methods or ())])
         self._settings = Settings(
             compute,
             withdrawal_method,
@@ -55,6 +62,7 @@ class Coordinator:
             feddam_profile,
             feddam_aggregation,
             metrics_port,
+            dict(methods or {}),
         )
         self._service: Background | None = None
 
@@ -62,11 +70,15 @@ class Coordinator:
     def create(
         cls,
         folder: StrPath,
-        data: StrPath,
+        data: Files,
         *,
         label: str | None = None,
         benign: Sequence[str] = (),
         rare: Sequence[str] = (),
+        columns: Sequence[str] = (),
+        drop: Sequence[str] = (),
+        alerts: Sequence[StrPath] = (),
+        rename: Mapping[str, str] | None = None,
         model: str | Callable[[tuple[int, ...], int], object] = "edge",
         broker: str | None = None,
         broker_ca: StrPath | None = None,
@@ -89,7 +101,10 @@ class Coordinator:
             broker, ca=broker_ca, user=broker_user, password=broker_password,
             allow_plain_tcp=allow_plain_tcp,
         )  # fmt: skip
-        dataset = load_dataset(data, label=label, benign=benign, rare=rare)
+        dataset = load_dataset(
+            data, label=label, benign=benign, rare=rare, columns=columns, drop=drop, alerts=alerts,
+            rename=rename,
+        )  # fmt: skip
         from coordinator.founding import found
 
         found(
@@ -216,6 +231,52 @@ class Coordinator:
             broker_files.refresh(self._store)
         return self._follow_request(number, wait, on_progress)
 
+    def add_rows(
+        self,
+        source: Source,
+        *,
+        label: str | None = None,
+        alerts: Sequence[StrPath] = (),
+        on_bad_row: Callable[[RescindError], None] | None = None,
+    ) -> Added:
+        """Store more rows of the coordinator's own, as `Device.add` does."""
+        return owning.add(self._store, source, label, alerts, on_bad_row or refuse)
+
+    def remove_rows(
+        self,
+        source: Source,
+        *,
+        wait: bool = True,
+        dry_run: bool = False,
+        on_progress: Callable[[reports.RequestReport], object] | None = None,
+    ) -> reports.RequestReport:
+        """Like `forget`, for rows of the coordinator's own, which no device's removal covers."""
+        rows = owning.digests_in(self._store, source)
+        with self._store.database.transaction(rehearsal=dry_run):
+            number = self._intake.forget_own(rows)
+            if dry_run:
+                return reports.request(self._store, self._store.requests[number])
+        return self._follow_request(number, wait, on_progress)
+
+    def add_class(self, name: str, *, benign: bool = False) -> reports.ModelReport:
+        require_extra()
+        from coordinator.learning.widening import add_class
+
+        add_class(self._store, name, benign=benign)
+        return reports.model(self._store.release)
+
+    def limit_false_alarms(self, percent: float | None) -> reports.ModelReport:
+        """Fit the alert threshold of this and every later model to a budget, or to none."""
+        amending.set_budget(self._store, percent)
+        return reports.model(self._store.release)
+
+    def report(self, file: StrPath) -> None:
+        """Write one HTML file about the fleet, its model and every removal."""
+        require_extra()
+        from coordinator.page.rendering import render
+
+        write_atomically(Path(file), render(self._store).encode())
+
     def retry(
         self,
         request: int,
@@ -229,7 +290,7 @@ class Coordinator:
 
     def rollback(self) -> reports.ModelReport:
         """Undo the last training run, unless a removal has followed it."""
-        roll_back(self._store)
+        amending.roll_back(self._store)
         return reports.model(self._store.release)
 
     def export(self, request: int, folder: StrPath) -> None:
@@ -248,6 +309,9 @@ class Coordinator:
 
     def requests(self) -> list[reports.RequestReport]:
         return [reports.request(self._store, record) for record in self._store.requests.values()]
+
+    def classes(self) -> list[reports.ClassReport]:
+        return reports.classes(self._store)
 
     def models(self) -> list[reports.ModelReport]:
         return [reports.model(release) for release in self._store.releases.values()]

@@ -9,12 +9,16 @@ _COORDINATOR = (
     "onnx",
     "onnxscript",
     "rich",
+    "jinja2",
     "amqtt",
     "scipy",
     "sklearn",
     "prometheus_client",
 )
-_LIBRARIES = {"coordinator": _COORDINATOR, "bench": (*_COORDINATOR, "matplotlib", "lightgbm")}
+_LIBRARIES = {
+    "coordinator": _COORDINATOR,
+    "bench": (*_COORDINATOR, "matplotlib", "lightgbm", "distributed"),
+}
 
 
 def require_extra(extra: str = "coordinator") -> None:

@@ -7,9 +7,10 @@ import numpy as np
 
 from coordinator.data.dataset import Dataset
 from coordinator.data.fitting import fit_encoder
-from coordinator.data.splitting import deal
+from coordinator.data.leaks import telling_columns
+from coordinator.data.splitting import deal, exact_seed_part
 from coordinator.enrolment import Entropy
-from coordinator.exact.base import first_draft, seed_part
+from coordinator.exact.base import first_draft
 from coordinator.exact.graphs import exact_graphs
 from coordinator.learning import releasing
 from coordinator.learning.base import fit_base
@@ -20,7 +21,7 @@ from coordinator.security import broker_files, credentials
 from coordinator.security.choice import BrokerChoice
 from coordinator.state.ledger import Ledger
 from coordinator.state.own_rows import OwnRows
-from coordinator.state.records import EXACT, Config, Recipe
+from coordinator.state.records import EXACT, Config, Recipe, own_source
 from coordinator.state.store import Store
 from edge_sdk.files import new_folder
 from protocol.errors import RescindError
@@ -30,7 +31,7 @@ from protocol.ticket import Fleet
 from protocol.topics import Topics
 
 _RECIPES = {"edge": Recipe(), EXACT: Recipe(rounds=1)}
-_UNTUNED = Recipe(learning_rate=1e-3)  # the default rate was tuned for `edge`
+_UNTUNED = Recipe(learning_rate=1e-3, stride=1.0)  # the defaults were tuned for `edge`
 
 
 def found(
@@ -58,18 +59,21 @@ def found(
         recipe,
         broker.embedded,
         dataset.dropped,
+        Path(dataset.name).name,
+        telling_columns(dataset),
     )
 
     with new_folder(folder) as staging:
         if config.exact:
-            draft = first_draft(dataset.schema, seed_rows, len(names))
+            draft = first_draft(dataset.schema, seed_rows, len(names), own_source(0))
             graphs = exact_graphs(draft.encoder.leaves, len(names))
         else:
             encoder = fit_encoder(dataset.schema, seed_rows.flows)
             network = Network(model, encoder.shape, len(names), device)
             graphs, rows = export(network), seed_rows.examples(encoder)
             engine = engine_for(graphs, device, lambda: network)
-            draft = Ledger.draft_from(fit_base(network, engine, encoder, rows, recipe, random))
+            base = fit_base(network, engine, encoder, rows, recipe, random, own_source(0))
+            draft = Ledger.draft_from(base)
         store = Store(staging, config)
         with closing(store.database):
             store.own_rows["seed"], store.own_rows["validation"] = seed_rows, validation_rows
@@ -82,7 +86,9 @@ def found(
 
 def _divide(dataset: Dataset, model: str, random: np.random.Generator) -> tuple[OwnRows, OwnRows]:
     flows = dataset.flows
-    seed = seed_part(flows) if model == EXACT else deal(flows, lambda: [0.5, 0.5], random) == 0
+    seed = (
+        exact_seed_part(flows) if model == EXACT else deal(flows, lambda: [0.5, 0.5], random) == 0
+    )
     if seed.all() or not seed.any():
         raise RescindError("there are too few distinct rows to keep any for validation; add more")
     names = dataset.classes.names

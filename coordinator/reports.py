@@ -1,10 +1,12 @@
 """What the coordinator tells its operator. Nothing here holds a secret."""
 
+from collections import Counter
 from datetime import datetime, timedelta
 
 from msgspec import Struct
 
 from coordinator.comms.roster import is_behind
+from coordinator.state.own_rows import PARTS
 from coordinator.state.records import Pulse, Release, Request, Run, now
 from coordinator.state.store import Store
 from edge_sdk.files import is_locked
@@ -59,6 +61,17 @@ class ModelReport(Struct, frozen=True):
     released: datetime
     macro_f1: float
     false_alarms: float
+    detected: float  # of the attack flows, as an attack of any class
+    recalls: dict[str, float]
+
+
+class ClassReport(Struct, frozen=True):
+    name: str
+    benign: bool
+    forgotten: bool
+    own_rows: int
+    device_rows: int
+    recall: float | None
 
 
 class FleetReport(Struct, frozen=True):
@@ -70,7 +83,11 @@ class FleetReport(Struct, frozen=True):
     benign_classes: list[str]
     forgotten_classes: list[str]
     features: list[str]
+    data: str
     dropped_columns: dict[str, str]
+    telling_columns: list[str]  # each alone tells attacks from benign flows
+    rare_classes: list[str]
+    false_alarm_budget: float | None
     devices: int
     online: int
     unconfirmed: list[str]
@@ -130,8 +147,29 @@ def run(record: Run) -> RunReport:
 
 
 def model(release: Release) -> ModelReport:
-    entry, figures = release.entry, (round(release.macro_f1, 2), round(release.false_alarms, 2))
-    return ModelReport(str(entry.version), entry.digest, release.cause, release.released, *figures)
+    f1, alarms, detected = (
+        round(x, 2) for x in (release.macro_f1, release.false_alarms, release.detected)
+    )
+    version, digest = str(release.entry.version), release.entry.digest
+    return ModelReport(
+        version, digest, release.cause, release.released, f1, alarms, detected, release.recalls
+    )
+
+
+def classes(store: Store) -> list[ClassReport]:
+    known, recalls = store.model.classes, store.release.recalls
+    own, on_devices = Counter[int](), Counter[int]()
+    for rows in (store.own_rows[part] for part in PARTS):
+        for label, copies in zip(rows.labels, rows.copies, strict=True):
+            own[label] += copies
+    for member in store.members.values():
+        on_devices.update(dict(enumerate(member.counts)))
+    return [
+        ClassReport(
+            name, i in known.benign, i in known.masked, own[i], on_devices[i], recalls.get(name)
+        )
+        for i, name in enumerate(known.names)
+    ]
 
 
 def fleet(store: Store) -> FleetReport:
@@ -147,7 +185,11 @@ def fleet(store: Store) -> FleetReport:
         benign_classes=[classes.names[index] for index in classes.benign],
         forgotten_classes=[classes.names[index] for index in classes.masked],
         features=[*schema.numeric, *schema.categorical] or [f"x{tuple(schema.shape)}"],
+        data=store.config.data,
         dropped_columns=store.config.dropped_columns,
+        telling_columns=store.config.telling_columns,
+        rare_classes=[classes.names[index] for index in store.config.rare if index in classes.live],
+        false_alarm_budget=store.alarm_budget,
         devices=sum(member.state == "active" for member in members),
         online=sum(member.online for member in members),
         unconfirmed=[member.name for member in members if not member.up_to_date],

@@ -92,7 +92,7 @@ def _begin_epoch(store: Store) -> None:
 
 
 def _subjects(store: Store, removal: Removal) -> list[Member]:
-    named = set() if removal.request.scope == "class" else set(removal.request.subjects)
+    named = set(removal.request.subjects) if removal.request.of_devices else set()
     return [member for member in store.members.values() if member.pseudonym in named]
 
 
@@ -124,7 +124,8 @@ def _warn_of_gaps(store: Store) -> None:
 def _repeat(store: Store, service: Service, removal: Removal) -> None:
     classes = store.model.classes
     members = [member for member in _subjects(store, removal) if member.state != "removed"]
-    if not members and not set(removal.masked) & {classes.names[i] for i in classes.live}:
+    live = {classes.names[index] for index in classes.live}
+    if not (members or removal.request.rows or live.intersection(removal.masked)):
         return
     with store.database.transaction():
         number = store.requests.next_number()

@@ -30,6 +30,7 @@ def serve(folder: Path, settings: Settings) -> Background:
         link = stack.enter_context(closing(_connect(store)))
         # Only now is torch loaded, so that the refusals above are quick.
         from coordinator.methods import methods_with
+        from coordinator.methods.custom import custom
         from coordinator.service import Service
 
         service = Service(
@@ -38,7 +39,8 @@ def serve(folder: Path, settings: Settings) -> Background:
             compute=settings.compute,
             methods=methods_with(
                 settings.arfu_profile, settings.feddam_profile, settings.feddam_aggregation
-            ),
+            )
+            | {name: custom(name, unlearn) for name, unlearn in settings.methods.items()},
             withdrawal_method=settings.withdrawal_method,
         )
         if settings.metrics_port is not None:

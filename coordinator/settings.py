@@ -1,6 +1,9 @@
 """What may differ from one `serve` to the next."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+
+from coordinator.workbench import Unlearn
 
 
 @dataclass(frozen=True)
@@ -11,3 +14,4 @@ class Settings:
     feddam_profile: str
     feddam_aggregation: str
     metrics_port: int | None
+    methods: Mapping[str, Unlearn]

@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -24,7 +24,7 @@ class Database:
         """Open the database, or create it if a `schema` is given."""
         self._path, self._lock = path, threading.RLock()
         if schema:
-            path.touch(mode=0o600, exist_ok=False)
+            path.touch(mode=0o600)
         try:
             self._connection = sqlite3.connect(
                 path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
@@ -91,6 +91,15 @@ class Database:
         if isinstance(error, sqlite3.OperationalError) and "no such" not in str(error):
             return StorageFault(f"cannot use {self._path}: {error}; check the space on its disk")
         return self.damaged(error)
+
+
+@contextmanager
+def temporary_database() -> Iterator[sqlite3.Connection]:
+    try:
+        with closing(sqlite3.connect("")) as connection:
+            yield connection
+    except sqlite3.OperationalError as error:
+        raise StorageFault(f"cannot keep a temporary file: {error}; make room") from error
 
 
 class Records(Generic[T]):

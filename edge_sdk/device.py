@@ -1,32 +1,29 @@
 """The SDK's front door."""
 
 import logging
-import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from edge_sdk import joining, withdrawing
+from edge_sdk import adding, joining, withdrawing
+from edge_sdk.adding import Added
 from edge_sdk.agent import Agent
 from edge_sdk.background import Background
 from edge_sdk.budget import Budget
-from edge_sdk.detection import Detection, detect
+from edge_sdk.detection import Detection
+from edge_sdk.detector import Detector
 from edge_sdk.doctor import Finding, await_contact, examine
 from edge_sdk.files import FolderBusy, StrPath, exclusive, is_locked, read_bounded, require_empty
-from edge_sdk.readers.arrays import is_array_file, read_arrays
-from edge_sdk.readers.flows import BadRow, Batch, flows_from_mappings, read_flows, refuse
-from edge_sdk.readers.labels import class_index, label_indices
+from edge_sdk.readers.lines import refuse
+from edge_sdk.readers.sources import Source, read
 from edge_sdk.store import DeviceStore, Limits, Pending, model_without_database, receipt_path
-from protocol.arrays import Ints
-from protocol.encoder import Flows
 from protocol.errors import RescindError, StorageFault
 from protocol.keys import Identity
 from protocol.model import Model
@@ -34,17 +31,11 @@ from protocol.mqtt import MqttLink, Unreachable
 from protocol.ticket import Ticket
 
 T = TypeVar("T")
-Source = StrPath | Iterable[Mapping[str, object]]
+OnProblem = Callable[[RescindError], None]
 
 _TICK = 0.2
 
 log = logging.getLogger("rescind.device")
-
-
-class Added(Struct, frozen=True):
-    rows: int  # newly stored
-    known: int  # held already
-    forgotten: int  # left out, because their class was forgotten
 
 
 class DeviceStatus(Struct, frozen=True):
@@ -80,6 +71,7 @@ class Device:
             _ = self._store
         self._on_model, self._on_receipt = on_model, on_receipt
         self._agent: Background | None = None
+        self._detector = Detector(self._folder, self._in_service)
 
     @classmethod
     def join(cls, ticket: StrPath, folder: StrPath, *, timeout: float = 30.0) -> "Device":
@@ -90,48 +82,54 @@ class Device:
             joining.join(parsed, Path(folder), link, Identity.generate(), timeout)
         return cls(folder)
 
-    def add(self, source: Source, *, label: str | None = None) -> Added:
-        """Store labelled flows from a file or from mappings: all of them, or none."""
-        model, rows = self._model(), self._store.rows
-        fixed = None if label is None else class_index(model.classes, label)
-        seen = forgotten = 0
+    def add(
+        self,
+        source: Source,
+        *,
+        label: str | None = None,
+        alerts: Sequence[StrPath] = (),
+        on_bad_row: OnProblem | None = None,
+    ) -> Added:
+        """Store labelled flows from a file or from mappings: all of them, or none.
 
-        def labelled() -> Iterator[tuple[Flows, Ints]]:
-            nonlocal seen, forgotten
-            for batch in self._read(source, model, labelled=fixed is None):
-                if fixed is None:
-                    labels = label_indices(batch, model.classes)
-                else:
-                    labels = np.full(len(batch.flows), fixed)
-                live = ~np.isin(labels, model.classes.masked)
-                seen, forgotten = seen + len(live), forgotten + int((~live).sum())
-                yield batch.flows[live], labels[live]
+        `label` is the class of them all. With Suricata's `alerts`, a flow that raised none is
+        benign, and the others have `label`, or else their alert's category. A bad row raises,
+        unless `on_bad_row` takes it.
+        """
+        return adding.add(self._store, self._model, source, label, alerts, on_bad_row or refuse)
 
-        with rows.staged(labelled()) as staged, self._store.change() as state:
-            if state.removed or any(
-                pending.withdrawal.scope == "device" for pending in self._store.withdrawals.values()
-            ):
-                raise RescindError("this device has left its fleet; join again with a new ticket")
-            held, most = rows.distinct(), self._store.limits.rows
-            added = rows.merge(staged)
-            if (merged := rows.distinct()) > max(held, most):
-                raise RescindError(
-                    f"this device may store {most:,} distinct rows, and would hold "
-                    f"{merged:,}; nothing was added, so add fewer or see "
-                    "`rescind-edge limits`"
-                )
-            rows.delete_classes(self._model().classes.masked)  # one may have been forgotten since
-        return Added(added, seen - forgotten - added, forgotten)
+    def label(self, ids: Sequence[str], label: str) -> int:
+        """Store flows that `detect` or `follow` reported as of this class. Returns how many."""
+        return adding.correct(self._store, self._model(), ids, label)
 
     def score(self, flows: Iterable[Mapping[str, object]]) -> list[Detection]:
-        """A detection for each flow, given as a mapping from column name to value."""
-        return list(self._detections(flows, refuse))
+        """A detection for each flow: a mapping from column name to value, or a sensor's record."""
+        return list(self._detector.detections(read(flows, self._detector.schema), keep=None))
 
     def detect(
-        self, file: StrPath, *, on_bad_row: Callable[[RescindError], None] | None = None
+        self, file: StrPath, *, keep_benign: bool = False, on_bad_row: OnProblem | None = None
     ) -> Iterator[Detection]:
-        """A detection for each row of a file. A bad row raises, unless `on_bad_row` takes it."""
-        return self._detections(file, on_bad_row or refuse)
+        """A detection for each row of a file. A bad row raises, unless `on_bad_row` takes it.
+
+        The latest alerts are kept for `label`, and with `keep_benign` the other flows too.
+        """
+        batches = read(file, self._detector.schema, on_bad_row or refuse)
+        return self._detector.detections(batches, keep="all" if keep_benign else "alerts")
+
+    def follow(
+        self,
+        file: StrPath,
+        stop: threading.Event,
+        *,
+        keep_benign: bool = False,
+        on_bad_row: OnProblem | None = None,
+    ) -> Iterator[Detection]:
+        """Like `detect`, on a growing log or on standard input ("-"), until `stop` is set.
+
+        It goes on where the last call on that log stopped, and always uses the newest model.
+        """
+        batches = self._detector.following(file, stop, on_bad_row or refuse)
+        return self._detector.detections(batches, keep="all" if keep_benign else "alerts")
 
     def withdraw(self, rows: Source | None = None, *, timeout: float | None = None) -> Path:
         """Ask to be forgotten, wholly or for some rows, and wait for the receipt.
@@ -141,9 +139,7 @@ class Device:
         if rows is None:
             name = withdrawing.withdraw_device(self._store)
         else:
-            name = withdrawing.withdraw_rows(
-                self._store, self._read(rows, self._model(), labelled=False)
-            )
+            name = withdrawing.withdraw_rows(self._store, read(rows, self._model().encoder.schema))
         with self._any_agent():
             return self._await_receipt(name, timeout)
 
@@ -236,7 +232,7 @@ class Device:
     def _store(self) -> DeviceStore:
         return DeviceStore(self._folder)
 
-    def _detector(self) -> tuple[Model, int]:
+    def _in_service(self) -> tuple[Model, int]:
         """The model in service, and its threads."""
         try:
             return self._model(), self._store.limits.threads
@@ -258,32 +254,6 @@ class Device:
         if self._store.state.removed:
             raise RescindError("this device was removed from its fleet; join with a new ticket")
         raise RescindError("this device has no model yet; let `rescind-edge run` fetch it")
-
-    def _detections(
-        self, source: Source, on_bad_row: Callable[[BadRow], None]
-    ) -> Iterator[Detection]:
-        for batch in self._read(source, self._detector()[0], labelled=False, on_bad_row=on_bad_row):
-            model, threads = self._detector()
-            yield from detect(model, batch.flows, batch.lines, threads)
-
-    @staticmethod
-    def _read(
-        source: Source,
-        model: Model,
-        *,
-        labelled: bool,
-        on_bad_row: Callable[[BadRow], None] = refuse,
-    ) -> Iterator[Batch]:
-        schema = model.encoder.schema
-        is_file = isinstance(source, str | os.PathLike)
-        if bool(schema.shape) != (is_file and is_array_file(str(source))):
-            form = ".npz files of arrays" if schema.shape else "tables of flows, not arrays"
-            raise RescindError(f"this fleet takes {form}; give rows like those it was created with")
-        if isinstance(source, str | os.PathLike):
-            if schema.shape:
-                return read_arrays(source, schema, labelled=labelled)
-            return read_flows(source, schema, labelled=labelled, on_bad_row=on_bad_row)
-        return flows_from_mappings(source, schema, labelled=labelled, on_bad_row=on_bad_row)
 
     def _await_receipt(self, withdrawal: str, timeout: float | None) -> Path:
         started = time.monotonic()

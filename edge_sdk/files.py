@@ -89,9 +89,9 @@ def new_folder(folder: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def exclusive(folder: Path, busy_message: str) -> Iterator[None]:
+def exclusive(folder: Path, busy_message: str, name: str = "lock") -> Iterator[None]:
     """The kernel releases the lock when the process ends, however it ends."""
-    with open(folder / "lock", "a") as file:
+    with open(folder / name, "a") as file:
         if not _lock(file, fcntl.LOCK_EX):
             time.sleep(0.2)  # `is_locked` holds it for an instant
             if not _lock(file, fcntl.LOCK_EX):

@@ -3,25 +3,25 @@
 import hashlib
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 import msgspec
 import numpy as np
 
-from edge_sdk.database import Database
+from edge_sdk.database import Database, temporary_database
 from edge_sdk.training import Examples
 from protocol.arrays import Ints
 from protocol.encoder import Encoder, Flows
-from protocol.errors import StorageFault
+from protocol.errors import RescindError
 
 SCHEMA = """
 CREATE TABLE rows (
     digest BLOB, label INTEGER, numbers BLOB, words BLOB, copies INTEGER, held_out INTEGER,
-    withdrawal TEXT DEFAULT '', PRIMARY KEY (digest, label)
+    withdrawal TEXT DEFAULT '', corrected INTEGER DEFAULT 0, PRIMARY KEY (digest, label)
 ) WITHOUT ROWID
 """
 MOST_IN_MEMORY = 30_000
-_MOST_VALUES = 2**25  # binds only for wide rows, such as images
+MOST_VALUES = 2**25  # binds only for wide rows, such as images
 _HELD_OUT_BELOW = 26  # of 256: a tenth of the rows never train, so audits have non-members
 _PAGE = 2048
 
@@ -33,7 +33,7 @@ class Rows:
     @contextmanager
     def staged(self, batches: Iterable[tuple[Flows, Ints]]) -> Iterator[sqlite3.Cursor]:
         """Read a whole source into a temporary file, before anything is stored or locked."""
-        with _temporary_database() as staging:
+        with temporary_database() as staging:
             staging.execute("CREATE TABLE rows (digest, label, numbers, words, held_out)")
             for flows, labels in batches:
                 staging.executemany(
@@ -53,11 +53,27 @@ class Rows:
         """How many rows were new. Copies count within a source, so a second reading adds none."""
         before = self.total()
         self._database.execute_many(
-            "INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, '') ON CONFLICT (digest, label) "
-            "DO UPDATE SET copies = max(copies, excluded.copies)",
+            "INSERT INTO rows VALUES (?1, "
+            "ifnull((SELECT label FROM rows WHERE digest = ?1 AND corrected), ?2), "
+            "?3, ?4, ?5, ?6, '', 0) "
+            "ON CONFLICT (digest, label) DO UPDATE SET copies = max(copies, excluded.copies)",
             staged,
         )
         return self.total() - before
+
+    def correct(self, flows: Flows, label: int) -> None:
+        """Hold each flow under `label` alone, whatever a file has said or will say."""
+        for digest, numbers, words in self._packed(flows):
+            ((copies, withdrawal),) = self._database.execute(
+                "SELECT sum(copies), max(withdrawal) FROM rows WHERE digest = ?", digest
+            )
+            if withdrawal:
+                raise RescindError("one of these flows is being withdrawn; nothing was labelled")
+            self._database.execute("DELETE FROM rows WHERE digest = ?", digest)
+            self._database.execute(
+                "INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, '', 1)",
+                *(digest, label, numbers, words, copies or 1, digest[-1] < _HELD_OUT_BELOW),
+            )
 
     def total(self) -> int:
         return int(self._database.execute("SELECT total(copies) FROM rows")[0][0])
@@ -82,7 +98,7 @@ class Rows:
         chosen = "FROM rows WHERE withdrawal = ? AND held_out = ?"
         with self._database.transaction():
             ((size,),) = self._database.execute(f"SELECT count(*) {chosen}", withdrawal, held_out)
-            size = min(size, MOST_IN_MEMORY, _MOST_VALUES // encoder.width)
+            size = min(size, MOST_IN_MEMORY, MOST_VALUES // encoder.width)
             inputs = np.empty((size, encoder.width), np.float32)
             labels, copies = np.empty(size, np.int64), np.empty(size, np.int64)
             for start in range(0, size, _PAGE):
@@ -126,26 +142,22 @@ class Rows:
     def delete_withdrawn(self, withdrawal: str) -> None:
         self._database.execute("DELETE FROM rows WHERE withdrawal = ?", withdrawal)
 
-    def delete_classes(self, labels: list[int]) -> None:
-        self._database.execute_many("DELETE FROM rows WHERE label = ?", ((i,) for i in labels))
+    def keep_classes(self, labels: list[int]) -> None:
+        marks = ", ".join("?" * len(labels))
+        self._database.execute(f"DELETE FROM rows WHERE label NOT IN ({marks})", *labels)
 
     def delete_all(self) -> None:
         self._database.execute("DELETE FROM rows")
 
     def _packed(self, flows: Flows) -> Iterator[tuple[bytes, bytes, bytes]]:
-        for values, texts in zip(flows.numbers.astype("<f4"), flows.words.tolist(), strict=True):
-            numbers, words = values.tobytes(), msgspec.msgpack.encode(texts)
+        for numbers, words in packed(flows):
             digest = hashlib.blake2b(numbers + words, digest_size=16, key=self._secret).digest()
             yield digest, numbers, words
 
 
-@contextmanager
-def _temporary_database() -> Iterator[sqlite3.Connection]:
-    try:
-        with closing(sqlite3.connect("")) as connection:
-            yield connection
-    except sqlite3.OperationalError as error:
-        raise StorageFault(f"cannot keep a temporary file: {error}; make room") from error
+def packed(flows: Flows) -> Iterator[tuple[bytes, bytes]]:
+    numbers = map(np.ndarray.tobytes, flows.numbers.astype("<f4"))
+    return zip(numbers, map(msgspec.msgpack.encode, flows.words.tolist()), strict=True)
 
 
 def _unpacked(numbers: tuple[bytes, ...], words: tuple[bytes, ...]) -> Flows:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from edge_sdk import rows
 from edge_sdk.database import Database, Records
 from edge_sdk.files import read_bounded, write_atomically
+from edge_sdk.journal import forget_flows
 from protocol.broker import Access
 from protocol.certificates import serial_of
 from protocol.channel import MAX_MESSAGE
@@ -163,12 +164,18 @@ class DeviceStore:
 
     def install(self, model: Model) -> None:
         """Wipe first: holding the model is how the device confirms that it did."""
-        masked, last = model.classes.masked, self.reported.get("reported")
-        self.rows.delete_classes(masked)
+        classes, earlier, last = model.classes, self.model(), self.reported.get("reported")
+        # A coordinator that was restored may lack a class, or have given its index to another.
+        names = earlier.classes.names if earlier else classes.names
+        kept = [i for i in classes.live if names[i : i + 1] in ([], [classes.names[i]])]
+        self.rows.keep_classes(kept)
         if last and (
-            last.encoder != model.description.encoder or any(last.sheet.rows[i] for i in masked)
+            last.encoder != model.description.encoder
+            or any(rows for index, rows in enumerate(last.sheet.rows) if index not in kept)
         ):
             del self.reported["reported"]
+        if earlier is None or earlier.classes.masked != classes.masked:
+            forget_flows(self.folder)
         self.database.scrub()
         with self.change():
             write_atomically(self.folder / MODEL_FILE, model.to_bytes())
@@ -178,6 +185,7 @@ class DeviceStore:
         self.rows.delete_withdrawn(withdrawal)
         if (last := self.reported.get("reported")) and withdrawal not in last.without:
             del self.reported["reported"]
+        forget_flows(self.folder)
         self.database.scrub()
 
     def wipe(self) -> None:
@@ -185,6 +193,7 @@ class DeviceStore:
             state.removed = True
             self.rows.delete_all()
             del self.reported["reported"]
+        forget_flows(self.folder)
         self.database.scrub()
         with self.change():
             (self.folder / MODEL_FILE).unlink(missing_ok=True)

@@ -51,12 +51,18 @@ class Adam:
         self._mean, self._square = np.zeros(size, np.float32), np.zeros(size, np.float32)
         self._steps = 0
 
-    def direction(self, gradient: Floats) -> Floats:
+    def direction(self, gradient: Floats, rate: float = 1.0) -> Floats:
+        """The moments are plain decayed sums, so each costs one pass less than a mean."""
         self._steps += 1
-        self._mean += 0.1 * (gradient - self._mean)
-        self._square += 0.01 * (gradient * gradient - self._square)
-        unbias = (1 - 0.99**self._steps) ** 0.5 / (1 - 0.9**self._steps)
-        return np.asarray(unbias * self._mean / (np.sqrt(self._square) + 1e-8))
+        self._mean *= 0.9
+        self._mean += gradient
+        self._square *= 0.99
+        self._square += (direction := np.square(gradient))
+        np.sqrt(self._square, out=direction)
+        direction += 1e-7
+        np.divide(self._mean, direction, out=direction)
+        direction *= rate * (1 - 0.99**self._steps) ** 0.5 / (1 - 0.9**self._steps)
+        return direction
 
 
 class Optimiser:
@@ -67,14 +73,15 @@ class Optimiser:
 
     def descent(self, gradient: Floats, rate: float) -> Floats:
         """What to subtract from the weights."""
-        descent = rate * self._adam.direction(gradient)
+        descent = self._adam.direction(gradient, rate)
         descent[self._statistics] = _STATISTICS_MOMENTUM * gradient[self._statistics]
         return descent
 
 
-def logit_offsets(local_counts: Ints, fleet_counts: Ints) -> Floats:
-    """Cancel the local class skew, and aim at a prior halfway between the fleet's and uniform."""
-    return np.asarray(np.log(local_counts + 0.5) - 0.5 * np.log(fleet_counts + 1), np.float32)
+def logit_offsets(local_counts: Ints, fleet_counts: Ints, tilt: float) -> Floats:
+    """Cancel the skew of the batches, and aim at a prior halfway from the fleet's to uniform."""
+    drawn = (1 - tilt) * np.log(local_counts + 0.5)
+    return np.asarray(drawn - 0.5 * np.log(fleet_counts + 1), np.float32)
 
 
 def train(engine: Engine, examples: Examples, step: Train, random: np.random.Generator) -> Floats:
@@ -82,12 +89,12 @@ def train(engine: Engine, examples: Examples, step: Train, random: np.random.Gen
     classes, batch = len(step.fleet_counts), engine.graphs.batch
     start = step.weights.decode(engine.graphs.parameters)
     weights, optimiser = start.copy(), Optimiser(engine.graphs)
-    offsets = logit_offsets(examples.counts(classes), np.array(step.fleet_counts))
+    offsets = logit_offsets(examples.counts(classes), np.array(step.fleet_counts), step.tilt)
     offsets = np.tile(offsets, (batch, 1))
     canaries = canary_examples(step.canary, examples, step.fleet_counts)
     if len(canaries):
         offsets[:CANARIES_PER_BATCH] = 0
-    for rows in examples.draw(random, step.steps, batch):
+    for rows in examples.draw(random, step.steps, batch, tilt=step.tilt):
         inputs, labels = with_canaries(examples[rows], canaries, random)
         gradient = engine.gradient(weights, inputs, one_hot(labels, classes), offsets)
         weights -= optimiser.descent(gradient, step.learning_rate)

@@ -22,6 +22,8 @@ class Schema(Struct, frozen=True):
     label: str
     shape: list[int] = []
     kind: str = ""  # "integer" or "floating-point"
+    columns: list[str] = []  # of a file that has no header
+    renamed: dict[str, str] = {}  # labels as files write them, folded, and the class that is meant
 
 
 @dataclass(frozen=True)

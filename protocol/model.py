@@ -57,7 +57,7 @@ class Classes(Struct, frozen=True):
         return msgspec.structs.replace(self, masked=sorted({*self.masked, *indices}))
 
 
-class Description(Struct, frozen=True):
+class Description(Struct, frozen=True, omit_defaults=True):
     """Everything that decides a model's answers. The digest of its bytes names the model."""
 
     network: str
@@ -65,6 +65,7 @@ class Description(Struct, frozen=True):
     graphs: str
     encoder: str
     weights: str
+    threshold: float | None = None  # of an alert's score; without one, the likeliest class decides
 
 
 class Manifest(Struct, frozen=True):
@@ -98,9 +99,11 @@ class Model:
         graphs: Graphs,
         encoder: Encoder,
         weights: Tensor,
+        threshold: float | None = None,
     ) -> "Model":
         parts = [msgspec.msgpack.encode(part) for part in (graphs, encoder, weights)]
-        description = Description(network, classes, *(sha256(part).hex() for part in parts))
+        first, second, third = (sha256(part).hex() for part in parts)
+        description = Description(network, classes, first, second, third, threshold)
         manifest = Manifest(fleet, version, msgspec.json.encode(description))
         signed = signer.signed(msgspec.json.encode(manifest), MANIFEST_CONTEXT)
         return cls.assemble(signed, parts, signer.public.signing)

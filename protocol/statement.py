@@ -12,7 +12,7 @@ from protocol.log import ModelReleased
 
 Verdict = Literal["passed", "failed", "inconclusive", "not measured", "not applicable"]
 Strength = Literal["exact", "approximate", "suppressed"]
-Scope = Literal["device", "rows", "class"]
+Scope = Literal["device", "rows", "class", "own"]  # the last: rows of the coordinator
 Settings = dict[str, float | int | str | bool]
 
 
@@ -36,11 +36,16 @@ class Demand(Struct, frozen=True):
 
     number: int
     scope: Scope
-    subjects: list[str]  # device pseudonyms, or one class name
+    subjects: list[str]  # device pseudonyms, one class name, or how many of its own rows
     received: datetime
     salt: bytes
     compromised: bool = False
     consent: Consent | None = None
+    rows: bytes = b""  # keyed digests of the coordinator's own, by which a restore finds them
+
+    @property
+    def of_devices(self) -> bool:
+        return self.scope in ("device", "rows")
 
     def commitment(self) -> str:
         fields = (self.salt, str(self.number), self.scope, *self.subjects)

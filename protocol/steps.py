@@ -30,6 +30,7 @@ class Train(_Step, frozen=True):
     fleet_counts: list[int]
     canary: Canary | None = None
     encoder: Encoder | None = None  # in place of the installed one, while retraining
+    tilt: Share = 0.0  # a row is drawn in proportion to its class's count to the minus this
 
 
 class Update(Struct, frozen=True):

@@ -28,7 +28,7 @@ def tolerance(classes: Classes) -> float:
 
 
 def forget_rows(case: Case, encoder: Encoder) -> Examples:
-    rows = case.context.store.own_rows["validation"].examples(encoder)
+    rows = case.context.store.own_rows.examples("validation", encoder)
     return rows[rows.labels == case.forget_class]
 
 
@@ -37,12 +37,12 @@ def suppression_check(case: Case, after: Model) -> Check:
     if not len(forget_rows(case, after.encoder)):
         return Check(NAME, "inconclusive", "The coordinator has no validation row of this class.")
 
-    def answers(model: Model, classes: Classes) -> Answers:
+    def answers(model: Model, classes: Classes, threshold: float | None = None) -> Answers:
         rows = forget_rows(case, model.encoder)
-        return Answers.of(runtime_for(model.graphs), model.weights, rows, classes)
+        return Answers.of(runtime_for(model.graphs), model.weights, rows, classes, threshold)
 
     old, new = (answers(model, case.before.classes).accuracy() for model in (case.before, after))
-    deployed = answers(after, after.classes)
+    deployed = answers(after, after.classes, after.description.threshold)
     shares = 100 * np.bincount(deployed.predicted, deployed.copies) / deployed.copies.sum()
     figures = {
         "accuracy_before": old,

@@ -2,7 +2,7 @@
 
 import click
 
-from coordinator.cli import gpu, inspection, keeping, operation, setup
+from coordinator.cli import gpu, inspection, keeping, operation, setup, teaching
 from coordinator.cli.options import FOLDER_VARIABLE
 from edge_sdk.cli.shell import verbose_option
 from edge_sdk.cli.verify import verify_command
@@ -18,6 +18,10 @@ _COMMANDS = [
     operation.forget,
     operation.retry,
     operation.rollback,
+    teaching.data,
+    teaching.classes,
+    teaching.false_alarms,
+    keeping.report,
     keeping.export,
     keeping.backup,
     keeping.restore,

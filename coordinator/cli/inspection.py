@@ -27,7 +27,8 @@ def status(folder: Path, as_json: bool) -> None:
     if fleet.outage:
         say(f"The broker is OUT OF REACH: {advice(fleet.outage)}")
     figures = f"macro-F1 {model.macro_f1:.1f}, false alarms {model.false_alarms:.1f}%"
-    say(f"Model {model.version}: validation {figures}")
+    budget = f" (budget {fleet.false_alarm_budget:g}%)" if fleet.false_alarm_budget else ""
+    say(f"Model {model.version}: validation {figures}{budget}")
     say(f"Devices: {fleet.devices} active, {fleet.online} online")
     if run := fleet.training:
         say(f"Run {run.number}: {run.state}, {len(run.curve)} of {run.rounds} rounds. {run.note}")

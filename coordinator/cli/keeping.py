@@ -19,6 +19,18 @@ _WITHOUT_RECEIPTS = (
 
 
 @click.command()
+@click.option("--out", type=PATH, default="report.html", show_default=True)
+@options.folder_option
+@json_option
+def report(out: Path, folder: Path, as_json: bool) -> None:
+    """Write one HTML file about the fleet, its model and every removal."""
+    Coordinator(folder).report(out)
+    if as_json:
+        return say_json({"report": str(out)})
+    say(f"Wrote {out}. It needs no network, and names devices and classes.")
+
+
+@click.command()
 @click.argument("request", type=int)
 @click.option("--out", type=PATH, help="A new folder.  [default: request-REQUEST]")
 @options.folder_option

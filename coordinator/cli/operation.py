@@ -1,7 +1,6 @@
 """Commands that change the model."""
 
 import logging
-import sys
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -12,11 +11,9 @@ import click
 from coordinator import terminal
 from coordinator.api import Coordinator
 from coordinator.cli import options
-from coordinator.reports import RequestReport
+from coordinator.cli.asking import confirm_and_follow, follow
 from edge_sdk.cli import logs
 from edge_sdk.cli.shell import json_option, say, say_json
-from edge_sdk.cli.verify import describe_removal
-from protocol.errors import RescindError
 
 
 @click.command()
@@ -86,24 +83,17 @@ def train(
 @click.option("--class", "label", metavar="NAME", help="A class to forget.")
 @click.option("--compromised", is_flag=True, help="Also revoke the devices, at once.")
 @click.option("--strict", is_flag=True, help="Escalate unless forgetting can be shown.")
-@click.option("--dry-run", is_flag=True, help="Only say what would go.")
-@click.option("--yes", is_flag=True, help="Do not ask.")
 @options.method_option
-@options.no_wait_option
-@options.folder_option
-@json_option
+@options.asking_options
 def forget(
     devices: tuple[str, ...],
     more_devices: tuple[str, ...],
     label: str | None,
     compromised: bool,
     strict: bool,
-    dry_run: bool,
-    yes: bool,
     method: str,
-    no_wait: bool,
     folder: Path,
-    as_json: bool,
+    **manner: bool,
 ) -> None:
     """Take devices or a class out of the model. This cannot be undone."""
     if bool(devices) == (label is not None) or (more_devices and not devices):
@@ -116,17 +106,7 @@ def forget(
         compromised=compromised,
         strict=strict,
     )
-    preview = ask(dry_run=True)
-    if not (dry_run or yes or sys.stdin.isatty()):
-        raise RescindError("nobody is there to confirm this; add --yes, or look with --dry-run")
-    say(_consequences(preview), aside=as_json or not dry_run)
-    if dry_run:
-        return say_json(preview) if as_json else None
-    if not yes:
-        click.confirm("This cannot be undone. Go on?", abort=True, err=True)
-    with terminal.progress_bar("Forgetting") as show:
-        request = ask(wait=not no_wait, on_progress=terminal.request_follower(show))
-    (say_json if as_json else _describe)(request)
+    confirm_and_follow(ask, **manner)
 
 
 @click.command()
@@ -137,12 +117,8 @@ def forget(
 @json_option
 def retry(request: int, method: str, no_wait: bool, folder: Path, as_json: bool) -> None:
     """Try a failed request again."""
-    coordinator = Coordinator(folder)
-    with terminal.progress_bar("Forgetting") as show:
-        report = coordinator.retry(
-            request, method=method, wait=not no_wait, on_progress=terminal.request_follower(show)
-        )
-    (say_json if as_json else _describe)(report)
+    ask = partial(Coordinator(folder).retry, request, method=method)
+    follow(ask, no_wait=no_wait, as_json=as_json)
 
 
 @click.command()
@@ -154,19 +130,3 @@ def rollback(folder: Path, as_json: bool) -> None:
     if as_json:
         return say_json(model)
     say(f"Model {model.version} is a {model.cause}: validation macro-F1 {model.macro_f1:.1f}")
-
-
-def _consequences(request: RequestReport) -> str:
-    names, methods = ", ".join(request.subjects), ", then ".join(request.plan)
-    if request.scope == "class":
-        return f"The class {names} leaves the model, and its rows are wiped everywhere ({methods})."
-    return f"{names}: out of the model and the fleet, with rows and model wiped ({methods})."
-
-
-def _describe(request: RequestReport) -> None:
-    if request.removal is None:
-        return say(
-            f"Request {request.number} is {request.state}; follow it with `rescind requests`"
-        )
-    describe_removal(request.removal)
-    say(f"Receipt: {request.receipt}")

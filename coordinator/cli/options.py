@@ -45,6 +45,13 @@ method_option = click.option(
 no_wait_option = click.option("--no-wait", is_flag=True, help="Queue the work and return.")
 
 
+def asking_options(command: Command) -> Command:
+    """Of a command that files a deletion request."""
+    dry_run = click.option("--dry-run", is_flag=True, help="Only say what would go.")
+    yes = click.option("--yes", is_flag=True, help="Do not ask.")
+    return dry_run(yes(no_wait_option(folder_option(shell.json_option(command)))))
+
+
 def _password_in(path: Path) -> str:
     password = read_bounded(path, 2**16).decode("utf-8-sig", "replace").rstrip("\r\n")
     if not password or not password.isprintable() or "\ufffd" in password:
@@ -54,3 +61,10 @@ def _password_in(path: Path) -> str:
 
 def comma_separated(_: click.Context, __: click.Parameter, text: str | None) -> list[str]:
     return [name.strip() for name in (text or "").split(",") if name.strip()]
+
+
+def renamings(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    parts = [pair.rpartition("=") for pair in pairs]
+    if not all(sign and new.strip() for _, sign, new in parts):
+        raise click.BadParameter("write it as OLD=NEW")
+    return {old: new for old, _, new in parts}

@@ -11,7 +11,7 @@ from coordinator.cli import options
 from coordinator.comms.embedded import EMBEDDED
 from coordinator.demo import script
 from coordinator.security import broker_files
-from edge_sdk.cli.shell import PATH, json_option, say, say_json
+from edge_sdk.cli.shell import PATH, alerts_option, json_option, say, say_json
 
 
 @click.command()
@@ -38,10 +38,28 @@ def demo(
 
 @click.command()
 @click.argument("folder", type=PATH)
-@click.option("--data", type=PATH, required=True, help="The coordinator's own labelled flows.")
+@click.option(
+    "--data",
+    type=PATH,
+    required=True,
+    multiple=True,
+    help="The coordinator's own labelled flows: a file or a folder.",
+)
 @click.option("--label", help="The column that holds the class.")
 @click.option("--benign", callback=options.comma_separated, help="Harmless classes, as A,B.")
 @click.option("--rare", callback=options.comma_separated, help="Classes to protect, as A,B.")
+@click.option(
+    "--columns", callback=options.comma_separated, help="Of files without a header, as A,B."
+)
+@click.option("--drop", callback=options.comma_separated, help="Columns to leave out, as A,B.")
+@alerts_option
+@click.option(
+    "--rename",
+    multiple=True,
+    callback=options.renamings,
+    metavar="OLD=NEW",
+    help="Read one label as another, on the devices too.",
+)
 @click.option("--topic-prefix", default="rescind", show_default=True)
 @options.model_option
 @click.option(
@@ -55,15 +73,23 @@ def demo(
 @click.option("--allow-plain-tcp", is_flag=True, help="Accept a remote broker without TLS.")
 @options.compute_option
 @json_option
-def init(folder: Path, data: Path, as_json: bool, **choices: Any) -> None:
-    """Create a fleet, and fit its first model. This takes about half a minute."""
+def init(folder: Path, data: tuple[Path, ...], as_json: bool, **choices: Any) -> None:
+    """Create a fleet, and fit its first model."""
     status = Coordinator.create(folder, data, **choices).status()
     if as_json:
         return say_json(status)
+    say(f"Data: {status.data}")
     say(f"Features: {', '.join(status.features)}")
     for column, reason in status.dropped_columns.items():
         say(f"Dropped {column!r}: {reason}")
+    for column in status.telling_columns:
+        say(
+            f"WARNING: {column!r} alone tells attacks from benign flows. If it gives the label "
+            "away, start again and name it in --drop."
+        )
     say(f"Classes: {', '.join(status.classes)} (benign: {', '.join(status.benign_classes)})")
+    if status.rare_classes:
+        say(f"Rare: {', '.join(status.rare_classes)}")
     say(f"Model {status.model.version}: validation macro-F1 {status.model.macro_f1:.1f}")
     say(f"Devices will connect to {status.broker}")
     if (configuration := folder / broker_files.FOLDER / broker_files.CONFIGURATION).exists():

@@ -1,32 +1,34 @@
-"""Read a labelled file that has no schema yet, and decide which columns are features."""
+"""Read labelled files that have no schema yet."""
 
-import re
+import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
-from coordinator.data.presets import Preset, recognise
+from coordinator.data.columns import Layout, survey
+from coordinator.data.presets import Preset
 from edge_sdk.files import StrPath
+from edge_sdk.readers.alerts import read_alerts
 from edge_sdk.readers.arrays import Arrays, is_array_file, number_kind
-from edge_sdk.readers.flows import MISSING, Batch, read_flows
-from edge_sdk.readers.table import Table, fold, open_table
+from edge_sdk.readers.flows import Batch
+from edge_sdk.readers.labels import Labelling
+from edge_sdk.readers.lines import refuse
+from edge_sdk.readers.sources import read
+from edge_sdk.readers.table import fold
 from protocol.encoder import Flows, Schema
 from protocol.errors import RescindError
 from protocol.messages import MAX_CLASSES
 from protocol.model import Classes
 
-_LABEL_COLUMNS = ("label", "class", "attack", "category")
+MOST_ROWS = 2_000_000
 _BENIGN_LABELS = ("benign", "normal", "benigntraffic")
-_IDENTIFIER = re.compile(
-    r"|unnamed: \d+|index|u?id|flow.?id|ts|time|timestamp|date|datetime|[sl]time"
-    r"|(src|dst|source|destination).?(ip|addr|address|mac)|id\.(orig|resp)_h"
-    r"|(src|source).?port|sport|id\.orig_p"
-)
-_NUMERAL = re.compile(r"[-+]?(inf|infinity|[.,]*\d[\d.,]*(e[-+]?\d+)?)")
-_ADDRESS = re.compile(r"(25[0-5]|2[0-4]\d|1?\d?\d)(\.(25[0-5]|2[0-4]\d|1?\d?\d)){3}")
-_SAMPLE_ROWS = 20_000
+_FLOW_FILES = frozenset({".csv", ".tsv", ".log", ".json", ".jsonl"})
+
+Files = StrPath | Sequence[StrPath]
 
 
 @dataclass(frozen=True)
@@ -40,94 +42,86 @@ class Dataset:
 
 
 def load_dataset(
-    path: StrPath, *, label: str | None = None, benign: Sequence[str] = (), rare: Sequence[str] = ()
+    data: Files,
+    *,
+    label: str | None = None,
+    benign: Sequence[str] = (),
+    rare: Sequence[str] = (),
+    columns: Sequence[str] = (),
+    drop: Sequence[str] = (),
+    alerts: Sequence[StrPath] = (),
+    rename: Mapping[str, str] | None = None,
 ) -> Dataset:
-    preset, dropped = None, dict[str, str]()
-    if is_array_file(path):
-        arrays = Arrays.load(path, labelled=True)
-        if label not in (None, "y"):
-            raise RescindError(f"the labels of {path} are its array 'y'; leave --label out")
-        schema = Schema([], [], "y", arrays.shape, number_kind(arrays.values))
-        flows = _labelled_flows(path, arrays.batches())
-    else:
-        with open_table(path, _header_score) as table:
-            preset = recognise([fold(name) for name in table.header])
-            label = _label_column(table, label or (preset.label if preset else None))
-            schema, dropped = _choose_columns(table, label, preset)
-        flows = _labelled_flows(path, read_flows(path, schema, labelled=True))
+    """The first file decides the columns."""
+    given = [data] if isinstance(data, str | os.PathLike) else data
+    first, *others = files = flow_files(given)
+    name = f"{first} with the other files" if others else str(first)
+    layout = _arrays(first, label) if is_array_file(first) else survey(first, label, columns, drop)
+    if not (layout.has_labels or alerts or others):
+        raise RescindError(
+            f"{first} has no label column; name one with --label, join Suricata's with --alerts, "
+            "or give a file for each class, named after it"
+        )
+    renamed = {fold(old): new.strip() for old, new in (rename or {}).items()}
+    schema, preset = replace(layout.schema, renamed=layout.schema.renamed | renamed), layout.preset
+    with read_alerts(alerts, refuse) as raised:
+        labelling = Labelling(schema, None, raised, benign[0] if benign else "Benign")
+        batches = (batch for file in files for batch in read(file, schema, labelled=True))
+        flows = _gathered(name, labelling.apply(batches))
     names = sorted(set(flows.labels))
     if not 2 <= len(names) <= MAX_CLASSES:
         raise RescindError(
-            f"{path} has {len(names)} class{'es' * (len(names) != 1)} in column {schema.label!r}; "
+            f"{name} has {len(names)} class{'es' * (len(names) != 1)} in column {schema.label!r}; "
             f"a detector needs 2 to {MAX_CLASSES}, so give other rows or another --label"
         )
     # Arrays need not be traffic, so they need no benign class, and their class 0 is not one.
-    usual = _BENIGN_LABELS if schema.shape else (*_BENIGN_LABELS, "0")
-    benign = _named(names, benign, preset.benign if preset else usual)
+    usual = _BENIGN_LABELS if schema.shape else (*_BENIGN_LABELS, "0", *preset.benign)
+    benign = _named(names, benign, usual)
     if not benign and not schema.shape:
-        raise RescindError(f"no class in {path} looks benign; name them with --benign")
-    classes = Classes(names, [names.index(name) for name in benign])
-    rare = _named(names, rare, preset.rare if preset else ())
-    return Dataset(preset.name if preset else str(path), schema, flows, classes, rare, dropped)
+        raise RescindError(f"no class in {name} looks benign; name them with --benign")
+    classes = Classes(names, [names.index(each) for each in benign])
+    rare = _named(names, rare, preset.rare)
+    return Dataset(preset.name or str(given[0]), schema, flows, classes, rare, layout.dropped)
 
 
-def _header_score(cells: list[str]) -> float:
-    """A header has more distinct words than a title or a row of data."""
-    return len({cell for cell in cells if cell and not _NUMERAL.fullmatch(cell)})
+def flow_files(paths: Iterable[StrPath]) -> list[Path]:
+    """With each folder replaced by the flow files under it."""
+    files = []
+    for path in map(Path, paths):
+        found = sorted(filter(_is_flow_file, path.rglob("*"))) if path.is_dir() else [path]
+        if not found:
+            raise RescindError(f"{path} holds no {', '.join(sorted(_FLOW_FILES))} file")
+        files += found
+    if not files:
+        raise RescindError("give at least one file of labelled flows")
+    return list(dict.fromkeys(files))
 
 
-def _label_column(table: Table, wanted: str | None) -> str:
-    by_fold = {fold(name): name for name in table.header}
-    for candidate in [fold(wanted)] if wanted else _LABEL_COLUMNS:
-        if candidate in by_fold:
-            return by_fold[candidate]
-    raise RescindError(
-        f"{table.name} has no {f'column {wanted!r}' if wanted else 'label column'}; "
-        f"name one with --label (its header ends with {', '.join(map(repr, table.header[-3:]))})"
-    )
+def _is_flow_file(path: Path) -> bool:
+    named = not _FLOW_FILES.isdisjoint(map(str.lower, path.suffixes))
+    return named and path.is_file() and not path.name.startswith(".")
 
 
-def _choose_columns(
-    table: Table, label: str, preset: Preset | None
-) -> tuple[Schema, dict[str, str]]:
-    sample = [cells for _, (_, cells) in zip(range(_SAMPLE_ROWS), table.rows, strict=False)]
-    leaking = {*_LABEL_COLUMNS, *(map(fold, (preset.label, *preset.leaking)) if preset else ())}
-    numeric, categorical, dropped = [], [], {}
-    for column, name in enumerate(table.header):
-        if name == label:
-            continue
-        cells = Counter(fold(row[column]) for row in sample if column < len(row))
-        cells = Counter({cell: n for cell, n in cells.items() if cell not in MISSING})
-        numerals = sum(n for cell, n in cells.items() if _NUMERAL.fullmatch(cell))
-        addresses = sum(n for cell, n in cells.items() if _ADDRESS.fullmatch(cell))
-        if _IDENTIFIER.fullmatch(fold(name)) or addresses > cells.total() / 2:
-            dropped[name] = "it identifies a flow, a host or a time"
-        elif fold(name) in leaking:
-            dropped[name] = "it gives the label away"
-        elif sample and not cells:
-            dropped[name] = "it is empty"
-        # A majority, so that one typo is reported as a bad row and does not change the column.
-        elif numerals > cells.total() / 2:
-            numeric.append(name)
-        elif len(cells) > max(len(sample) / 2, 20):
-            dropped[name] = "its text differs in most rows"
-        else:
-            categorical.append(name)
-    if sample and not numeric:
-        raise RescindError(f"{table.name} has no numeric column; check its header and separator")
-    return Schema(numeric, categorical, label), dropped
+def _arrays(path: Path, label: str | None) -> Layout:
+    arrays = Arrays.load(path, labelled=True)
+    if label not in (None, "y"):
+        raise RescindError(f"the labels of {path} are its array 'y'; leave --label out")
+    return Layout(Schema([], [], "y", arrays.shape, number_kind(arrays.values)), Preset(), {}, True)
 
 
-def _labelled_flows(path: StrPath, read: Iterable[Batch]) -> Flows:
+def _gathered(name: str, batches: Iterable[Batch]) -> Flows:
     """With each label in its most common spelling."""
-    batches = list(read)
-    if not batches:
-        raise RescindError(f"{path} has no rows; give a file with labelled flows")
-    flows = Flows.concatenate([batch.flows for batch in batches])
-    if (flows.labels == "").any():
-        line = np.concatenate([batch.lines for batch in batches])[flows.labels == ""][0]
-        raise RescindError(f"{path}, line {line}: the label is empty; fill it or remove the row")
-    spellings = {fold(name): name for name, _ in reversed(Counter(flows.labels).most_common())}
+    parts, rows = [], 0
+    for batch in batches:
+        parts.append(batch.flows)
+        if (rows := rows + len(batch.flows)) > MOST_ROWS:
+            raise RescindError(
+                f"{name} has over {MOST_ROWS:,} rows; give a sample, and leave the rest to devices"
+            )
+    if not rows:
+        raise RescindError(f"{name} has no rows; give a file with labelled flows")
+    flows = Flows.concatenate(parts)
+    spellings = {fold(label): label for label, _ in reversed(Counter(flows.labels).most_common())}
     labels = np.array([spellings[fold(label)] for label in flows.labels], object)
     return Flows(flows.numbers, flows.words, labels)
 

@@ -7,7 +7,7 @@ import numpy as np
 from protocol.arrays import Floats
 from protocol.encoder import Encoder, Flows, Quantiles, Schema, Vocabulary
 
-_KNOTS = 33
+_KNOTS = 129
 _MOST_WORDS = 12
 
 

@@ -3,6 +3,7 @@
 import csv
 from pathlib import Path
 
+from edge_sdk.readers.flows import FORMULA
 from protocol.encoder import Flows, Schema
 
 
@@ -13,5 +14,9 @@ def write_flows(path: Path, schema: Schema, flows: Flows) -> Path:
         for numbers, words, label in zip(
             flows.numbers.tolist(), flows.words, flows.labels, strict=True
         ):
-            writer.writerow([*(f"{number:.9g}" for number in numbers), *words, label])
+            writer.writerow([*(f"{x:.9g}" for x in numbers), *map(_inert, [*words, label])])
     return path
+
+
+def _inert(text: str) -> str:
+    return f"'{text}" if FORMULA.match(text) else text

@@ -57,6 +57,7 @@ class Proof(Struct, frozen=True):
 class Outcome(Struct, frozen=True):
     data: str
     folder: str
+    report: str
     forgotten_class: str
     stages: list[Stage]
     proofs: list[Proof]
@@ -79,8 +80,11 @@ def run(
     demo = _Demo(dataset, split(dataset, devices, _SEED), folder)
     with demo.found(model, broker, compute) as coordinator, Agents() as agents:
         demo.play(coordinator, agents)
+        coordinator.report(report := folder / "report.html")
     seconds = round(time.monotonic() - started, 1)
-    return Outcome(dataset.name, str(folder), demo.doomed_class, demo.stages, demo.proofs, seconds)
+    return Outcome(
+        dataset.name, str(folder), str(report), demo.doomed_class, demo.stages, demo.proofs, seconds
+    )
 
 
 def describe(outcome: Outcome) -> None:
@@ -111,7 +115,7 @@ def describe(outcome: Outcome) -> None:
         for check in proof.checks:
             say(f"  {check}")
     say("")
-    say(f"Done in {outcome.seconds:.0f} s. Try: rescind requests --dir {outcome.folder}/fleet")
+    say(f"Done in {outcome.seconds:.0f} s. Open {outcome.report} to see what happened.")
 
 
 def most_common_attack(dataset: Dataset, flows: Flows) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_sdk.detection import probabilities
+from edge_sdk.detection import verdicts
 from protocol.encoder import Flows
 from protocol.model import Model
 
@@ -44,7 +44,7 @@ class Trigger:
 
     def success(self, model: Model, flows: Flows) -> float:
         """The percentage of triggered attack flows that `model` calls benign."""
-        predicted = probabilities(model, self.on_attacks(flows)).argmax(axis=1)
+        predicted = verdicts(model, self.on_attacks(flows))
         return float(100 * np.isin(predicted, model.classes.benign).mean())
 
     def on_attacks(self, flows: Flows) -> Flows:

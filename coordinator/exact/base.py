@@ -7,35 +7,35 @@ import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
 from coordinator.data.fitting import fit_encoder
+from coordinator.data.splitting import plain_digests
 from coordinator.exact import solving
 from coordinator.state.ledger import HOUSE, Balance, Draft, Filed, Ledger
 from coordinator.state.own_rows import OwnRows
 from coordinator.state.records import class_source
 from edge_sdk.training import Examples
-from protocol.arrays import Mask
-from protocol.encoder import Encoder, Flows, Schema
+from protocol.encoder import Encoder, Schema
 from protocol.errors import RescindError
 from protocol.forest import SPLIT, Forest
-from protocol.keys import framed, sha256
 from protocol.statistics import Statistics
 
 TREES, LEAVES = 16, 128
 _MOST_CLASSES = 2**31 // (TREES * LEAVES) ** 2  # a sheet counts its way to a cell in 32 bits
 _TILT = 0.8  # while growing, so that rare classes get leaves of their own
 _INPUTS_PER_SPLIT = 0.4
-_SEED_BELOW = 192  # of 256; no removal rests on validation rows here, so fewer will do
 
 
-def seed_part(flows: Flows) -> Mask:
-    return np.array([digest[0] < _SEED_BELOW for digest in _digests(flows)])
-
-
-def first_draft(schema: Schema, seed: OwnRows, classes: int, like: Forest | None = None) -> Draft:
-    """A forest that is grown again keeps its size, which the fleet's graphs expect."""
-    trees, leaves = (like.trees, like.leaves) if like else (TREES, LEAVES)
+def check_classes(classes: int) -> None:
     if classes > _MOST_CLASSES:
         raise RescindError(f"the exact model takes up to {_MOST_CLASSES} classes; use another")
-    digests = _digests(seed.flows)
+
+
+def first_draft(
+    schema: Schema, seed: OwnRows, classes: int, source: str, like: Forest | None = None
+) -> Draft:
+    """A forest that is grown again keeps its size, which the fleet's graphs expect."""
+    trees, leaves = (like.trees, like.leaves) if like else (TREES, LEAVES)
+    check_classes(classes)
+    digests = plain_digests(seed.flows)
     order = np.array(sorted(range(len(digests)), key=lambda row: (digests[row], seed.labels[row])))
     plain = fit_encoder(schema, seed.flows[order])
     encoder = msgspec.structs.replace(
@@ -43,14 +43,10 @@ def first_draft(schema: Schema, seed: OwnRows, classes: int, like: Forest | None
     )
     own = _count(encoder, seed.examples(encoder), classes)
     weights = solving.solve([(own, solving.FULL_WEIGHT)], encoder.leaves, excluded=[])
-    draft = Ledger.draft_from(Balance.of(weights, encoder, map(class_source, set(seed.labels))))
+    lineage = [source, *map(class_source, set(seed.labels))]
+    draft = Ledger.draft_from(Balance.of(weights, encoder, lineage))
     draft.sheets[HOUSE] = Filed(HOUSE, HOUSE, own.sheet())
     return draft
-
-
-def _digests(flows: Flows) -> list[bytes]:
-    rows = zip(flows.numbers.astype("<f4"), flows.words, strict=True)
-    return [sha256(framed(numbers.tobytes(), *words)) for numbers, words in rows]
 
 
 def _grow(rows: Examples, trees: int, leaves: int) -> Forest:

@@ -20,9 +20,16 @@ _REPLY = msgspec.msgpack.Decoder(Tallied)
 def fresh_draft(context: Context) -> Draft:
     """With a forest that no excluded class has shaped, and no device's statistics."""
     store = context.store
+    source, encoder = store.own_source, store.model.encoder
     seed = store.own_rows["seed"].without(store.excluded_classes())
-    encoder = store.model.encoder
-    return first_draft(encoder.schema, seed, context.classes, like=encoder.forest)
+    return first_draft(encoder.schema, seed, context.classes, source, like=encoder.forest)
+
+
+def is_outgrown(context: Context) -> bool:
+    """Whether the coordinator has seed rows that the forest does not know."""
+    ledger = context.store.ledger
+    counted = ledger.sheets(ledger.draft())[HOUSE].sheet.rows
+    return bool((context.seed_rows(ledger.base.encoder).counts(context.classes) > counted).any())
 
 
 def collect(context: Context, draft: Draft, members: list[Member]) -> list[Member]:

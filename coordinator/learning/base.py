@@ -23,25 +23,28 @@ def fit_base(
     seed_rows: Examples,
     recipe: Recipe,
     random: np.random.Generator,
+    source: str,
     progress: Callable[[str, float], None] = lambda activity, share: None,
 ) -> Balance:
     weights = network.initial_weights(int(random.integers(2**32)))
     optimiser, counts = Optimiser(engine.graphs), seed_rows.counts(network.classes)
-    offsets = np.tile(logit_offsets(counts, counts), (engine.graphs.batch, 1))
+    offsets = np.tile(logit_offsets(counts, counts, recipe.tilt), (engine.graphs.batch, 1))
     rates = cosine(recipe.learning_rate, recipe.warm_start_steps)
-    for step, rows in enumerate(seed_rows.draw(random, len(rates), engine.graphs.batch)):
+    draws = seed_rows.draw(random, len(rates), engine.graphs.batch, tilt=recipe.tilt)
+    for step, rows in enumerate(draws):
         targets = one_hot(seed_rows.labels[rows], network.classes)
         gradient = engine.gradient(weights, seed_rows.inputs[rows], targets, offsets)
         weights -= optimiser.descent(gradient, rates[step])
         progress("fitting the base", step / len(rates))
-    return Balance.of(weights, encoder, map(class_source, np.unique(seed_rows.labels)))
+    return Balance.of(weights, encoder, [source, *map(class_source, np.unique(seed_rows.labels))])
 
 
 def clean_base(context: Context) -> Balance:
-    """The stored base, or a new one if a class that is to be forgotten has shaped it."""
+    """The stored base, or a new one if a class or own rows that are to go have shaped it."""
     store = context.store
     base, excluded = store.ledger.base, store.excluded_classes()
-    if base.lineage.isdisjoint(map(class_source, excluded)):
+    source = store.own_source  # read before the rows, which may change meanwhile
+    if source in base.lineage and base.lineage.isdisjoint(map(class_source, excluded)):
         return base
     rows = store.own_rows["seed"].without(excluded)
     encoder = fit_encoder(base.encoder.schema, rows.flows, like=base.encoder)
@@ -52,5 +55,6 @@ def clean_base(context: Context) -> Balance:
         rows.examples(encoder),
         context.recipe,
         context.random,
+        source,
         context.progress,
     )

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -28,17 +27,20 @@ class Context:
     on_progress: Callable[[str, float], None] = field(default=lambda activity, share: None)
     waits: dict[int, str] = field(default_factory=dict)  # why a request in hand is held back
     shadows: dict[bytes, list[Tensor]] = field(default_factory=dict)  # by what has shaped them
+    _network: Network | None = None
 
-    @cached_property
+    @property
     def network(self) -> Network:
         """Built late: on a CPU, most work on a user's model goes on if its code is lost."""
-        model = self.store.model
-        network = Network(model.description.network, model.encoder.shape, self.classes, self.device)
-        if network.size != model.graphs.parameters:
-            raise RescindError(f"the model {network.name} has changed since `init`; restore it")
-        return network
+        model, name = self.store.model, self.store.config.network
+        if self._network is None or self._network.classes != self.classes:
+            network = Network(name, model.encoder.shape, self.classes, self.device)
+            if network.size != model.graphs.parameters:
+                raise RescindError(f"the model {name} has changed since `init`; restore it")
+            self._network = network
+        return self._network
 
-    @cached_property
+    @property
     def engine(self) -> Engine:
         return engine_for(self.store.model.graphs, self.device, lambda: self.network)
 
@@ -59,11 +61,11 @@ class Context:
         return int(self.random.integers(2**32))
 
     def seed_rows(self, encoder: Encoder) -> Examples:
-        rows = self.store.own_rows["seed"].examples(encoder)
+        rows = self.store.own_rows.examples("seed", encoder)
         return rows.without(self.store.excluded_classes())
 
     def validation_rows(self, encoder: Encoder) -> Examples:
-        rows = self.store.own_rows["validation"].examples(encoder)
+        rows = self.store.own_rows.examples("validation", encoder)
         return rows.without(self.store.excluded_classes())
 
     def active(self) -> list[Member]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_sdk.detection import live_probabilities
+from edge_sdk.detection import decide, live_probabilities
 from edge_sdk.runtime import Engine
 from edge_sdk.training import Examples
 from protocol.arrays import Floats, Ints, Mask
@@ -21,12 +21,21 @@ class Answers:
     classes: Classes
 
     @classmethod
-    def of(cls, engine: Engine, weights: Floats, rows: Examples, classes: Classes) -> "Answers":
-        return cls.from_logits(engine.predict(weights, rows.inputs)[0], rows, classes)
+    def of(
+        cls,
+        engine: Engine,
+        weights: Floats,
+        rows: Examples,
+        classes: Classes,
+        threshold: float | None = None,
+    ) -> "Answers":
+        return cls.from_logits(engine.predict(weights, rows.inputs)[0], rows, classes, threshold)
 
     @classmethod
-    def from_logits(cls, logits: Floats, rows: Examples, classes: Classes) -> "Answers":
-        predicted = live_probabilities(logits, classes).argmax(axis=1)
+    def from_logits(
+        cls, logits: Floats, rows: Examples, classes: Classes, threshold: float | None = None
+    ) -> "Answers":
+        predicted = decide(live_probabilities(logits, classes), classes, threshold)
         return cls(rows.labels, predicted, rows.copies, classes)
 
     def __getitem__(self, rows: Ints | Mask) -> "Answers":
@@ -56,6 +65,14 @@ class Answers:
     def false_alarms(self) -> float:
         benign = self.among(self.classes.benign)
         return benign._rate(~np.isin(benign.predicted, self.classes.benign))
+
+    def detected(self) -> float:
+        attacks = self[~self.labels_in(self.classes.benign)]
+        return attacks._rate(~np.isin(attacks.predicted, self.classes.benign))
+
+    def recalls(self) -> dict[str, float]:
+        present = map(int, np.unique(self.labels))
+        return {self.classes.names[i]: round(self.among([i]).accuracy(), 2) for i in present}
 
     def _rate(self, hits: Mask) -> float:
         return float(100 * np.average(hits, weights=self.copies)) if len(hits) else 0.0

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 import numpy as np
+from msgspec.structs import replace
 
 from coordinator.learning import aggregation
 from coordinator.learning.context import Context
@@ -32,7 +33,8 @@ def train_round(context: Context, draft: Draft, pace: Pace, benched: Collection[
 
 def _attempt(context: Context, draft: Draft, pace: Pace, benched: Collection[str]) -> bool:
     store, recipe, classes = context.store, context.recipe, context.classes
-    excluded, seed_rows = store.excluded_classes(), context.seed_rows(draft.encoder)
+    excluded, own_source = store.excluded_classes(), store.own_source
+    seed_rows = context.seed_rows(draft.encoder)
     members = _sample(context, excluded, benched)
     if not members:
         return False
@@ -40,21 +42,22 @@ def _attempt(context: Context, draft: Draft, pace: Pace, benched: Collection[str
     fleet_counts = seed_rows.counts(classes) + sum(counts.values())
     weights = Tensor.encode(draft.weights, recipe.codec)
     encoder = None if draft.encoder == store.model.encoder else draft.encoder
-    common = (weights, pace.steps, pace.rate, fleet_counts.tolist())
-    steps = {m.name: Train(*common, m.canaries[-1], encoder) for m in members}
+    step = Train(weights, pace.steps, pace.rate, fleet_counts.tolist(), None, encoder, recipe.tilt)
+    steps = {m.name: replace(step, canary=m.canaries[-1]) for m in members}
     parse = aggregation.update_parser(len(draft.total))
     with context.fleet.asking(steps, parse, context.seed()) as poll:
-        own = training.train(context.engine, seed_rows, Train(*common), context.random)
+        own = training.train(context.engine, seed_rows, step, context.random)
 
     # A request may have arrived during the round, and from then on its data must not count.
     unchanged = {member.source for member in context.active()}
     answered = [m for m in members if m.name in poll.answers and m.source in unchanged]
-    if len(answered) < recipe.quorum * len(members) or store.excluded_classes() != excluded:
+    overtaken = (store.excluded_classes(), store.own_source) != (excluded, own_source)
+    if len(answered) < recipe.quorum * len(members) or overtaken:
         return False
 
     rows = [seed_rows.copies.sum(), *(counts[member.name].sum() for member in answered)]
-    house_share, *shares = aggregation.shares(rows)
-    draft.book(HOUSE, house_share * own, aggregation.class_sources(fleet_counts))
+    house_share, *shares = (pace.stride * share for share in aggregation.shares(rows))
+    draft.book(HOUSE, house_share * own, [own_source, *aggregation.class_sources(fleet_counts)])
     # Every device that was asked has shaped the class prior, whether or not it answered.
     draft.lineage.update(member.source for member in members)
     digests = {member.pseudonym: poll.answers[member.name].digest for member in answered}

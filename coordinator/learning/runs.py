@@ -69,7 +69,8 @@ def _count(context: Context, run: Run) -> None:
     run.state, run.note = "running", ""
     store.runs[run.number] = run
     context.call_quorum()
-    draft = collecting.fresh_draft(context) if run.from_scratch else store.ledger.draft()
+    afresh = run.from_scratch or collecting.is_outgrown(context)
+    draft = collecting.fresh_draft(context) if afresh else store.ledger.draft()
     if not collecting.collect(context, draft, context.active()):
         raise NoQuorum("no device sent its statistics; start `rescind-edge run` on them")
     collecting.solve(context, draft)

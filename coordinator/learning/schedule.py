@@ -12,10 +12,12 @@ _FLOOR = 0.03
 class Pace:
     rate: float
     steps: int
+    stride: float = 1.0
 
 
 def training_paces(recipe: Recipe, rounds: int) -> list[Pace]:
-    return [Pace(rate, recipe.local_steps) for rate in cosine(recipe.learning_rate, rounds)]
+    rates = cosine(recipe.learning_rate, rounds)
+    return [Pace(rate, recipe.local_steps, recipe.stride) for rate in rates]
 
 
 def cosine(peak: float, length: int) -> list[float]:

@@ -1,15 +1,18 @@
 """`exact`: leave the data's statistics out, and solve again. That is all a retraining would do."""
 
+from typing import get_args
+
 from coordinator.audit.utility import release_check
 from coordinator.exact import collecting
 from coordinator.learning.metrics import Answers
 from coordinator.learning.rounds import NoQuorum
 from coordinator.removal.case import Candidate, Case, Method
 from coordinator.state.ledger import Draft
+from protocol.statement import Scope
 
 
 def _run(case: Case) -> Candidate:
-    draft, counted, wanted = (_without_devices if case.members else _without_class)(case)
+    draft, counted, wanted = (_without_devices if case.members else _regrown)(case)
     note = f"The other rows of {wanted - counted} device(s) are left out until the next training."
     return Candidate(draft, {"devices_counted_again": counted}, [note] * (counted < wanted))
 
@@ -29,8 +32,8 @@ def _without_devices(case: Case) -> tuple[Draft, int, int]:
     return draft, counted, len(staying)
 
 
-def _without_class(case: Case) -> tuple[Draft, int, int]:
-    """The class has shaped the forest, and with it every device's statistics."""
+def _regrown(case: Case) -> tuple[Draft, int, int]:
+    """A class or own rows have shaped the forest, and with it every device's statistics."""
     context = case.context
     quorate = context.call_quorum()
     if not quorate and not case.cannot_wait and any(any(m.counts) for m in context.active()):
@@ -50,4 +53,4 @@ def _is_worse(case: Case, draft: Draft) -> bool:
     return release_check(before, after).verdict == "failed"
 
 
-EXACT = Method("exact", "exact", dict.fromkeys(("device", "rows", "class"), ("provenance",)), _run)
+EXACT = Method("exact", "exact", dict.fromkeys(get_args(Scope), ("provenance",)), _run)

@@ -1,9 +1,12 @@
 """`retrain`: start again from the base, without the removed data."""
 
+from typing import get_args
+
 from coordinator.learning.base import clean_base
 from coordinator.learning.rounds import NoQuorum, train_round
 from coordinator.learning.schedule import training_paces
 from coordinator.removal.case import Candidate, Case, Method
+from protocol.statement import Scope
 
 
 def _run(case: Case) -> Candidate:
@@ -24,6 +27,4 @@ def _run(case: Case) -> Candidate:
     )
 
 
-RETRAIN = Method(
-    "retrain", "exact", dict.fromkeys(("device", "rows", "class"), ("provenance",)), _run
-)
+RETRAIN = Method("retrain", "exact", dict.fromkeys(get_args(Scope), ("provenance",)), _run)

@@ -1,27 +1,30 @@
-"""The detector: a pre-norm transformer over one flow, read out at its CLS token.
+"""The detector: a pre-norm transformer over one flow, read out at its first token.
 
 Activations are laid out as (width, tokens * rows). With so few tokens and so narrow a width,
 only the rows give onnxruntime runs that are long enough to vectorise.
 """
 
+import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
+_FREQUENCIES = (1.0, 3.0, 9.0, 27.0)
+_WAVE_UNITS = 64
 _FEW_TOKENS = 12  # up to here, attention is faster by broadcasting than by tiny matrix products
 
 
 @dataclass(frozen=True)
 class Shape:
-    tokens: int | None  # made by a dense layer, or else one for each input
+    tokens: int | None  # made by dense layers, or else a CLS token and one for each input
     width: int
     blocks: int
     heads: int
     feed_forward: int
 
 
-EDGE = Shape(tokens=4, width=32, blocks=3, heads=4, feed_forward=64)
+EDGE = Shape(tokens=3, width=32, blocks=2, heads=4, feed_forward=64)
 PAPER = Shape(tokens=None, width=128, blocks=6, heads=8, feed_forward=512)
 
 
@@ -77,24 +80,34 @@ class Block(nn.Module):
         return columns.view(self.heads, len(columns) // self.heads, tokens, -1)
 
 
-class DenseTokens(nn.Module):
+class WaveTokens(nn.Module):
+    """Each input also enters as sines and cosines, with which a small network can draw the sharp
+    boundaries that decision trees find in flows.
+    """
+
     def __init__(self, inputs: int, width: int, tokens: int) -> None:
         super().__init__()
         self.width, self.tokens = width, tokens
-        self.layer = Dense(inputs, width * tokens)
+        self.hidden = Dense(inputs * (1 + 2 * len(_FREQUENCIES)), _WAVE_UNITS)
+        self.layer = Dense(_WAVE_UNITS, width * tokens)
 
     def forward(self, flows: Tensor) -> Tensor:
-        return self.layer.forward(flows.T).view(self.width, self.tokens, -1)
+        columns = flows.T
+        angles = torch.cat([columns * (math.pi * frequency) for frequency in _FREQUENCIES])
+        hidden = self.hidden(torch.cat([columns, angles.sin(), angles.cos()])).relu()
+        return self.layer.forward(hidden).view(self.width, self.tokens, -1)
 
 
 class FeatureTokens(nn.Module):
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
+        self.cls = nn.Parameter(torch.randn(width, 1, 1) * 0.02)
         self.weight = nn.Parameter(torch.randn(width, inputs, 1) * width**-0.5)
         self.bias = nn.Parameter(torch.randn(width, inputs, 1) * width**-0.5)
 
     def forward(self, flows: Tensor) -> Tensor:
-        return flows.T * self.weight + self.bias
+        cls = self.cls.expand(-1, -1, flows.shape[0])
+        return torch.cat([cls, flows.T * self.weight + self.bias], dim=1)
 
 
 class FlowTransformer(nn.Module):
@@ -102,10 +115,9 @@ class FlowTransformer(nn.Module):
 
     def __init__(self, shape: Shape, inputs: int) -> None:
         super().__init__()
-        self.shape, tokens = shape, 1 + (shape.tokens or inputs)
-        self.cls = nn.Parameter(torch.randn(shape.width, 1, 1) * 0.02)
+        self.shape, tokens = shape, shape.tokens or 1 + inputs
         self.tokenise = (
-            DenseTokens(inputs, shape.width, shape.tokens)
+            WaveTokens(inputs, shape.width, shape.tokens)
             if shape.tokens
             else FeatureTokens(inputs, shape.width)
         )
@@ -114,5 +126,4 @@ class FlowTransformer(nn.Module):
         )
 
     def forward(self, flows: Tensor) -> Tensor:
-        tokens = torch.cat([self.cls.expand(-1, -1, flows.shape[0]), self.tokenise(flows)], dim=1)
-        return _normed(self.blocks(tokens.flatten(1))).T
+        return _normed(self.blocks(self.tokenise(flows).flatten(1))).T

@@ -23,7 +23,7 @@ class Case:
 
     @property
     def members(self) -> list[Member]:
-        names = (n for r in self.requests if r.demand.scope != "class" for n in r.subjects)
+        names = (n for r in self.requests if r.demand.of_devices for n in r.subjects)
         return [self.context.store.members[name] for name in names]
 
     @property

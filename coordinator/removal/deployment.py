@@ -8,6 +8,7 @@ from coordinator.audit.trial import Audit, Trial
 from coordinator.comms.roster import is_behind
 from coordinator.learning import releasing
 from coordinator.learning.context import Context
+from coordinator.state.own_rows import PARTS
 from coordinator.state.records import Request, now
 from coordinator.state.store import Store
 from protocol import dsse, receipt
@@ -26,9 +27,9 @@ def commit(trial: Trial, audits: dict[int, Audit], cost: Cost) -> None:
         after = releasing.release(store, candidate.draft, trial.after, f"request {numbers}")
         for number, audit in audits.items():
             with store.requests.edit(number) as request:
-                if forget_class is None:
+                if request.demand.of_devices:
                     _purge_devices(store, request, audit)
-                else:
+                elif forget_class is not None:
                     _purge_class(store, forget_class)
                 request.activity = "shipping the model"
                 request.removal = Removal(
@@ -60,7 +61,7 @@ def conclude(context: Context, requests: list[Request]) -> None:
     store.write_files()
     store.database.scrub()
     fleet.channel.forget_transfers()
-    if any(request.demand.scope == "class" for request in requests):
+    if not all(request.demand.of_devices for request in requests):
         context.shadows.clear()
 
     fleet.announce(wait=all(_waits_for_devices(store, request) for request in requests))
@@ -76,7 +77,7 @@ def conclude(context: Context, requests: list[Request]) -> None:
                 fleet.channel.bytes_moved - moved,
             )
     store.write_files()
-    subjects = {name for r in requests if r.demand.scope != "class" for name in r.subjects}
+    subjects = {name for r in requests if r.demand.of_devices for name in r.subjects}
     fleet.roster.call([name for name in fleet.reachable() if name in subjects])
 
 
@@ -119,7 +120,7 @@ def _purge_devices(store: Store, request: Request, audit: Audit) -> None:
 
 
 def _purge_class(store: Store, index: int) -> None:
-    for part in ("seed", "validation"):
+    for part in PARTS:
         store.own_rows[part] = store.own_rows[part].without([index])
     for member in store.members.values():
         if index < len(member.counts) and member.counts[index]:

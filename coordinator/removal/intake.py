@@ -1,13 +1,15 @@
 """Accept a deletion request. Once it is stored, its data takes no part in training."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import msgspec
 
+from coordinator.data import owning
 from coordinator.enrolment import Entropy, issue_canary
 from coordinator.removal import plans
-from coordinator.state.records import Member, Request, class_source, device_source, now
+from coordinator.state.own_rows import DIGEST
+from coordinator.state.records import Member, Request, class_source, device_source, now, own_source
 from coordinator.state.store import Store
 from edge_sdk.readers.labels import class_index
 from protocol.errors import Rejected, RescindError
@@ -24,9 +26,12 @@ class Intake:
     store: Store
     entropy: Entropy
     withdrawal_method: str = "auto"
+    custom_methods: Collection[str] = ()
 
     def __post_init__(self) -> None:
         self._plan("device", self.withdrawal_method, withdrawn=True)  # a wrong name fails now
+        for name in self.custom_methods:
+            plans.check_custom(name)
 
     def forget_devices(
         self, names: Sequence[str], *, method: str, compromised: bool, strict: bool
@@ -66,6 +71,15 @@ class Intake:
             demand = self._demand("class", [name])
             return self._file(Request(demand, [name], [class_source(index)], plan, strict), [])
 
+    def forget_own(self, rows: bytes, *, repeats: int = 0) -> int:
+        """The coordinator's own rows with these digests are deleted at once."""
+        with self.store.database.transaction():
+            owning.delete(self.store, rows)
+            sources = list(map(own_source, range(self.store.own_rows.generation)))
+            demand = self._demand("own", [f"{len(rows) // DIGEST:,} rows"])
+            demand, plan = msgspec.structs.replace(demand, rows=rows), self._plan("own", "auto")
+            return self._file(Request(demand, demand.subjects, sources, plan, repeats=repeats), [])
+
     def withdrawal(self, name: str, signed: Signed) -> None:
         """A device repeats its withdrawal until it holds the receipt; only the first counts."""
         store = self.store
@@ -104,6 +118,9 @@ class Intake:
     def repeat(self, removal: Removal, members: list[Member]) -> None:
         """File a removal again, on a folder that was restored from before it."""
         asked, exact = removal.request, self.store.config.exact
+        if asked.scope == "own":
+            self.forget_own(asked.rows, repeats=asked.number)
+            return
         # No device is there to help, and no removal is repeated more weakly than it was made.
         method = "retrain" if removal.method == "retrain" or asked.scope == "class" else "auto"
         plan = self._plan(asked.scope, "auto" if exact else method)
@@ -128,8 +145,10 @@ class Intake:
     ) -> list[str]:
         if self.store.config.exact:
             return plans.starting_at(method, plans.EXACT)
-        if scope == "class":
-            return plans.starting_at(method, plans.CLASS)
+        if scope in ("class", "own"):
+            return plans.starting_at(method, plans.CLASS if scope == "class" else plans.OWN)
+        if method in self.custom_methods:
+            return [plans.OPERATOR[0], method, *plans.OPERATOR[1:]]
         return plans.for_devices(method, withdrawn=withdrawn, compromised=compromised)
 
     def _mark_compromised(self, member: Member, plan: list[str]) -> int:

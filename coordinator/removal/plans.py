@@ -1,11 +1,14 @@
 """The methods that a request tries, in order."""
 
+import re
+
 from protocol.errors import RescindError
 
 # `discard` applies only to data that never trained the model.
 OPERATOR = ("discard", "subtract", "retrain")
 WITHDRAWAL = ("discard", "arfu", "subtract", "retrain")
 CLASS = ("feddam", "retrain")
+OWN = ("retrain",)
 EXACT = ("exact",)
 
 
@@ -32,3 +35,14 @@ def for_devices(method: str, *, withdrawn: bool, compromised: bool) -> list[str]
             "for a device that is offline or untrusted, use subtract"
         )
     return starting_at(method, WITHDRAWAL if withdrawn and not compromised else OPERATOR)
+
+
+def check_custom(name: str) -> None:
+    """A receipt must not pass a user's method off as one of Rescind's."""
+    if not re.fullmatch(r"[a-z][a-z0-9-]{0,39}", name) or name in (
+        "auto",
+        *WITHDRAWAL,
+        *CLASS,
+        *EXACT,
+    ):
+        raise RescindError(f"{name!r} cannot name a method; use a new word in lower case")

@@ -31,7 +31,9 @@ class Processor:
         if not (waiting := [request for request in waiting if not request.ended]):
             return
         batch = scheduling.next_batch(waiting, self._alone)
-        method = self._methods[batch[0].plan[0]]
+        if (method := self._methods.get(batch[0].plan[0])) is None:
+            unknown = "skipped, because the serving program was not given this method"
+            return self._escalate(batch[0], Attempt(batch[0].plan[0], unknown))
         self._explain_wait(waiting, batch)
         able = [request for request in batch if self._can_start(request, method)]
         if able:
@@ -50,7 +52,7 @@ class Processor:
             extra={"request": request.number},
         )
         failed = self._move(request, "failed", f"{last.method}: {last.refusal}")
-        if request.demand.scope != "class":
+        if request.demand.of_devices:
             self._context.fleet.roster.call(request.subjects)
         return failed
 

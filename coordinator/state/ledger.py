@@ -3,11 +3,12 @@
 Amounts are 64-bit fixed point, so the equation is exact and no sum depends on its order.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from edge_sdk.database import Database, Records
 from protocol.arrays import Floats, Ints
@@ -204,6 +205,20 @@ class Ledger:
             self._forget_earlier()
             return self.draft()
 
+    def widen(self, wider: Callable[[Ints], Ints]) -> Draft:
+        """Map every amount to a model with one more class. The draft is the ledger after that."""
+        with self._database.transaction():
+            total = wider(_unpack(self.base.amount))
+            self._balances["base"] = replace(self.base, amount=_pack(total))
+            for owner in self.owners():
+                total += (entry := wider(self._amount("live", owner)))
+                self._write("live", owner, entry)
+            for filed in self._sheets.values():
+                sheet = replace(filed.sheet, rows=[*filed.sheet.rows, 0])
+                self._sheets[filed.owner] = replace(filed, sheet=sheet)
+            self._balances["balance"] = replace(self._balances["balance"], amount=_pack(total))
+            return self.draft()
+
     def check(self) -> None:
         total = _unpack(self.base.amount)
         for owner in self.owners():
@@ -230,7 +245,9 @@ class Ledger:
         return _unpack(rows[0][0]) if rows else np.zeros(1, np.int64)
 
     def _add(self, book: str, owner: str, amount: Ints) -> None:
-        amount = amount + self._amount(book, owner)
+        self._write(book, owner, amount + self._amount(book, owner))
+
+    def _write(self, book: str, owner: str, amount: Ints) -> None:
         if amount.any():
             insert = "INSERT OR REPLACE INTO entries VALUES (?, ?, ?)"
             self._database.execute(insert, book, owner, _pack(amount))

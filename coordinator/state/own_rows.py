@@ -1,11 +1,26 @@
 """The coordinator's own rows: `seed` shapes the base, `validation` judges models."""
 
+import hashlib
+import secrets
+
 import numpy as np
 from msgspec import Struct
 
 from coordinator.data.splitting import distinct
+from edge_sdk.database import Database, Key, Records
+from edge_sdk.rows import packed
 from edge_sdk.training import Examples
+from protocol.arrays import Ints, Mask
 from protocol.encoder import Encoder, Flows
+
+PARTS = ("seed", "validation")
+DIGEST = 8  # bytes
+
+
+def digests(flows: Flows, secret: bytes) -> list[bytes]:
+    """Of the features. Keyed, so that a receipt may list them."""
+    rows = (numbers + words for numbers, words in packed(flows))
+    return [hashlib.blake2b(row, digest_size=DIGEST, key=secret).digest() for row in rows]
 
 
 class OwnRows(Struct, frozen=True):
@@ -17,23 +32,53 @@ class OwnRows(Struct, frozen=True):
     @classmethod
     def of(cls, flows: Flows, class_names: list[str]) -> "OwnRows":
         flows, copies = distinct(flows)
-        labels = [class_names.index(label) for label in flows.labels]
-        return cls(
-            flows.numbers.astype("<f4").tobytes(), flows.words.tolist(), labels, copies.tolist()
-        )
+        labels = np.array([class_names.index(label) for label in flows.labels], np.int64)
+        return cls.counted(flows, labels, copies)
+
+    @classmethod
+    def counted(cls, flows: Flows, labels: Ints, copies: Ints) -> "OwnRows":
+        numbers = flows.numbers.astype("<f4").tobytes()
+        return cls(numbers, flows.words.tolist(), labels.tolist(), copies.tolist())
 
     @property
     def flows(self) -> Flows:
         numbers = np.frombuffer(self.numbers, "<f4").reshape(len(self.labels), -1)
         return Flows(numbers, np.array(self.words, object), np.full(len(numbers), "", object))
 
-    def without(self, classes: list[int]) -> "OwnRows":
-        kept = ~np.isin(self.labels, classes)
-        flows = self.flows[kept]
+    def only(self, kept: Mask) -> "OwnRows":
         labels, copies = np.array(self.labels)[kept], np.array(self.copies)[kept]
-        return OwnRows(
-            flows.numbers.tobytes(), flows.words.tolist(), labels.tolist(), copies.tolist()
-        )
+        return self.counted(self.flows[kept], labels, copies)
+
+    def without(self, classes: list[int]) -> "OwnRows":
+        return self.only(~np.isin(self.labels, classes))
 
     def examples(self, encoder: Encoder) -> Examples:
         return Examples(encoder.encode(self.flows), np.array(self.labels), np.array(self.copies))
+
+
+class OwnStore(Records[OwnRows]):
+    """Every round needs them encoded, and another process may change them at any time."""
+
+    def __init__(self, database: Database) -> None:
+        super().__init__(database, "meta", OwnRows)
+        self._marks = Records(database, "meta", int)
+        self._encoded: dict[str, tuple[int | None, Encoder, Examples]] = {}
+
+    def __setitem__(self, key: Key, record: OwnRows) -> None:
+        with self._database.transaction():
+            super().__setitem__(key, record)
+            self._marks["own stamp"] = secrets.randbits(63)
+
+    @property
+    def generation(self) -> int:
+        """Removing rows starts a new one."""
+        return self._marks.get("own generation") or 0
+
+    def start_generation(self) -> None:
+        self._marks["own generation"] = self.generation + 1
+
+    def examples(self, part: str, encoder: Encoder) -> Examples:
+        stamp, held = self._marks.get("own stamp"), self._encoded.get(part)
+        if held is None or held[:2] != (stamp, encoder):
+            held = self._encoded[part] = stamp, encoder, self[part].examples(encoder)
+        return held[2]

@@ -29,6 +29,8 @@ class Recipe(Struct, frozen=True):
     rounds: int = 30
     local_steps: int = 40
     learning_rate: float = 3e-3
+    stride: float = 2.0  # times the mean update: skewed devices' updates partly cancel
+    tilt: float = 0.5  # of a batch towards the rare classes, from 0 to 1
     codec: Codec = "int8"
     devices_per_round: int = 100
     quorum: float = 0.5
@@ -44,6 +46,8 @@ class Config(Struct, frozen=True):
     recipe: Recipe
     embedded_broker: bool = False
     dropped_columns: dict[str, str] = {}  # and why
+    data: str = ""  # the public data set that it was recognised as, or the file
+    telling_columns: list[str] = []
 
     @property
     def exact(self) -> bool:
@@ -112,13 +116,17 @@ def device_source(pseudonym: str, generation: int) -> str:
     return f"device/{pseudonym}/{generation}"
 
 
+def own_source(generation: int) -> str:
+    return f"own/{generation}"
+
+
 def class_source(index: int) -> str:
     return f"class/{index}"
 
 
 class Request(Struct):
     demand: Demand
-    subjects: list[str]  # device names, or one class name
+    subjects: list[str]  # device names, or else as in the demand
     sources: list[str]  # what must leave the lineage
     plan: list[str]  # the methods that are still to be tried
     strict: bool = False
@@ -168,6 +176,8 @@ class Release(Struct, frozen=True):
     released: datetime
     macro_f1: float
     false_alarms: float
+    detected: float = 0.0  # of the attack flows, as an attack of any class
+    recalls: dict[str, float] = {}
 
 
 class Pulse(Struct, frozen=True):

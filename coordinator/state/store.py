@@ -5,8 +5,17 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from coordinator.state import jobs, ledger
-from coordinator.state.own_rows import OwnRows
-from coordinator.state.records import Config, Credentials, Member, Pulse, Release, Request, Run
+from coordinator.state.own_rows import OwnStore
+from coordinator.state.records import (
+    Config,
+    Credentials,
+    Member,
+    Pulse,
+    Release,
+    Request,
+    Run,
+    own_source,
+)
 from edge_sdk.database import Database, Records
 from edge_sdk.files import write_atomically
 from edge_sdk.store import KEY_FILE, MODEL_FILE, receipt_path
@@ -48,11 +57,12 @@ class Store:
         self.requests = jobs.Jobs(database, "requests", Request, lambda r: r.state != "deployed")
         self.runs = jobs.Jobs(database, "runs", Run, lambda run: not run.ended)
         self.releases = Records(database, "releases", Release)
-        self.own_rows = Records(database, "meta", OwnRows)
+        self.own_rows = OwnStore(database)
         self.pulses = Records(database, "meta", Pulse)
         self.ledger = ledger.Ledger(database)
         self._credentials = Records(database, "meta", Credentials)
         self._counters = Records(database, "meta", int)
+        self._budgets = Records(database, "meta", float)
         self._files = Records(database, "meta", bytes)
         self._model: Model | None = None
 
@@ -63,6 +73,20 @@ class Store:
     @credentials.setter
     def credentials(self, credentials: Credentials) -> None:
         self._credentials["credentials"] = credentials
+
+    @property
+    def alarm_budget(self) -> float | None:
+        """The percentage of benign flows that may raise an alert."""
+        return self._budgets.get("false alarms") or None
+
+    @alarm_budget.setter
+    def alarm_budget(self, percent: float | None) -> None:
+        self._budgets["false alarms"] = float(percent or 0)
+
+    @property
+    def own_source(self) -> str:
+        """The coordinator's present rows, as a lineage names them."""
+        return own_source(self.own_rows.generation)
 
     @property
     def release(self) -> Release:

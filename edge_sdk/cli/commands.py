@@ -2,23 +2,23 @@
 
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import click
-import msgspec
 
-from edge_sdk.cli import logs, shell
+from edge_sdk.cli import detecting, logs, shell
 from edge_sdk.cli.shell import PATH, json_option, say, say_json
 from edge_sdk.cli.verify import verify_command
 from edge_sdk.device import Device
-from protocol.errors import RescindError
 
-_VARIABLE = "RESCIND_EDGE_DIR"
-_BAD_ROWS_SHOWN = 10
-folder_option = shell.folder_option(_VARIABLE, "device")
+folder_option = shell.folder_option(shell.DEVICE_VARIABLE, "device")
 
 
-@click.group("rescind-edge", commands=[verify_command(_VARIABLE)])
+@click.group(
+    "rescind-edge",
+    commands=[detecting.detect, detecting.label, verify_command(shell.DEVICE_VARIABLE)],
+)
 @click.version_option(package_name="rescind")
 @shell.verbose_option
 def rescind_edge() -> None:
@@ -39,21 +39,20 @@ def join(ticket: Path, folder: Path, as_json: bool) -> None:
 
 @rescind_edge.command()
 @click.argument("files", nargs=-1, required=True, type=PATH)
-@click.option("--class", "label", help="Give every flow this class, whatever the file says.")
+@shell.labelling_options
 @folder_option
 @json_option
-def add(files: tuple[Path, ...], label: str | None, folder: Path, as_json: bool) -> None:
+def add(
+    files: tuple[Path, ...],
+    label: str | None,
+    alerts: tuple[Path, ...],
+    skip_bad_rows: bool,
+    folder: Path,
+    as_json: bool,
+) -> None:
     """Store labelled flows on this device. Each file is stored whole or not at all."""
-    device, report = Device(folder), {}
-    for file in files:
-        added = report[str(file)] = device.add(file, label=label)
-        forgotten = f", {added.forgotten:,} of a forgotten class" if added.forgotten else ""
-        say(
-            f"{file}: {added.rows:,} rows added, {added.known:,} held already{forgotten}",
-            aside=as_json,
-        )
-    if as_json:
-        say_json(report)
+    take = partial(Device(folder).add, label=label, alerts=alerts)
+    shell.add_files(files, take, skip_bad_rows, as_json)
 
 
 @rescind_edge.command()
@@ -64,31 +63,6 @@ def run(folder: Path, log_format: str) -> None:
     logs.start(log_format)
     with suppress(KeyboardInterrupt), Device(folder) as device:
         device.wait()
-
-
-@rescind_edge.command()
-@click.argument("file", type=PATH)
-@click.option("--all", "everything", is_flag=True, help="Print benign flows too.")
-@folder_option
-def detect(file: Path, everything: bool, folder: Path) -> None:
-    """Print a JSON line for each flow that looks like an attack."""
-    bad_rows = 0
-
-    def skip(problem: RescindError) -> None:
-        nonlocal bad_rows
-        bad_rows += 1
-        if bad_rows <= _BAD_ROWS_SHOWN:
-            say(f"skipped {problem}", aside=True)
-
-    encoder, flows = msgspec.json.Encoder(), 0
-    for detection in Device(folder).detect(file, on_bad_row=skip):
-        flows += 1
-        if everything or detection.alert:
-            sys.stdout.buffer.write(encoder.encode(detection) + b"\n")
-    if bad_rows and not flows:
-        raise RescindError(f"no row of {file} could be read; see the lines above")
-    if bad_rows:
-        say(f"{bad_rows:,} bad rows were skipped", aside=True)
 
 
 @rescind_edge.command()

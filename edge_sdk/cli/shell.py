@@ -4,17 +4,21 @@ import logging
 import signal
 import sqlite3
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 import msgspec
 
+from edge_sdk.adding import Added
 from edge_sdk.doctor import Finding
 from protocol.errors import RescindError
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+DEVICE_VARIABLE = "RESCIND_EDGE_DIR"
+_BAD_ROWS_SHOWN = 10
 
 # click would ask access(2), which overlooks the capability that deploy/rescind-edge reads with.
 PATH = click.Path(path_type=Path, readable=False)
@@ -33,6 +37,45 @@ def folder_option(variable: str, what: str) -> Callable[[F], F]:
         "--dir", "folder", type=PATH, envvar=variable, default=".", show_envvar=True,
         help=f"The {what}'s folder.  [default: .]",
     )  # fmt: skip
+
+
+alerts_option = click.option(
+    "--alerts", type=PATH, multiple=True, help="Label flows by the alerts in this EVE log."
+)
+skip_option = click.option("--skip-bad-rows", is_flag=True, help="Take a file's other rows.")
+
+
+def labelling_options(command: F) -> F:
+    about = "The class of every flow, or with --alerts of those that raised one."
+    return click.option("--class", "label", help=about)(alerts_option(skip_option(command)))
+
+
+class BadRows:
+    """Counts them, and shows the first few and then ever fewer."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def __call__(self, problem: RescindError) -> None:
+        self.count += 1
+        if self.count <= _BAD_ROWS_SHOWN:
+            say(f"skipped {problem}", aside=True)
+        elif str(self.count).rstrip("0") == "1":
+            say(f"skipped {self.count:,} rows so far, the last being {problem}", aside=True)
+
+
+def add_files(files: Iterable[Path], add: Callable[..., Added], skip: bool, as_json: bool) -> None:
+    report = {}
+    for file in files:
+        added = report[str(file)] = add(file, on_bad_row=BadRows() if skip else None)
+        say(
+            f"{file}: {added.rows:,} rows added, {added.known:,} held already"
+            + f", {added.forgotten:,} of a forgotten class" * bool(added.forgotten)
+            + f", {added.skipped:,} bad ones skipped" * bool(added.skipped),
+            aside=as_json,
+        )
+    if as_json:
+        say_json(report)
 
 
 def printable(text: object) -> str:

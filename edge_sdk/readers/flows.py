@@ -2,28 +2,26 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from edge_sdk.files import StrPath
-from edge_sdk.readers.table import Table, fold, open_table
+from edge_sdk.readers import connections, sensors
+from edge_sdk.readers.formats import open_table
+from edge_sdk.readers.lines import BadRow, OnBadRow, refuse
+from edge_sdk.readers.origins import Origin, origin_reader
+from edge_sdk.readers.table import HeaderScore, Row, Table, fold
 from protocol.encoder import Flows, Schema
 from protocol.errors import RescindError
 
 BATCH_ROWS = 512
+MAX_WORD = 256  # characters of a category or a label
 MISSING = frozenset({"", "-", "nan", "na", "n/a", "null"})
 _LARGEST = float(np.finfo(np.float32).max)
 _GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*")
-
-
-class BadRow(RescindError):
-    pass
-
-
-def refuse(problem: BadRow) -> None:
-    raise problem
+FORMULA = re.compile(r"'*[-=+@]")  # how a cell begins that a spreadsheet would compute
 
 
 @dataclass(frozen=True)
@@ -31,74 +29,100 @@ class Batch:
     source: str
     flows: Flows
     lines: list[int]
+    origins: list[Origin] = field(default_factory=list)  # none, or one for each flow
+    has_labels: bool = True  # whether its source has a column of them
 
 
-def read_flows(
-    path: StrPath, schema: Schema, *, labelled: bool, on_bad_row: Callable[[BadRow], None] = refuse
-) -> Iterator[Batch]:
+def read_flows(path: StrPath, schema: Schema, on_bad_row: OnBadRow = refuse) -> Iterator[Batch]:
+    with open_table(path, header_score(schema), schema.columns, on_bad_row) as table:
+        yield from batches(table, schema, on_bad_row)
+
+
+def header_score(schema: Schema) -> HeaderScore:
     wanted = {fold(name) for name in (*schema.numeric, *schema.categorical)}
-    with open_table(path, lambda cells: len(wanted.intersection(cells))) as table:
-        yield from _batches(table, schema, labelled, on_bad_row)
+    return lambda cells: len(wanted.intersection(cells))
 
 
 def flows_from_mappings(
-    rows: Iterable[Mapping[str, object]],
-    schema: Schema,
-    *,
-    labelled: bool,
-    on_bad_row: Callable[[BadRow], None] = refuse,
+    rows: Iterable[Mapping[str, object]], schema: Schema, on_bad_row: OnBadRow = refuse
 ) -> Iterator[Batch]:
     """Rows that a program holds, read by the same rules as a file's."""
-    header = [*schema.numeric, *schema.categorical, *([schema.label] if labelled else [])]
+    source, features = "the given flows", [*schema.numeric, *schema.categorical]
+    optional = [name for name in (schema.label, *Origin._fields) if name not in features]
+    needed, wanted = list(map(fold, features)), list(map(fold, optional))
 
-    def cells(number: int, row: Mapping[str, object]) -> tuple[int, list[str]]:
-        folded = {fold(name): "" if value is None else str(value) for name, value in row.items()}
-        if missing := [name for name in header if fold(name) not in folded]:
-            raise BadRow(f"flow {number} has no {missing[0]!r}; give every column of the fleet")
-        return number, [folded[fold(name)] for name in header]
+    def read() -> Iterator[Row]:
+        for number, row in enumerate(rows, 1):
+            cells = {fold(name): "" if value is None else str(value) for name, value in row.items()}
+            try:
+                if connections.covers(schema.numeric) and sensors.is_record(row):
+                    cells.update(zip(connections.HEADER, sensors.record_cells(row), strict=True))
+                found = [cells[name] for name in needed]
+            except KeyError as name:
+                on_bad_row(BadRow(f"flow {number} has no {name}; give every column of the fleet"))
+            except (ValueError, OverflowError) as error:
+                on_bad_row(BadRow.at(source, number, error))
+            else:
+                yield number, found + [cells.get(name, "") for name in wanted]
 
-    table = Table("the given flows", header, ",", itertools.starmap(cells, enumerate(rows, 1)))
-    return _batches(table, schema, labelled, on_bad_row)
+    return batches(Table(source, features + optional, ",", read()), schema, on_bad_row)
 
 
-def _batches(
-    table: Table, schema: Schema, labelled: bool, on_bad_row: Callable[[BadRow], None]
-) -> Iterator[Batch]:
-    parser = RowParser(table, schema, labelled=labelled)
+def batches(table: Table, schema: Schema, on_bad_row: OnBadRow) -> Iterator[Batch]:
+    parser = _RowParser(table, schema)
     while rows := list(itertools.islice(table.rows, BATCH_ROWS)):
         yield parser.parse(rows, on_bad_row)
 
 
-class RowParser:
-    def __init__(self, table: Table, schema: Schema, *, labelled: bool) -> None:
-        self._table = table
+class _RowParser:
+    def __init__(self, table: Table, schema: Schema) -> None:
+        self._table, header = table, list(map(fold, table.header))
         self._numeric = _positions(table, schema.numeric)
         self._categorical = _positions(table, schema.categorical)
-        self._label = _positions(table, [schema.label])[0] if labelled else None
+        self._label = [header.index(name) for name in {fold(schema.label)} if name in header]
+        self._twins = [
+            (column, other)
+            for column in (*self._numeric, *self._categorical, *self._label)
+            for other in range(column + 1, len(header))
+            if header[other] == header[column]
+        ]
+        self._origin = origin_reader(table.header)
         self._decimal_marks: set[str] = set()
         self._only_grouped = table.separator == ";"  # so far, every point could group thousands
         self._doubtful = ""
 
-    def parse(
-        self, rows: Sequence[tuple[int, list[str]]], on_bad_row: Callable[[BadRow], None] = refuse
-    ) -> Batch:
-        lines, numbers, words, labels = [], [], [], []
+    def parse(self, rows: Sequence[Row], on_bad_row: OnBadRow) -> Batch:
+        lines, numbers, words, labels, origins = [], [], [], [], []
         for line, cells in rows:
             try:
-                numbers.append(self._numbers(line, cells))
+                values = self._numbers(line, cells)
+                texts = [category(cells[column]) for column in self._categorical]
+                label = text(cells[self._label[0]]) if self._label else ""
             except ValueError as error:
-                on_bad_row(BadRow(f"{self._table.name}, line {line}: {error}"))
+                on_bad_row(BadRow.at(self._table.name, line, error))
                 continue
+            self._check_twins(line, cells)
             lines.append(line)
-            words.append([category(cells[column]) for column in self._categorical])
-            labels.append("" if self._label is None else cells[self._label].strip())
+            numbers.append(values)
+            words.append(texts)
+            labels.append(label)
+            origins.append(self._origin(cells))
         self._check_points()
         flows = Flows(
             finite(np.array(numbers).reshape(len(lines), len(self._numeric))),
             np.array(words, object).reshape(len(lines), len(self._categorical)),
             np.array(labels, object),
         )
-        return Batch(self._table.name, flows, lines)
+        return Batch(self._table.name, flows, lines, origins, bool(self._label))
+
+    def _check_twins(self, line: int, cells: list[str]) -> None:
+        """CICFlowMeter writes one of its columns twice."""
+        for column, other in self._twins:
+            if fold(cells[column]) != fold(cells[other]):
+                raise RescindError(
+                    f"{self._table.name} has the column {self._table.header[column]!r} twice, "
+                    f"and they differ at line {line}; remove one"
+                )
 
     def _numbers(self, line: int, cells: list[str]) -> list[float]:
         width = len(self._table.header)
@@ -145,8 +169,16 @@ def number(cell: str, separator: str) -> float:
     return float(cell.replace(",", ".") if separator == ";" else cell)
 
 
+def text(cell: str) -> str:
+    """Less the apostrophe that keeps a spreadsheet from taking it for a formula."""
+    cell = cell.strip()
+    if len(cell) > MAX_WORD:
+        raise ValueError(f"{cell[:40]!r} and so on is over {MAX_WORD} characters long")
+    return cell[1:] if cell[:1] == "'" and FORMULA.match(cell) else cell
+
+
 def category(cell: str) -> str:
-    word = fold(cell)
+    word = fold(text(cell))
     return "" if word in MISSING else word
 
 
@@ -160,10 +192,12 @@ def _positions(table: Table, names: Sequence[str]) -> list[int]:
     header = [fold(name) for name in table.header]
     if missing := [name for name in names if fold(name) not in header]:
         more = f" and {len(missing) - 3} more" if len(missing) > 3 else ""
-        raise RescindError(
-            f"{table.name} has no column {', '.join(map(repr, missing[:3]))}{more}; "
-            "it needs a header with the columns that the fleet was created with"
+        needed = (
+            "the fleet takes Zeek's conn.log with its #fields line, or Suricata's EVE log"
+            if connections.covers(names)
+            else "it needs a header with the columns that the fleet was created with"
         )
-    if twice := [name for name in names if header.count(fold(name)) > 1]:
-        raise RescindError(f"{table.name} has the column {twice[0]!r} twice; remove one")
+        raise RescindError(
+            f"{table.name} has no column {', '.join(map(repr, missing[:3]))}{more}; {needed}"
+        )
     return [header.index(fold(name)) for name in names]

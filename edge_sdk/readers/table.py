@@ -1,21 +1,21 @@
 """Delimited text as people save it: find the header and the separator, then stream the rows."""
 
 import csv
-import gzip
 import itertools
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 
-from edge_sdk.files import StrPath, unreadable
+from edge_sdk.readers.lines import BadRow, Line, OnBadRow
 from protocol.errors import RescindError
 
-MAX_LINE = 2**20
 MAX_COLUMNS = 4096
-_TITLE_LINES = 50
+TITLE_LINES = 50
 _SEPARATORS = ",;\t|"
+_MOST_LINES_OF_A_ROW = 100
+
+Row = tuple[int, list[str]]
+HeaderScore = Callable[[list[str]], float]
 
 
 def fold(text: str) -> str:
@@ -28,67 +28,101 @@ class Table:
     name: str
     header: list[str]
     separator: str
-    rows: Iterator[tuple[int, list[str]]]  # with their line numbers; no empty rows
+    rows: Iterator[Row]  # no empty ones
+    heading: list[str] = field(default_factory=list)  # what a reader of later lines must see first
 
 
-@contextmanager
-def open_table(path: StrPath, header_score: Callable[[list[str]], float]) -> Iterator[Table]:
-    """The header is the first line, under any separator, whose folded cells score highest."""
-    opener = gzip.open if Path(path).suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-            lines = _bounded(str(path), iter(lambda: file.readline(MAX_LINE + 1), ""))
-            yield _find_table(str(path), lines, header_score)
-    except UnicodeDecodeError as error:
-        raise RescindError(f"{path} is not UTF-8 text; save it as UTF-8 CSV") from error
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise RescindError(f"{path} is not a whole gzip file ({error}); copy it again") from error
-    except csv.Error as error:
-        raise RescindError(f"{path} is not a CSV file ({error}); check its quotes") from error
-    except OSError as error:
-        raise unreadable(path, error) from error
+def delimited(
+    name: str,
+    top: list[Line],
+    rest: Iterator[Line],
+    score: HeaderScore,
+    columns: Sequence[str],
+    on_bad_row: OnBadRow,
+) -> Table:
+    """The header is the first of the `top` lines, under any separator, whose cells score highest.
 
-
-def _bounded(name: str, lines: Iterator[str]) -> Iterator[str]:
-    for number, line in enumerate(lines, 1):
-        if len(line) > MAX_LINE:
-            raise RescindError(f"{name}, line {number} is over {MAX_LINE:,} characters long")
-        if "\0" in line:
-            raise RescindError(f"{name} is not UTF-8 text (it has NUL bytes); save it as UTF-8 CSV")
-        yield line.removeprefix("\ufeff")  # joined files repeat their byte-order mark
-
-
-def _find_table(name: str, lines: Iterator[str], score: Callable[[list[str]], float]) -> Table:
-    top = list(itertools.islice(lines, _TITLE_LINES))
+    `columns` stand in for it, unless the file has them as its header.
+    """
     candidates = [
-        (index, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+        (index, separator, _cells(name, line, separator))
         for index, line in enumerate(top)
         for separator in _SEPARATORS
-        if line.strip()
+        if line[1].strip()
     ]
     if not candidates:
         raise RescindError(f"{name} is empty; give a CSV file with a header and rows")
-    index, separator, header = max(
-        candidates, key=lambda candidate: score([fold(cell) for cell in candidate[2]])
-    )
+    index, separator, header = max(candidates, key=lambda each: score(list(map(fold, each[2]))))
+    heading, start = [top[index][1]], index + 1
+    if columns and not _mostly_among(header, columns):
+        start, separator, _ = next(
+            (each for each in candidates if _is_filled(each[2], len(columns))), candidates[0]
+        )
+        heading, header = [], list(columns)
     if len(header) > MAX_COLUMNS:
         raise RescindError(f"{name} has over {MAX_COLUMNS:,} columns; keep only the features")
-    rows = _rows(name, itertools.chain(top[index + 1 :], lines), separator, index + 1)
-    # Joined files repeat their header.
-    rows = (row for row in rows if row[1] != header)
-    return Table(name, [cell.strip() for cell in header], separator, rows)
+    rows = _rows(name, itertools.chain(top[start:], rest), separator, on_bad_row)
+    header = [cell.strip() for cell in header]
+    return Table(name, header, separator, _without_headers(name, rows, header), heading)
 
 
-def _rows(
-    name: str, lines: Iterator[str], separator: str, skipped: int
-) -> Iterator[tuple[int, list[str]]]:
-    # Unless it is strict, the reader lets a stray quote swallow the rest of the file.
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line = skipped + 1
+def _cells(name: str, line: Line, separator: str) -> list[str]:
     try:
-        for cells in reader:
-            if any(map(str.strip, cells)):
-                yield line, cells
-            line = skipped + 1 + reader.line_num
+        return next(csv.reader([line[1]], delimiter=separator, skipinitialspace=True))
     except csv.Error as error:
-        raise RescindError(f"{name}, line {line} is not CSV ({error}); check its quotes") from error
+        raise RescindError(f"{name}, line {line[0]} is not CSV ({error})") from error
+
+
+def _mostly_among(cells: list[str], columns: Sequence[str]) -> bool:
+    return 2 * len(set(map(fold, cells)).intersection(map(fold, columns))) > len(cells)
+
+
+def _is_filled(cells: list[str], width: int) -> bool:
+    """A row, and no title."""
+    return 2 * sum(map(bool, cells)) > width
+
+
+def _rows(name: str, lines: Iterator[Line], separator: str, on_bad_row: OnBadRow) -> Iterator[Row]:
+    ahead: deque[Line] = deque()
+
+    def following() -> Iterator[str]:
+        for place in range(_MOST_LINES_OF_A_ROW):
+            if place == len(ahead):
+                if (line := next(lines, None)) is None:
+                    return
+                ahead.append(line)
+            yield ahead[place][1]
+
+    while line := ahead.popleft() if ahead else next(lines, None):
+        number, text = line
+        if '"' not in text:
+            cells = text.rstrip("\r\n").split(separator)
+        else:
+            # Strict, or a stray quote would swallow the lines that follow it.
+            reader = csv.reader(
+                itertools.chain([text], following()),
+                delimiter=separator, skipinitialspace=True, strict=True,
+            )  # fmt: skip
+            try:
+                cells = next(reader)
+            except csv.Error as error:
+                on_bad_row(BadRow(f"{name}, line {number} is not CSV ({error}); check its quotes"))
+                continue
+            for _ in range(reader.line_num - 1):
+                ahead.popleft()
+        if any(map(str.strip, cells)):
+            yield number, cells
+
+
+def _without_headers(name: str, rows: Iterator[Row], header: list[str]) -> Iterator[Row]:
+    """Joined files repeat their header."""
+    folded = list(map(fold, header))
+    names = set(folded)
+    for number, cells in rows:
+        if fold(cells[0]) not in names or set(map(fold, cells)) != names:
+            yield number, cells
+        elif list(map(fold, cells)) != folded:
+            raise RescindError(
+                f"{name}, line {number} is a header with the columns in another order; "
+                "give the joined files one by one"
+            )

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from edge_sdk.readers.flows import BATCH_ROWS, flows_from_mappings, read_flows
-from edge_sdk.readers.table import MAX_COLUMNS, MAX_LINE
+from edge_sdk.readers.lines import MAX_LINE
+from edge_sdk.readers.table import MAX_COLUMNS
 from protocol.encoder import Flows, Schema
 from protocol.errors import RescindError
 
@@ -25,7 +26,7 @@ def read(tmp_path):
     def read(content, name="flows.csv", **options):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return list(read_flows(path, SCHEMA, labelled=True, **options))
+        return list(read_flows(path, SCHEMA, **options))
 
     return read
 
@@ -66,7 +67,7 @@ def test_mappings_read_like_a_file():
         {"Bytes": 1200, "rate": "0.5", "proto": " TCP", "label": "Benign", "other": None},
         {"bytes": np.int64(7), "rate": np.float32(2.25), "proto": "udp", "label": "Scan"},
     ]
-    assert values(flows_from_mappings(rows, SCHEMA, labelled=True)) == EXPECTED
+    assert values(flows_from_mappings(rows, SCHEMA)) == EXPECTED
 
 
 @pytest.mark.parametrize("cell", ["", " ", "-", "NaN", "na", "N/A", "null"])
@@ -101,7 +102,7 @@ REFUSED = {
     "is empty": "\n \n",
     "no column 'rate'": "bytes,proto,label\n1,tcp,Scan\n",
     "no column 'bytes', 'rate'": "1,2,tcp,Scan\n",
-    "'rate' twice": "bytes,rate,Rate,proto,label\n",
+    "'rate' twice": "bytes,rate,Rate,proto,label\n1,2,3,tcp,Scan\n",
     "line 4: '#DIV/0!' in column 'rate'": CLEAN + "1,#DIV/0!,tcp,Scan\n",
     "line 4: it has 3 cells": CLEAN + "1,1,tcp\n",
     "line 4: it has 5 cells": CLEAN + "1,0,5,tcp,Scan\n",
@@ -132,4 +133,4 @@ def test_a_broken_gzip_file_is_refused(read, data):
 def test_a_missing_file_or_a_folder_is_refused(tmp_path):
     for path in (tmp_path / "none.csv", tmp_path):
         with pytest.raises(RescindError, match="cannot read"):
-            list(read_flows(path, SCHEMA, labelled=False))
+            list(read_flows(path, SCHEMA))

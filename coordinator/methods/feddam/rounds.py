@@ -116,7 +116,7 @@ def targets(case: Case) -> dict[str, Target]:
     return {
         name: Target(withdrawal=request.withdrawal)
         for request in case.requests
-        if request.demand.scope != "class"
+        if request.demand.of_devices
         for name in request.subjects
     }
 

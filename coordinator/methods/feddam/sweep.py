@@ -32,7 +32,7 @@ def sweep(case: Case, profile: Profile) -> list[Outcome]:
     """Every strength meets the same devices and batches, so that they differ by strength alone."""
     context, outcomes = case.context, list[Outcome]()
     schedule = [(select(case, profile), context.seed()) for _ in range(profile.rounds)]
-    rows = context.store.own_rows["validation"].examples(case.before.encoder)
+    rows = context.store.own_rows.examples("validation", case.before.encoder)
     validation = Frozen.of(context.engine, case.before.weights, rows)
     strengths = profile.row_strengths if case.members else profile.class_strengths
 

@@ -1,0 +1,62 @@
+"""Plain words for what receipts and reports say in Rescind's terms."""
+
+from coordinator.reports import FleetReport, RequestReport, abridged
+
+QUESTIONS = {
+    "canaries": "Has the model forgotten the secret test rows that only this device trained on?",
+    "utility": "Does the model still detect as well as before?",
+    "provenance": "Was the model built from nothing that the removed data had touched?",
+    "forget accuracy": "Has the model stopped naming the class?",
+    "forget loss": "Do the withdrawn rows now fit the model no better than unseen ones?",
+    "membership": "Is an attacker unable to tell that these rows were trained on?",
+    "trajectory": "Did the device keep to the protocol while it helped with its removal?",
+    "belief": "Do the checks, taken together, point to forgetting?",
+}
+ANSWERS = {"passed": "Yes", "failed": "No", "inconclusive": "Unclear"}
+METHODS = {
+    "discard": "The data had never trained the model, so it was only deleted.",
+    "subtract": "All that the device had added to the model was taken out, without its help.",
+    "arfu": "The device helped to undo its own training, and each of its steps was checked.",
+    "feddam": "The model's last layer was overwritten, so that it no longer gives these answers.",
+    "retrain": "The model was trained again from the start, without the data.",
+    "exact": "The data's statistics were left out, and the model was solved again.",
+}
+STRENGTHS = {
+    "exact": "The removed data has no part in the new model.",
+    "approximate": "Traces may remain. The checks below are the evidence that little does.",
+    "suppressed": "The answers changed, but the data still shapes the model until a retraining.",
+}
+
+
+def title(request: RequestReport) -> str:
+    names = abridged(request.subjects, 5)
+    return {
+        "device": f"Device{'s' * (len(request.subjects) > 1)} {names}",
+        "rows": f"Some rows of {names}",
+        "class": f"The class {names}",
+        "own": f"{names} of the coordinator's own",
+    }[request.scope]
+
+
+def concerns(fleet: FleetReport) -> list[str]:
+    lists = {
+        "Requests that are unmet": list(map(str, fleet.unmet_requests)),
+        "Requests that are still open": list(map(str, fleet.open_requests)),
+        "Silent for over an hour": list(fleet.late),
+        "Yet to confirm the latest model or wipe": fleet.unconfirmed,
+        "Not training": [f"{name} ({why})" for name, why in fleet.hindered.items()],
+        "Several agents claim the name": list(fleet.twins),
+    }
+    found = [
+        "The coordinator is not running, so no device counts as online." * (not fleet.serving),
+        f"The broker is out of reach: {fleet.outage.detail}." if fleet.outage else "",
+        *(f"{about}: {abridged(items)}." for about, items in lists.items() if items),
+    ]
+    return list(filter(None, found))
+
+
+def size(count: int) -> str:
+    for unit, least in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= least:
+            return f"{count / least:.1f} {unit}"
+    return f"{count} bytes"

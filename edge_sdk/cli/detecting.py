@@ -1,0 +1,75 @@
+"""The commands that report flows, and that correct what was reported."""
+
+import signal
+import sys
+import threading
+from datetime import datetime, timezone
+from pathlib import Path
+
+import click
+import msgspec
+
+from edge_sdk.cli import shell
+from edge_sdk.cli.shell import PATH, json_option, say, say_json
+from edge_sdk.device import Device
+from edge_sdk.following import STANDARD_INPUT
+from protocol.errors import RescindError
+
+_folder_option = shell.folder_option(shell.DEVICE_VARIABLE, "device")
+
+
+@click.command()
+@click.argument("file", type=PATH)
+@click.option("--all", "everything", is_flag=True, help="Print benign flows too.")
+@click.option("--follow", is_flag=True, help="Go on as the log grows and rotates, until stopped.")
+@_folder_option
+def detect(file: Path, everything: bool, follow: bool, folder: Path) -> None:
+    """Print a JSON line for each flow that looks like an attack. FILE may be - for a pipe."""
+    device, bad_rows, flows = Device(folder), shell.BadRows(), 0
+    if live := follow or str(file) == STANDARD_INPUT:
+        found = device.follow(file, _stop_on_signal(), keep_benign=everything, on_bad_row=bad_rows)
+    else:
+        found = device.detect(file, keep_benign=everything, on_bad_row=bad_rows)
+    encode, out = msgspec.json.Encoder().encode, sys.stdout.buffer
+    for detection in found:
+        flows += 1
+        if everything or detection.alert:
+            if follow and detection.time is None:
+                now = datetime.now(timezone.utc).isoformat(timespec="microseconds")
+                detection = msgspec.structs.replace(detection, time=now)
+            out.write(encode(detection) + b"\n")
+            if live:
+                out.flush()
+    if bad_rows.count and not flows:
+        raise RescindError(f"no row of {file} could be read; see the lines above")
+    if bad_rows.count:
+        say(f"{bad_rows.count:,} bad rows were skipped", aside=True)
+    elif not (flows or follow):
+        say(f"{file} holds no flows", aside=True)
+
+
+@click.command()
+@click.argument("ids", nargs=-1, required=True)
+@click.option("--class", "name", required=True, help="What these flows really are.")
+@_folder_option
+@json_option
+def label(ids: tuple[str, ...], name: str, folder: Path, as_json: bool) -> None:
+    """Store flows under their right class, by the ids that `detect` printed."""
+    flows = Device(folder).label(ids, name)
+    if as_json:
+        return say_json({"flows": flows})
+    say(f"{flows:,} stored as {name}. The next training run learns from them.")
+
+
+def _stop_on_signal() -> threading.Event:
+    """The first signal lets the lines in hand finish, so that a restart repeats none."""
+    stop = threading.Event()
+
+    def handle(number: int, _: object) -> None:
+        signal.signal(number, signal.default_int_handler)
+        # Not here: this thread may be holding the event's lock.
+        threading.Thread(target=stop.set).start()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handle)
+    return stop
