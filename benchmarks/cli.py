@@ -8,7 +8,7 @@ import click
 from coordinator.extras import require_extra
 from edge_sdk.cli.shell import PATH, json_option, run, say, say_json, verbose_option
 
-SUITES = ("removal", "arfu", "feddam", "exact", "faults", "scale")
+SUITES = ("wire", "device", "methods", "removal", "arfu", "feddam", "exact", "faults", "scale")
 
 
 def _seeds(_: click.Context, __: click.Parameter, text: str | None) -> list[int]:
@@ -26,17 +26,24 @@ def _seeds(_: click.Context, __: click.Parameter, text: str | None) -> list[int]
 @click.option("--seeds", callback=_seeds, help="As 1,2,3.")
 @click.option("--out", type=PATH, default="results", show_default=True)
 @click.option("--jobs", type=click.IntRange(1), default=os.cpu_count(), help="Trials at once.")
+@click.option("--cluster", metavar="ADDRESS", help="Run them on this Dask scheduler's workers.")
 @json_option
 @verbose_option
 def bench(
-    suite: str, data: tuple[Path, ...], seeds: list[int], out: Path, jobs: int, as_json: bool
+    suite: str,
+    data: tuple[Path, ...],
+    seeds: list[int],
+    out: Path,
+    jobs: int,
+    cluster: str | None,
+    as_json: bool,
 ) -> None:
     """Run a benchmark suite. It resumes from the cache in --out; delete that to start afresh."""
     require_extra("bench")
     from benchmarks.results import targets_table
     from benchmarks.runner import run_suite
 
-    report = run_suite(suite, data, seeds, out, jobs)
+    report = run_suite(suite, data, seeds, out, jobs, cluster)
     if as_json:
         return say_json(report)
     for line in targets_table(report.targets).splitlines():

@@ -25,7 +25,7 @@ def quality(space: Workspace, model: Model) -> Figures:
         "false_alarms": answers.false_alarms(),
         "rare_rows": len(rare.labels),
         "rare_hits": int((rare.labels == rare.predicted).sum()),
-    }
+    } | ({"rare_recall": rare.accuracy()} if len(rare.labels) else {})
 
 
 def removal(space: Workspace, fleet: Simulator, method: str, ask: Callable[[], Request]) -> Figures:

@@ -4,6 +4,7 @@ import math
 import operator
 import os
 import platform
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.metadata import version
 from typing import Literal
@@ -13,6 +14,7 @@ from msgspec import Struct
 from scipy import stats
 
 from benchmarks.workspace import Figures
+from edge_sdk.cli.shell import printable
 
 Comparison = Literal["<=", "<", ">=", ">"]
 _COMPARE = {"<=": operator.le, "<": operator.lt, ">=": operator.ge, ">": operator.gt}
@@ -98,9 +100,12 @@ def mean_cell(found: Sequence[float], digits: int = 1) -> str:
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
-    return "".join(
-        "| " + " | ".join(c.replace("|", r"\|") for c in line) + " |\n" for line in lines
-    )
+    return "".join("| " + " | ".join(map(_plain, line)) + " |\n" for line in lines)
+
+
+def _plain(cell: str) -> str:
+    """A file's name must stay text, wherever the table is shown."""
+    return re.sub(r"[\\|\[]|<(?![= ])", r"\\\g<0>", printable(cell))
 
 
 def arms_table(trials: Sequence[Trial], arms: Iterable[str], columns: Mapping[str, str]) -> str:
@@ -122,5 +127,8 @@ def targets_table(targets: Iterable[Target]) -> str:
             return "not measured"
         return f"{item.value:g}" + (f" ± {item.interval:g}" if item.interval else "")
 
-    rows = ([t.name, value(t), t.target, "met" if t.met else "MISSED"] for t in targets)
+    rows = (
+        [t.name, value(t), t.target, "met" if t.met else "MISSED" * (t.value is not None)]
+        for t in targets
+    )
     return markdown_table(["Target", "Value", "Bound", ""], rows)

@@ -100,6 +100,10 @@ class Simulator:
     def model(self) -> Model:
         return self.store.model
 
+    def change_recipe(self, **changes: Any) -> None:
+        config = replace(self.store.config, recipe=replace(self.store.config.recipe, **changes))
+        self.store.configs["config"] = self.store.config = config
+
     def join(self, name: str, flows: Flows) -> None:
         ticket = enrolment.enroll(self.store, name, replace=False, entropy=self._entropy)
         folder, link = self.folder / "devices" / name, self.broker.connect(self._topics.inbox(name))

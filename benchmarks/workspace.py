@@ -18,9 +18,11 @@ from coordinator.data.splitting import deal
 from coordinator.demo.splits import Split, among_devices, split
 from coordinator.state.records import Recipe
 from coordinator.state.store import Store
+from edge_sdk.cli.shell import say
 from edge_sdk.files import write_atomically
 from edge_sdk.readers.arrays import Arrays
 from protocol.encoder import Flows
+from protocol.errors import RescindError
 from protocol.model import Model
 
 Figures = dict[str, float]
@@ -38,6 +40,8 @@ class Workspace:
     skew: float = 0.5
     model: str = "edge"
     recipe: Recipe = dataclasses.field(default_factory=Recipe)
+    own_share: float = 1.0  # of the coordinator's rows, those that it keeps
+    setting: str = ""  # tells a suite's kinds of trial apart
 
     @property
     def dataset(self) -> Dataset:
@@ -47,7 +51,10 @@ class Workspace:
     def split(self) -> Split:
         if self.dataset.schema.shape:
             return self._array_split()
-        return split(self.dataset, self.devices, self.seed, fold=self.fold, skew=self.skew)
+        whole = split(self.dataset, self.devices, self.seed, fold=self.fold, skew=self.skew)
+        shares, random = [self.own_share, 1 - self.own_share], np.random.default_rng(self.seed)
+        kept = deal(whole.coordinator, lambda: shares, random) == 0
+        return dataclasses.replace(whole, coordinator=whole.coordinator[kept])
 
     def variant(self, name: str, **changes: Any) -> "Workspace":
         folder = self.folder.with_name(f"{self.folder.name}-{name}")
@@ -79,27 +86,34 @@ class Workspace:
 
         return self._folder("joined", build)
 
-    def stage(self, name: str, origin: Path, act: Callable[[Simulator], object]) -> Path:
+    def stage(
+        self, name: str, origin: Path, act: Callable[[Simulator], object], seed: int | None = None
+    ) -> Path:
         """A kept copy of `origin`, after `act`."""
 
         def build(folder: Path) -> None:
-            with closing(Simulator.copy_of(origin, folder, self.seed)) as fleet:
+            with closing(Simulator.copy_of(origin, folder, seed or self.seed)) as fleet:
                 act(fleet)
 
         return self._folder(name, build)
 
     @contextmanager
-    def scratch(self, origin: Path) -> Iterator[Path]:
+    def scratch(self, origin: Path, name: str = "scratch") -> Iterator[Path]:
         """A copy of `origin` that is thrown away."""
-        folder = self.folder / "scratch"
+        folder = self.folder / name
         shutil.rmtree(folder, ignore_errors=True)
         yield shutil.copytree(origin, folder)
         shutil.rmtree(folder)
 
     def figures(self, name: str, measure: Callable[[], Figures]) -> Figures:
+        """None, if the data or this machine does not allow them."""
         path = self.folder / f"{name}.json"
         if not path.exists():
-            measured = {key: float(value) for key, value in measure().items()}
+            try:
+                measured = {key: float(value) for key, value in measure().items()}
+            except RescindError as error:
+                say(f"{name} was not measured: {error}", aside=True)
+                return {}
             write_atomically(path, msgspec.json.encode(measured))
         return msgspec.json.decode(path.read_bytes(), type=Figures)
 

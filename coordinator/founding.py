@@ -31,7 +31,7 @@ from protocol.ticket import Fleet
 from protocol.topics import Topics
 
 _RECIPES = {"edge": Recipe(), EXACT: Recipe(rounds=1)}
-_UNTUNED = Recipe(learning_rate=1e-3, stride=1.0)  # the defaults were tuned for `edge`
+_UNTUNED = Recipe(learning_rate=1e-3, tilt=0.0)  # the defaults were tuned for `edge`
 
 
 def found(

@@ -56,7 +56,7 @@ def _attempt(context: Context, draft: Draft, pace: Pace, benched: Collection[str
         return False
 
     rows = [seed_rows.copies.sum(), *(counts[member.name].sum() for member in answered)]
-    house_share, *shares = (pace.stride * share for share in aggregation.shares(rows))
+    house_share, *shares = aggregation.shares(rows)
     draft.book(HOUSE, house_share * own, [own_source, *aggregation.class_sources(fleet_counts)])
     # Every device that was asked has shaped the class prior, whether or not it answered.
     draft.lineage.update(member.source for member in members)

@@ -12,12 +12,11 @@ _FLOOR = 0.03
 class Pace:
     rate: float
     steps: int
-    stride: float = 1.0
 
 
 def training_paces(recipe: Recipe, rounds: int) -> list[Pace]:
     rates = cosine(recipe.learning_rate, rounds)
-    return [Pace(rate, recipe.local_steps, recipe.stride) for rate in rates]
+    return [Pace(rate, recipe.local_steps) for rate in rates]
 
 
 def cosine(peak: float, length: int) -> list[float]:

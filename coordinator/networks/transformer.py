@@ -82,7 +82,8 @@ class Block(nn.Module):
 
 class WaveTokens(nn.Module):
     """Each input also enters as sines and cosines, with which a small network can draw the sharp
-    boundaries that decision trees find in flows.
+    boundaries that decision trees find in flows. The waves start silent and the quick ones are
+    faint, or few rows of smooth data would be learned by heart.
     """
 
     def __init__(self, inputs: int, width: int, tokens: int) -> None:
@@ -90,11 +91,18 @@ class WaveTokens(nn.Module):
         self.width, self.tokens = width, tokens
         self.hidden = Dense(inputs * (1 + 2 * len(_FREQUENCIES)), _WAVE_UNITS)
         self.layer = Dense(_WAVE_UNITS, width * tokens)
+        with torch.no_grad():
+            nn.init.uniform_(self.hidden.weight[:, :inputs], -(inputs**-0.5), inputs**-0.5)
+            self.hidden.weight[:, inputs:] = 0
 
     def forward(self, flows: Tensor) -> Tensor:
         columns = flows.T
-        angles = torch.cat([columns * (math.pi * frequency) for frequency in _FREQUENCIES])
-        hidden = self.hidden(torch.cat([columns, angles.sin(), angles.cos()])).relu()
+        waves = [
+            wave(columns * (math.pi * frequency)) * frequency**-0.5
+            for frequency in _FREQUENCIES
+            for wave in (torch.sin, torch.cos)
+        ]
+        hidden = self.hidden(torch.cat([columns, *waves])).relu()
         return self.layer.forward(hidden).view(self.width, self.tokens, -1)
 
 

@@ -4,7 +4,7 @@ from coordinator.reports import FleetReport, RequestReport, abridged
 
 QUESTIONS = {
     "canaries": "Has the model forgotten the secret test rows that only this device trained on?",
-    "utility": "Does the model still detect as well as before?",
+    "utility": "Does the model still detect as well as before, on classes with enough rows?",
     "provenance": "Was the model built from nothing that the removed data had touched?",
     "forget accuracy": "Has the model stopped naming the class?",
     "forget loss": "Do the withdrawn rows now fit the model no better than unseen ones?",

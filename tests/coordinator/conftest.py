@@ -1,5 +1,4 @@
 import pytest
-from msgspec.structs import replace
 
 from coordinator.learning import recovery
 from coordinator.learning.schedule import Pace
@@ -17,9 +16,7 @@ def hasty(simulate, monkeypatch):
 
     def open_copy(template="trained", **options):
         fleet = simulate(template, **{"methods": METHODS | {"arfu": arfu(HASTY)}} | options)
-        config = fleet.store.config
-        recipe = replace(config.recipe, warm_start_steps=60, rounds=2, local_steps=4)
-        fleet.store.configs["config"] = fleet.store.config = replace(config, recipe=recipe)
+        fleet.change_recipe(warm_start_steps=60, rounds=2, local_steps=4)
         return fleet
 
     return open_copy

@@ -1,18 +1,27 @@
 """Ways to look into a simulated fleet, and stand-ins to put in it."""
 
 import dataclasses
+import itertools
+import shutil
+from unittest.mock import patch
 
 import numpy as np
 from msgspec.structs import replace
 
+from benchmarks.simulator import Simulator
+from coordinator import Coordinator
 from coordinator.methods import METHODS
 from coordinator.methods.arfu.profiles import CALIBRATED
 from coordinator.removal.case import Candidate
 from coordinator.state.ledger import to_float
 from coordinator.state.records import Run
+from edge_sdk.runtime import runtime_for
 from edge_sdk.worker import Worker
+from protocol.model import Classes
+from tests.support import DATASET, SPLIT
 
 HASTY = replace(CALIBRATED, rounds=5, settling_steps=20, shadows=2)
+_folders = itertools.count()
 
 
 def entries(database):
@@ -86,3 +95,38 @@ def weights_of(fleet):
     """As they are shipped, and as the ledger holds them."""
     shipped = fleet.model.weights.astype("<f2").tobytes()
     return pieces(shipped) + pieces(fleet.store.ledger.draft().total.tobytes())
+
+
+def exact_fleet(root, without=()):
+    names = [name for name in DATASET.classes.names if name not in without]
+    benign = [names.index(DATASET.classes.names[index]) for index in DATASET.classes.benign]
+    own = dataclasses.replace(
+        DATASET,
+        flows=SPLIT.coordinator[~np.isin(SPLIT.coordinator.labels, without)],
+        classes=Classes(names, benign),
+        rare=[],
+    )
+    number = next(_folders)
+    with patch("coordinator.exact.base.LEAVES", 64):  # only to be quick
+        return Simulator.create(root / str(number), own, seed=number, model="exact")
+
+
+def logits_of(fleet):
+    model = fleet.model
+    logits, _ = runtime_for(model.graphs).predict(model.weights, model.encoder.encode(SPLIT.test))
+    return logits[:, model.classes.live].tobytes()
+
+
+def operator(fleet):
+    return Coordinator(fleet.folder / "fleet")
+
+
+def restored(fleet, backup, *, with_receipts=True):
+    """The same devices, after the coordinator's folder was lost."""
+    fleet.close()
+    lost = shutil.move(fleet.folder / "fleet", backup.with_name(f"lost-{fleet.broker.clock}"))
+    receipts = [lost / "receipts"] * with_receipts
+    Coordinator.restore(backup, fleet.folder / "fleet", receipts=receipts)
+    again = Simulator(fleet.folder, seed=2)
+    again.settle()
+    return again

@@ -47,10 +47,10 @@ def test_an_ablated_block_is_the_identity(case):
 
     ablated = kernels.ablated_logits(network, weights, torch.tensor(anatomy.outlets), inputs)
 
-    block = network.module.features.blocks[1]
+    block = network.module.features.blocks[0]
     with block.register_forward_hook(lambda _, given, made: given[0]):
-        torch.testing.assert_close(ablated[1], network.module(inputs)[0])
-    assert not torch.allclose(ablated[1], network.module(inputs)[0])
+        torch.testing.assert_close(ablated[0], network.module(inputs)[0])
+    assert not torch.allclose(ablated[0], network.module(inputs)[0])
 
 
 @pytest.mark.parametrize("bounded", [True, False])

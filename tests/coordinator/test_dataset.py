@@ -6,6 +6,7 @@ import pytest
 
 from coordinator.data.dataset import load_dataset
 from coordinator.data.fitting import fit_encoder
+from coordinator.data.leaks import telling_columns
 from coordinator.data.splitting import deal, feature_groups
 from coordinator.data.writing import write_flows
 from protocol.encoder import Schema
@@ -127,3 +128,37 @@ def test_a_public_data_set_loads_without_options(file, name, rows, classes, beni
     assert (len(dataset.classes.names), len(dataset.classes.benign)) == (classes, benign)
     assert len(dataset.rare) == 2
     assert np.isfinite(dataset.flows.numbers).all()
+
+
+def test_a_table_without_a_header_needs_its_columns_named(load):
+    rows = CLEAN.partition("\n")[2]
+    with pytest.raises(RescindError, match=r"no header.*--columns"):
+        load(rows)
+    dataset = load(rows, columns=["bytes", "rate", "proto", "label"], drop=["Rate"])
+    assert dataset.flows.numbers.tolist() == [[10], [7], [8]]
+    assert dataset.dropped == {"rate": "--drop names it"}
+
+
+def test_labels_can_be_merged(load):
+    dataset = load(CLEAN + "1,1,udp,Probe\n", rename={"PROBE": "Scan"})
+    assert (dataset.classes.names, dataset.schema.renamed) == (
+        ["Normal", "Scan"],
+        {"probe": "Scan"},
+    )
+
+
+def test_a_column_that_gives_the_label_away_is_found(load):
+    rows = (f"{n * 7 % 31},{n % 3 + 5},{'abb'[n % 3]},{n % 3}\n" for n in range(300))
+    assert telling_columns(load("bytes,rule,verdict,label\n" + "".join(rows))) == [
+        "rule",
+        "verdict",
+    ]
+    assert telling_columns(DATASET) == []
+
+
+def test_a_label_that_looks_like_a_formula_is_written_as_text(tmp_path):
+    flows = DATASET.flows[np.arange(40)]
+    flows.labels[flows.labels != "Benign"] = "=1+1"
+    path = write_flows(tmp_path / "flows.csv", DATASET.schema, flows)
+    assert ",=1+1" not in path.read_text()
+    assert load_dataset(path).classes.names == ["=1+1", "Benign"]

@@ -1,47 +1,27 @@
 """The `exact` model: after any removal it is the model of a fleet that never had the data."""
 
 import dataclasses
-import itertools
 from contextlib import closing
-from unittest.mock import patch
 
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from benchmarks.simulator import Simulator
 from coordinator import Coordinator
 from coordinator.exact import collecting, solving
 from coordinator.state.ledger import HOUSE
-from edge_sdk.runtime import runtime_for
 from edge_sdk.worker import Worker
 from protocol.encoder import Flows
 from protocol.errors import RescindError
-from protocol.model import Classes
 from protocol.statistics import Statistics
 from protocol.steps import Tallied
-from tests.coordinator.probes import assert_ledger_adds_up, holders, pieces
+from tests.coordinator.probes import assert_ledger_adds_up, exact_fleet, holders, logits_of, pieces
 from tests.support import DATASET, SPLIT
 
 NAMES = ["d0", "d1", "d2"]
 POOL = Flows.concatenate(SPLIT.devices)
 ATTACKS = [n for i, n in enumerate(DATASET.classes.names) if i not in DATASET.classes.benign]
-_folders = itertools.count()
-
-
-def found(root, without=()):
-    names = [name for name in DATASET.classes.names if name not in without]
-    benign = [names.index(DATASET.classes.names[index]) for index in DATASET.classes.benign]
-    own = dataclasses.replace(
-        DATASET,
-        flows=SPLIT.coordinator[~np.isin(SPLIT.coordinator.labels, without)],
-        classes=Classes(names, benign),
-        rare=[],
-    )
-    number = next(_folders)
-    with patch("coordinator.exact.base.LEAVES", 64):  # only to be quick
-        return Simulator.create(root / str(number), own, seed=number, model="exact")
 
 
 def statistics_of(fleet):
@@ -55,12 +35,6 @@ def statistics_of(fleet):
             cells = np.stack([*leaves, statistics.counts])[:, labels == label]
             named[owners[owner], fleet.model.classes.names[label]] = cells.tobytes()
     return named
-
-
-def logits_of(fleet):
-    model = fleet.model
-    logits, _ = runtime_for(model.graphs).predict(model.weights, model.encoder.encode(SPLIT.test))
-    return logits[:, model.classes.live].tobytes()
 
 
 def catch_up(fleet):
@@ -85,7 +59,7 @@ actions = st.one_of(
 @settings(max_examples=8)
 def test_any_history_ends_as_a_fleet_that_never_had_the_data(tmp_path_factory, history):
     root, held, gone, forgotten = tmp_path_factory.mktemp("exact"), {}, set(), []
-    with closing(found(root)) as fleet:
+    with closing(exact_fleet(root)) as fleet:
         for action, name, number in [("add", "keeper", 0), *history]:
             if action == "add" and name not in gone:
                 rows = np.arange(number, len(POOL), 7)
@@ -109,7 +83,7 @@ def test_any_history_ends_as_a_fleet_that_never_had_the_data(tmp_path_factory, h
                 held = {key: rows[POOL.labels[rows] != name] for key, rows in held.items()}
         assert_ledger_adds_up(fleet)
 
-        with closing(found(root, forgotten)) as fresh:
+        with closing(exact_fleet(root, forgotten)) as fresh:
             for name in sorted(held, reverse=True):
                 fresh.join(name, POOL[held[name]])
             catch_up(fresh)
@@ -120,7 +94,7 @@ def test_any_history_ends_as_a_fleet_that_never_had_the_data(tmp_path_factory, h
 
 @pytest.fixture
 def fleet(tmp_path):
-    with closing(found(tmp_path)) as created:
+    with closing(exact_fleet(tmp_path)) as created:
         for name, rows in zip(NAMES, SPLIT.devices, strict=False):
             created.join(name, rows)
         catch_up(created)

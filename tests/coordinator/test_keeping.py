@@ -8,7 +8,6 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from benchmarks.simulator import Simulator
 from coordinator import Coordinator, RescindError
 from edge_sdk import VerificationError, verify
 from tests.coordinator.probes import (
@@ -16,27 +15,14 @@ from tests.coordinator.probes import (
     entries,
     entry_of,
     holders,
+    operator,
     pieces,
     queue_run,
+    restored,
     rows_as_stored,
     weights_of,
 )
 from tests.support import SPLIT
-
-
-def operator(fleet):
-    return Coordinator(fleet.folder / "fleet")
-
-
-def restored(fleet, backup, *, with_receipts=True):
-    """The same devices, after the coordinator's folder was lost."""
-    fleet.close()
-    lost = shutil.move(fleet.folder / "fleet", backup.with_name(f"lost-{fleet.broker.clock}"))
-    receipts = [lost / "receipts"] * with_receipts
-    Coordinator.restore(backup, fleet.folder / "fleet", receipts=receipts)
-    again = Simulator(fleet.folder, seed=2)
-    again.settle()
-    return again
 
 
 def test_a_rollback_brings_back_weights_and_entries_as_a_new_version(hasty):

@@ -13,7 +13,14 @@ DATA = (CIFAR_100, UNSW_NB15, RT_IOT2022)
 SEEDS = (1, 2, 3)
 
 _SKEWS = (MAIN_SKEW, 1.0, 0.1)
-_IMAGE_RECIPE = Recipe(warm_start_steps=400, rounds=40, local_steps=10, devices_per_round=10)
+_IMAGE_RECIPE = Recipe(
+    learning_rate=3e-3,
+    tilt=0.0,
+    warm_start_steps=400,
+    rounds=40,
+    local_steps=10,
+    devices_per_round=10,
+)
 
 
 def workspaces(space: Workspace, first_seed: bool) -> list[Workspace]:

@@ -1,4 +1,4 @@
-"""The getting-started page works as it is written."""
+"""The guides work as they are written."""
 
 import json
 from pathlib import Path
@@ -8,14 +8,16 @@ from coordinator.data.writing import write_flows
 from coordinator.demo.synthetic import synthetic_dataset
 from edge_sdk import Device
 from tests.e2e.processes import blocks, until
+from tests.sensors import connections, write_log
 
-PAGE = Path(__file__).parents[2] / "docs" / "getting-started.md"
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = DOCS / "getting-started.md"
 
 
-def follow_the_page(shell):
+def follow_the_page(shell, page):
     """Run every line, and wait where the page says to. Returns what is left running."""
     running = []
-    for line in "".join(blocks(PAGE, "sh")).splitlines():
+    for line in "".join(blocks(page, "sh")).splitlines():
         if line.endswith("&"):
             running.append(shell.start(line.removesuffix("&")))
         else:
@@ -25,6 +27,13 @@ def follow_the_page(shell):
         if line.startswith("rescind devices"):
             fleet = Coordinator(shell.folder / "fleet")
             until(lambda fleet=fleet: all(device.rows for device in fleet.devices()), "rows")
+        if "--follow" in line:
+            until(
+                lambda: (
+                    (alerts := shell.folder / "alerts.jsonl").exists() and alerts.stat().st_size
+                ),
+                "an alert",
+            )
     return running
 
 
@@ -33,7 +42,7 @@ def test_the_pages_commands_build_a_fleet_and_end_in_three_receipts(shell, tmp_p
     dataset.flows.labels[dataset.flows.labels == "Scan"] = "Reconnaissance"
     write_flows(tmp_path / "flows.csv", dataset.schema, dataset.flows)
 
-    running = follow_the_page(shell)
+    running = follow_the_page(shell, PAGE)
 
     alerts = [json.loads(line) for line in (tmp_path / "alerts.jsonl").read_text().splitlines()]
     assert 400 < len(alerts) < 700  # 55% of the 1,000 flows are attacks
@@ -52,5 +61,32 @@ def test_the_pages_commands_build_a_fleet_and_end_in_three_receipts(shell, tmp_p
     (tmp_path / "example.py").write_text("".join(blocks(PAGE, "python")))
     assert "Detection(" in shell.run("python example.py").stdout
 
+    assert shell.stop(*running) == [0] * 4
+    assert "Traceback" not in shell.logs()
+
+
+def test_unlabelled_logs_lead_to_an_alert_and_a_receipt(shell, tmp_path):
+    for kind in ("Benign", "Scan"):
+        write_log(tmp_path / "captures" / f"{kind}.log", connections(600, kind))
+    write_log(tmp_path / "quiet.log", connections(300, "Benign", first=1000))
+    write_log(tmp_path / "eve.json", connections(300, "Benign", "Scan", first=2000), "eve")
+    write_log(tmp_path / "flood.log", connections(200, "Flood", first=3000), "json")
+    write_log(tmp_path / "conn.log", live := connections(200, "Benign", "Scan", first=4000))
+
+    running = follow_the_page(shell, DOCS / "sensors.md")
+
+    alerts = [json.loads(line) for line in (tmp_path / "alerts.jsonl").read_text().splitlines()]
+    scans = {f"C{each.number}" for each in live if each.kind == "Scan"}
+    assert scans <= {alert["flow_id"] for alert in alerts}
+    assert len(alerts) < len(scans) + 8
+    assert alerts[0].keys() == json.loads(blocks(DOCS / "sensors.md", "json")[0]).keys()
+    piped = shell.run("cat conn.log | rescind-edge detect - --all --dir zeek").stdout
+    assert piped.count("\n") == len(live)
+    requests = shell.json("rescind requests --dir fleet")
+    assert [(r["scope"], r["state"]) for r in requests] == [
+        ("device", "deployed"),
+        ("own", "deployed"),
+    ]
+    assert "Device suricata" in (tmp_path / "report.html").read_text()
     assert shell.stop(*running) == [0] * 4
     assert "Traceback" not in shell.logs()

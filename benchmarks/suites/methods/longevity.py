@@ -1,0 +1,62 @@
+"""A long training of twenty devices, and then one removal after another, beside retraining."""
+
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from benchmarks import measures
+from benchmarks.simulator import Simulator
+from benchmarks.workspace import Figures, Workspace, model_of
+
+LONG = 100
+LIVES = (300, LONG)  # rounds
+STOPS = (10, 15)  # removals after which a retrained model is compared
+_RECORD = "removals.json"
+
+
+def measure(space: Workspace) -> dict[str, Figures]:
+    rounds = int(space.setting.split()[0])
+    order = np.random.default_rng(space.seed).permutation(list(space.rows)).tolist()
+    folder = space.stage("trained", space.joined(), lambda fleet: fleet.train(rounds))
+    arms = {"trained": measures.quality(space, model_of(folder))}
+    for stop in STOPS:
+        folder = space.stage(f"less-{stop}", folder, partial(_remove, space, order[:stop]))
+        done = _record(folder)
+        arms[f"{stop} removals"] = done[-1] | {
+            "retrainings": sum(not each["without_retraining"] for each in done),
+            "shown": sum(each["shown"] for each in done),
+        }
+        arms[f"{stop} retrained"] = space.figures(
+            f"retrained-{stop}", partial(_retrain, space, folder)
+        )
+    return arms | {f"removal {number}": each for number, each in enumerate(done, 1)}
+
+
+def _record(folder: Path) -> list[Figures]:
+    file = folder / _RECORD
+    return msgspec.json.decode(file.read_bytes(), type=list[Figures]) if file.exists() else []
+
+
+def _remove(space: Workspace, names: list[str], fleet: Simulator) -> None:
+    done = _record(fleet.folder)
+    for name in names[len(done) :]:
+        figures = measures.removal(space, fleet, "subtract", partial(fleet.forget, [name]))
+        removal = fleet.store.requests.values()[-1].removal
+        figures["without_retraining"] = bool(removal and removal.method != "retrain")
+        figures["shown"] = bool(removal and removal.forgetting_shown)
+        done.append({key: float(value) for key, value in figures.items()})
+    (fleet.folder / _RECORD).write_bytes(msgspec.json.encode(done))
+
+
+def _retrain(space: Workspace, folder: Path) -> Figures:
+    """As a removal, since a training run would be rejected if it were the worse model."""
+    with space.scratch(folder) as copy, closing(Simulator(copy, space.seed)) as fleet:
+        name = f"idle-{space.seed}"  # a device without rows, whose removal is a plain retraining
+        fleet.join(name, space.split.test[:0])
+        fleet.change_recipe(rounds=LONG)
+        return measures.removal(
+            space, fleet, "retrain", partial(fleet.forget, [name], method="retrain")
+        )
