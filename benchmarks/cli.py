@@ -5,8 +5,10 @@ from pathlib import Path
 
 import click
 
+from benchmarks import board
 from coordinator.extras import require_extra
 from edge_sdk.cli.shell import PATH, json_option, run, say, say_json, verbose_option
+from protocol.errors import RescindError
 
 SUITES = ("wire", "device", "methods", "removal", "arfu", "feddam", "exact", "faults", "scale")
 
@@ -27,6 +29,7 @@ def _seeds(_: click.Context, __: click.Parameter, text: str | None) -> list[int]
 @click.option("--out", type=PATH, default="results", show_default=True)
 @click.option("--jobs", type=click.IntRange(1), default=os.cpu_count(), help="Trials at once.")
 @click.option("--cluster", metavar="ADDRESS", help="Run them on this Dask scheduler's workers.")
+@click.option("--dir", "folder", type=PATH, help="For `device`: measure this joined device alone.")
 @json_option
 @verbose_option
 def bench(
@@ -36,9 +39,14 @@ def bench(
     out: Path,
     jobs: int,
     cluster: str | None,
+    folder: Path | None,
     as_json: bool,
 ) -> None:
     """Run a benchmark suite. It resumes from the cache in --out; delete that to start afresh."""
+    if folder:
+        if suite != "device":
+            raise click.UsageError("--dir goes with `device` only")
+        return _this_board(folder, as_json)
     require_extra("bench")
     from benchmarks.results import targets_table
     from benchmarks.runner import run_suite
@@ -49,6 +57,16 @@ def bench(
     for line in targets_table(report.targets).splitlines():
         say(line)
     say(f"Tables are in {out / suite}.md, raw figures in {out / suite}.json")
+    if not report.trials:
+        raise RescindError("there was no data to measure; give --data, or set RESCIND_DATA")
+
+
+def _this_board(folder: Path, as_json: bool) -> None:
+    costs = board.in_a_process(folder)
+    if as_json:
+        return say_json({name: cost._asdict() for name, cost in costs.items()})
+    for name, cost in costs.items():
+        say(f"{name:<22}{cost.found:>10,.2f}   floor {cost.floor:>8,.2f}: {board.FLOORS[name]}")
 
 
 def main() -> None:

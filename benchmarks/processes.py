@@ -1,12 +1,14 @@
 """Real processes for the suites that need them. None outlives its suite."""
 
+import os
 import shutil
 import socket
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -18,15 +20,21 @@ class Process:
     """Its output goes through pipes, which work even when its disk is full."""
 
     def __init__(
-        self, command: Sequence[str | Path], on_line: Callable[[bytes], object] = lambda line: None
+        self,
+        command: Sequence[str | Path],
+        on_line: Callable[[bytes], object] = lambda line: None,
+        environment: Mapping[str, str] | None = None,
     ) -> None:
         self.log: list[bytes] = []
         self._command, self._on_line = command, on_line
+        self._environment = {**os.environ, **(environment or {})}
         self.start()
 
     def start(self) -> None:
         pipe = subprocess.PIPE
-        self.running = subprocess.Popen(self._command, stdin=pipe, stdout=pipe, stderr=pipe)
+        self.running = subprocess.Popen(
+            self._command, stdin=pipe, stdout=pipe, stderr=pipe, env=self._environment
+        )
         for stream, take in (
             (self.running.stdout, self._on_line),
             (self.running.stderr, self.log.append),
@@ -37,6 +45,13 @@ class Process:
         if self.running.stdin:
             self.running.stdin.write(f"{line}\n".encode())
             self.running.stdin.flush()
+
+    def stop(self) -> None:
+        """For a program that has children of its own to take down."""
+        self.running.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self.running.wait(20)
+        self.close()
 
     def close(self) -> None:
         self.running.kill()

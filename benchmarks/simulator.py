@@ -188,7 +188,11 @@ class Simulator:
 
 
 def reconfigure(
-    folder: Path, *, broker: str, devices_broker: str = "", devices_prefix: str = ""
+    folder: Path,
+    *,
+    broker: str,
+    devices_broker: str | Mapping[str, str] = "",
+    devices_prefix: str = "",
 ) -> None:
     """Point a closed simulation at a real broker, with certificates if that has TLS."""
     store = Store(folder / "fleet")
@@ -197,13 +201,13 @@ def reconfigure(
         store.configs["config"] = store.config = replace(store.config, fleet=fleet)
         store.credentials = credentials.first_credentials(fleet.id, BrokerChoice.of(broker))
         broker_files.refresh(store)
-        known = replace(
-            fleet,
-            broker=devices_broker or broker,
-            topic_prefix=devices_prefix or fleet.topic_prefix,
-        )
         for device in map(DeviceStore, folder.glob("devices/*")):
-            with closing(device.database), store.members.edit(device.profile.name) as member:
+            name = device.profile.name
+            url = devices_broker if isinstance(devices_broker, str) else devices_broker[name]
+            known = replace(
+                fleet, broker=url or broker, topic_prefix=devices_prefix or fleet.topic_prefix
+            )
+            with closing(device.database), store.members.edit(name) as member:
                 profiles = Records(device.database, "meta", Profile)
                 profiles["profile"] = replace(device.profile, fleet=known)
                 device.accesses["access"] = credentials.for_ticket(store, member, "", "")

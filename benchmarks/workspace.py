@@ -73,7 +73,7 @@ class Workspace:
 
     def founded(self) -> Path:
         """A fleet without devices."""
-        return self._folder("founded", lambda folder: self._found(folder).close())
+        return self.built("founded", lambda folder: self._found(folder).close())
 
     def joined(self) -> Path:
         """A fleet whose devices hold their rows, before any training."""
@@ -84,7 +84,7 @@ class Workspace:
                     fleet.join(name, rows)
                 fleet.settle()
 
-        return self._folder("joined", build)
+        return self.built("joined", build)
 
     def stage(
         self, name: str, origin: Path, act: Callable[[Simulator], object], seed: int | None = None
@@ -95,7 +95,7 @@ class Workspace:
             with closing(Simulator.copy_of(origin, folder, seed or self.seed)) as fleet:
                 act(fleet)
 
-        return self._folder(name, build)
+        return self.built(name, build)
 
     @contextmanager
     def scratch(self, origin: Path, name: str = "scratch") -> Iterator[Path]:
@@ -132,7 +132,7 @@ class Workspace:
             Flows.concatenate([batch.flows for batch in test]),
         )
 
-    def _folder(self, name: str, build: Callable[[Path], None]) -> Path:
+    def built(self, name: str, build: Callable[[Path], None]) -> Path:
         folder, partial = self.folder / name, self.folder / f"{name}.partial"
         if not folder.exists():
             shutil.rmtree(partial, ignore_errors=True)

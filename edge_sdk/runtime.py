@@ -39,19 +39,29 @@ class Runtime:
         if not len(inputs):
             blank = self.predict(weights, np.zeros((1, inputs.shape[1]), np.float32))
             return blank[0][:0], blank[1][:0]
+        size = self.graphs.portion or _ROWS_AT_ONCE
         parts = [
-            self._predict.run(
-                None, {"weights": weights, "inputs": inputs[start : start + _ROWS_AT_ONCE]}
-            )
-            for start in range(0, len(inputs), _ROWS_AT_ONCE)
+            self._predict.run(None, {"weights": weights, "inputs": inputs[start : start + size]})
+            for start in range(0, len(inputs), size)
         ]
         logits, features = zip(*parts, strict=True)
         return np.concatenate(logits), np.concatenate(features)
 
     def gradient(self, weights: Floats, inputs: Floats, targets: Floats, offsets: Floats) -> Floats:
-        feed = {"weights": weights, "inputs": inputs, "targets": targets, "offsets": offsets}
-        gradient: Floats = self._step.run(["gradient"], feed)[0]
-        return gradient
+        def of(rows: slice, share: float) -> Floats:
+            feed = {
+                "inputs": inputs[rows],
+                "targets": targets[rows] * share,
+                "offsets": offsets[rows],
+            }
+            gradient: Floats = self._step.run(["gradient"], {"weights": weights, **feed})[0]
+            return gradient
+
+        size = self.graphs.portion or len(inputs)
+        total = of(slice(size), size / len(inputs))
+        for start in range(size, len(inputs), size):
+            total += of(slice(start, start + size), size / len(inputs))
+        return total
 
     @cached_property
     def _predict(self) -> Any:
@@ -81,4 +91,5 @@ def _session(graph: bytes, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
     options.log_severity_level = 3
+    options.enable_mem_pattern = False  # it would keep a second block for all activations
     return onnxruntime.InferenceSession(graph, options, providers=providers())

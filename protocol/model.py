@@ -37,6 +37,7 @@ class Graphs(Struct, frozen=True):
     batch: int
     features: int  # width of the linear head, whose weight and bias end the flat vector
     statistics: int = 0  # how many of its first values are running statistics
+    portion: int = 0  # if set, the rows that `step` takes: a batch's gradient is their mean
 
     def onnx(self) -> tuple[bytes, bytes]:
         return zlib.decompress(self.predict), zlib.decompress(self.step)

@@ -1,4 +1,4 @@
-"""`exact`: its quality beside pooled LightGBM, and a removal from a fleet of 100."""
+"""`exact`: its quality and that of `edge` beside pooled LightGBM, and a removal from a fleet of 100."""
 
 import dataclasses
 import operator
@@ -38,6 +38,7 @@ def measure(space: Workspace) -> dict[str, Figures]:
         "coordinator alone": lambda: measures.quality(space, model_of(space.joined())),
         "pooled LightGBM": lambda: _lightgbm(space),
         "exact": lambda: _train(space),
+        "edge": lambda: _train(space.variant("edge", model="edge", recipe=Recipe())),
         "one of 100 leaves, all offline": lambda: _remove_device(large, online=False),
         "one of 100 leaves, all online": lambda: _remove_device(large, online=True),
         "1% of a device's rows leave": lambda: _remove_rows(space),

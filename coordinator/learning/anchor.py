@@ -6,7 +6,7 @@ from coordinator.learning.context import Context
 from protocol.arrays import Floats, one_hot, softmax
 from protocol.encoder import Encoder
 
-TRUE_LABEL_SHARE = 0.25
+TRUE_LABEL_SHARE = 0.1
 _BATCHES = 2
 
 

@@ -5,7 +5,7 @@ from coordinator.learning.rounds import NoQuorum, train_round
 from coordinator.learning.schedule import Pace
 from coordinator.state.ledger import Draft
 
-PACES = (Pace(2e-3, steps=70), Pace(7e-4, steps=70))
+PACES = (Pace(4e-3, steps=70), Pace(7e-4, steps=70))
 
 
 def recover(context: Context, draft: Draft, subjects: list[str]) -> int:
@@ -16,10 +16,11 @@ def recover(context: Context, draft: Draft, subjects: list[str]) -> int:
     """
     if not context.call_quorum():
         return 0
+    fastest = context.recipe.learning_rate
     for done, pace in enumerate(PACES):
         context.progress("recovery rounds", done / len(PACES))
         try:
-            train_round(context, draft, pace, benched=subjects)
+            train_round(context, draft, Pace(min(pace.rate, fastest), pace.steps), benched=subjects)
         except NoQuorum:
             return done
     return len(PACES)

@@ -17,30 +17,31 @@ from protocol.arrays import Floats
 
 SLICES = 300
 SETTLING_STEPS = 300
-LEARNING_RATE = 1e-3
+LEARNING_RATE = 2e-3
 
 
 def _run(case: Case) -> Candidate:
     context, ledger = case.context, case.context.store.ledger
     draft = ledger.draft()
+    rate = min(LEARNING_RATE, context.recipe.learning_rate)
     entries = np.sum([ledger.take_out(draft, m.pseudonym) for m in case.members], axis=0)
-    draft.book(HOUSE, _anchor(context, draft, to_float(entries)))
+    draft.book(HOUSE, _anchor(context, draft, to_float(entries), rate))
     rounds = recover(context, draft, [member.name for member in case.members])
     settings = {
         "slices": SLICES,
         "settling_steps": SETTLING_STEPS,
-        "learning_rate": LEARNING_RATE,
+        "learning_rate": rate,
         "true_label_share": TRUE_LABEL_SHARE,
         "recovery_rounds": rounds,
     }
     return Candidate(draft, dict(settings), recovery_notes(rounds))
 
 
-def _anchor(context: Context, draft: Draft, entry: Floats) -> Floats:
+def _anchor(context: Context, draft: Draft, entry: Floats, peak: float) -> Floats:
     """The edit that keeps the seed rows' outputs still while `entry` leaves the weights."""
     without = draft.weights
     anchor = Anchor(context, draft.encoder, without + entry)
-    rates = [LEARNING_RATE] * SLICES + cosine(LEARNING_RATE, SETTLING_STEPS)
+    rates = [peak] * SLICES + cosine(peak, SETTLING_STEPS)
     edit, optimiser = np.zeros_like(entry), Optimiser(context.engine.graphs)
     for step, rate in enumerate(rates, 1):
         weights = without + max(0.0, 1 - step / SLICES) * entry + edit

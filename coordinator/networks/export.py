@@ -22,6 +22,7 @@ from protocol.errors import RescindError
 from protocol.model import Graphs
 
 BATCH = 64
+_PORTIONS = {"paper": 4}  # rows whose activations fit a cache, and a small board
 _OPSET = 18  # onnxruntime on JetPack 6 reads it
 _OPERATOR = re.compile(r"\b(aten|prims)[.:]+\w+")
 
@@ -53,8 +54,9 @@ def export(network: Network) -> Graphs:
 def _export(name: str, row_shape: tuple[int, ...], classes: int) -> Graphs:
     network = Network(name, row_shape, classes, torch.device("cpu"))
     weights, random = network.tensor(network.initial_weights(0)), torch.Generator().manual_seed(0)
-    rows = 2 * torch.rand(BATCH, math.prod(row_shape), generator=random) - 1
-    step_inputs = (weights, rows, torch.zeros(BATCH, classes), torch.zeros(BATCH, classes))
+    portion = _PORTIONS.get(name, 0)
+    rows = 2 * torch.rand(portion or BATCH, math.prod(row_shape), generator=random) - 1
+    step_inputs = (weights, rows, torch.zeros(len(rows), classes), torch.zeros(len(rows), classes))
 
     def step(*arguments: Tensor) -> tuple[Tensor, Tensor]:
         gradient, loss = torch.func.grad_and_value(network.loss)(*arguments)
@@ -78,6 +80,7 @@ def _export(name: str, row_shape: tuple[int, ...], classes: int) -> Graphs:
         batch=BATCH,
         features=network.module.head.in_features,
         statistics=network.statistics,
+        portion=portion,
     )
     runtime, arrays = runtime_for(graphs), [to_numpy(tensor) for tensor in step_inputs]
     runtime.gradient(*arrays)

@@ -43,8 +43,9 @@ def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """Each is (heads, width / heads, tokens, rows)."""
     scale = query.shape[1] ** -0.5
     if key.shape[2] > _FEW_TOKENS:
-        scores = torch.einsum("hdqr,hdkr->hrqk", query * scale, key)
-        return torch.einsum("hrqk,hdkr->hdqr", scores.softmax(dim=-1), value)
+        # Each permutation moves one axis, which onnxruntime does far faster than einsum's.
+        query, key, value = (each.permute(3, 0, 1, 2) for each in (query * scale, key, value))
+        return (value @ (query.mT @ key).softmax(dim=-1).mT).permute(1, 2, 3, 0)
     scores = (key[:, :, :, None] * query[:, :, None]).sum(dim=1) * scale
     powers = (scores - scores.detach().amax(dim=1, keepdim=True)).exp()
     attention = powers / powers.sum(dim=1, keepdim=True)

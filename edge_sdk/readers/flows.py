@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 
@@ -130,7 +131,7 @@ class _RowParser:
             raise ValueError(f"it has {len(cells)} cells where the header has {width}")
         if self._table.separator != ";":
             try:
-                return [float(cells[column]) for column in self._numeric]
+                return list(map(float, map(cells.__getitem__, self._numeric)))
             except ValueError:
                 pass  # the slower path below knows missing values, and names the cell
         if all(fold(cells[column]) in MISSING for column in self._numeric):
@@ -177,6 +178,7 @@ def text(cell: str) -> str:
     return cell[1:] if cell[:1] == "'" and FORMULA.match(cell) else cell
 
 
+@lru_cache(4096)
 def category(cell: str) -> str:
     word = fold(text(cell))
     return "" if word in MISSING else word

@@ -8,14 +8,13 @@ from coordinator.demo.sources import RT_IOT2022, UNSW_NB15
 __all__ = ["DATA", "SEEDS", "describe", "measure", "targets", "workspaces"]
 
 DATA = (UNSW_NB15, RT_IOT2022)
-SEEDS = (1, 2)
+SEEDS = (1,)
 _OWN_SHARES = {"benchmark": 1.0, "thin": 0.05}  # of its 20% of the rows, what the coordinator keeps
 
 
 def workspaces(space: Workspace, first_seed: bool) -> list[Workspace]:
-    lives = longevity.LIVES if first_seed else [longevity.LONG]
     return [
-        *(space.variant(f"{n}-rounds", setting=f"{n} rounds", devices=20) for n in lives),
+        space.variant("life", setting=longevity.SETTING, devices=20),
         *(
             space.variant(f"{split}-{kind}", setting=f"{split} split, {kind}", own_share=share)
             for split, share in _OWN_SHARES.items()
@@ -25,4 +24,4 @@ def workspaces(space: Workspace, first_seed: bool) -> list[Workspace]:
 
 
 def measure(space: Workspace) -> dict[str, Figures]:
-    return (longevity.measure if space.setting.endswith("rounds") else trial.measure)(space)
+    return (longevity.measure if space.setting == longevity.SETTING else trial.measure)(space)

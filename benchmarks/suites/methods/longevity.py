@@ -11,28 +11,40 @@ from benchmarks import measures
 from benchmarks.simulator import Simulator
 from benchmarks.workspace import Figures, Workspace, model_of
 
+SETTING = "long life"
 LONG = 100
-LIVES = (300, LONG)  # rounds
+LIVES = (LONG, 3 * LONG)  # rounds in all, of one run and of two
 STOPS = (10, 15)  # removals after which a retrained model is compared
 _RECORD = "removals.json"
 
 
 def measure(space: Workspace) -> dict[str, Figures]:
-    rounds = int(space.setting.split()[0])
     order = np.random.default_rng(space.seed).permutation(list(space.rows)).tolist()
-    folder = space.stage("trained", space.joined(), lambda fleet: fleet.train(rounds))
-    arms = {"trained": measures.quality(space, model_of(folder))}
-    for stop in STOPS:
-        folder = space.stage(f"less-{stop}", folder, partial(_remove, space, order[:stop]))
-        done = _record(folder)
-        arms[f"{stop} removals"] = done[-1] | {
-            "retrainings": sum(not each["without_retraining"] for each in done),
-            "shown": sum(each["shown"] for each in done),
-        }
-        arms[f"{stop} retrained"] = space.figures(
-            f"retrained-{stop}", partial(_retrain, space, folder)
-        )
-    return arms | {f"removal {number}": each for number, each in enumerate(done, 1)}
+    trained, arms, so_far = space.joined(), {}, 0
+    for rounds in LIVES:
+        train = partial(Simulator.train, rounds=rounds - so_far)
+        folder = trained = space.stage(f"{rounds} rounds", trained, train)
+        arms[f"{rounds} rounds"], so_far = measures.quality(space, model_of(trained)), rounds
+        for stop in STOPS:
+            name = after(rounds, stop)
+            folder = space.stage(name, folder, partial(_remove, space, order[:stop]))
+            done = _record(folder)
+            arms[name] = done[-1] | {
+                "retrainings": sum(not each["without_retraining"] for each in done),
+                "shown": sum(each["shown"] for each in done),
+                "lowest_z": min(each.get("canaries/z_after", 0) for each in done),
+            }
+            again = retrained(stop)
+            arms[again] = space.figures(again, partial(_retrain, space, folder))
+    return arms
+
+
+def after(rounds: int, removals: int) -> str:
+    return f"{rounds} rounds, {removals} removals"
+
+
+def retrained(removals: int) -> str:
+    return f"retrained without {removals}"
 
 
 def _record(folder: Path) -> list[Figures]:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.results import Target, Trial, arms_table, by_data, paired, target, values
-from benchmarks.suites.methods.longevity import LONG, STOPS
+from benchmarks.suites.methods.longevity import LONG, STOPS, after, retrained
 from benchmarks.suites.methods.trial import (
     BASELINES,
     FLOAT32,
@@ -39,8 +39,7 @@ _LIFE = {
     "macro_f1": "Macro-F1",
     "retrainings": "Retrainings",
     "shown": "Forgetting shown",
-    "canaries/z_before": "z before",
-    "canaries/z_after": "z after",
+    "lowest_z": "Lowest z after",
     "megabytes": "MB",
 }
 
@@ -52,11 +51,11 @@ def targets(trials: list[Trial]) -> list[Target]:
             rivals = _rivals(group)
             count = [] if rivals is None else [len(rivals)]
             found.append(target(f"{data}: baselines that are closer and cheaper", count, "<=", 0))
-        elif data.endswith(f" {LONG} rounds"):
-            row, again = f"{STOPS[0]} removals", f"{STOPS[0]} retrained"
+        else:
+            row, again = after(LONG, STOPS[0]), retrained(STOPS[0])
             retrainings, ratio = values(group, row, "retrainings"), operator.truediv
             found += [
-                target(f"{data}: retrainings in {row}", retrainings, "<=", 0),
+                target(f"{data}: retrainings after {row}", retrainings, "<=", 0),
                 target(
                     f"{data}: macro-F1 less retraining's",
                     paired(group, row, again, "macro_f1"),

@@ -1,0 +1,113 @@
+"""`wire`: bytes on the devices' sockets and latency, over four links, beside Flower."""
+
+import dataclasses
+import operator
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.results import Target, Trial, by_data, markdown_table, paired, target, values
+from benchmarks.simulator import Simulator
+from benchmarks.suites.wire import flower, links, removals, rounds
+from benchmarks.suites.wire.links import LINKS, LOOPBACK, LTE, Link
+from benchmarks.workspace import Figures, Workspace, model_of
+from coordinator.demo.sources import UNSW_NB15
+from coordinator.state.records import Recipe
+
+DATA = (UNSW_NB15,)
+SEEDS = (1,)
+OURS, SMALL, HEAD, FULL, IDLE = "Rescind", "1,290 values", "head round", "full round", "idle minute"
+_RUNTIMES = (flower.GRPC, flower.SUPERLINK)
+_COLUMNS = {
+    "down": "Bytes down",
+    "up": "Bytes up",
+    "leaver_down": "Leaver's down",
+    "leaver_up": "Leaver's up",
+    "p50": "p50, ms",
+    "p95": "p95, ms",
+    "samples": "Samples",
+}
+
+
+def workspaces(space: Workspace, first_seed: bool) -> list[Workspace]:
+    return [dataclasses.replace(space, devices=5)]
+
+
+def measure(space: Workspace) -> dict[str, Figures]:
+    small, pair = rounds.small_fleet(space), space.variant("pair", devices=rounds.DEVICES).joined()
+    sizes = {SMALL: rounds.SMALL, FULL: model_of(pair).graphs.parameters}
+    found: dict[str, Figures] = {}
+    for link in LINKS:
+        arms: dict[tuple[str, str], Callable[[], Figures]] = {
+            (HEAD, OURS): partial(rounds.head_rounds, space, small, link)
+        }
+        for what, origin in ((SMALL, small), (FULL, pair)):
+            arms[what, OURS] = partial(rounds.training_rounds, space, origin, link)
+            arms |= {(what, r): partial(flower.rounds, r, link, sizes[what]) for r in _RUNTIMES}
+        found |= {
+            _arm(link, *key): space.figures(_arm(link, *key), arm) for key, arm in arms.items()
+        }
+        found |= _events(space, link)
+    idlers = {OURS: partial(rounds.idle_minute, space, pair)}
+    for who, arm in (idlers | {r: partial(flower.idle_minute, r) for r in _RUNTIMES}).items():
+        found[_arm(LOOPBACK, IDLE, who)] = space.figures(_arm(LOOPBACK, IDLE, who), arm)
+    return found
+
+
+def targets(trials: list[Trial]) -> list[Target]:
+    def bytes_of(what: str, figure: str = "bytes") -> list[float]:
+        return values(trials, _arm(LOOPBACK, what), figure)
+
+    def over_grpc(link: Link) -> list[float]:
+        ours, theirs = _arm(link, SMALL), _arm(link, SMALL, flower.GRPC)
+        return paired(trials, ours, theirs, "p50", operator.truediv)
+
+    raw = [2 * 4 * count for count in bytes_of(FULL, "values")]
+    return [
+        target("bytes of a training round of 1,290 values", bytes_of(SMALL), "<=", 4000),
+        target("bytes of a head round of 1,290 values", bytes_of(HEAD), "<=", 4000),
+        target(
+            "a full round over its float32 size", list(np.divide(bytes_of(FULL), raw)), "<=", 0.27
+        ),
+        target("bytes of an idle minute", bytes_of(IDLE), "<", 200),
+        target("a round's time over Flower's gRPC round, loopback", over_grpc(LOOPBACK), "<=", 2),
+        target("a round's time over Flower's gRPC round, LTE", over_grpc(LTE), "<", 1),
+    ]
+
+
+def describe(trials: list[Trial], out: Path) -> str:
+    def row(group: list[Trial], arm: str) -> list[str]:
+        means = [values(group, arm, figure) for figure in _COLUMNS]
+        cells = [
+            f"{np.mean(x):,.{int(np.mean(x) < 100 and np.mean(x) % 1 > 0)}f}" if x else ""
+            for x in means
+        ]
+        return [arm, *cells] if any(cells) else [arm, "not measured", *cells[1:]]
+
+    return "\n".join(
+        f"## {data}\n\n"
+        + markdown_table(["", *_COLUMNS.values()], (row(group, a) for a in group[0].arms))
+        for data, group in by_data(trials).items()
+    )
+
+
+def _arm(link: Link, what: str, who: str = OURS) -> str:
+    return f"{link.name}, {what}, {who}"
+
+
+def _events(space: Workspace, link: Link) -> dict[str, Figures]:
+    exact = space.variant("exact", model="exact", recipe=Recipe(rounds=1))
+    sessions = []
+    for each, session in ((space, removals.on_a_network), (exact, removals.on_the_exact_model)):
+        run = partial(session, each, each.stage("trained", each.joined(), Simulator.train), link)
+        sessions += [each.figures(f"{link.name}, session {n}", run) for n in range(link.repeats)]
+    found = {}
+    for event in (removals.ENROLMENT, "subtract", "arfu", "feddam", "retrain", "exact"):
+        done = [session for session in sessions if f"{event}/seconds" in session]
+        sizes = [key for key in _COLUMNS if done and f"{event}/{key}" in done[0]]
+        figures = {key: float(np.mean([each[f"{event}/{key}"] for each in done])) for key in sizes}
+        timing = links.latency([each[f"{event}/seconds"] for each in done]) if done else {}
+        found[_arm(link, event)] = figures | {key: float(value) for key, value in timing.items()}
+    return found

@@ -1,0 +1,93 @@
+"""Flower's side of the rounds. Flower's own Python runs this file, so it imports nothing of ours.
+
+As a program it is the gRPC server or client, and as a module the app of a SuperLink.
+"""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.client import NumPyClient, start_client
+from flwr.clientapp import ClientApp
+from flwr.common import ndarrays_to_parameters
+from flwr.server import ServerConfig, start_server
+from flwr.server.strategy import FedAvg as GrpcFedAvg
+from flwr.serverapp import ServerApp
+from flwr.serverapp.strategy import FedAvg
+
+server, client = ServerApp(), ClientApp()
+
+
+def _plan() -> dict[str, Any]:
+    return dict(json.loads(os.environ["RESCIND_FLOWER_PLAN"]))
+
+
+def _marker() -> Iterator[None]:
+    """Steps at the end of each round, and before the first. The clock is the whole machine's."""
+    plan, spans = _plan(), []
+    for _ in range(plan["rounds"]):
+        time.sleep(plan["pause"])
+        start = time.monotonic()
+        yield
+        spans.append((start, time.monotonic()))
+    Path(plan["folder"], "spans.part").write_text(json.dumps(spans))
+    Path(plan["folder"], "spans.part").rename(Path(plan["folder"], "spans.json"))
+    yield
+
+
+def _start() -> list[np.ndarray]:
+    return [np.random.default_rng(0).random(_plan()["values"], np.float32)]
+
+
+def _main(grid: Any, _: Any) -> None:
+    marks, devices = _marker(), _plan()["devices"]
+    FedAvg(fraction_evaluate=0, min_train_nodes=devices, min_available_nodes=devices).start(
+        grid, ArrayRecord(_start()), _plan()["rounds"], evaluate_fn=lambda *_: next(marks)
+    )
+
+
+def _train(message: Any, _: Any) -> Any:
+    reply = {"arrays": message.content["arrays"], "metrics": MetricRecord({"num-examples": 1})}
+    return Message(RecordDict(reply), reply_to=message)
+
+
+server.main()(_main)
+client.train()(_train)
+
+
+class _Echo(NumPyClient):  # type: ignore[misc]
+    def fit(self, parameters: Any, config: Any) -> Any:
+        return parameters, 1, {}
+
+
+def _over_grpc(role: str, address: str) -> None:
+    plan, marks = _plan(), _marker()
+    authority, certificate, key = (Path(plan["folder"], name).read_bytes() for name in plan["tls"])
+    if role == "client":
+        start_client(
+            server_address=address, client=_Echo().to_client(), root_certificates=authority
+        )
+        return
+    strategy = GrpcFedAvg(
+        fraction_evaluate=0,
+        min_fit_clients=plan["devices"],
+        min_available_clients=plan["devices"],
+        initial_parameters=ndarrays_to_parameters(_start()),
+        evaluate_fn=lambda *_: next(marks),
+    )
+    start_server(
+        server_address=address,
+        config=ServerConfig(plan["rounds"]),
+        strategy=strategy,
+        certificates=(authority, certificate, key),
+    )
+
+
+if __name__ == "__main__":
+    _over_grpc(*sys.argv[1:])
