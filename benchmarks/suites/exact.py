@@ -1,4 +1,4 @@
-"""`exact`: its quality and that of `edge` beside pooled LightGBM, and a removal from a fleet of 100."""
+"""`exact`: its quality and `edge`'s beside pooled LightGBM, and a removal from a fleet of 100."""
 
 import dataclasses
 import operator
@@ -118,10 +118,12 @@ def targets(trials: list[Trial]) -> list[Target]:
     found = []
     for data, group in by_data(trials).items():
         share = paired(group, "exact", "pooled LightGBM", "macro_f1", operator.truediv)
+        default = paired(group, "edge", "pooled LightGBM", "macro_f1", operator.truediv)
         gain = paired(group, "exact", "coordinator alone", "macro_f1")
         seconds = values(group, "one of 100 leaves, all offline", "seconds")
         found += [
             target(f"{data}: macro-F1, exact over pooled LightGBM", share, ">=", 0.95),
+            target(f"{data}: macro-F1, edge over pooled LightGBM", default, ">=", 0.92),
             target(f"{data}: macro-F1, exact less coordinator alone", gain, ">", 0),
             target(f"{data}: seconds to remove one of 100 devices", seconds, "<", 2),
         ]

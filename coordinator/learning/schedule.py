@@ -15,7 +15,8 @@ class Pace:
 
 
 def training_paces(recipe: Recipe, rounds: int) -> list[Pace]:
-    rates = cosine(recipe.learning_rate, rounds)
+    """A single round is the last of two, since one at the full rate ends badly."""
+    rates = cosine(recipe.learning_rate, max(rounds, 2))[-rounds:]
     return [Pace(rate, recipe.local_steps) for rate in rates]
 
 

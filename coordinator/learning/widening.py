@@ -11,7 +11,6 @@ from coordinator.learning import releasing
 from coordinator.learning.amending import while_idle
 from coordinator.networks.export import export
 from coordinator.networks.network import Network, compute_device
-from coordinator.state.ledger import HOUSE
 from coordinator.state.store import Store
 from edge_sdk.readers.flows import MAX_WORD
 from edge_sdk.readers.table import fold
@@ -19,8 +18,6 @@ from protocol.arrays import Ints
 from protocol.errors import RescindError
 from protocol.messages import MAX_CLASSES
 from protocol.model import Graphs, Model, Version
-
-_HANDICAP = 4.0  # of its logit against the others' mean, until it is trained
 
 Widen = Callable[[Ints], Ints]
 
@@ -38,10 +35,6 @@ def add_class(store: Store, name: str, *, benign: bool) -> None:
         if store.model.classes != old.classes:
             raise RescindError("the fleet's classes changed meanwhile; try again")
         draft = store.ledger.widen(widen)
-        if not store.config.exact:
-            draft.book(
-                HOUSE, -_HANDICAP * np.eye(1, graphs.parameters, graphs.parameters - 1, "f4")[0]
-            )
         epoch, sequence = store.model.version
         model = releasing.sign(store, draft, classes, graphs, Version(epoch, sequence + 1))
         releasing.release(store, draft, model, f"the new class {name}")
@@ -68,9 +61,9 @@ def _wider_table(model: Model) -> tuple[Graphs, Widen]:
 
 
 def _wider_head(model: Model) -> tuple[Graphs, Widen]:
-    """The new row is the mean of the others: a linear map, so each entry keeps its own part."""
+    """The new logit is the others' mean. That never wins, and each entry keeps its part in it."""
     classes, features = len(model.classes.names), model.graphs.features
-    name = model.description.network
+    name, live = model.description.network, model.classes.live
     network = Network(name, model.encoder.shape, classes + 1, compute_device("cpu"))
     if network.size != model.graphs.parameters + features + 1:
         raise RescindError(
@@ -80,7 +73,7 @@ def _wider_head(model: Model) -> tuple[Graphs, Widen]:
     def widen(amount: Ints) -> Ints:
         rows = amount[-classes * (features + 1) : -classes].reshape(classes, features)
         biases = amount[-classes:]
-        mean_row, mean_bias = rows.sum(axis=0) // classes, biases.sum() // classes
+        mean_row, mean_bias = rows[live].sum(axis=0) // len(live), biases[live].sum() // len(live)
         return np.concatenate([amount[:-classes], mean_row, biases, [mean_bias]])
 
     return export(network), widen

@@ -111,7 +111,7 @@ def test_a_new_class_changes_no_answer_and_is_then_learned(request, model, file)
 
     operator(fleet).add_rows(file(novel(100, seed=5)))
     fleet.add("d0", novel(200, seed=6))
-    assert fleet.train(1 if model == "exact" else 4).state == "published"
+    assert fleet.train(1 if model == "exact" else 10).state == "published"
     assert answers_on(fleet.model, novel(100, seed=7)).accuracy() > 90
     assert fleet.forget(["d0"]).removal.forgetting_shown
     with pytest.raises(RescindError, match="NOVEL is a class"):
