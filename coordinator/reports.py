@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 
 from coordinator.comms.roster import is_behind
+from coordinator.removal import horizon
 from coordinator.state.own_rows import PARTS
 from coordinator.state.records import Pulse, Release, Request, Run, now
 from coordinator.state.store import Store
@@ -100,6 +101,7 @@ class FleetReport(Struct, frozen=True):
     hindered: dict[str, str]
     twins: dict[str, list[str]]  # the agents that claim one device's name
     outage: Outage | None
+    retraining_advice: str  # empty while quick removals can be relied on
 
 
 def devices(store: Store) -> list[DeviceReport]:
@@ -202,6 +204,7 @@ def fleet(store: Store) -> FleetReport:
         hindered={m.name: m.hindrance for m in members if m.hindrance and m.online},
         twins=pulse.twins,
         outage=pulse.outage,
+        retraining_advice=horizon.advice(store.ledger.wear),
     )
 
 

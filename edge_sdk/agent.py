@@ -112,6 +112,8 @@ class Agent:
                 self._perform(message)
             case Poke() if self._answer is None or self._answer.task != message.task:
                 self.channel.send(COORDINATOR, Missed(message.task))
+            case Poke() if self.channel.link.is_sending:
+                pass  # on a slow link, the answer is still on its way
             case Poke() if self._answer and self._now() - self._answered_at > _RESEND_PAUSE:
                 self._send_answer(self._answer)
 

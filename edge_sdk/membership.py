@@ -1,6 +1,6 @@
 """Membership attacks: can a model's confidence tell its training rows from unseen ones?"""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -12,13 +12,17 @@ from protocol.steps import Familiarity
 _MOST_ROWS = 1500  # on each side; stored rows come in random order
 
 
+def sample(rows: Examples) -> Examples:
+    return rows[np.arange(min(len(rows), _MOST_ROWS))]
+
+
 class Attack:
     """Offline LiRA. `shadows` are models that saw neither the `members` nor the `others`."""
 
     def __init__(
-        self, engine: Engine, shadows: Sequence[Floats], members: Examples, others: Examples
+        self, engine: Engine, shadows: Iterable[Floats], members: Examples, others: Examples
     ) -> None:
-        members = members[np.arange(min(len(members), _MOST_ROWS))]
+        members = sample(members)
         counts = np.bincount(members.labels)
         # As many others of each class as there are members, or more if members are few.
         quotas = counts * (_MOST_ROWS // len(members))

@@ -1,6 +1,7 @@
 """A device's labelled flows. They are stored raw, because the encoder can change."""
 
 import hashlib
+import mmap
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ import numpy as np
 
 from edge_sdk.database import Database, temporary_database
 from edge_sdk.training import Examples
-from protocol.arrays import Ints
+from protocol.arrays import Floats, Ints
 from protocol.encoder import Encoder, Flows
 from protocol.errors import RescindError
 
@@ -23,7 +24,7 @@ CREATE TABLE rows (
 MOST_IN_MEMORY = 30_000
 MOST_VALUES = 2**25  # binds only for wide rows, such as images
 _HELD_OUT_BELOW = 26  # of 256: a tenth of the rows never train, so audits have non-members
-_PAGE = 2048
+_PAGE = 512
 
 
 class Rows:
@@ -99,7 +100,7 @@ class Rows:
         with self._database.transaction():
             ((size,),) = self._database.execute(f"SELECT count(*) {chosen}", withdrawal, held_out)
             size = min(size, MOST_IN_MEMORY, MOST_VALUES // encoder.width)
-            inputs = np.empty((size, encoder.width), np.float32)
+            inputs = _returnable(size, encoder.width)
             labels, copies = np.empty(size, np.int64), np.empty(size, np.int64)
             for start in range(0, size, _PAGE):
                 page = slice(start, min(start + _PAGE, size))
@@ -158,6 +159,12 @@ class Rows:
 def packed(flows: Flows) -> Iterator[tuple[bytes, bytes]]:
     numbers = map(np.ndarray.tobytes, flows.numbers.astype("<f4"))
     return zip(numbers, map(msgspec.msgpack.encode, flows.words.tolist()), strict=True)
+
+
+def _returnable(rows: int, width: int) -> Floats:
+    """Memory that goes back to the system when it is freed. glibc would keep twice as much."""
+    pages = mmap.mmap(-1, max(1, 4 * rows * width), mmap.MAP_PRIVATE)
+    return np.ndarray((rows, width), np.float32, pages)
 
 
 def _unpacked(numbers: tuple[bytes, ...], words: tuple[bytes, ...]) -> Flows:

@@ -14,7 +14,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnxruntime
 
-_ROWS_AT_ONCE = 256  # bounds the memory of activations
+_ROWS_AT_ONCE = 128  # bounds the memory of activations
 
 
 class Engine(Protocol):
@@ -91,5 +91,6 @@ def _session(graph: bytes, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
     options.log_severity_level = 3
-    options.enable_mem_pattern = False  # it would keep a second block for all activations
+    # Both would hold memory between runs, and neither makes these graphs faster.
+    options.enable_mem_pattern = options.enable_cpu_mem_arena = False
     return onnxruntime.InferenceSession(graph, options, providers=providers())

@@ -93,6 +93,7 @@ class DeviceStore:
             )
         self.folder = folder
         self.database = Database(folder / DATABASE, FORMAT, _SCHEMA if new else None)
+        self.database.execute("PRAGMA cache_size = 32")  # pages; rows are read once, in order
         profiles = Records(self.database, "meta", Profile)
         self._states = Records(self.database, "meta", State)
         if new:

@@ -10,7 +10,7 @@ from edge_sdk.aux_head import Frozen
 from edge_sdk.runtime import Engine, runtime_for
 from edge_sdk.store import DeviceStore
 from edge_sdk.training import Examples
-from protocol.arrays import Floats
+from protocol.arrays import Floats, Mask
 from protocol.commitment import Commitment, Opening, Turn
 from protocol.encoder import Encoder
 from protocol.errors import Rejected, RescindError
@@ -38,6 +38,7 @@ from protocol.steps import (
 from protocol.tensors import Tensor
 
 _STEPS = msgspec.msgpack.Decoder(Step)
+_MOST_FROZEN = 4096  # rows on each side of an overwrite; stored rows come in random order
 
 
 class Refuse(RescindError):
@@ -54,7 +55,7 @@ class Worker:
 
     def drop_caches(self) -> None:
         self._encoded: tuple[Encoder, Examples] | None = None
-        self._frozen: dict[str, Frozen] = {}
+        self._sides: dict[tuple[object, ...], tuple[Frozen, Frozen]] = {}
         self._withdrawn: dict[str, Examples] = {}
         self._committed: dict[tuple[str, int], Opening] = {}
 
@@ -91,7 +92,8 @@ class Worker:
             case Reveal():
                 return self.reveal(step)
             case Infer():
-                members = self._withdrawn_rows(model, step.withdrawal, task)
+                members = membership.sample(self._withdrawn_rows(model, step.withdrawal, task))
+                self.drop_caches()  # the shadow models need the room
                 return self._infer(model, members, step)
 
     def train(
@@ -134,19 +136,25 @@ class Worker:
 
     def _divide(self, model: Model, target: Target, task: Task) -> tuple[Frozen, Frozen]:
         """The rows to retain and those to forget, as the installed model sees them."""
-        engine, withdrawal = self._engine(model), target.withdrawal
-        if "" not in self._frozen:
-            self._frozen[""] = Frozen.of(engine, model.weights, self._examples(model.encoder))
-        if withdrawal and withdrawal not in self._frozen:
-            rows = self._withdrawn_rows(model, withdrawal, task)
-            self._frozen[withdrawal] = Frozen.of(engine, model.weights, rows)
-        training = self._frozen[""]
-        usable = ~np.isin(training.examples.labels, task.excluded)
-        forget = usable if withdrawal == "" else training.examples.labels == target.label
-        forgotten = self._frozen[withdrawal] if withdrawal else training[forget]
+        if (key := (target, *task.excluded)) in self._sides:
+            return self._sides[key]
+
+        def frozen(rows: Examples, chosen: Mask) -> Frozen:
+            sample = rows[np.flatnonzero(chosen)[:_MOST_FROZEN]]
+            return Frozen.of(self._engine(model), model.weights, sample)
+
+        held, withdrawal = self._examples(model.encoder), target.withdrawal
+        usable = ~np.isin(held.labels, task.excluded)
+        forget = usable if withdrawal == "" else held.labels == target.label
+        if withdrawal:
+            withdrawn = self._withdrawn_rows(model, withdrawal, task)
+            forgotten = frozen(withdrawn, np.ones(len(withdrawn), bool))
+        else:
+            forgotten = frozen(held, forget)
         if not (usable.any() or len(forgotten)):
             raise Refuse("no rows")
-        return training[usable & ~forget], forgotten
+        self._sides = {key: (frozen(held, usable & ~forget), forgotten)}
+        return self._sides[key]
 
     def _appraise(self, model: Model, members: Frozen, step: Appraise) -> Appraisal:
         others = self._held_out(model, step.target.withdrawal or "")
@@ -173,7 +181,7 @@ class Worker:
     def _infer(self, model: Model, members: Examples, step: Infer) -> Exposure:
         held_out = self._held_out(model, step.withdrawal)
         size, engine = model.graphs.parameters, self._engine(model)
-        shadows = [shadow.decode(size) for shadow in step.shadows]
+        shadows = (shadow.decode(size) for shadow in step.shadows)
         attack = membership.Attack(engine, shadows, members, held_out)
         before, error = attack.auc(model.weights)
         return Exposure(before, attack.auc(step.weights.decode(size))[0], error)

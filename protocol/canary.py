@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from statistics import NormalDist
 from typing import Annotated
 
 import numpy as np
@@ -46,6 +45,8 @@ class Canary(Struct, frozen=True):
 
 def bounds(before: float, tests: int) -> tuple[float, float]:
     """The range of z that counts as forgotten, widened so that `tests` err as rarely as one."""
+    from statistics import NormalDist  # it brings `decimal` along, which an agent never needs
+
     normal = NormalDist()
     lowest = normal.inv_cdf(normal.cdf(_LOWEST) / tests)
     highest = -normal.inv_cdf(normal.cdf(-_HIGHEST) / tests)

@@ -11,6 +11,7 @@ from protocol.messages import Chunk, Want
 CHUNK_SIZE = 95_000
 TRANSFERS_PER_PEER = 4
 _FIRST_WAIT = 2.0
+_SLOWEST_CHUNK = 30.0  # seconds, at 25 kbit/s
 _MOST_WANTS = 8
 _KEEP_SENT = 600.0
 _MOST_KEPT = 2**28  # bytes
@@ -60,7 +61,8 @@ class Outbox:
     def _keep(self, digest: bytes, blob: bytes) -> None:
         self._size += len(blob) - len(self._blobs.pop(digest, b""))
         self._blobs[digest] = blob
-        while self._size > _MOST_KEPT and len(self._blobs) > 1:
+        most = TRANSFERS_PER_PEER * len(self._sent)
+        while len(self._blobs) > (most if self._size <= _MOST_KEPT else 1):
             self._size -= len(self._blobs.popitem(last=False)[1])
 
 
@@ -91,7 +93,9 @@ class Inbox:
         if len(transfers) > TRANSFERS_PER_PEER:
             del transfers[next(iter(transfers))]
         transfer.pieces[chunk.index] = chunk.data
-        transfer.due, transfer.wants = now + _FIRST_WAIT, 0
+        # Until the last piece is here, the missing ones may merely be on their way.
+        has_end = _count(transfer.size) - 1 in transfer.pieces
+        transfer.due, transfer.wants = now + (_FIRST_WAIT if has_end else _SLOWEST_CHUNK), 0
         if len(transfer.pieces) < _count(transfer.size):
             return None
         del transfers[chunk.digest]

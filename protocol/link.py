@@ -28,6 +28,10 @@ class Link(Protocol):
     def turned_away(self) -> int:
         """How many packets came faster than their sender may send."""
 
+    @property
+    def is_sending(self) -> bool:
+        """Whether packets that were published have yet to reach the broker."""
+
     def publish(self, topic: str, packet: bytes) -> None: ...
 
     def receive(self, timeout: float) -> bytes | Connected | None:

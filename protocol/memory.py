@@ -72,7 +72,7 @@ class MemoryBroker:
 
 
 class MemoryLink:
-    outage, turned_away = None, 0
+    outage, turned_away, is_sending = None, 0, False
 
     def __init__(self, broker: MemoryBroker, inbox: str) -> None:
         self.broker, self.inbox = broker, inbox

@@ -87,6 +87,10 @@ class MqttLink:
     def turned_away(self) -> int:
         return self._mailroom.turned_away
 
+    @property
+    def is_sending(self) -> bool:
+        return bool((session := self._session) and session.is_sending)
+
     def publish(self, topic: str, packet: bytes) -> None:
         """Lost while the link is down: what matters is sent again after `Connected`."""
         if (session := self._session) and not self.outage:

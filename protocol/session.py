@@ -32,6 +32,7 @@ class Session:
         self._answered, self._window = threading.Event(), threading.Semaphore(_UNACKNOWLEDGED)
         self._hung_up, self._lock = threading.Event(), threading.Lock()
         self._socket: socket.socket | None = None
+        self._published = self._acknowledged = 0
         client = self._client = paho.Client(
             CallbackAPIVersion.VERSION2,
             client_id,
@@ -42,7 +43,11 @@ class Session:
         client.on_socket_open, client.on_log = self._on_socket, self._on_log
         client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
         client.on_subscribe, client.on_message = self._on_subscribe, self._on_message
-        client.on_publish = lambda *_: self._window.release()
+        client.on_publish = self._on_publish
+
+    @property
+    def is_sending(self) -> bool:
+        return self._acknowledged < self._published and not self.ended.is_set()
 
     def open(self, access: Access, timeout: float) -> bool:
         """Whether it is subscribed now. If not, `outage` says why."""
@@ -64,6 +69,7 @@ class Session:
         """Waits while the broker is behind, so that the sender slows down with it."""
         if not self.ended.is_set() and self._window.acquire(timeout=_WINDOW_SECONDS):
             with self._lock:
+                self._published += 1
                 self._client.publish(topic, packet, qos=1)
 
     def end(self, outage: Outage) -> None:
@@ -99,6 +105,10 @@ class Session:
         if codes[0].is_failure:
             self.end(Outage("ACL", f"it refused the topic {self._inbox}"))
         self._answered.set()
+
+    def _on_publish(self, *_: Any) -> None:
+        self._acknowledged += 1
+        self._window.release()
 
     def _on_message(self, _: Any, __: Any, message: paho.MQTTMessage) -> None:
         # One byte too many is enough for the channel to count it as oversized.

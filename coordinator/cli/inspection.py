@@ -48,6 +48,8 @@ def status(folder: Path, as_json: bool) -> None:
     for title, items in lists.items():
         if items:
             say(f"{title}: {abridged(items)}")
+    if fleet.retraining_advice:
+        say(fleet.retraining_advice)
 
 
 @click.command()

@@ -62,6 +62,7 @@ def _attempt(context: Context, draft: Draft, pace: Pace, benched: Collection[str
     draft.lineage.update(member.source for member in members)
     digests = {member.pseudonym: poll.answers[member.name].digest for member in answered}
     draft.commitments.append(aggregation.round_commitment(draft.commitments, digests))
+    draft.wear = draft.wear.plus(rounds=1)
     bound, spilled = _CLIP * float(np.linalg.norm(own)), False
     with store.database.transaction():
         for member, share in zip(answered, shares, strict=True):

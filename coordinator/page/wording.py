@@ -51,6 +51,7 @@ def concerns(fleet: FleetReport) -> list[str]:
         "The coordinator is not running, so no device counts as online." * (not fleet.serving),
         f"The broker is out of reach: {fleet.outage.detail}." if fleet.outage else "",
         *(f"{about}: {abridged(items)}." for about, items in lists.items() if items),
+        fleet.retraining_advice.replace("`", ""),
     ]
     return list(filter(None, found))
 

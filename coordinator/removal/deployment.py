@@ -22,6 +22,8 @@ def commit(trial: Trial, audits: dict[int, Audit], cost: Cost) -> None:
     """Model, ledger, purge and the statement of it all: one transaction."""
     case, candidate, store = trial.case, trial.candidate, trial.case.context.store
     forget_class, numbers = case.forget_class, ", ".join(map(str, audits))
+    if trial.method.strength != "exact":
+        candidate.draft.wear = candidate.draft.wear.plus(removals=len(case.members))
     with store.database.transaction():
         before = store.release.entry
         after = releasing.release(store, candidate.draft, trial.after, f"request {numbers}")

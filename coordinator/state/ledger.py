@@ -45,12 +45,23 @@ def _unpack(data: bytes) -> Ints:
     return np.frombuffer(data, "<i8").astype(np.int64)
 
 
+class Wear(Struct, frozen=True):
+    """What the weights have been through since the base."""
+
+    rounds: int = 0
+    removals: int = 0  # of devices or rows, by an approximate method
+
+    def plus(self, *, rounds: int = 0, removals: int = 0) -> "Wear":
+        return Wear(self.rounds + rounds, self.removals + removals)
+
+
 class Balance(Struct, frozen=True):
     """Weights, the encoder that they expect, and every source that shaped either."""
 
     amount: bytes
     encoder: Encoder
     lineage: frozenset[str]
+    wear: Wear = Wear()
 
     @classmethod
     def of(cls, weights: Floats, encoder: Encoder, lineage: Iterable[str]) -> "Balance":
@@ -80,6 +91,7 @@ class Draft:
     encoder: Encoder
     lineage: set[str]
     base: Balance | None = None  # if set, it replaces the base and every entry
+    wear: Wear = field(default_factory=Wear)
     commitments: list[str] = field(default_factory=list)  # one for each round
     changes: dict[str, Ints] = field(default_factory=dict)
     sheets: dict[str, Filed | None] = field(default_factory=dict)  # replaced, or dropped
@@ -99,7 +111,7 @@ class Draft:
         self.changes[owner] = self.changes.get(owner, 0) + amount
 
     def balance(self) -> Balance:
-        return Balance(_pack(self.total), self.encoder, frozenset(self.lineage))
+        return Balance(_pack(self.total), self.encoder, frozenset(self.lineage), self.wear)
 
 
 class Ledger:
@@ -116,6 +128,10 @@ class Ledger:
     @property
     def lineage(self) -> frozenset[str]:
         return self._balances["balance"].lineage
+
+    @property
+    def wear(self) -> Wear:
+        return self._balances["balance"].wear
 
     def owners(self, book: str = "live") -> list[str]:
         rows = self._database.execute("SELECT owner FROM entries WHERE book = ?", book)
@@ -256,4 +272,4 @@ class Ledger:
 
 
 def _draft(balance: Balance, base: Balance | None) -> Draft:
-    return Draft(_unpack(balance.amount), balance.encoder, set(balance.lineage), base)
+    return Draft(_unpack(balance.amount), balance.encoder, set(balance.lineage), base, balance.wear)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+import msgspec
 import numpy as np
 
 from edge_sdk.files import StrPath
@@ -21,6 +22,7 @@ BATCH_ROWS = 512
 MAX_WORD = 256  # characters of a category or a label
 MISSING = frozenset({"", "-", "nan", "na", "n/a", "null"})
 _LARGEST = float(np.finfo(np.float32).max)
+_NUMBERS = list[float]
 _GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*")
 FORMULA = re.compile(r"'*[-=+@]")  # how a cell begins that a spreadsheet would compute
 
@@ -131,9 +133,9 @@ class _RowParser:
             raise ValueError(f"it has {len(cells)} cells where the header has {width}")
         if self._table.separator != ";":
             try:
-                return list(map(float, map(cells.__getitem__, self._numeric)))
-            except ValueError:
-                pass  # the slower path below knows missing values, and names the cell
+                return msgspec.convert([cells[c] for c in self._numeric], _NUMBERS, strict=False)
+            except msgspec.ValidationError:
+                pass  # the slower path below knows more spellings, and names the cell
         if all(fold(cells[column]) in MISSING for column in self._numeric):
             raise ValueError("it has no number in any column")
         return [self._number(line, cells[column], column) for column in self._numeric]

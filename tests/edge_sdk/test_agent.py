@@ -107,6 +107,13 @@ def test_a_poke_recovers_a_lost_task_or_answer(peer):
     assert peer.say(Poke(1)) == answers
 
 
+def test_an_answer_that_is_still_on_its_way_is_not_sent_again(peer):
+    peer.say(peer.task(1))
+    peer.channel.link.broker.clock += 3
+    peer.agent.channel.link.is_sending = True
+    assert peer.say(Poke(1)) == []
+
+
 def test_a_newer_model_is_installed_from_the_parts_that_changed(peer):
     deploy, announced = peer.deploy(), []
     peer.agent.on_model = announced.append

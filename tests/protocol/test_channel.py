@@ -186,6 +186,13 @@ def test_unfinished_transfers_are_bounded_and_given_up():
     assert asked == [TRANSFERS_PER_PEER] * 7 + [0, 0]
 
 
+def test_pieces_that_a_slow_link_still_carries_are_not_asked_for():
+    inbox = Inbox(10**6)
+    inbox.add("a", Chunk(bytes(32), CHUNK_SIZE + 1, 0, bytes(CHUNK_SIZE)), now=0)
+    assert not list(inbox.overdue(20))
+    assert [want.indices for _, want in inbox.overdue(40)] == [[1]]
+
+
 @pytest.mark.parametrize("size", [CHUNK_SIZE - 60, CHUNK_SIZE, 3 * CHUNK_SIZE])
 def test_packets_keep_to_the_limit_at_any_message_size(size):
     broker = MemoryBroker()

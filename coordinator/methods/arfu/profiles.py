@@ -10,7 +10,7 @@ class Profile(Struct, frozen=True):
     device_batches: int = 8
     learning_rate: float = 3e-3
     steps_per_round: int = 5
-    forget_weight: float = 2.0
+    forget_weight: float = 1.0
     settling_steps: int = 50
     recovery: bool = True
     # AHAG

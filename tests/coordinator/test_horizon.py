@@ -1,0 +1,32 @@
+"""`status` advises retraining once quick removals can no longer be relied on."""
+
+from coordinator import Coordinator, reports
+from coordinator.removal import horizon
+from coordinator.state.ledger import Wear
+
+
+def advice(fleet):
+    return reports.fleet(fleet.store).retraining_advice
+
+
+def test_rounds_count_until_they_are_undone(fleet, monkeypatch):
+    monkeypatch.setattr(horizon, "HORIZON", Wear(rounds=16, removals=1))
+    assert not advice(fleet)
+
+    fleet.train(1)
+    assert "after 17 rounds and 0 quick removals" in advice(fleet)
+
+    Coordinator(fleet.store.folder).rollback()
+    assert not advice(fleet)
+
+
+def test_quick_removals_count_until_a_retraining(hasty, monkeypatch):
+    monkeypatch.setattr(horizon, "HORIZON", Wear(rounds=100, removals=1))
+    fleet = hasty()
+
+    assert fleet.forget(["d1"]).removal.method == "subtract"
+    assert "1 quick removals" in advice(fleet)
+
+    fleet.forget(["d2"], method="retrain")
+    assert fleet.store.ledger.wear == Wear(rounds=fleet.store.config.recipe.rounds)
+    assert not advice(fleet)
