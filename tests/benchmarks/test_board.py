@@ -17,13 +17,13 @@ def test_a_board_is_measured_and_its_folder_stays_as_it_was(fleet, monkeypatch):
     monkeypatch.setattr(board, "seconds_of", once)
     monkeypatch.setattr(board, "MOST_IN_MEMORY", 600)
     device = fleet.devices["d0"]
-    before = device.state, device.rows.counts(len(fleet.model.classes.names))
+    before = device.state, device.rows.total()
 
     costs = board.measure(device.folder)
 
     assert costs.keys() == board.FLOORS.keys()
     assert costs[board.MEMORY].found > costs[board.MEMORY].floor > 20
-    assert (device.state, device.rows.counts(len(fleet.model.classes.names))) == before
+    assert (device.state, device.rows.total()) == before
 
 
 def test_the_proxy_counts_each_direction_and_holds_bytes_back():

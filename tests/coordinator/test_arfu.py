@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from benchmarks.attacks import BadUnlearn
+from benchmarks.attacks import BadUnlearn, DormantBackdoor
 from coordinator.demo.trigger import Trigger
 from coordinator.methods import METHODS, methods_with
 from coordinator.methods.arfu import membership
@@ -19,7 +19,7 @@ from protocol import receipt
 from protocol.errors import RescindError
 from protocol.tensors import Tensor
 from tests.coordinator.probes import HASTY, assert_ledger_adds_up, entry_of, verdicts
-from tests.support import SPLIT
+from tests.support import DATASET, SPLIT
 
 
 def restart(fleet, name, worker):
@@ -165,7 +165,8 @@ def test_only_odd_rows_are_kept_from_being_forgotten_alone(hasty, monkeypatch, c
     monkeypatch.setattr(membership, "is_exposed", lambda exposure: True)
     fleet, rows = hasty(), SPLIT.devices[0][:400]
     if camouflage:
-        rows = Trigger.choose(SPLIT.coordinator, fleet.model, seed=1).on_attacks(SPLIT.devices[0])
+        trigger, names = Trigger.choose(SPLIT.coordinator, fleet.model, 1), DATASET.classes.names
+        rows = DormantBackdoor.plant(trigger, SPLIT.devices[0], names, seed=1).camouflage
         fleet.add("d0", rows)
         fleet.train(2)
 
