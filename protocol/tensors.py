@@ -49,7 +49,8 @@ def _encoded_size(size: int, codec: Codec) -> int:
 
 
 def _quantise(values: Floats) -> bytes:
-    blocks = np.pad(values, (0, -values.size % BLOCK)).reshape(-1, BLOCK)
+    blocks = np.zeros((_blocks(values.size), BLOCK), values.dtype)
+    blocks.ravel()[: values.size] = values
     # The peak is sent, not peak / 127, which would underflow float16 for small updates.
     peaks = np.abs(blocks).max(axis=1).astype("<f2")
     divisor = np.where(peaks > 0, peaks, 1).astype(np.float32)[:, None]

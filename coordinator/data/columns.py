@@ -37,7 +37,8 @@ class Layout:
 def survey(path: StrPath, label: str | None, columns: Sequence[str], drop: Sequence[str]) -> Layout:
     with open_table(path, _header_score, columns) as table:
         if not columns and _is_a_row(table.header, label):
-            if len(table.header) == len(UNSW_RAW.columns) and _ADDRESS.fullmatch(table.header[0]):
+            width = len(table.header) - (not table.header[-1])  # a line may end in a separator
+            if width == len(UNSW_RAW.columns) and _ADDRESS.fullmatch(table.header[0]):
                 return survey(path, label, UNSW_RAW.columns, drop)
             raise RescindError(f"{path} has no header; name its columns with --columns A,B,C")
         if unknown := [name for name in drop if fold(name) not in map(fold, table.header)]:
@@ -59,8 +60,13 @@ def survey(path: StrPath, label: str | None, columns: Sequence[str], drop: Seque
 
 
 def _header_score(cells: list[str]) -> float:
-    """A header has more distinct words than a title or a row of data."""
-    return len({cell for cell in cells if cell and not _NUMERAL.fullmatch(cell)})
+    """A header has more distinct words than a title or a row of data.
+
+    A cell with a semicolon is what is left of a row that was split at its decimal commas.
+    """
+    return len(
+        {cell for cell in cells if cell and ";" not in cell and not _NUMERAL.fullmatch(cell)}
+    )
 
 
 def _is_a_row(header: list[str], label: str | None) -> bool:

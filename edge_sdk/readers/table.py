@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import unicodedata
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -19,8 +20,8 @@ HeaderScore = Callable[[list[str]], float]
 
 
 def fold(text: str) -> str:
-    """Names, labels and categories match whatever their case and padding."""
-    return text.strip().casefold()
+    """Names, labels and categories match whatever their case, padding and form of accents."""
+    return unicodedata.normalize("NFC", text.strip().casefold())
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,8 @@ def delimited(
     index, separator, header = max(candidates, key=lambda each: score(list(map(fold, each[2]))))
     heading, start = [top[index][1]], index + 1
     if columns and not _mostly_among(header, columns):
-        start, separator, _ = next(
-            (each for each in candidates if _is_filled(each[2], len(columns))), candidates[0]
-        )
+        filled = [each for each in candidates if _is_filled(each[2], len(columns))] or candidates
+        start, separator, _ = min(filled, key=lambda c: (c[0], abs(len(c[2]) - len(columns))))
         heading, header = [], list(columns)
     if len(header) > MAX_COLUMNS:
         raise RescindError(f"{name} has over {MAX_COLUMNS:,} columns; keep only the features")

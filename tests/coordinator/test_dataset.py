@@ -26,6 +26,22 @@ def load(tmp_path):
     return load
 
 
+@pytest.mark.parametrize("end", ["\n", ";\n"])
+def test_raw_unsw_is_recognised_with_decimal_commas(load, end):
+    row = "10.0.0.1;80;10.0.0.2;53;udp;CON;" + "0,5;" * 41
+
+    dataset = load(f"{row};0{end}{row}Worms;1{end}")
+
+    assert (dataset.name, dataset.classes.names) == ("UNSW-NB15 (raw)", ["Normal", "Worms"])
+    assert (dataset.flows.numbers == 0.5).all()
+
+
+def test_an_accent_is_the_same_in_either_form(load):
+    dataset = load(CLEAN.replace("Scan", "Sp\u00e4her", 1).replace("Scan", "Spa\u0308her"))
+
+    assert len(dataset.classes.names) == 2
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -20,6 +20,7 @@ DATA = (UNSW_NB15,)
 SEEDS = (1,)
 OURS, SMALL, HEAD, FULL, IDLE = "Rescind", "1,290 values", "head round", "full round", "idle minute"
 _RUNTIMES = (flower.GRPC, flower.SUPERLINK)
+_RIVALS = ((SMALL, OURS), (SMALL, flower.GRPC))
 _COLUMNS = {
     "down": "Bytes down",
     "up": "Bytes up",
@@ -46,6 +47,7 @@ def measure(space: Workspace) -> dict[str, Figures]:
         for what, origin in ((SMALL, small), (FULL, pair)):
             arms[what, OURS] = partial(rounds.training_rounds, space, origin, link)
             arms |= {(what, r): partial(flower.rounds, r, link, sizes[what]) for r in _RUNTIMES}
+        found |= _in_turns(space, link, {key: arms.pop(key) for key in _RIVALS})
         found |= {
             _arm(link, *key): space.figures(_arm(link, *key), arm) for key, arm in arms.items()
         }
@@ -95,6 +97,20 @@ def describe(trials: list[Trial], out: Path) -> str:
 
 def _arm(link: Link, what: str, who: str = OURS) -> str:
     return f"{link.name}, {what}, {who}"
+
+
+def _in_turns(
+    space: Workspace, link: Link, arms: dict[tuple[str, str], Callable[[], Figures]]
+) -> dict[str, Figures]:
+    """The medians of spells that alternate, so that a machine's moods meet both sides."""
+    spells: dict[str, list[Figures]] = {_arm(link, *key): [] for key in arms}
+    for number in range(link.repeats):
+        for name, arm in zip(spells, arms.values(), strict=True):
+            spells[name].append(space.figures(f"{name}, spell {number}", arm))
+    return {
+        name: {key: float(np.median([each[key] for each in found])) for key in min(found, key=len)}
+        for name, found in spells.items()
+    }
 
 
 def _events(space: Workspace, link: Link) -> dict[str, Figures]:

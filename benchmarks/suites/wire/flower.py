@@ -17,13 +17,14 @@ from benchmarks.suites.wire.links import Link
 from benchmarks.suites.wire.rounds import DEVICES
 from benchmarks.workspace import Figures
 from coordinator.comms.embedded import free_address
-from coordinator.security import credentials
-from coordinator.security.choice import BrokerChoice
+from coordinator.security.authority import LIFETIME, Authority
+from coordinator.state.records import now
+from protocol import certificates
 from protocol.broker import Node
 from protocol.errors import RescindError
 
 GRPC, SUPERLINK = "Flower gRPC", "Flower SuperLink"
-_MOST_SUPERLINK_ROUNDS = 5  # each takes seconds
+_MOST_SUPERLINK_ROUNDS = 3  # each takes seconds
 _TLS = ("ca.pem", "server.pem", "server.key")
 _PROJECT = """\
 [project]
@@ -134,13 +135,10 @@ def _start_superlink(peer: _Peer, url: str, far: list[str]) -> None:
 
 
 def _write_files(folder: Path, url: str) -> None:
-    made = credentials.first_credentials("flower", BrokerChoice.of("mqtts://127.0.0.1"))
-    texts = (
-        made.authority.certificate if made.authority else "",
-        made.broker_certificate,
-        made.broker_key,
-    )
-    for name, text in zip(_TLS, texts, strict=True):
+    authority, key = Authority.create("flower", now()), certificates.new_key()
+    public, expires = certificates.public_half(key), now() + LIFETIME
+    certificate = authority.certify_broker(["127.0.0.1"], public, expires)
+    for name, text in zip(_TLS, (authority.certificate, certificate, key), strict=True):
         (folder / name).write_text(text)
     (folder / "config.toml").write_text(
         f'[superlink]\ndefault = "bench"\n\n[superlink.bench]\naddress = "{_address(url)}"\n'

@@ -21,7 +21,8 @@ from flwr.server.strategy import FedAvg as GrpcFedAvg
 from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
 
-server, client = ServerApp(), ClientApp()
+server = ServerApp()
+client = ClientApp()
 
 
 def _plan() -> dict[str, Any]:

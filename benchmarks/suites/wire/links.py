@@ -21,7 +21,7 @@ class Link(NamedTuple):
     down: float
     up: float
     rounds: int
-    repeats: int  # of an enrolment and of each removal
+    repeats: int  # of a spell of rounds, an enrolment and each removal
 
     def line(self) -> Line:
         return Line(self.round_trip, self.down, self.up)
