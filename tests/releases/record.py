@@ -22,6 +22,7 @@ from protocol.channel import Channel
 from protocol.memory import Faults
 from protocol.release import RELEASE
 from protocol.steps import Survey
+from tests.releases import networks
 from tests.support import DATASET, RECIPE, SPLIT
 
 HERE = Path(__file__).parent
@@ -51,6 +52,10 @@ def record_fleet(folder, model):
         fleet.forget(["d0"])
         fleet.withdraw("d1", SPLIT.devices[1][:10])
         fleet.forget_class("Scan")
+        own = write_flows(folder / "flows.csv", DATASET.schema, SPLIT.coordinator[:10])
+        Coordinator(folder / "fleet").remove_rows(own, wait=False)
+        fleet.settle()
+        Coordinator(folder / "fleet").limit_false_alarms(10)
         fleet.train(1)
         fleet.intake.forget_devices(["d2"], method="auto", compromised=False, strict=False)
     reconfigure(folder, broker="mqtts://127.0.0.1:8883")
@@ -61,13 +66,15 @@ def record_fleet(folder, model):
     shutil.rmtree(folder / "fleet/broker")
     flows = write_flows(folder / "flows.csv", DATASET.schema, SPLIT.test[:20])
     device = Device(folder / "devices/d3")
+    detections = list(device.detect(flows, keep_benign=True))
     seen = {
         "devices": operator.devices(),
         "requests": [(request.state, request.removal) for request in operator.requests()],
         "models": operator.models(),
         "rows": device.status().rows,
-        "classes": [detection.label for detection in device.detect(flows)],
+        "classes": [detection.label for detection in detections],
     }
+    (folder / "id").write_text(detections[0].id)
     (folder / "seen.json").write_bytes(msgspec.json.encode(seen))
 
 
@@ -114,12 +121,14 @@ def main():
             record_fleet(kept / "exact", "exact")
             talk(Path(name) / "talk")
         (kept / "messages.msgpack").write_bytes(msgspec.msgpack.encode(messages))
+        built_in = {name: networks.answers(name).tolist() for name in networks.SHAPES}
+        (kept / "networks.json").write_bytes(msgspec.json.encode(built_in))
         with closing(Simulator(kept / "exact", seed=1)) as fleet:
             postbox = fleet.agents["d3"].channel._postbox
             hello = msgspec.msgpack.encode(messages["hello"])
             (kept / "hello.packet").write_bytes(postbox.wrap("coordinator", hello))
         for part, members in (
-            ("network", ["network", "messages.msgpack"]),
+            ("network", ["network", "messages.msgpack", "networks.json"]),
             ("exact", ["exact", "hello.packet"]),
         ):
             with tarfile.open(HERE / f"{RELEASE}-{part}.tar.xz", "x:xz") as archive:

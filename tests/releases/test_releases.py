@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import pytest
 
 from benchmarks.simulator import Simulator
@@ -18,6 +19,7 @@ from protocol.commitment import Commitment, Opening
 from protocol.envelope import Postbox
 from protocol.messages import Chunk, Message, Want
 from protocol.ticket import Ticket
+from tests.releases import networks
 
 HERE = Path(__file__).parent
 RELEASES = ["0.1.0"]
@@ -75,7 +77,7 @@ def test_the_folders_show_what_they_showed(kept):
 def test_the_fleet_goes_on_with_its_open_request_and_trains(kept):
     with closing(Simulator(kept, seed=1)) as fleet:
         fleet.settle()
-        assert fleet.store.requests[4].state == "deployed"
+        assert fleet.store.requests[5].state == "deployed"
         assert fleet.train(1).state == "published"
         assert fleet.devices["d3"].model().digest == fleet.model.digest
 
@@ -85,12 +87,22 @@ def test_receipts_and_the_bundle_verify(kept):
 
     scopes = [verify(file, kept / "fleet/coordinator.pub").removal.request.scope for file in files]
 
-    assert scopes == ["device", "rows", "class", "device"]
+    assert scopes == ["device", "rows", "class", "own", "device"]
 
 
 def test_the_backup_restores(kept):
     fleet = Coordinator.restore(kept / "backup", kept / "new", receipts=[kept / "fleet/receipts"])
     assert (fleet.status().forgotten_classes, fleet.status().devices) == (["Scan"], 3)
+
+
+def test_a_flow_that_was_reported_can_still_be_labelled(kept):
+    benign = Coordinator(kept / "fleet").status().benign_classes[0]
+    assert Device(kept / "devices/d3").label([(kept / "id").read_text()], benign) == 1
+
+
+def test_the_built_in_networks_compute_what_they_did(release):
+    for name, logits in json.loads((release / "networks.json").read_bytes()).items():
+        np.testing.assert_allclose(networks.answers(name), logits, atol=1e-3)
 
 
 def test_the_ticket_opens(kept):
