@@ -15,11 +15,11 @@ STEPS = 200
 
 
 def fade(bench: Workbench) -> np.ndarray:
-    """Fade the device's entry out, while sign descent holds the model's other answers."""
+    """Fade the device's entry out, while gradient descent holds the model's other answers."""
     weights, momentum = bench.weights, np.zeros_like(bench.weights)
-    for rate in np.linspace(1e-3, 0, STEPS, dtype=np.float32):
+    for _ in range(STEPS):
         momentum = 0.9 * momentum + bench.gradient(weights)
-        weights = weights - bench.entry / STEPS - rate * np.sign(momentum)
+        weights = weights - bench.entry / STEPS - 0.02 * momentum / np.linalg.norm(momentum)
     return weights
 
 

@@ -1,9 +1,11 @@
 """The report, in a real browser."""
 
+import dataclasses
 import json
 
 from selenium.webdriver.common.by import By
 
+from coordinator.methods import METHODS
 from tests.browser import chromium, resize
 from tests.coordinator.probes import exact_fleet, operator
 
@@ -19,7 +21,8 @@ def requested(browser):
 
 
 def test_the_report_shows_each_removal_and_needs_nothing_else(simulate, tmp_path):
-    fleet, page = simulate(), tmp_path / "report.html"
+    unaudited = dataclasses.replace(METHODS["arfu"], required={"device": ()})
+    fleet, page = simulate(methods=METHODS | {"arfu": unaudited}), tmp_path / "report.html"
     removals = [fleet.withdraw("d1").removal, fleet.forget_class("Scan").removal]
     fleet.intake.forget_devices(["d2"], method="auto", compromised=False, strict=False)
     operator(fleet).report(page)

@@ -54,7 +54,10 @@ def _main(grid: Any, _: Any) -> None:
 
 
 def _train(message: Any, _: Any) -> Any:
-    reply = {"arrays": message.content["arrays"], "metrics": MetricRecord({"num-examples": 1})}
+    """An echo would not travel, since the SuperLink holds those arrays already."""
+    arrays = message.content["arrays"].to_numpy_ndarrays()
+    moved = [each + np.random.default_rng().random(1, np.float32) for each in arrays]
+    reply = {"arrays": ArrayRecord(moved), "metrics": MetricRecord({"num-examples": 1})}
     return Message(RecordDict(reply), reply_to=message)
 
 
