@@ -11,15 +11,16 @@ import numpy as np
 
 from coordinator import Coordinator, Workbench
 
-STEPS = 200
+STEPS = 300
 
 
 def fade(bench: Workbench) -> np.ndarray:
     """Fade the device's entry out, while gradient descent holds the model's other answers."""
     weights, momentum = bench.weights, np.zeros_like(bench.weights)
-    for _ in range(STEPS):
+    for left in np.linspace(1, 0, STEPS, dtype=np.float32):
         momentum = 0.9 * momentum + bench.gradient(weights)
-        weights = weights - bench.entry / STEPS - 0.02 * momentum / np.linalg.norm(momentum)
+        repair = 0.04 * momentum / np.linalg.norm(momentum)
+        weights = weights - left * (2 * bench.entry / STEPS + repair)
     return weights
 
 

@@ -18,7 +18,7 @@ from tests.support import SPLIT, require
 
 def test_one_fault_of_each_kind_loses_nothing(templates, tmp_path):
     require(shutil.which(MOSQUITTO), "mosquitto")
-    shutil.copytree(templates / "trained", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(templates / "joined", tmp_path, dirs_exist_ok=True)
     held = {f"d{number}": rows for number, rows in enumerate(SPLIT.devices)}
 
     with closing(Rig(tmp_path, seed=1)) as rig:

@@ -42,7 +42,7 @@ def test_training_and_a_removal_finish_while_a_node_is_killed(shell, templates, 
     require(shutil.which("nats-server"), "nats-server")
     ports = [Node.parse(free_address()).port for _ in range(3)]
     urls = [f"mqtts://127.0.0.1:{port}" for port in ports]
-    shutil.copytree(templates / "trained", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(templates / "joined", tmp_path, dirs_exist_ok=True)
     reconfigure(tmp_path, broker=",".join(urls))
     nodes, store = start_nodes(shell, ports), Store(tmp_path / "fleet")
     until(lambda: all(is_ready(url, store) for url in urls), "the cluster")

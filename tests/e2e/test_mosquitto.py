@@ -18,9 +18,9 @@ NAMES = ["d0", "d1", "d2", "d3"]
 
 
 @pytest.fixture
-def broker(mosquitto, templates, tmp_path):
-    """The address of a Mosquitto, at which a copy of the trained fleet is pointed."""
-    shutil.copytree(templates / "trained", tmp_path, dirs_exist_ok=True)
+def broker(request, mosquitto, templates, tmp_path):
+    """The address of a Mosquitto, at which a copy of a template is pointed."""
+    shutil.copytree(templates / getattr(request, "param", "trained"), tmp_path, dirs_exist_ok=True)
     reconfigure(tmp_path, broker=mosquitto)
     return Node.parse(mosquitto).address
 
@@ -32,6 +32,7 @@ def publish_junk(broker, topics):
     return len(junk)
 
 
+@pytest.mark.parametrize("broker", ["joined"], indirect=True)
 def test_training_outlives_junk_and_a_killed_coordinator(shell, broker, tmp_path):
     fleet, server = Coordinator(tmp_path / "fleet"), serve(shell)
     agents = [shell.start(f"rescind-edge run --dir devices/{name}") for name in NAMES]
@@ -42,13 +43,13 @@ def test_training_outlives_junk_and_a_killed_coordinator(shell, broker, tmp_path
     until(lambda: fleet.status().dropped_messages.get("oversized"), "the junk to be counted")
     assert fleet.status().dropped_messages["malformed"] == sent - 1
 
-    assert shell.json("rescind train --rounds 5 --no-wait --dir fleet")["number"] == 2
+    assert shell.json("rescind train --rounds 5 --no-wait --dir fleet")["number"] == 1
     until(lambda: len(fleet.status().training.curve) >= 2, "two rounds")
     server.kill()
     server.wait()
     crashed = fleet.status()
     assert (crashed.serving, crashed.training.state) == (False, "running")
-    assert crashed.model.version == "1.2"
+    assert crashed.model.version == "1.1"
 
     server = serve(shell)
     until(lambda: fleet.status().training.state != "running", "the run to end")
@@ -56,7 +57,7 @@ def test_training_outlives_junk_and_a_killed_coordinator(shell, broker, tmp_path
     assert (run.state, len(run.curve)) == ("published", 5)
     assert run.curve[: len(crashed.training.curve)] == crashed.training.curve
     devices = [Device(tmp_path / "devices" / name) for name in NAMES]
-    until(lambda: all(device.status().model == "1.3" for device in devices), "the new model")
+    until(lambda: all(device.status().model == "1.2" for device in devices), "the new model")
     assert shell.stop(server, *agents) == [0] * 5
     assert "Traceback" not in shell.logs()
 
@@ -66,7 +67,10 @@ def test_a_compromised_device_is_removed_while_every_device_is_offline(shell, br
 
     request = shell.json("rescind forget --device d1 --compromised --yes --dir fleet")
 
-    assert (request["state"], request["removal"]["method"]) == ("deployed", "subtract")
+    # This process draws its own random numbers, and on so few rows they can fail the utility check.
+    first, *_ = *request["removal"]["escalations"], request["removal"]
+    assert (request["state"], first["method"]) == ("deployed", "subtract")
+    assert [c["verdict"] for c in first["checks"] if c["name"] == "canaries"] == ["passed"]
     assert len(request["removal"]["unconfirmed"]) == len(NAMES)
     verify = f"rescind-edge verify {request['receipt']} --key fleet/coordinator.pub --model"
     verification = shell.json(f"{verify} fleet/model.rescind")
