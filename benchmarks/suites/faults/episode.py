@@ -44,7 +44,7 @@ class Episode:
         self._order, self._counts = order, Counter[str]()
         self._accepted: list[Callable[[], int]] = []  # each gives its request's number, or 0
         self._receipts: dict[int, bytes] = {}
-        self._served: set[str] = set()
+        self._served, self._first_model = set[str](), self._store.model.digest
         self._until(lambda: self._operator.status().online == len(held))
 
     def play(self) -> None:
@@ -247,14 +247,14 @@ class Episode:
         return False
 
     def _audited(self) -> set[str]:
-        """Models of runs that passed the release check, and of receipts without a failed check."""
+        """The model that it began with, and those of runs and receipts that passed their checks."""
         runs = {f"training run {r.number}" for r in self._store.runs.values() if r.released}
         digests = {r.entry.digest for r in self._store.releases.values() if r.cause in runs}
         for removal in (r.removal for r in self._store.requests.values() if r.removal):
             required = [check.verdict for check in removal.checks if check.required]
             if required and set(required) <= {"passed", "inconclusive"}:
                 digests.add(removal.after.digest)
-        return digests
+        return digests | {self._first_model}
 
 
 def _keys(flows: Flows) -> list[tuple[object, ...]]:
