@@ -62,7 +62,7 @@ class Outbox:
         self._size += len(blob) - len(self._blobs.pop(digest, b""))
         self._blobs[digest] = blob
         most = TRANSFERS_PER_PEER * len(self._sent)
-        while len(self._blobs) > (most if self._size <= _MOST_KEPT else 1):
+        while len(self._blobs) > 1 and (len(self._blobs) > most or self._size > _MOST_KEPT):
             self._size -= len(self._blobs.popitem(last=False)[1])
 
 

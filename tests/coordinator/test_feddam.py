@@ -1,6 +1,5 @@
 """FedDAM for classes, rows and devices: the choice, the aggregation rules and the receipt."""
 
-import dataclasses
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,7 +13,7 @@ from coordinator.methods.feddam.rounds import weigh
 from coordinator.methods.feddam.sweep import Outcome, choose, loss_check
 from protocol.errors import RescindError
 from protocol.steps import Appraisal, Familiarity
-from tests.coordinator.probes import assert_ledger_adds_up, entry_of
+from tests.coordinator.probes import assert_ledger_adds_up, entry_of, replacing
 from tests.support import SPLIT
 
 
@@ -97,9 +96,8 @@ def test_the_profile_and_the_aggregation_rule_reach_the_devices(simulate):
 
 def test_withdrawn_rows_are_overwritten_until_they_fit_like_unseen_ones(simulate):
     # So few rows are learned by heart, and the utility check would refuse what that costs.
-    lenient = dataclasses.replace(METHODS["feddam"], required={"rows": ("forget loss",)})
-    fleet = simulate(withdrawal_method="feddam", methods=METHODS | {"feddam": lenient})
-    rows = SPLIT.devices[0]
+    lenient = replacing("feddam", METHODS["feddam"].run, required={"rows": ("forget loss",)})
+    fleet, rows = simulate(withdrawal_method="feddam", methods=lenient), SPLIT.devices[0]
 
     removal = fleet.withdraw("d0", rows[::2]).removal
 

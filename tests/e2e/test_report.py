@@ -1,13 +1,12 @@
 """The report, in a real browser."""
 
-import dataclasses
 import json
 
 from selenium.webdriver.common.by import By
 
 from coordinator.methods import METHODS
 from tests.browser import chromium, resize
-from tests.coordinator.probes import exact_fleet, operator
+from tests.coordinator.probes import exact_fleet, operator, replacing
 
 HOSTILE = "</td><img src=x onerror=alert(1)>{{7*7}}" + "W" * 90
 
@@ -21,8 +20,8 @@ def requested(browser):
 
 
 def test_the_report_shows_each_removal_and_needs_nothing_else(simulate, tmp_path):
-    unaudited = dataclasses.replace(METHODS["arfu"], required={"device": ()})
-    fleet, page = simulate(methods=METHODS | {"arfu": unaudited}), tmp_path / "report.html"
+    unaudited = replacing("arfu", METHODS["arfu"].run, required={"device": ()})
+    fleet, page = simulate(methods=unaudited), tmp_path / "report.html"
     removals = [fleet.withdraw("d1").removal, fleet.forget_class("Scan").removal]
     fleet.intake.forget_devices(["d2"], method="auto", compromised=False, strict=False)
     operator(fleet).report(page)
