@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from coordinator.audit.trial import Trial, foreseen_refusal
 from coordinator.learning.context import Context
-from coordinator.removal import deployment, scheduling
+from coordinator.removal import deployment, receipts, scheduling
 from coordinator.removal.case import Case, Method
 from coordinator.state.lifecycle import RequestState
 from coordinator.state.records import Request
@@ -26,7 +26,7 @@ class Processor:
     def advance(self, waiting: list[Request]) -> None:
         """Make one attempt. Everything is stored, so a restart goes on from any point."""
         if unsigned := [request for request in waiting if request.removal]:
-            return deployment.conclude(self._context, unsigned)
+            return receipts.conclude(self._context, unsigned)
         waiting = [self._ready(request) for request in waiting]
         if not (waiting := [request for request in waiting if not request.ended]):
             return
