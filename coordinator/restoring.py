@@ -10,7 +10,7 @@ from pathlib import Path
 
 from coordinator.backups import receipt_files
 from coordinator.learning import releasing
-from coordinator.removal.intake import Intake
+from coordinator.repeating import RepeatIntake
 from coordinator.reports import abridged
 from coordinator.security import broker_files
 from coordinator.service import Service
@@ -129,7 +129,7 @@ def _repeat(store: Store, service: Service, removal: Removal) -> None:
         return
     with store.database.transaction():
         number = store.requests.next_number()
-        Intake(store, secrets.token_bytes).repeat(removal, members)
+        RepeatIntake(store, secrets.token_bytes).repeat(removal, members)
     while not (request := store.requests[number]).ended:
         service.processor.advance([request])
     if not request.receipt:

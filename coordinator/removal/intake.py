@@ -15,7 +15,7 @@ from edge_sdk.readers.labels import class_index
 from protocol.errors import Rejected, RescindError
 from protocol.keys import Signed
 from protocol.log import RequestReceived
-from protocol.statement import Consent, Demand, Removal, Scope
+from protocol.statement import Consent, Demand, Scope
 from protocol.withdrawal import Withdrawal
 
 _MOST_OPEN_WITHDRAWALS = 16
@@ -114,31 +114,6 @@ class Intake:
             )
             request.move("scheduled")
             self.store.requests[number] = request
-
-    def repeat(self, removal: Removal, members: list[Member]) -> None:
-        """File a removal again, on a folder that was restored from before it."""
-        asked, exact = removal.request, self.store.config.exact
-        if asked.scope == "own":
-            self.forget_own(asked.rows, repeats=asked.number)
-            return
-        # No device is there to help, and no removal is repeated more weakly than it was made.
-        method = "retrain" if removal.method == "retrain" or asked.scope == "class" else "auto"
-        plan = self._plan(asked.scope, "auto" if exact else method)
-        if asked.scope == "class":
-            subjects = names = asked.subjects
-            sources = [class_source(self.store.model.classes.names.index(names[0]))]
-        else:
-            subjects, names = [m.pseudonym for m in members], [m.name for m in members]
-            sources = _sources(members)
-        for member in members:
-            if asked.scope == "rows":
-                issue_canary(self.store, member, self.entropy)
-            else:
-                member.state, member.revoked = "leaving", member.revoked or asked.compromised
-        demand = self._demand(
-            asked.scope, subjects, compromised=asked.compromised, consent=asked.consent
-        )
-        self._file(Request(demand, names, sources, plan, repeats=asked.number), members)
 
     def _plan(
         self, scope: Scope, method: str, *, withdrawn: bool = False, compromised: bool = False
