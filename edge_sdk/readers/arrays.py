@@ -11,12 +11,14 @@ import numpy as np
 from numpy.lib.npyio import NpzFile
 
 from edge_sdk.files import StrPath, unreadable
-from edge_sdk.readers.flows import BATCH_ROWS, Batch, finite
+from edge_sdk.readers.flows import BATCH_ROWS, MAX_WORD, Batch, finite
 from protocol.encoder import Flows, Schema, Texts
 from protocol.errors import RescindError
 
 MAX_UNPACKED = 2**32
 MAX_VALUES = 2**20  # in one row
+_BATCH_VALUES = 2**22
+_SPARE_LABEL_BYTES = 2**24  # for the names of classes, and for padding
 
 
 def is_array_file(path: StrPath) -> bool:
@@ -53,8 +55,9 @@ class Arrays:
         return list(self.values.shape[1:])
 
     def batches(self) -> Iterator[Batch]:
-        for start in range(0, len(self.values), BATCH_ROWS):
-            rows = slice(start, start + BATCH_ROWS)
+        size = min(BATCH_ROWS, _BATCH_VALUES // math.prod(self.shape))
+        for start in range(0, len(self.values), size):
+            rows = slice(start, start + size)
             labels = self.labels[rows]
             numbers = finite(self.values[rows].reshape(len(labels), -1).astype(np.float64))
             flows = Flows(numbers, np.empty((len(labels), 0), object), labels)
@@ -89,18 +92,38 @@ def _values(path: StrPath, values: np.ndarray) -> np.ndarray:
 
 
 def _labels(path: StrPath, archive: NpzFile, part: str, rows: int) -> Texts:
-    labels = _array(path, archive, "y", part)
+    labels = _label_array(path, archive, "y", part, rows)
     if labels.shape not in ((rows,), (rows, 1)) or labels.dtype.kind not in "iuSU":
         raise RescindError(
             f"y in {path} holds {labels.dtype} of shape {labels.shape}; "
             f"it needs one whole number or name for each of the {rows:,} rows"
         )
+    # Each name is held once, since an array of text pads every row to the longest.
+    used, places = np.unique(labels.ravel(), return_inverse=True)
     if labels.dtype.kind in "iu" and "classes" in archive:
-        names = _array(path, archive, "classes", part).ravel()
-        if ((labels < 0) | (labels >= len(names))).any():
+        names = _label_array(path, archive, "classes", part, rows=0).ravel()
+        if names.dtype.kind == "V":
+            raise RescindError(f"classes in {path} holds records; it needs a name for each class")
+        if ((used < 0) | (used >= len(names))).any():
             raise RescindError(f"y in {path} points outside its {len(names)} classes; count from 0")
-        labels = names[labels]
-    return np.strings.strip(labels.ravel().astype(str)).astype(object)
+        used = names[used]
+    texts = np.strings.strip(used.astype(str))
+    if (np.strings.str_len(texts) > MAX_WORD).any():
+        raise RescindError(f"{path} has a class name of over {MAX_WORD} characters; shorten it")
+    return np.asarray(texts.astype(object)[places])
+
+
+def _label_array(path: StrPath, archive: NpzFile, name: str, part: str, rows: int) -> np.ndarray:
+    """Refused before it is unpacked, if no labels for that many rows can be so large."""
+    most = _SPARE_LABEL_BYTES + rows * np.dtype((str, MAX_WORD)).itemsize
+    key = name if name in archive else f"{name}_{part}"
+    entries = archive.zip.filelist if archive.zip else []
+    if any(e.filename.removesuffix(".npy") == key and e.file_size > most for e in entries):
+        raise RescindError(
+            f"{key} in {path} unpacks to over {most >> 20:,} MiB; "
+            f"give one label for each row, and class names of at most {MAX_WORD} characters"
+        )
+    return _array(path, archive, name, part)
 
 
 def _array(path: StrPath, archive: NpzFile, name: str, part: str) -> np.ndarray:

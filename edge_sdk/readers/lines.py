@@ -14,7 +14,7 @@ from protocol.errors import RescindError
 
 MAX_LINE = 2**20
 MOST_PACKING = 500  # real logs pack 5 to 50 times
-_UNCHECKED = 2**24  # characters, before which any packing will do
+_UNCHECKED = 2**24  # bytes, before which any packing will do
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 Line = tuple[int, str]
@@ -38,9 +38,9 @@ def open_lines(path: StrPath, on_bad_row: OnBadRow) -> Iterator[Iterator[Line]]:
     try:
         with open(path, "rb") as raw:
             packed = Path(path).suffix.lower() == ".gz"
-            lines = _split(gzip.GzipFile(fileobj=raw) if packed else raw)
-            checked = _within_packing(str(path), lines, raw) if packed else lines
-            yield sound(str(path), _of_text(str(path), enumerate(checked, 1)), on_bad_row)
+            pieces = _pieces(gzip.GzipFile(fileobj=raw) if packed else raw)
+            lines = _lines(_within_packing(str(path), pieces, raw) if packed else pieces)
+            yield sound(str(path), _of_text(str(path), enumerate(lines, 1)), on_bad_row)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise RescindError(f"{path} is not a whole gzip file ({error}); copy it again") from error
     except OSError as error:
@@ -48,7 +48,7 @@ def open_lines(path: StrPath, on_bad_row: OnBadRow) -> Iterator[Iterator[Line]]:
 
 
 def lines_in(data: bytes) -> list[str]:
-    return list(_split(io.BytesIO(data)))
+    return list(_lines(_pieces(io.BytesIO(data))))
 
 
 def sound(source: str, lines: Iterable[Line], on_bad_row: OnBadRow) -> Iterator[Line]:
@@ -59,13 +59,19 @@ def sound(source: str, lines: Iterable[Line], on_bad_row: OnBadRow) -> Iterator[
             yield number, line.removeprefix("\ufeff")  # joined files repeat their byte-order mark
 
 
-def _split(file: IO[bytes] | gzip.GzipFile) -> Iterator[str]:
-    """Of a line that is too long, only the beginning."""
+def _pieces(file: IO[bytes] | gzip.GzipFile) -> Iterator[str]:
+    """Lines, of which one that is too long comes in several pieces."""
     with io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="") as text:
-        while line := text.readline(MAX_LINE + 1):
-            yield line
-            while len(line) > MAX_LINE and line[-1] not in "\r\n":
-                line = text.readline(MAX_LINE + 1)
+        while piece := text.readline(MAX_LINE + 1):
+            yield piece
+
+
+def _lines(pieces: Iterator[str]) -> Iterator[str]:
+    """Of a line that is too long, only the beginning."""
+    for piece in pieces:
+        yield piece
+        while len(piece) > MAX_LINE and piece[-1] not in "\r\n":
+            piece = next(pieces, "")
 
 
 def _flaw(line: str) -> str | None:
@@ -85,14 +91,14 @@ def _of_text(source: str, lines: Iterator[Line]) -> Iterator[Line]:
         yield from lines
 
 
-def _within_packing(source: str, lines: Iterator[str], packed: IO[bytes]) -> Iterator[str]:
+def _within_packing(source: str, pieces: Iterator[str], packed: IO[bytes]) -> Iterator[str]:
     size, allowed = 0, _UNCHECKED
-    for line in lines:
-        if (size := size + len(line)) > allowed:
+    for piece in pieces:
+        if (size := size + len(piece.encode(errors="surrogateescape"))) > allowed:
             allowed = _UNCHECKED + MOST_PACKING * packed.tell()
             if size > allowed:
                 raise RescindError(
                     f"{source} unpacks to over {MOST_PACKING} times its size, as no real log does; "
                     "if it is sound, unpack it yourself"
                 )
-        yield line
+        yield piece

@@ -1,5 +1,7 @@
 """`.npz` files: read as they are usually written, and refused where they could be misread."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -69,3 +71,30 @@ def test_a_missing_cut_or_huge_file_is_refused(tmp_path, monkeypatch):
     path.write_bytes(path.read_bytes()[:-30])
     with pytest.raises(RescindError, match=r"not a plain \.npz file"):
         read(path)
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [
+        ({"y": np.zeros(4000, int), "classes": ["x" * 20_000]}, "over 256 characters"),
+        ({"y": ["x" * 257] * 4000}, "over 256 characters"),
+        ({"y": ["x" * 2000] * 4000}, "y in .* unpacks to over"),
+        ({"y": np.zeros(4000, int), "classes": ["x" * 5000] * 1000}, "classes in .* unpacks to"),
+    ],
+)
+def test_a_huge_class_name_is_refused_in_little_memory(tmp_path, labels, cause):
+    np.savez_compressed(tmp_path / "rows.npz", x=np.zeros((4000, 2, 3), np.uint8), **labels)
+
+    tracemalloc.start()
+    try:
+        with pytest.raises(RescindError, match=cause):
+            read(tmp_path / "rows.npz")
+        assert tracemalloc.get_traced_memory()[1] < 2**25
+    finally:
+        tracemalloc.stop()
+
+
+def test_wide_rows_come_in_small_batches():
+    wide = arrays.Arrays("", np.zeros((5, arrays.MAX_VALUES), bool), np.full(5, "", object))
+
+    assert [batch.lines for batch in wide.batches()] == [[1, 2, 3, 4], [5]]
