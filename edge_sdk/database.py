@@ -1,8 +1,9 @@
 """SQLite as both sides use it: durable, shared between processes, and really deleting."""
 
+import os
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -18,26 +19,40 @@ _BUSY_SECONDS = 60
 
 
 class Database:
-    """Safe to use from any thread."""
+    """Safe to use from any thread. Where this user may not write, it can still be read."""
 
-    def __init__(self, path: Path, format_version: int, schema: str | None = None) -> None:
-        """Open the database, or create it if a `schema` is given."""
+    def __init__(
+        self,
+        path: Path,
+        format_version: int,
+        schema: str | None = None,
+        migrations: Mapping[int, Sequence[str]] = {},
+    ) -> None:
+        """Open the database, or create it if a `schema` is given.
+
+        `migrations` hold, for each older format, the statements that lead to the next. A database
+        that is read-only stays in its older format.
+        """
         self._path, self._lock = path, threading.RLock()
         if schema:
             path.touch(mode=0o600)
+        self.read_only = not all(
+            os.access(place, os.W_OK, effective_ids=True) for place in (path, path.parent)
+        )
         try:
-            self._connection = sqlite3.connect(
-                path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-            )
+            self._connect()
             if schema:
                 self._connection.executescript(
                     f"PRAGMA journal_mode = WAL; {schema}; PRAGMA user_version = {format_version}"
                 )
-            self._connection.executescript("PRAGMA secure_delete = ON; PRAGMA synchronous = FULL")
-            ((found,),) = self.execute("PRAGMA user_version")
         except sqlite3.DatabaseError as error:
             raise self._explain(error) from error
-        if found != format_version:
+        while self._format in migrations and not self.read_only:
+            with self.transaction():
+                if (found := self._format) in migrations:  # unless another process was first
+                    for statement in (*migrations[found], f"PRAGMA user_version = {found + 1}"):
+                        self.execute(statement)
+        if (found := self._format) not in (format_version, *migrations):
             self.close()
             advice = "upgrade Rescind" if found > format_version else "it is damaged"
             raise RescindError(f"{path} has format {found}, not {format_version}; {advice}")
@@ -45,6 +60,9 @@ class Database:
     def execute(self, sql: str, *parameters: object) -> list[Any]:
         with self._lock:
             try:
+                if self._unshared and self._unshared != self._files() and not self._in_transaction:
+                    self._connection.close()
+                    self._connect()
                 return self._connection.execute(sql, parameters).fetchall()
             except sqlite3.DatabaseError as error:
                 raise self._explain(error) from error
@@ -57,10 +75,10 @@ class Database:
     def transaction(self, *, rehearsal: bool = False) -> Iterator[None]:
         """All or nothing; for a rehearsal, nothing. One inside another is part of the outer one."""
         with self._lock:
-            if self._connection.in_transaction:
+            if self._in_transaction:
                 yield
                 return
-            self.execute("BEGIN IMMEDIATE")
+            self.execute("BEGIN" if self.read_only else "BEGIN IMMEDIATE")
             try:
                 with self._connection:
                     yield
@@ -87,10 +105,54 @@ class Database:
         with self._lock:
             self._connection.close()
 
+    @property
+    def _format(self) -> int:
+        return int(self.execute("PRAGMA user_version")[0][0])
+
+    @property
+    def _in_transaction(self) -> bool:
+        return self._connection.in_transaction
+
+    def _connect(self) -> None:
+        """SQLite shares a database through its log and the log's index, which a reader cannot make.
+
+        Without them no writer is at work, so it reads unshared until the files change.
+        """
+        options, pragmas = "mode=rw", "PRAGMA secure_delete = ON; PRAGMA synchronous = FULL"
+        self._unshared: list[int | None] | None = None
+        if self.read_only:
+            _, log, index = files = self._files()
+            options = "mode=ro"
+            if log is None:
+                self._unshared, options = files, "immutable=1"
+            elif index is None:  # a copy of a folder in use; this keeps the index in memory
+                self._unshared, options = files, "mode=ro&vfs=unix-none"
+                pragmas = "PRAGMA locking_mode = EXCLUSIVE"
+        self._connection = sqlite3.connect(
+            f"{self._path.absolute().as_uri()}?{options}",
+            uri=True, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False,
+        )  # fmt: skip
+        self._connection.executescript(pragmas)
+
+    def _files(self) -> list[int | None]:
+        return [_changed_at(Path(f"{self._path}{ending}")) for ending in ("", "-wal", "-shm")]
+
     def _explain(self, error: sqlite3.DatabaseError) -> RescindError:
+        if self.read_only and isinstance(error, sqlite3.OperationalError):
+            return StorageFault(
+                f"cannot use {self._path}, which is read-only here ({error}); "
+                "run this as the folder's owner, where it can be written"
+            )
         if isinstance(error, sqlite3.OperationalError) and "no such" not in str(error):
             return StorageFault(f"cannot use {self._path}: {error}; check the space on its disk")
         return self.damaged(error)
+
+
+def _changed_at(path: Path) -> int | None:
+    try:
+        return path.stat().st_mtime_ns
+    except FileNotFoundError:
+        return None
 
 
 @contextmanager
@@ -135,6 +197,12 @@ class Records(Generic[T]):
     def values(self) -> list[T]:
         return self._decode(
             self._database.execute(f"SELECT record FROM {self._table} ORDER BY key")
+        )
+
+    def as_written(self) -> list[T]:
+        """The one that was last written comes last."""
+        return self._decode(
+            self._database.execute(f"SELECT record FROM {self._table} ORDER BY rowid")
         )
 
     def next_number(self) -> int:

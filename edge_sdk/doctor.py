@@ -48,6 +48,9 @@ def examine(store: DeviceStore, contact: Contact | None) -> list[Finding]:
     found += broker_findings(fleet.broker, outage)
     if contact:
         found += [Finding("coordinator", "ok", "it answered"), _clock(contact), _version(contact)]
+    elif store.database.read_only:
+        detail = "it was not asked, since that takes write access to the device's folder"
+        found.append(Finding("coordinator", "warning", detail))
     elif not outage:
         problem = "it did not answer; check that `rescind serve` runs, and `rescind devices`"
         found.append(Finding("coordinator", "broken", problem))

@@ -150,11 +150,11 @@ class Store:
             self.receipt_file(request)
 
     def receipt_file(self, request: Request) -> Path | None:
-        """Written by whoever first needs it, so that no report names a missing file."""
+        """Written by whoever first needs it, and may write, so that no report lacks it."""
         if not request.receipt:
             return None
         path = receipt_path(self.folder, request.number)
-        if not path.exists():
+        if not (path.exists() or self.database.read_only):
             with self.database.transaction():  # one writer at a time
                 path.parent.mkdir(exist_ok=True)
                 write_atomically(path, request.receipt)
