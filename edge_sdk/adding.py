@@ -23,6 +23,7 @@ class Added(Struct, frozen=True):
     known: int  # held already
     forgotten: int  # left out, because their class was forgotten
     skipped: int = 0  # bad rows
+    withdrawn: int = 0  # left out, because they were withdrawn
 
 
 class Admitted:
@@ -43,8 +44,10 @@ class Admitted:
         if self._skipped and not self._good + self._forgotten:
             raise RescindError("no row could be read, so nothing was added")
 
-    def report(self, new: int) -> Added:
-        return Added(new, self._good - new, self._forgotten, self._skipped)
+    def report(self, new: int, *, forgotten: int = 0, withdrawn: int = 0) -> Added:
+        """`forgotten` and `withdrawn` rows were left out after they had passed."""
+        known = self._good - new - forgotten - withdrawn
+        return Added(new, known, self._forgotten + forgotten, self._skipped, withdrawn)
 
     def _skip(self, problem: BadRow) -> None:
         self._on_bad_row(problem)
@@ -58,26 +61,46 @@ def add(
     label: str | None,
     alerts: Sequence[StrPath],
     on_bad_row: OnBadRow,
+    again: bool = False,
 ) -> Added:
     model = in_service()
     admitted = Admitted(model.classes.masked, on_bad_row)
-    with store.rows.staged(admitted.read(source, model, label, alerts)) as staged, _growing(store):
+    batches = admitted.read(source, model, label, alerts)
+    with store.rows.staged(batches, model.classes.names) as staged, _growing(store):
+        forgotten = staged.drop_forgotten(in_service().classes)  # since the reading began
+        withdrawn = staged.drop(_barred(store, again)) if store.rows.any_withdrawn() else 0
         new = store.rows.merge(staged)
-        store.rows.keep_classes(in_service().classes.live)  # one may have been forgotten since
-    return admitted.report(new)
+    return admitted.report(new, forgotten=forgotten, withdrawn=withdrawn)
 
 
-def correct(store: DeviceStore, model: Model, ids: Sequence[str], label: str) -> int:
+def correct(
+    store: DeviceStore,
+    in_service: Callable[[], Model],
+    ids: Sequence[str],
+    label: str,
+    again: bool = False,
+) -> int:
     if isinstance(ids, str) or not ids:
         raise RescindError("give a list of the ids that `detect` printed")
-    if (index := class_index(model.classes, label)) in model.classes.masked:
-        raise RescindError(f"the class {label} was forgotten; nothing was labelled")
-    journal = Journal(store.folder)
-    with closing(journal.database):
+    with _growing(store), closing((journal := Journal(store.folder)).database):
+        classes = in_service().classes
+        if (index := class_index(classes, label)) in classes.masked:
+            raise RescindError(f"the class {label} was forgotten; nothing was labelled")
         flows = journal.recall(ids)
-    with _growing(store):
-        store.rows.correct(flows, index)
+        if withdrawn := sum(map(_barred(store, again), store.rows.digests(flows))):
+            raise RescindError(
+                f"{withdrawn:,} of these flows {'was' if withdrawn == 1 else 'were'} withdrawn, so "
+                "nothing was labelled; once the receipt is in, --again stores such flows"
+            )
+        store.rows.correct(flows, index, classes.names)
     return len(flows)
+
+
+def _barred(store: DeviceStore, again: bool) -> Callable[[bytes], bool]:
+    """Not even `again` under an open request: the flow would train on, and belie the receipt."""
+    withdrawals = store.open_withdrawals() if again else store.all_withdrawals()
+    barring = {pending.withdrawal.id for pending in withdrawals}
+    return lambda digest: store.rows.withdrawal_of(digest) in barring
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from edge_sdk.budget import Budget
 from edge_sdk.detection import Detection
 from edge_sdk.detector import Detector
 from edge_sdk.doctor import Finding, await_contact, examine
-from edge_sdk.files import FolderBusy, StrPath, exclusive, is_locked, read_bounded, require_empty
+from edge_sdk.files import FolderBusy, StrPath, exclusive, is_locked, read_bounded
 from edge_sdk.readers.lines import refuse
 from edge_sdk.readers.sources import Source, read
 from edge_sdk.store import DeviceStore, Limits, Pending, model_without_database, receipt_path
@@ -50,6 +50,7 @@ class DeviceStatus(Struct, frozen=True):
     receipts: list[str]
     limits: Limits
     bytes_today: int
+    set_aside: dict[str, int] = {}  # rows of classes that the model lacks, as after a restore
 
 
 class Device:
@@ -75,9 +76,12 @@ class Device:
 
     @classmethod
     def join(cls, ticket: StrPath, folder: StrPath, *, timeout: float = 30.0) -> "Device":
-        """Spend a ticket to create a device folder. The coordinator must be serving."""
+        """Spend a ticket to create a device folder. The coordinator must be serving.
+
+        If the process is killed, joining again with the same ticket and folder finishes the job.
+        """
         parsed = Ticket.from_bytes(read_bounded(ticket, 2**20))
-        require_empty(Path(folder))
+        joining.require_room(parsed, Path(folder))
         with closing(_connect_with(parsed)) as link:
             joining.join(parsed, Path(folder), link, Identity.generate(), timeout)
         return cls(folder)
@@ -89,18 +93,25 @@ class Device:
         label: str | None = None,
         alerts: Sequence[StrPath] = (),
         on_bad_row: OnProblem | None = None,
+        again: bool = False,
     ) -> Added:
         """Store labelled flows from a file or from mappings: all of them, or none.
 
         `label` is the class of them all. With Suricata's `alerts`, a flow that raised none is
         benign, and the others have `label`, or else their alert's category. A bad row raises,
-        unless `on_bad_row` takes it.
+        unless `on_bad_row` takes it. Flows that were withdrawn are left out and counted; `again`
+        stores those whose receipt is in.
         """
-        return adding.add(self._store, self._model, source, label, alerts, on_bad_row or refuse)
+        return adding.add(
+            self._store, self._model, source, label, alerts, on_bad_row or refuse, again
+        )
 
-    def label(self, ids: Sequence[str], label: str) -> int:
-        """Store flows that `detect` or `follow` reported as of this class. Returns how many."""
-        return adding.correct(self._store, self._model(), ids, label)
+    def label(self, ids: Sequence[str], label: str, *, again: bool = False) -> int:
+        """Store flows that `detect` or `follow` reported as of this class. Returns how many.
+
+        A flow that was withdrawn raises, unless its receipt is in and `again` is set.
+        """
+        return adding.correct(self._store, self._model, ids, label, again)
 
     def score(self, flows: Iterable[Mapping[str, object]]) -> list[Detection]:
         """A detection for each flow: a mapping from column name to value, or a sensor's record."""
@@ -131,15 +142,24 @@ class Device:
         batches = self._detector.following(file, stop, on_bad_row or refuse)
         return self._detector.detections(batches, keep="all" if keep_benign else "alerts")
 
-    def withdraw(self, rows: Source | None = None, *, timeout: float | None = None) -> Path:
+    def withdraw(
+        self,
+        rows: Source | None = None,
+        *,
+        timeout: float | None = None,
+        on_count: Callable[[int], object] | None = None,
+    ) -> Path:
         """Ask to be forgotten, wholly or for some rows, and wait for the receipt.
 
-        The request outlives a timeout or a crash, and calling again resumes the wait.
+        A row stands for every stored flow with its features. `on_count` first gets the number of
+        flows that would be wiped; if it raises, nothing is withdrawn. The request outlives a
+        timeout or a crash, and calling again resumes the wait.
         """
         if rows is None:
-            name = withdrawing.withdraw_device(self._store)
+            name = withdrawing.withdraw_device(self._store, on_count)
         else:
-            name = withdrawing.withdraw_rows(self._store, read(rows, self._model().encoder.schema))
+            batches = read(rows, self._model().encoder.schema)
+            name = withdrawing.withdraw_rows(self._store, batches, on_count)
         with self._any_agent():
             return self._await_receipt(name, timeout)
 
@@ -155,10 +175,11 @@ class Device:
             removed=store.state.removed,
             model=str(model.version) if model else None,
             rows={name: count for name, count in zip(names, counts, strict=True) if count},
-            withdrawals=store.withdrawals.values(),
+            withdrawals=store.all_withdrawals(),
             receipts=sorted(map(str, (store.folder / "receipts").glob("*.json"))),
             limits=store.limits,
             bytes_today=Budget(store).today,
+            set_aside=store.rows.set_aside(),
         )
 
     def limit(
@@ -186,6 +207,8 @@ class Device:
 
     def doctor(self, *, timeout: float = 10.0) -> list[Finding]:
         """Try each link from here to the coordinator."""
+        if self._store.database.read_only:
+            return examine(self._store, None)
         with self._any_agent():
             contact = await_contact(self._store, timeout)
         return examine(self._store, contact)

@@ -3,39 +3,71 @@
 from contextlib import closing
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from edge_sdk.agent import Agent, channel_to
-from edge_sdk.files import new_folder, require_empty
-from edge_sdk.store import DeviceStore, Profile
+from edge_sdk.files import clear_leftovers, new_folder, remembered, require_empty
+from edge_sdk.store import DATABASE, DeviceStore, Profile
 from protocol import certificates
 from protocol.channel import Backoff, Received
 from protocol.errors import RescindError
-from protocol.keys import Identity
+from protocol.keys import Identity, sha256
 from protocol.link import Link
 from protocol.messages import Admission, Join
 from protocol.ticket import Ticket
 from protocol.topics import COORDINATOR, check_device_name, ticket_holder
 
 
+def require_room(ticket: Ticket, folder: Path) -> None:
+    """The folder must be empty, unless this ticket's join was cut short in it."""
+    if _awaits_model(ticket, folder):
+        clear_leftovers(folder)
+    else:
+        require_empty(folder)
+
+
 def join(ticket: Ticket, folder: Path, link: Link, identity: Identity, timeout: float) -> None:
     """Create the device's folder once the coordinator admits it, then fetch the model."""
-    require_empty(folder)
-    profile = Profile(check_device_name(ticket.device), ticket.fleet, identity.secret)
-    # The folder is built first, so that a ticket is not spent where it cannot be written.
-    with new_folder(folder) as staging, closing((new := DeviceStore(staging, profile)).database):
-        # The ticket's TLS key has passed through other hands, so the device makes its own.
-        key = certificates.new_key() if ticket.access.certificate else ""
-        new.accesses["access"] = replace(ticket.access, certificate="", key=key)
-        asked = Join(identity.public, key and certificates.public_half(key))
-        if certificate := _await_admission(ticket, link, asked, timeout).certificate:
-            new.take_certificate(certificate)
+    require_room(ticket, folder)
+    if not (folder / DATABASE).exists():
+        _create(ticket, folder, link, identity, timeout)
     store = DeviceStore(folder)
     with closing(store.database):
         agent, deadline = Agent(store, link), link.now() + timeout
         agent.announce()
         while not (store.model() and agent.acknowledged) and link.now() < deadline:
             agent.step(0.2)
+
+
+def _name_of(ticket: Ticket) -> str:
+    return sha256(ticket.token).hex()[:32]
+
+
+def _awaits_model(ticket: Ticket, folder: Path) -> bool:
+    if not (folder / DATABASE).is_file():
+        return False
+    with closing((store := DeviceStore(folder)).database):
+        return store.profile.ticket == _name_of(ticket) and not (
+            store.model() or store.state.removed
+        )
+
+
+def _create(ticket: Ticket, folder: Path, link: Link, identity: Identity, timeout: float) -> None:
+    name = check_device_name(ticket.device)
+    # The ticket's TLS key has passed through other hands, so the device makes its own.
+    key = certificates.new_key() if ticket.access.certificate else ""
+    # The folder is built first, so that a ticket is not spent where it cannot be written.
+    with new_folder(folder) as staging:
+        # A spent ticket still admits the keys that spent it, so a retry must bring the same.
+        keys = remembered(staging, _name_of(ticket), msgspec.msgpack.encode((identity.secret, key)))
+        secret, key = msgspec.msgpack.decode(keys, type=tuple[bytes, str])
+        new = DeviceStore(staging, Profile(name, ticket.fleet, secret, _name_of(ticket)))
+        with closing(new.database):
+            new.accesses["access"] = replace(ticket.access, certificate="", key=key)
+            asked = Join(new.identity.public, key and certificates.public_half(key))
+            if certificate := _await_admission(ticket, link, asked, timeout).certificate:
+                new.take_certificate(certificate)
 
 
 def _await_admission(ticket: Ticket, link: Link, asked: Join, timeout: float) -> Admission:

@@ -21,7 +21,7 @@ from protocol.statistics import Sheet
 from protocol.ticket import Fleet
 from protocol.withdrawal import Withdrawal
 
-FORMAT = 1
+FORMAT = 2
 DATABASE = "device.db"
 MODEL_FILE = "model.rescind"
 KEY_FILE = "coordinator.pub"
@@ -31,12 +31,14 @@ CREATE TABLE meta (key PRIMARY KEY, record BLOB);
 CREATE TABLE withdrawals (key PRIMARY KEY, record BLOB);
 {rows.SCHEMA}
 """
+_MIGRATIONS = {1: rows.FROM_FORMAT_1}
 
 
 class Profile(Struct, frozen=True):
     name: str
     fleet: Fleet
     secret: bytes
+    ticket: str = ""  # a digest of the one that it joined with
 
 
 class State(Struct):
@@ -66,6 +68,7 @@ class Pending(Struct):
     request: int = 0
     state: str = "sent"
     note: str = ""
+    place: int = 0  # among the device's withdrawals, from 1; format 1 kept none
 
 
 class Reported(Struct, frozen=True):
@@ -92,7 +95,7 @@ class DeviceStore:
                 f"{folder} is not a device folder; run `rescind-edge join TICKET` or give --dir"
             )
         self.folder = folder
-        self.database = Database(folder / DATABASE, FORMAT, _SCHEMA if new else None)
+        self.database = Database(folder / DATABASE, FORMAT, _SCHEMA if new else None, _MIGRATIONS)
         self.database.execute("PRAGMA cache_size = 32")  # pages; rows are read once, in order
         profiles = Records(self.database, "meta", Profile)
         self._states = Records(self.database, "meta", State)
@@ -107,7 +110,7 @@ class DeviceStore:
             raise self.database.damaged(f"it has no {error}") from error
         self.identity = Identity(self.profile.secret)
         self.key = self.profile.fleet.coordinator.signing
-        self.rows = rows.Rows(self.database, self.profile.secret)
+        self.rows = rows.Rows(self.database, self.profile.secret, self._class_names)
         self.withdrawals = Records(self.database, "withdrawals", Pending)
         self.reported = Records(self.database, "meta", Reported)
         self.accesses = Records(self.database, "meta", Access)
@@ -146,8 +149,15 @@ class DeviceStore:
             yield state
             state.revision += 1
 
+    def all_withdrawals(self) -> list[Pending]:
+        """In the order in which they were made, or for format 1 as far as that can be told."""
+        return sorted(
+            self.withdrawals.as_written(),
+            key=lambda p: (p.place, p.withdrawal.scope == "device", not p.request, p.request),
+        )
+
     def open_withdrawals(self) -> list[Pending]:
-        return [pending for pending in self.withdrawals.values() if pending.state != "deployed"]
+        return [pending for pending in self.all_withdrawals() if pending.state != "deployed"]
 
     def model(self) -> Model | None:
         """The model in service, also when another process has just replaced it."""
@@ -169,7 +179,9 @@ class DeviceStore:
         # A coordinator that was restored may lack a class, or have given its index to another.
         names = earlier.classes.names if earlier else classes.names
         kept = [i for i in classes.live if names[i : i + 1] in ([], [classes.names[i]])]
-        self.rows.keep_classes(kept)
+        self.rows.names.register(names)
+        self.rows.names.register(classes.names)
+        self.rows.delete_forgotten(classes)
         if last and (
             last.encoder != model.description.encoder
             or any(rows for index, rows in enumerate(last.sheet.rows) if index not in kept)
@@ -178,8 +190,8 @@ class DeviceStore:
         if earlier is None or earlier.classes.masked != classes.masked:
             forget_flows(self.folder)
         self.database.scrub()
-        with self.change():
-            write_atomically(self.folder / MODEL_FILE, model.to_bytes())
+        while not self._put_in_service(model):
+            self.database.scrub()
         self._loaded = None
 
     def wipe_withdrawn(self, withdrawal: str) -> None:
@@ -198,3 +210,15 @@ class DeviceStore:
         self.database.scrub()
         with self.change():
             (self.folder / MODEL_FILE).unlink(missing_ok=True)
+
+    def _put_in_service(self, model: Model) -> bool:
+        """Not yet, if another process has just added rows of a class that the model forgets."""
+        with self.change():
+            if self.rows.delete_forgotten(model.classes):
+                return False
+            write_atomically(self.folder / MODEL_FILE, model.to_bytes())
+        return True
+
+    def _class_names(self) -> list[str]:
+        model = self.model()
+        return model.classes.names if model else []

@@ -1,6 +1,5 @@
 """The commands of `rescind-edge`, each a thin layer over `Device`."""
 
-import sys
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -10,6 +9,7 @@ import click
 from edge_sdk.cli import detecting, logs, shell
 from edge_sdk.cli.shell import PATH, json_option, say, say_json
 from edge_sdk.cli.verify import verify_command
+from edge_sdk.cli.withdrawing import withdraw
 from edge_sdk.device import Device
 
 folder_option = shell.folder_option(shell.DEVICE_VARIABLE, "device")
@@ -17,7 +17,7 @@ folder_option = shell.folder_option(shell.DEVICE_VARIABLE, "device")
 
 @click.group(
     "rescind-edge",
-    commands=[detecting.detect, detecting.label, verify_command(shell.DEVICE_VARIABLE)],
+    commands=[detecting.detect, detecting.label, withdraw, verify_command(shell.DEVICE_VARIABLE)],
 )
 @click.version_option(package_name="rescind")
 @shell.verbose_option
@@ -40,6 +40,7 @@ def join(ticket: Path, folder: Path, as_json: bool) -> None:
 @rescind_edge.command()
 @click.argument("files", nargs=-1, required=True, type=PATH)
 @shell.labelling_options
+@shell.again_option
 @folder_option
 @json_option
 def add(
@@ -47,11 +48,12 @@ def add(
     label: str | None,
     alerts: tuple[Path, ...],
     skip_bad_rows: bool,
+    again: bool,
     folder: Path,
     as_json: bool,
 ) -> None:
     """Store labelled flows on this device. Each file is stored whole or not at all."""
-    take = partial(Device(folder).add, label=label, alerts=alerts)
+    take = partial(Device(folder).add, label=label, alerts=alerts, again=again)
     shell.add_files(files, take, skip_bad_rows, as_json)
 
 
@@ -66,27 +68,6 @@ def run(folder: Path, log_format: str) -> None:
 
 
 @rescind_edge.command()
-@click.option("--rows", type=PATH, help="Withdraw only the flows in this file.")
-@click.option("--yes", is_flag=True, help="Do not ask.")
-@click.option("--timeout", type=click.FloatRange(0), help="Stop waiting after this many seconds.")
-@folder_option
-@json_option
-def withdraw(
-    rows: Path | None, yes: bool, timeout: float | None, folder: Path, as_json: bool
-) -> None:
-    """Ask to be forgotten, and wait for the receipt."""
-    device = Device(folder)
-    if not yes and sys.stdin.isatty():
-        what = f"the rows in {rows}" if rows else "this device, its rows and its model"
-        click.confirm(f"Withdraw and wipe {what}? This cannot be undone", abort=True, err=True)
-    say("Waiting for the coordinator. The request stands if you stop.", aside=True)
-    receipt = device.withdraw(rows, timeout=timeout)
-    if as_json:
-        return say_json({"receipt": str(receipt)})
-    say(f"Forgotten. The receipt is {receipt}")
-
-
-@rescind_edge.command()
 @folder_option
 @json_option
 def status(folder: Path, as_json: bool) -> None:
@@ -98,7 +79,9 @@ def status(folder: Path, as_json: bool) -> None:
     say(f"{report.name}, {standing} fleet {report.fleet} at {report.broker}")
     say(f"Agent: {'running' if report.running else 'not running'}")
     say(f"Model: {report.model or 'none'}")
-    say(f"Rows: {', '.join(f'{n:,} {name}' for name, n in report.rows.items()) or 'none'}")
+    say(f"Rows: {_by_class(report.rows) or 'none'}")
+    if report.set_aside:
+        say(f"Set aside until the model has their class again: {_by_class(report.set_aside)}")
     say(f"Today: {report.bytes_today:,} bytes")
     for pending in report.withdrawals:
         asked = f"{pending.withdrawal.rows:,} rows ({pending.withdrawal.scope})"
@@ -129,3 +112,7 @@ def limits(folder: Path, as_json: bool, **changes: int | None) -> None:
 def doctor(folder: Path, as_json: bool) -> None:
     """Try each link from here to the coordinator, and name the one that is broken."""
     shell.report_findings(Device(folder).doctor(), as_json)
+
+
+def _by_class(rows: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in rows.items())

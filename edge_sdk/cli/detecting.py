@@ -51,11 +51,12 @@ def detect(file: Path, everything: bool, follow: bool, folder: Path) -> None:
 @click.command()
 @click.argument("ids", nargs=-1, required=True)
 @click.option("--class", "name", required=True, help="What these flows really are.")
+@shell.again_option
 @_folder_option
 @json_option
-def label(ids: tuple[str, ...], name: str, folder: Path, as_json: bool) -> None:
+def label(ids: tuple[str, ...], name: str, again: bool, folder: Path, as_json: bool) -> None:
     """Store flows under their right class, by the ids that `detect` printed."""
-    flows = Device(folder).label(ids, name)
+    flows = Device(folder).label(ids, name, again=again)
     if as_json:
         return say_json({"flows": flows})
     say(f"{flows:,} stored as {name}. The next training run learns from them.")

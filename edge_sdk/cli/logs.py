@@ -4,9 +4,8 @@ import logging
 from datetime import datetime, timezone
 
 import click
-import msgspec
 
-from edge_sdk.cli.shell import printable
+from edge_sdk.cli.shell import printable, to_json
 
 _FIELDS = ("device", "request", "run", "model", "method")
 
@@ -31,7 +30,7 @@ class _Json(logging.Formatter):
         }
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)
-        return msgspec.json.encode(line).decode()
+        return to_json(line).decode()
 
 
 def start(log_format: str) -> None:

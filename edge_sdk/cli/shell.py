@@ -13,6 +13,7 @@ import msgspec
 
 from edge_sdk.adding import Added
 from edge_sdk.doctor import Finding
+from edge_sdk.files import legible
 from protocol.errors import RescindError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -43,6 +44,9 @@ alerts_option = click.option(
     "--alerts", type=PATH, multiple=True, help="Label flows by the alerts in this EVE log."
 )
 skip_option = click.option("--skip-bad-rows", is_flag=True, help="Take a file's other rows.")
+again_option = click.option(
+    "--again", is_flag=True, help="Also take flows that were withdrawn and have their receipt."
+)
 
 
 def labelling_options(command: F) -> F:
@@ -71,6 +75,7 @@ def add_files(files: Iterable[Path], add: Callable[..., Added], skip: bool, as_j
         say(
             f"{file}: {added.rows:,} rows added, {added.known:,} held already"
             + f", {added.forgotten:,} of a forgotten class" * bool(added.forgotten)
+            + f", {added.withdrawn:,} left out as withdrawn" * bool(added.withdrawn)
             + f", {added.skipped:,} bad ones skipped" * bool(added.skipped),
             aside=as_json,
         )
@@ -88,7 +93,20 @@ def say(line: object, *, aside: bool = False) -> None:
 
 
 def say_json(report: object) -> None:
-    click.echo(msgspec.json.format(msgspec.json.encode(report)))
+    click.echo(msgspec.json.format(to_json(report)))
+
+
+def to_json(report: object) -> bytes:
+    """JSON is UTF-8, and the name of a file need not be."""
+
+    def mended(item: object) -> object:
+        if isinstance(item, dict):
+            return {mended(key): mended(value) for key, value in item.items()}
+        if isinstance(item, list | tuple):
+            return list(map(mended, item))
+        return legible(item) if isinstance(item, str) else item
+
+    return msgspec.json.encode(mended(msgspec.to_builtins(report)))
 
 
 def report_findings(findings: list[Finding], as_json: bool) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from edge_sdk.files import legible
 from edge_sdk.readers.alerts import Alerts
 from edge_sdk.readers.flows import Batch
 from edge_sdk.readers.lines import BadRow, OnBadRow, refuse
@@ -65,7 +66,7 @@ class Labelling:
 
 def class_in_name(file: str) -> str:
     """`DDoS-ICMP_Flood12.pcap.csv` is of `DDoS-ICMP_Flood`."""
-    stem = Path(file).name.partition(".")[0]
+    stem = legible(Path(file).name).partition(".")[0]
     return stem.rstrip("0123456789").rstrip("-_ ") or stem
 
 

@@ -1,6 +1,8 @@
 import shutil
 import signal
 import sys
+import tarfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -14,6 +16,15 @@ from tests.support import DATASET
 def folder(templates, tmp_path):
     """A trained device's folder, without a coordinator."""
     return shutil.copytree(templates / "trained/devices/d0", tmp_path / "d0")
+
+
+@pytest.fixture
+def released(tmp_path):
+    """The folders of a fleet as 0.1.0 stored them."""
+    for path in (Path(__file__).parents[1] / "releases").glob("0.1.0-*.tar.xz"):
+        with tarfile.open(path) as archive:
+            archive.extractall(tmp_path / "released", filter="tar")
+    return tmp_path / "released/network"
 
 
 @pytest.fixture

@@ -1,4 +1,6 @@
+import gzip
 import json
+import os
 import subprocess
 import sys
 
@@ -15,7 +17,7 @@ def test_add_and_status_report_as_json(edge, folder, csv, monkeypatch):
     added = edge("add", csv(NEW), "--class", "Scan", "--json")
     assert added.status == 0
     assert json.loads(added.out) == {
-        str(csv(NEW)): {"rows": 40, "known": 0, "forgotten": 0, "skipped": 0}
+        str(csv(NEW)): {"rows": 40, "known": 0, "forgotten": 0, "skipped": 0, "withdrawn": 0}
     }
     status = json.loads(edge("status", "--json").out)
     assert (status["name"], status["running"], status["removed"]) == ("d0", False, False)
@@ -93,3 +95,26 @@ def test_a_file_cannot_steer_the_terminal(edge, folder, csv):
     result = edge("add", csv(NEW, lambda text: text.replace("Benign", "\x1b[2J")), "--dir", folder)
     assert r"\x1b[2J" in result.err
     assert "\x1b" not in result.err
+
+
+def test_json_spells_out_a_name_that_is_not_utf8(edge, folder, csv):
+    name = os.fsdecode(b"caf\xe9")
+    folder, file = folder.rename(folder.with_name(name)), csv(NEW)
+    (folder / "receipts/request-1.json").touch()
+
+    added = edge("add", file.rename(file.with_stem(name)), "--json", "--dir", folder)
+    status = edge("status", "--json", "--dir", folder)
+
+    assert json.loads(added.out)[str(file.with_stem(r"caf\xe9"))]["rows"] == 40
+    assert json.loads(status.out)["receipts"][0].endswith(r"caf\xe9/receipts/request-1.json")
+
+
+@pytest.mark.parametrize("letter", ["x", "\N{GRINNING FACE}"])
+def test_one_long_line_counts_towards_the_limit_of_a_gz_file(edge, folder, csv, letter):
+    line = letter.encode() * (2**26 // len(letter.encode()))
+    file = csv(NEW).with_suffix(".gz")
+    file.write_bytes(gzip.compress(csv(NEW).read_bytes() + line + b"\n"))
+
+    result = edge("add", file, "--skip-bad-rows", "--dir", folder)
+
+    assert (result.status, "unpacks to over 500 times" in result.err) == (1, True)

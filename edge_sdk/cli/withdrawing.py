@@ -1,0 +1,107 @@
+"""The `withdraw` command: count, ask, wait, and say no more than the receipt does."""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from edge_sdk.cli import shell
+from edge_sdk.cli.shell import PATH, json_option, printable, say, say_json
+from edge_sdk.device import Device
+from edge_sdk.store import KEY_FILE
+from edge_sdk.verification import Verification, verify
+
+
+@click.command()
+@click.option("--rows", type=PATH, help="Withdraw only the flows with the features in this file.")
+@click.option("--dry-run", is_flag=True, help="Only say what would go.")
+@click.option("--yes", is_flag=True, help="Do not ask.")
+@click.option("--timeout", type=click.FloatRange(0), help="Stop waiting after this many seconds.")
+@shell.folder_option(shell.DEVICE_VARIABLE, "device")
+@json_option
+def withdraw(
+    rows: Path | None, dry_run: bool, yes: bool, timeout: float | None, folder: Path, as_json: bool
+) -> None:
+    """Ask to be forgotten, and wait for the receipt."""
+    device, flows = Device(folder), 0
+    earlier = len(device.status().withdrawals)
+
+    def before(count: int) -> None:
+        nonlocal flows
+        flows, what = count, _what_goes(count, rows)
+        if dry_run:
+            say(f"This would withdraw and wipe {what}.", aside=as_json)
+            if as_json:
+                say_json({"flows": count})
+            raise click.exceptions.Exit
+        if not yes:
+            _confirm(printable(f"Withdraw and wipe {what}? This cannot be undone"), rows)
+        say(
+            f"Waiting for the coordinator to forget {_flows(count)}. "
+            "The request stands if you stop.",
+            aside=True,
+        )
+
+    receipt = device.withdraw(rows, timeout=timeout, on_count=before)
+    if filed := device.status().withdrawals[earlier:]:  # flows may have come since the question
+        flows = filed[0].withdrawal.rows
+    found = verify(receipt, folder / KEY_FILE)
+    if as_json:
+        shown, strength = found.forgetting_shown, found.removal.strength
+        return say_json(
+            {
+                "receipt": str(receipt),
+                "flows": flows,
+                "forgetting_shown": shown,
+                "strength": strength,
+            }
+        )
+    wiped = f"Wiped {_flows(flows)}" if flows or filed else "Withdrawn and wiped earlier"
+    say(f"{wiped}. {_verdict(found)} The receipt is {receipt}")
+
+
+def _flows(count: int) -> str:
+    return f"{count:,} flow{'s' * (count != 1)}"
+
+
+def _what_goes(count: int, rows: Path | None) -> str:
+    if rows:
+        return f"{_flows(count)} with the features of the rows in {rows}"
+    return f"this device, its {_flows(count)} and its model"
+
+
+def _verdict(found: Verification) -> str:
+    method, strength = found.removal.method, found.removal.strength
+    if strength == "suppressed":
+        return f"In the model this is only suppressed, by {method}: forgetting was not shown."
+    shown = "was shown" if found.forgetting_shown else "was not shown"
+    return f"Removed from the model by {method} ({strength}); forgetting {shown}."
+
+
+def _confirm(question: str, rows: Path | None) -> None:
+    if sys.stdin and sys.stdin.isatty():
+        click.confirm(question, abort=True, err=True)
+        return
+    say(f"{question} [y/N]", aside=True)
+    if not (answer := _piped_answer(rows)):
+        say("warning: there is no input, so this goes ahead unconfirmed; give --yes", aside=True)
+    elif answer.strip().lower() not in (b"y", b"yes"):
+        raise click.Abort
+
+
+def _piped_answer(rows: Path | None) -> bytes:
+    """Empty if standard input has ended, is closed, or was the rows."""
+    try:
+        if not sys.stdin or (rows and _is_standard_input(rows)):
+            return b""
+        return sys.stdin.buffer.readline(80)
+    except OSError:  # as under nohup, which opens it for writing
+        return b""
+
+
+def _is_standard_input(path: Path) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(sys.stdin.fileno()))
+    except OSError:
+        return False
