@@ -37,6 +37,7 @@ from protocol.steps import Train, Update
 from protocol.tensors import Tensor
 from protocol.ticket import Ticket
 from protocol.topics import COORDINATOR, ticket_holder
+from protocol.wipe import Wipe, acknowledgement
 from protocol.withdrawal import Withdrawal
 
 _ROWS_OF_A_CLASS = 20
@@ -90,10 +91,15 @@ class StandIn:
                 self._channel.send(COORDINATOR, Missed(message.task))
 
     def _take_standing(self, standing: Standing, state: Hello) -> None:
+        if state.wipe and standing.noted == acknowledgement(state.wipe):
+            self._state = state = msgspec.structs.replace(state, wipe=None)
         serial = max([state.receipt, *(outcome.serial for outcome in standing.outcomes)])
         if serial > state.receipt or (standing.removed and state.model):
             asked = [] if serial > state.receipt else state.withdrawals
-            self._change(model=None, parts=[], counts=[], receipt=serial, withdrawals=asked)
+            wipe = Wipe(removed=True).sign(self._identity, self._ticket.fleet.id)
+            self._change(
+                model=None, parts=[], counts=[], receipt=serial, withdrawals=asked, wipe=wipe
+            )
         elif not state.withdrawals:
             self._retry = None
 
@@ -107,6 +113,7 @@ class StandIn:
                 model=manifest.version,
                 parts=[model.graphs, model.encoder, model.weights],
                 counts=[_ROWS_OF_A_CLASS] * len(model.classes.names),
+                wipe=Wipe(manifest.version).sign(self._identity, self._ticket.fleet.id),
             )
 
     def _change(self, **changes: object) -> None:

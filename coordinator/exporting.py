@@ -1,13 +1,14 @@
-"""Bundle a receipt with today's model, and the proof that it descends from the cleaned one."""
+"""Bundle a receipt with today's model, the proof of its descent, and the wipes signed since."""
 
 from pathlib import Path
 
 import msgspec
 
 from coordinator.state.store import Store
+from coordinator.state.wipes import Wipes
 from edge_sdk.files import new_folder, write_atomically
 from edge_sdk.store import MODEL_FILE
-from edge_sdk.verification import BUNDLED_DESCENT, BUNDLED_RECEIPT
+from edge_sdk.verification import BUNDLED_DESCENT, BUNDLED_RECEIPT, BUNDLED_WIPES
 from protocol.errors import RescindError
 
 
@@ -28,6 +29,7 @@ def export(store: Store, number: int, folder: Path) -> None:
             BUNDLED_DESCENT: msgspec.json.encode(
                 store.prove(line[line.index(request.removal.after) :])
             ),
+            BUNDLED_WIPES: Wipes(store).confirmations(request.removal).sign(store.identity),
         }
     with new_folder(folder) as staging:
         for name, content in files.items():

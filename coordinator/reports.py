@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from coordinator.comms.roster import is_behind
 from coordinator.removal import horizon
 from coordinator.state.own_rows import PARTS
 from coordinator.state.records import Pulse, Release, Request, Run, now
 from coordinator.state.store import Store
+from coordinator.state.wipes import Wipes
 from edge_sdk.files import is_locked
 from protocol.link import Outage
 from protocol.statement import Attempt, Removal
@@ -30,6 +30,7 @@ class DeviceReport(Struct, frozen=True):
     late: bool  # active, but silent for over an hour
     hindrance: str  # why it sits training out, in its own words
     release: str
+    awaited: str = ""  # what it has yet to confirm, in words
 
 
 class RequestReport(Struct, frozen=True):
@@ -45,6 +46,7 @@ class RequestReport(Struct, frozen=True):
     removal: Removal | None
     receipt: str | None
     repeats: int  # after a restore, the request that it makes good again; else 0
+    revoked: list[str] = []  # the subjects that no order to wipe can reach
 
 
 class RunReport(Struct, frozen=True):
@@ -106,6 +108,7 @@ class FleetReport(Struct, frozen=True):
 
 def devices(store: Store) -> list[DeviceReport]:
     online, overdue = set(_pulse(store).online), now() - _LATE
+    members, wipes = store.members.values(), Wipes(store)
     return [
         DeviceReport(
             name=member.name,
@@ -115,19 +118,21 @@ def devices(store: Store) -> list[DeviceReport]:
             online=member.name in online and not member.revoked and member.state != "removed",
             rows=sum(member.counts),
             model=str(member.model) if member.model else None,
-            up_to_date=not (member.keys and is_behind(store, member)),
+            up_to_date=not awaited,
             last_seen=member.last_seen,
             late=member.state == "active"
             and not member.revoked
             and (member.last_seen or overdue) < overdue,
             hindrance=member.hindrance,
             release=member.release,
+            awaited=awaited,
         )
-        for member in store.members.values()
+        for member, awaited in zip(members, map(wipes.awaited, members), strict=True)
     ]
 
 
 def request(store: Store, record: Request) -> RequestReport:
+    members = map(store.members.get, record.subjects if record.demand.of_devices else [])
     return RequestReport(
         number=record.number,
         scope=record.demand.scope,
@@ -141,6 +146,7 @@ def request(store: Store, record: Request) -> RequestReport:
         removal=record.removal if record.receipt else None,
         receipt=str(store.receipt_file(record)) if record.receipt else None,
         repeats=record.repeats,
+        revoked=[member.name for member in members if member and member.revoked],
     )
 
 

@@ -12,6 +12,7 @@ import msgspec
 
 from edge_sdk.budget import Budget
 from edge_sdk.store import Contact, DeviceStore, receipt_path
+from edge_sdk.wiping import Wiper
 from edge_sdk.worker import Refuse, Worker
 from protocol import receipt
 from protocol.certificates import serial_of
@@ -65,7 +66,7 @@ class Agent:
         self._answer: Result | Refusal | None = None
         self._answered_at = 0.0
         self._name = f"{socket.gethostname()[:64]}/{secrets.token_hex(3)}"
-        self._budget = Budget(store)
+        self._budget, self._wiper = Budget(store), Wiper(store)
         self._storage_fault = self._told_hindrance = ""
         self._next_hello = self._now() + CHECK_IN_SECONDS
 
@@ -143,6 +144,7 @@ class Agent:
                 agent=self._name,
                 release=RELEASE,
                 hindrance=self._hindrance(),
+                wipe=self._wiper.statement(model.version if model else None),
             )
         self._announced, self._told_hindrance = state.revision, hello.hindrance
         # Each device has a pace of its own, so that a fleet does not check in all at once.
@@ -158,15 +160,16 @@ class Agent:
                 state.revision = max(state.revision, standing.revision)
         if standing.certificate:
             store.take_certificate(standing.certificate)
-        if standing.removed and (not store.state.removed or store.model()):
-            store.wipe()
+        self._wiper.acknowledge(standing.noted)
+        if standing.removed and self._wiper.wipe_all():
             self._forget_work()
             log.info("removed from the fleet; rows and model are wiped")
         for outcome in standing.outcomes:
             self._take_outcome(outcome)
         # A device that awaits a receipt keeps asking, in case the news of it is lost.
-        unsigned = any(not outcome.receipt for outcome in standing.outcomes)
-        if not store.open_withdrawals() and not (standing.removed and unsigned):
+        states = [pending.state for pending in store.open_withdrawals()]
+        states += [outcome.state for outcome in standing.outcomes if standing.removed]
+        if all(state in ("deployed", "failed") for state in states):
             self._retry = None
         self._note_contact(standing)
 
@@ -177,27 +180,33 @@ class Agent:
             self._store.contacts["contact"] = contact
 
     def _take_outcome(self, outcome: Outcome) -> None:
-        store = self._store
-        path = receipt_path(store.folder, outcome.request)
-        if path.exists() and outcome.serial <= store.state.receipt_serial:
-            return
-        if outcome.receipt:
+        store, path = self._store, receipt_path(self._store.folder, outcome.request)
+        pending = store.withdrawals.get(outcome.withdrawal)
+        awaited = pending is not None and pending.state != "deployed"
+        is_news = bool(outcome.receipt) and (
+            awaited
+            or outcome.serial > store.state.receipt_serial
+            or not (path.exists() and path.read_bytes() == outcome.receipt)
+        )
+        if is_news:
             try:
                 receipt.verify(outcome.receipt, store.key)
             except VerificationError as error:
                 raise Rejected("bad signature", str(error)) from error
-            if outcome.withdrawal:
-                store.wipe_withdrawn(outcome.withdrawal)
+        if awaited and (outcome.wipe or is_news) and self._wiper.wipe_withdrawn(outcome.withdrawal):
+            self._worker.drop_caches()
+        if is_news:
             store.keep_receipt(outcome.request, outcome.receipt)
+            self._wiper.restate()  # for a coordinator that was restored since it noted the last
         with store.database.transaction():
-            if store.withdrawals.get(outcome.withdrawal):
+            if awaited:
                 with store.withdrawals.edit(outcome.withdrawal) as pending:
                     pending.request, pending.state = outcome.request, outcome.state
                     pending.note = outcome.note
-            if outcome.receipt:
+            if is_news:
                 with store.change() as state:
                     state.receipt_serial = max(state.receipt_serial, outcome.serial)
-        if outcome.receipt:
+        if is_news:
             self.on_receipt(path)
 
     def _install(self, deploy: Deploy) -> None:

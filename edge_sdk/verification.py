@@ -7,14 +7,14 @@ from msgspec import Struct
 from edge_sdk.files import StrPath, read_bounded
 from edge_sdk.runtime import runtime_for
 from edge_sdk.store import MODEL_FILE
-from protocol import canary, descent, receipt
+from protocol import canary, descent, receipt, wipe
 from protocol.channel import MAX_MESSAGE
 from protocol.errors import Rejected, RescindError, VerificationError
 from protocol.keys import from_pem
 from protocol.model import Model
 from protocol.statement import CanaryTest, Removal
 
-BUNDLED_RECEIPT, BUNDLED_DESCENT = "receipt.json", "descent.json"
+BUNDLED_RECEIPT, BUNDLED_DESCENT, BUNDLED_WIPES = "receipt.json", "descent.json", "wipes.json"
 _ARITHMETIC_TOLERANCE = 0.05  # in z, between processors
 
 
@@ -24,12 +24,13 @@ class Retest(Struct, frozen=True):
     passed: bool
 
 
-class Verification(Struct, frozen=True):
+class Verification(Struct, frozen=True, omit_defaults=True):
     """What an authentic receipt says, and what repeating its tests found."""
 
     forgetting_shown: bool
     removal: Removal
     retests: list[Retest]
+    outstanding: list[str] | None = None  # who has yet to sign for a wipe, if a bundle tells
 
 
 def verify(receipt_file: StrPath, key: StrPath, model: StrPath | None = None) -> Verification:
@@ -58,10 +59,14 @@ def verify(receipt_file: StrPath, key: StrPath, model: StrPath | None = None) ->
         descent.verify(
             read_bounded(bundle / BUNDLED_DESCENT, receipt.MAX_RECEIPT), public, removal, tested
         )
+    outstanding = None
+    if bundle and (bundle / BUNDLED_WIPES).exists():
+        confirmations = read_bounded(bundle / BUNDLED_WIPES, MAX_MESSAGE)
+        outstanding = wipe.outstanding(confirmations, public, removal)
     retests = [_retest(test, tested, removal) for test in removal.canaries]
     masked = {tested.classes.names[index] for index in tested.classes.masked}
     holds = all(retest.passed for retest in retests) and masked.issuperset(removal.masked)
-    return Verification(removal.forgetting_shown and holds, removal, retests)
+    return Verification(removal.forgetting_shown and holds, removal, retests, outstanding)
 
 
 def canary_z(model: Model, secret: canary.Canary, live: list[int]) -> float:

@@ -50,6 +50,7 @@ class Hello(_Message, frozen=True):
     agent: Annotated[str, Meta(max_length=100)] = ""  # differs between processes and machines
     release: Release = ""
     hindrance: ShortText = ""  # why it takes no training for now
+    wipe: Signed | None = None  # what it has deleted, until a `Standing` has noted that
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):
@@ -61,6 +62,7 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     note: str = ""
     serial: int = 0
     receipt: bytes = b""
+    wipe: bool = False  # the order to wipe the withdrawal's rows, ahead of the receipt
 
 
 class Standing(_Message, frozen=True):
@@ -70,6 +72,7 @@ class Standing(_Message, frozen=True):
     certificate: str = ""  # a renewed one
     release: Release = ""
     time: int = 0
+    noted: bytes = b""  # acknowledges the hello's `wipe`
 
 
 class Deploy(_Message, frozen=True):

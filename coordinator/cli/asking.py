@@ -10,6 +10,7 @@ from coordinator.reports import RequestReport
 from edge_sdk.cli.shell import say, say_json
 from edge_sdk.cli.verify import describe_removal
 from protocol.errors import RescindError
+from protocol.summary import sum_up
 
 
 def confirm_and_follow(
@@ -18,7 +19,7 @@ def confirm_and_follow(
     preview = ask(dry_run=True)
     if not (dry_run or yes or sys.stdin.isatty()):
         raise RescindError("nobody is there to confirm this; add --yes, or look with --dry-run")
-    say(_consequences(preview), aside=as_json or not dry_run)
+    say(_consequences(preview, "would" if dry_run else "will"), aside=as_json or not dry_run)
     if dry_run:
         return say_json(preview) if as_json else None
     if not yes:
@@ -33,15 +34,29 @@ def follow(ask: Callable[..., RequestReport], *, no_wait: bool, as_json: bool) -
         say_json(request)
     elif request.removal:
         describe_removal(request.removal)
+        say(f"Result: {sum_up(request.removal.strength, request.removal.forgetting_shown)}")
         say(f"Receipt: {request.receipt}")
     else:
         say(f"Request {request.number} is {request.state}; follow it with `rescind requests`")
 
 
-def _consequences(request: RequestReport) -> str:
+def _consequences(request: RequestReport, will: str) -> str:
     names, methods = ", ".join(request.subjects), ", then ".join(request.plan)
     if request.scope == "class":
-        return f"The class {names} leaves the model, and its rows are wiped everywhere ({methods})."
+        return (
+            f"The class {names} {will} leave the model ({methods}). The coordinator {will} delete "
+            "its own rows of that class, and order the devices to wipe theirs."
+        )
     if request.scope == "own":
-        return f"{names} of the coordinator's own: deleted, and out of the model ({methods})."
-    return f"{names}: out of the model and the fleet, with rows and model wiped ({methods})."
+        return (
+            f"{names} of the coordinator's own {will} be deleted and leave the model ({methods})."
+        )
+    sentences = [f"{names} {will} leave the model and the fleet ({methods})."]
+    if ordered := [name for name in request.subjects if name not in request.revoked]:
+        sentences.append(f"{', '.join(ordered)} {will} be ordered to wipe rows and model.")
+    if request.revoked:
+        sentences.append(
+            f"No order to wipe {will} reach a revoked device, so rows and model {will} stay on "
+            f"{', '.join(request.revoked)} until you erase them."
+        )
+    return " ".join(sentences)

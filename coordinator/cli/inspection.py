@@ -12,6 +12,7 @@ from coordinator.state.records import now
 from coordinator.terminal import print_table
 from edge_sdk.cli.shell import json_option, report_findings, say, say_json
 from protocol.mqtt import advice
+from protocol.summary import sum_up
 
 
 @click.command()
@@ -69,7 +70,7 @@ def devices(folder: Path, as_json: bool) -> None:
     if as_json:
         return say_json(members)
     print_table(
-        ("Name", "Pseudonym", "State", "Online", "Rows", "Model", "Last seen"),
+        ("Name", "Pseudonym", "State", "Online", "Rows", "Model", "Last seen", "Yet to confirm"),
         (
             (
                 m.name,
@@ -79,6 +80,7 @@ def devices(folder: Path, as_json: bool) -> None:
                 f"{m.rows:,}",
                 m.model or "",
                 _moment(m.last_seen),
+                m.awaited,
             )
             for m in members
         ),
@@ -133,9 +135,10 @@ def models(folder: Path, as_json: bool) -> None:
 
 
 def _detail(request: RequestReport) -> str:
-    return (
-        f"by {request.removal.method}: {request.receipt}" if request.removal else request.activity
-    )
+    if not (removal := request.removal):
+        return request.activity
+    result = sum_up(removal.strength, removal.forgetting_shown)
+    return f"by {removal.method} ({result}): {request.receipt}"
 
 
 def _age(since: datetime) -> str:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -12,6 +13,7 @@ from coordinator.comms.twins import Twins
 from coordinator.security import credentials
 from coordinator.state.records import Member, now
 from coordinator.state.store import Store
+from coordinator.state.wipes import Wipes
 from protocol import certificates
 from protocol.channel import Backoff, Channel
 from protocol.errors import Rejected
@@ -29,6 +31,7 @@ from protocol.messages import (
 from protocol.model import Version
 from protocol.release import RELEASE
 from protocol.topics import device_of
+from protocol.wipe import acknowledgement, withdrawal_id
 
 _CHASE_SECONDS = 120.0  # after that a device is left alone until it speaks
 _LONGEST_DEPLOY_PAUSE = 8.0
@@ -60,6 +63,7 @@ class Roster:
         self.current: set[str] = set()  # online, and holding what it should
         self.twins = Twins()
         self._store, self._channel, self._on_withdrawal = store, channel, on_withdrawal
+        self._wipes = Wipes(store)
         self._chased: dict[str, tuple[Backoff, float]] = {}
         self._deployed: dict[str, _Sending] = {}
         self._caught_up = 0.0  # when no message last waited in line
@@ -70,6 +74,7 @@ class Roster:
             member = self._store.members[device_of(peer)]
             refusal = _refusal(member, join)
             if not refusal and not member.invitation.used:
+                self._wipes.begin(member, join.keys.signing)
                 member.invitation.used, member.state, member.keys = True, "active", join.keys
                 member.revision, member.counts, member.model = 0, [], None
                 member.receipt_serial, member.tls_key, member.last_seen = 0, join.tls_key, now()
@@ -81,9 +86,9 @@ class Roster:
     def greet(self, name: str, hello: Hello) -> None:
         moment = self._channel.link.now()
         self.twins.hear(name, hello.agent, moment)
-        if not self._record(name, hello):
-            # It may be a device that was restored from a copy, and has to learn how far it had got.
-            self._send_standing(self._store.members[name], hello)
+        carried = _carried(hello)
+        if not self._record(name, hello, carried):
+            self._answer_stale(self._store.members[name], hello)
             raise Rejected("stale", "an earlier hello")
         self._heard_at[name] = moment
         self._heard_at.move_to_end(name)
@@ -93,11 +98,14 @@ class Roster:
             except Rejected as rejection:
                 self._channel.drop(rejection)
         member = self._store.members[name]
-        self._send_standing(member, hello)
+        outcomes = self._outcomes(member, carried)
+        self._send_standing(member, hello, outcomes, noted=hello.wipe)
         self.online.add(name)
-        if is_behind(self._store, member):
-            self.current.discard(name)
+        ordered = carried & {outcome.withdrawal for outcome in outcomes if outcome.wipe}
+        if behind := _is_behind(self._store, member):
             self._deploy(member, hello)
+        if behind or not self._wipes.is_obeyed(member, ordered):
+            self.current.discard(name)
             self._chase(name)
         else:
             self.current.add(name)
@@ -132,7 +140,7 @@ class Roster:
         moment = self._channel.link.now()
         self._chased.setdefault(name, (Backoff(moment, 1, 30), moment + _CHASE_SECONDS))
 
-    def _record(self, name: str, hello: Hello) -> bool:
+    def _record(self, name: str, hello: Hello, carried: set[str]) -> bool:
         """Unless a later one has been heard."""
         with self._store.database.transaction():
             member, classes = self._store.members[name], self._store.model.classes
@@ -151,6 +159,7 @@ class Roster:
                 release=hello.release,
                 hindrance=hello.hindrance,
             )
+            self._wipes.hear(member, heard, hello.wipe, carried)
             if credentials.is_due(heard):
                 credentials.certify(self._store, heard)
             recent = (
@@ -161,24 +170,41 @@ class Roster:
                 self._store.members[name] = heard
         return True
 
-    def _send_standing(self, member: Member, hello: Hello) -> None:
+    def _answer_stale(self, member: Member, hello: Hello) -> None:
+        """It may be a device that was restored from a copy, and has to learn how far it had got.
+
+        Receipts wait for its next hello, which shows whether it still knows their withdrawals.
+        """
+        outcomes = self._outcomes(member, set())
+        self._send_standing(member, hello, [each for each in outcomes if not each.receipt])
+        if any(outcome.receipt for outcome in outcomes):
+            self._chase(member.name)
+
+    def _send_standing(
+        self, member: Member, hello: Hello, outcomes: list[Outcome], noted: Signed | None = None
+    ) -> None:
         renewed = certificates.serial_of(member.certificate) != hello.certificate
         standing = Standing(
             member.revision,
             member.state == "removed",
-            self._outcomes(member),
+            outcomes,
             member.certificate * renewed,
             RELEASE,
             int(time.time()),
+            acknowledgement(noted) if noted else b"",
         )
         self._channel.send(member.name, standing)
 
-    def _outcomes(self, member: Member) -> list[Outcome]:
+    def _outcomes(self, member: Member, carried: set[str]) -> list[Outcome]:
+        """A withdrawal that it still carries is answered, whatever serial it has got to."""
         requests = (self._store.requests[number] for number in member.requests)
         return [
-            Outcome(r.number, r.state, r.withdrawal, r.activity, r.serial, r.receipt)
+            Outcome(
+                *(r.number, r.state, r.withdrawal, r.activity, r.serial, r.receipt),
+                wipe=bool(r.withdrawal and r.removal and not r.receipt),
+            )
             for r in sorted(requests, key=lambda request: request.serial)
-            if not r.receipt or r.serial > member.receipt_serial
+            if not r.receipt or r.serial > member.receipt_serial or r.withdrawal in carried
         ]
 
     def _deploy(self, member: Member, hello: Hello) -> None:
@@ -197,8 +223,15 @@ class Roster:
         self._channel.send(member.name, Deploy(model.signed, lacking))
 
 
-def is_behind(store: Store, member: Member) -> bool:
-    """Whether it may still hold a model, or rows, that it should not."""
+def _carried(hello: Hello) -> set[str]:
+    found = set()
+    for signed in hello.withdrawals:
+        with suppress(Rejected):  # it is counted when it fails to become a request
+            found.add(withdrawal_id(signed))
+    return found
+
+
+def _is_behind(store: Store, member: Member) -> bool:
     return member.model != (None if member.state == "removed" else store.release.entry.version)
 
 

@@ -29,6 +29,8 @@ from protocol.errors import RescindError
 from protocol.keys import from_pem
 from protocol.model import Model
 from protocol.mqtt import MqttLink
+from protocol.statement import Strength
+from protocol.summary import sum_up
 
 _SEED = 1
 _SYNTHETIC_ROWS = 30_000
@@ -52,6 +54,7 @@ class Proof(Struct, frozen=True):
     method: str
     forgetting_shown: bool
     checks: list[str]
+    strength: Strength
 
 
 class Outcome(Struct, frozen=True):
@@ -109,7 +112,7 @@ def describe(outcome: Outcome) -> None:
     )
     say("Macro-F1 averages the classes that a model still names, so the last row has one fewer.")
     for proof in outcome.proofs:
-        shown = "forgetting shown" if proof.forgetting_shown else "forgetting NOT shown"
+        shown = sum_up(proof.strength, proof.forgetting_shown)
         say("")
         say(f"{proof.subject}, by {proof.method}: {proof.receipt} is authentic, {shown}")
         for check in proof.checks:
@@ -215,11 +218,8 @@ class _Demo:
         verification = verify(receipt, self._fleet / KEY_FILE, self._fleet / MODEL_FILE)
         removal = verification.removal
         checks = [f"{check.name} {check.verdict}: {check.summary}" for check in removal.checks]
-        self.proofs.append(
-            Proof(
-                receipt, request.subjects[0], removal.method, verification.forgetting_shown, checks
-            )
-        )
+        subject, shown = request.subjects[0], verification.forgetting_shown
+        self.proofs.append(Proof(receipt, subject, removal.method, shown, checks, removal.strength))
 
     def _measure(self, name: str, trigger: Trigger) -> None:
         model, test = self._model(), self._parts.test

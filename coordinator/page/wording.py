@@ -1,6 +1,10 @@
 """Plain words for what receipts and reports say in Rescind's terms."""
 
+from collections import Counter
+
 from coordinator.reports import FleetReport, RequestReport, abridged
+from protocol.statement import Removal
+from protocol.summary import sum_up
 
 QUESTIONS = {
     "canaries": "Has the model forgotten the secret test rows that only this device trained on?",
@@ -14,7 +18,7 @@ QUESTIONS = {
 }
 ANSWERS = {"passed": "Yes", "failed": "No", "inconclusive": "Unclear"}
 METHODS = {
-    "discard": "The data had never trained the model, so it was only deleted.",
+    "discard": "The data had never trained the model, so there was nothing to undo.",
     "subtract": "All that the device had added to the model was taken out, without its help.",
     "arfu": "The device helped to undo its own training, and each of its steps was checked.",
     "feddam": "The model's last layer was overwritten, so that it no longer gives these answers.",
@@ -26,6 +30,30 @@ STRENGTHS = {
     "approximate": "Traces may remain. The checks below are the evidence that little does.",
     "suppressed": "The answers changed, but the data still shapes the model until a retraining.",
 }
+_FIGURES = {
+    "macro_f1": ("Macro-F1", ""),
+    "detected": ("Attacks detected", "%"),
+    "false_alarms": ("False alarms", "%"),
+}
+
+
+def result(removal: Removal) -> str:
+    return sum_up(removal.strength, removal.forgetting_shown)
+
+
+def results(removals: list[Removal]) -> str:
+    counts = Counter(map(result, removals))
+    return "; ".join(f"{words} for {count}" for words, count in sorted(counts.items()))
+
+
+def utility_figures(removal: Removal) -> list[tuple[str, float, float, str]]:
+    """Name, before, after and unit of each figure that the utility check states."""
+    figures = next((check.figures for check in removal.checks if check.name == "utility"), {})
+    return [
+        (name, figures[f"{key}_before"], figures[f"{key}_after"], unit)
+        for key, (name, unit) in _FIGURES.items()
+        if f"{key}_before" in figures
+    ]
 
 
 def title(request: RequestReport) -> str:

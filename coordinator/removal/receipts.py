@@ -4,13 +4,14 @@ import logging
 
 import msgspec
 
-from coordinator.comms.roster import is_behind
+from coordinator.comms.roster import keys_of
 from coordinator.learning.context import Context
 from coordinator.state.records import Request, now
 from coordinator.state.store import Store
+from coordinator.state.wipes import Wipes
 from protocol import dsse, receipt
 from protocol.log import ReceiptIssued
-from protocol.statement import Cost
+from protocol.statement import Cost, Removal
 
 log = logging.getLogger("rescind.requests")
 
@@ -24,21 +25,35 @@ def conclude(context: Context, requests: list[Request]) -> None:
     if not all(request.demand.of_devices for request in requests):
         context.shadows.clear()
 
-    fleet.announce(wait=all(_waits_for_devices(store, request) for request in requests))
-    unconfirmed = [m.pseudonym for m in store.members.values() if m.keys and is_behind(store, m)]
+    subjects = sorted({name for r in requests if r.demand.of_devices for name in r.subjects})
+    _order_wipes(context, subjects, wait=all(_waits_for_devices(store, r) for r in requests))
+    seconds, moved = fleet.now() - started, fleet.channel.bytes_moved - moved
 
     with store.database.transaction():
-        for request in requests:
-            _issue(
-                store,
-                request.number,
-                unconfirmed,
-                fleet.now() - started,
-                fleet.channel.bytes_moved - moved,
-            )
+        unconfirmed = Wipes(store).unconfirmed([_committed(request) for request in requests])
+        for request, devices in zip(requests, unconfirmed, strict=True):
+            _issue(store, request.number, devices, seconds, moved)
     store.write_files()
-    subjects = {name for r in requests if r.demand.of_devices for name in r.subjects}
-    fleet.roster.call([name for name in fleet.reachable() if name in subjects])
+    fleet.roster.call([name for name in subjects if keys_of(store, name)])
+
+
+def _order_wipes(context: Context, subjects: list[str], *, wait: bool) -> None:
+    """A subject is also waited for if it has yet to answer the news of its last receipt."""
+    fleet, roster = context.fleet, context.fleet.roster
+    called = [
+        name
+        for name in subjects
+        if name in roster.online and name not in roster.current and keys_of(context.store, name)
+    ]
+    fleet.announce(wait=wait)
+    if wait:
+        fleet.await_current(called)
+
+
+def _committed(request: Request) -> Removal:
+    if request.removal is None:
+        raise ValueError(f"request {request.number} has no committed model")
+    return request.removal
 
 
 def _waits_for_devices(store: Store, request: Request) -> bool:
@@ -49,12 +64,10 @@ def _waits_for_devices(store: Store, request: Request) -> bool:
 
 def _issue(store: Store, number: int, unconfirmed: list[str], seconds: float, moved: int) -> None:
     with store.requests.edit(number) as request:
-        if request.removal is None:
-            raise ValueError(f"request {number} has no committed model")
-        spent = request.removal.cost
+        spent = _committed(request).cost
         cost = Cost(round(spent.seconds + seconds, 3), spent.bytes + moved, spent.device_steps)
         removal = msgspec.structs.replace(
-            request.removal, cost=cost, unconfirmed=unconfirmed, issued=now()
+            _committed(request), cost=cost, unconfirmed=unconfirmed, issued=now()
         )
         signed = dsse.sign(store.identity, receipt.PAYLOAD_TYPE, receipt.statement(removal))
         entries = receipt.entries(removal, signed.payload)

@@ -9,6 +9,9 @@ from edge_sdk.store import KEY_FILE
 from edge_sdk.verification import Verification, verify
 from protocol.errors import RescindError
 from protocol.statement import Removal
+from protocol.summary import sum_up
+
+_MOST_NAMED = 20
 
 
 def verify_command(folder_variable: str) -> click.Command:
@@ -52,12 +55,23 @@ def describe_removal(removal: Removal) -> None:
         say(f"  {check.name}: {check.verdict}. {check.summary}")
     for note in removal.notes:
         say(f"Note: {note}")
+    if removal.unconfirmed:
+        say(f"Had not confirmed the wipe at signing: {_named(removal.unconfirmed)}")
 
 
 def _describe(verification: Verification) -> None:
-    describe_removal(verification.removal)
+    removal, shown = verification.removal, verification.forgetting_shown
+    describe_removal(removal)
+    if verification.outstanding is not None:
+        say(f"Wipes still outstanding at export: {_named(verification.outstanding) or 'none'}")
     for retest in verification.retests:
         verdict = "passed" if retest.passed else "failed"
         say(f"Canary test repeated for {retest.device}: {verdict}, z = {retest.z:.2f}")
     say("Authentic: yes")
-    say(f"Forgetting shown: {'yes' if verification.forgetting_shown else 'no'}")
+    caveat = f" ({sum_up(removal.strength, shown)})" if removal.strength == "suppressed" else ""
+    say(f"Forgetting shown: {'yes' if shown else 'no'}{caveat}")
+
+
+def _named(devices: list[str]) -> str:
+    more = len(devices[_MOST_NAMED:])
+    return ", ".join(devices[:_MOST_NAMED]) + (f" and {more:,} more" if more else "")

@@ -41,6 +41,7 @@ def test_the_report_shows_each_removal_and_needs_nothing_else(simulate, tmp_path
             assert all(check.summary in article.text for check in removal.checks)
             assert f"Model {removal.before.version} {removal.after.version}" in article.text
             assert f"{removal.cost.seconds:.1f} seconds" in article.text
+        assert "Suppressed" in met[1].find_element(By.CLASS_NAME, "badge").text
         steering = removals[0].steering
         assert len(met[0].find_elements(By.TAG_NAME, "circle")) == len(steering.rounds)
         assert len(met[0].find_elements(By.CLASS_NAME, "conflict")) == len(steering.conflict_heads)

@@ -8,10 +8,13 @@ import numpy as np
 import pytest
 
 from coordinator.state.store import Store
+from edge_sdk import withdrawing
 from edge_sdk.agent import Agent
+from edge_sdk.readers.flows import Batch
 from edge_sdk.store import DeviceStore
 from protocol.channel import Channel, Received
 from protocol.envelope import Postbox
+from protocol.errors import StorageFault
 from protocol.keys import Identity
 from protocol.memory import MemoryBroker
 from protocol.messages import Deploy, Hello, Missed, Outcome, Ping, Poke, Standing, Task
@@ -19,6 +22,7 @@ from protocol.model import Model, Version
 from protocol.steps import Train, Update
 from protocol.tensors import Tensor
 from protocol.topics import COORDINATOR
+from protocol.wipe import Wipe, acknowledgement
 from tests.support import SPLIT
 
 
@@ -56,6 +60,12 @@ class Peer:
             **content | changes,
         )  # fmt: skip
         return Deploy(new.signed, [p for d, p in new.parts.items() if d not in model.parts])
+
+    def stated(self):
+        (hello,) = self.say(Ping())
+        return hello.wipe and Wipe.verify(
+            hello.wipe, self.store.identity.public.signing, self.fleet.id
+        )
 
     def task(self, number=1, step=None, **changes):
         step = step or Train(Tensor.encode(self.first.weights, "float16"), 2, 1e-3, [9] * 5)
@@ -162,3 +172,48 @@ def test_a_false_receipt_is_not_kept(peer):
     outcome = Outcome(1, "deployed", serial=1, receipt=b"{}")
     peer.say(Standing(peer.store.state.revision, outcomes=[outcome]))
     assert (list(peer.store.folder.glob("receipts/*")), peer.drops) == ([], {"bad signature": 1})
+
+
+def test_a_statement_travels_only_until_it_is_noted_and_again_when_it_changes(peer):
+    (hello,) = peer.say(Ping())
+    peer.say(Standing(hello.revision, noted=b"another"))
+    assert peer.stated() == Wipe(peer.first.version)
+
+    peer.say(Standing(hello.revision, noted=acknowledgement(hello.wipe)))
+    assert peer.stated() is None
+
+    peer.say(peer.deploy())
+    assert peer.stated() == Wipe(peer.store.model().version) != Wipe(peer.first.version)
+
+
+@pytest.mark.parametrize("removed", [False, True])
+def test_a_wipe_that_was_cut_short_is_not_signed_for_until_it_is_redone(peer, monkeypatch, removed):
+    asked = withdrawing.withdraw_rows(peer.store, [Batch("", SPLIT.devices[0][:2], [1, 2])])
+    if removed:
+        (peer.store.folder / "model.rescind").unlink()
+
+    def order():
+        outcome = Outcome(1, "auditing", asked, wipe=True)
+        peer.say(Standing(peer.store.state.revision, removed, [outcome]))
+        return peer.stated()
+
+    def busy():
+        raise StorageFault("another program holds the database open")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(peer.store.database, "scrub", busy)
+        assert order() == Wipe(None if removed else peer.first.version)
+    assert order() == (Wipe(removed=True) if removed else Wipe(peer.first.version, [asked]))
+
+
+def test_a_withdrawal_that_it_does_not_know_is_never_signed_for(peer):
+    outcome = Outcome(1, "auditing", "0" * 32, wipe=True)
+    peer.say(Standing(peer.store.state.revision, outcomes=[outcome]))
+    assert peer.stated().withdrawals == []
+
+
+@pytest.mark.parametrize(("state", "at_rest"), [("scheduled", False), ("failed", True)])
+def test_a_removed_device_keeps_asking_only_while_a_receipt_is_to_come(peer, state, at_rest):
+    for _ in range(2):
+        peer.say(Standing(peer.store.state.revision, True, [Outcome(2, state)]))
+    assert peer.agent.acknowledged == at_rest
