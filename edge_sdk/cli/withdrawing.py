@@ -10,7 +10,8 @@ from edge_sdk.cli import shell
 from edge_sdk.cli.shell import PATH, json_option, printable, say, say_json
 from edge_sdk.device import Device
 from edge_sdk.store import KEY_FILE
-from edge_sdk.verification import Verification, verify
+from edge_sdk.verification import verify
+from protocol.summary import sum_up
 
 
 @click.command()
@@ -47,8 +48,8 @@ def withdraw(
     if filed := device.status().withdrawals[earlier:]:  # flows may have come since the question
         flows = filed[0].withdrawal.rows
     found = verify(receipt, folder / KEY_FILE)
+    shown, strength = found.forgetting_shown, found.removal.strength
     if as_json:
-        shown, strength = found.forgetting_shown, found.removal.strength
         return say_json(
             {
                 "receipt": str(receipt),
@@ -58,7 +59,8 @@ def withdraw(
             }
         )
     wiped = f"Wiped {_flows(flows)}" if flows or filed else "Withdrawn and wiped earlier"
-    say(f"{wiped}. {_verdict(found)} The receipt is {receipt}")
+    verdict = sum_up(strength, shown and strength != "suppressed")
+    say(f"{wiped}. By {found.removal.method}: {verdict}. The receipt is {receipt}")
 
 
 def _flows(count: int) -> str:
@@ -69,14 +71,6 @@ def _what_goes(count: int, rows: Path | None) -> str:
     if rows:
         return f"{_flows(count)} with the features of the rows in {rows}"
     return f"this device, its {_flows(count)} and its model"
-
-
-def _verdict(found: Verification) -> str:
-    method, strength = found.removal.method, found.removal.strength
-    if strength == "suppressed":
-        return f"In the model this is only suppressed, by {method}: forgetting was not shown."
-    shown = "was shown" if found.forgetting_shown else "was not shown"
-    return f"Removed from the model by {method} ({strength}); forgetting {shown}."
 
 
 def _confirm(question: str, rows: Path | None) -> None:

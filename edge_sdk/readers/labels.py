@@ -66,8 +66,8 @@ class Labelling:
 
 def class_in_name(file: str) -> str:
     """`DDoS-ICMP_Flood12.pcap.csv` is of `DDoS-ICMP_Flood`."""
-    stem = legible(Path(file).name).partition(".")[0]
-    return stem.rstrip("0123456789").rstrip("-_ ") or stem
+    stem = Path(file).name.partition(".")[0]
+    return legible(stem.rstrip("0123456789").rstrip("-_ ") or stem)
 
 
 def class_index(classes: Classes, name: str) -> int:

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from edge_sdk.files import exclusive
+from edge_sdk.readers.labels import class_in_name
 from tests.support import SPLIT
 
 NEW = SPLIT.devices[1][:40]
@@ -107,6 +108,17 @@ def test_json_spells_out_a_name_that_is_not_utf8(edge, folder, csv):
 
     assert json.loads(added.out)[str(file.with_stem(r"caf\xe9"))]["rows"] == 40
     assert json.loads(status.out)["receipts"][0].endswith(r"caf\xe9/receipts/request-1.json")
+
+
+def test_such_a_name_passes_through_the_json_log_and_into_a_class():
+    name = os.fsdecode(b"caf\xe9.csv")
+    code = "import sys, logging; from edge_sdk.cli import logs; logs.start('json'); "
+    command = [sys.executable, "-c", code + "logging.warning('%s', sys.argv[1])", name]
+
+    logged = subprocess.run(command, capture_output=True, check=True).stderr
+
+    assert json.loads(logged)["message"] == r"caf\xe9.csv"
+    assert class_in_name(name) == r"caf\xe9"
 
 
 @pytest.mark.parametrize("letter", ["x", "\N{GRINNING FACE}"])

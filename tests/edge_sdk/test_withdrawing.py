@@ -99,7 +99,7 @@ def test_the_result_has_the_count_and_says_what_the_receipt_says(simulate, edge,
     assert (report["flows"], report["forgetting_shown"]) == (40, found.forgetting_shown)
     assert repeated.startswith("Withdrawn and wiped earlier.")
     assert report["receipt"] in repeated
-    assert ["forgetting was shown" in line for line in said] == [True, False, False]
+    assert ["forgetting shown" in line for line in said] == [True, False, False]
     assert "suppressed" in said[2]
 
 
