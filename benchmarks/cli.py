@@ -10,7 +10,18 @@ from coordinator.extras import require_extra
 from edge_sdk.cli.shell import PATH, json_option, run, say, say_json, verbose_option
 from protocol.errors import RescindError
 
-SUITES = ("wire", "device", "methods", "removal", "arfu", "feddam", "exact", "faults", "scale")
+SUITES = (
+    "wire",
+    "device",
+    "methods",
+    "removal",
+    "audit",
+    "arfu",
+    "feddam",
+    "exact",
+    "faults",
+    "scale",
+)
 
 
 def _seeds(_: click.Context, __: click.Parameter, text: str | None) -> list[int]:

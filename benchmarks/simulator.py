@@ -1,5 +1,6 @@
 """A whole fleet in one thread: the production code, over the in-memory link."""
 
+import dataclasses
 import random
 import shutil
 from collections.abc import Callable, Mapping, Sequence
@@ -104,13 +105,21 @@ class Simulator:
         config = replace(self.store.config, recipe=replace(self.store.config.recipe, **changes))
         self.store.configs["config"] = self.store.config = config
 
-    def join(self, name: str, flows: Flows) -> None:
-        ticket = enrolment.enroll(self.store, name, replace=False, entropy=self._entropy)
+    def join(self, name: str, flows: Flows, *, replace: bool = False) -> None:
+        ticket = enrolment.enroll(self.store, name, replace=replace, entropy=self._entropy)
         folder, link = self.folder / "devices" / name, self.broker.connect(self._topics.inbox(name))
         joining.join(ticket, folder, link, Identity(self._entropy(32)), timeout=600)
         self.devices[name] = DeviceStore(folder)
         self.add(name, flows)
         self.start(name)
+
+    def reimage(self, name: str, flows: Flows) -> None:
+        """The device loses its folder, and joins again under its name."""
+        if name in self.agents:
+            self.stop(name)
+        self.devices[name].database.close()
+        shutil.rmtree(self.devices[name].folder)
+        self.join(name, flows, replace=True)
 
     def add(self, name: str, flows: Flows) -> None:
         device, (_, labels) = self.devices[name], classified(_batch(flows), self.model.classes)
@@ -185,6 +194,12 @@ class Simulator:
         self.store.database.close()
         for device in self.devices.values():
             device.database.close()
+
+
+def unaudited(method: Method) -> Method:
+    """Its own result is deployed, whatever the checks say."""
+    policy = dataclasses.replace(method.policy, required=dict.fromkeys(method.policy.required, ()))
+    return dataclasses.replace(method, policy=policy)
 
 
 def reconfigure(

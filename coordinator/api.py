@@ -212,7 +212,8 @@ class Coordinator:
     ) -> reports.RequestReport:
         """Remove `devices`, or the class `label`. The request is stored even if nobody serves.
 
-        A dry run checks the request and reports it as it would be received.
+        A dry run checks the request and reports it as it would be received. What was removed
+        approximately can be named again with `strict` or `method="retrain"`, and is retrained.
         """
         if bool(devices) == (label is not None) or isinstance(devices, str):
             raise RescindError("name either a list of devices or one class to forget")
@@ -285,8 +286,10 @@ class Coordinator:
         wait: bool = True,
         on_progress: Callable[[reports.RequestReport], object] | None = None,
     ) -> reports.RequestReport:
-        self._intake.retry(request, method)
-        return self._follow_request(request, wait, on_progress)
+        """Try a failed request again. With `method="retrain"`, one that was met approximately
+        is met once more, exactly, under a new number.
+        """
+        return self._follow_request(self._intake.retry(request, method), wait, on_progress)
 
     def rollback(self) -> reports.ModelReport:
         """Undo the last training run, unless a removal has followed it."""

@@ -20,7 +20,7 @@ from coordinator.removal.intake import Intake
 from coordinator.removal.processing import Processor
 from coordinator.removal.scheduling import MOST_TOGETHER
 from coordinator.security import broker_files
-from coordinator.state.records import Pulse, Request
+from coordinator.state.records import Pulse, Request, Run
 from coordinator.state.store import Store
 from protocol.errors import StorageFault
 from protocol.link import Link
@@ -53,6 +53,7 @@ class Service:
         self._next_pulse = self._next_renewal = self.fleet.now()
         self._storage_fault = ""
         self._withdrawals: set[int] = set()
+        self._in_line = 0, 0  # the next run, and the first request that came after it
         store.write_files()
 
     def serve(self, stop: threading.Event) -> None:
@@ -81,13 +82,13 @@ class Service:
         return [trouble for trouble in [*found, "it has stalled" * stalled] if trouble]
 
     def work(self) -> bool:
-        """Do the next piece of work, if there is one. Deletions go before new training."""
+        """Do the next piece of work, if there is one."""
         self.fleet.pump()
         waiting = self._store.waiting_requests()
         run = next(iter(self._store.runs.unfinished()), None)
         if not (run or waiting) and self.fleet.announced != self._store.release.entry.version:
             self.fleet.announce(wait=False)  # a rollback, which another process made
-        if run and (run.state == "running" or not waiting):
+        if run and (run.state == "running" or not self._ahead_of(run, waiting)):
             runs.carry_out(self.context, run)
         elif self._more_may_follow(waiting):
             self.idle(_GATHERING_SECONDS)
@@ -99,6 +100,15 @@ class Service:
         end = self.fleet.now() + seconds
         while (left := end - self.fleet.now()) > 1e-6:
             self.fleet.pump(min(left, _IDLE_SECONDS))
+
+    def _ahead_of(self, run: Run, waiting: list[Request]) -> bool:
+        """Deletions go before a run, but no stream of later withdrawals keeps it out for good."""
+        if self._in_line[0] != run.number:
+            self._in_line = run.number, self._store.requests.next_number()
+        return any(
+            r.number < self._in_line[1] or not r.withdrawal or r.demand.compromised or r.removal
+            for r in waiting
+        )
 
     def _more_may_follow(self, waiting: list[Request]) -> bool:
         """Withdrawals that are sent together arrive a moment apart, and should share one model."""

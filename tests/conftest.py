@@ -13,7 +13,7 @@ import pytest
 from hypothesis import settings
 
 from benchmarks.simulator import Simulator
-from tests.support import DATASET, RECIPE, SPLIT
+from tests.support import DATASET, OWN_ROWS, RECIPE, SPLIT
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50)
 settings.load_profile("seeded")
@@ -34,10 +34,8 @@ def templates(tmp_path_factory):
 
 
 def _build(shared):
-    own_rows = dataclasses.replace(DATASET, flows=SPLIT.coordinator)
-    Simulator.create(shared / "joined", own_rows, seed=1, recipe=RECIPE).close()
-    # Seed 1 draws a canary that scores z = 2.3 unseen, which leaves the audit's bound no margin.
-    fleet = Simulator(shared / "joined", seed=2)
+    own_rows = dataclasses.replace(DATASET, flows=OWN_ROWS)
+    fleet = Simulator.create(shared / "joined", own_rows, seed=1, recipe=RECIPE)
     for number, rows in enumerate(SPLIT.devices):
         fleet.join(f"d{number}", rows)
     fleet.settle()

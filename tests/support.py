@@ -7,9 +7,12 @@ import pytest
 from coordinator.demo.splits import split
 from coordinator.demo.synthetic import synthetic_dataset
 from coordinator.state.records import Recipe
+from protocol.encoder import Flows
 
 DATASET = synthetic_dataset(5000, seed=1)
 SPLIT = split(DATASET, devices=4, seed=1, skew=2.0)
+# The test fleet's own rows: enough for the utility check to tell a good removal from a bad one.
+OWN_ROWS = Flows.concatenate([SPLIT.coordinator, synthetic_dataset(4000, seed=100).flows])
 RECIPE = Recipe(warm_start_steps=200, rounds=3, local_steps=30, roll_call_seconds=2.0)
 
 

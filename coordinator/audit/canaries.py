@@ -1,7 +1,6 @@
 """Does the model still know the secret rows that only the removed device trained on?"""
 
-from coordinator.removal.case import Case
-from coordinator.state.records import Member, device_source
+from coordinator.audit.evidence import Claim, Planted
 from edge_sdk.verification import canary_z
 from protocol.canary import TRACE, Canary, bounds
 from protocol.model import Model
@@ -10,43 +9,28 @@ from protocol.statement import CanaryTest, Check, Verdict
 NAME = "canaries"
 
 
-def traces(case: Case) -> list[tuple[Member, Canary, float]]:
-    """For each device that trained, its strongest canary on the model before, and that z."""
-    at_stake = case.sources & case.context.store.ledger.lineage
-    found = []
-    for member in case.members:
-        trained = [
-            c for c in member.canaries if device_source(member.pseudonym, c.version) in at_stake
-        ]
-        scores = [(canary_z(case.before, c, case.before.classes.live), c) for c in trained]
-        if scores:
-            z, canary = max(scores, key=lambda score: score[0])
-            found.append((member, canary, z))
-    return found
+def can_conclude(before: Model, claim: Claim) -> bool:
+    return bool(claim.planted) and all(
+        each.canaries and _strongest(before, each)[1] >= TRACE for each in claim.planted
+    )
 
 
-def can_conclude(case: Case) -> bool:
-    found = traces(case)
-    return len(found) == len(case.members) and all(z >= TRACE for _, _, z in found)
-
-
-def run_tests(case: Case, after: Model, together: int) -> list[CanaryTest]:
+def run_tests(
+    before: Model, after: Model, planted: list[Planted], together: int
+) -> list[CanaryTest]:
     live, tests = after.classes.live, []
-    for member, canary, before in traces(case):
-        figures = (
-            before,
-            canary_z(after, canary, live),
-            *bounds(before, together),
-            max(member.peak_z, before),
-        )
-        tests.append(CanaryTest(member.pseudonym, canary, live, *(round(z, 3) for z in figures)))
+    for each in (each for each in planted if each.canaries):
+        canary, z = _strongest(before, each)
+        figures = z, canary_z(after, canary, live), *bounds(z, together), max(each.peak_z, z)
+        tests.append(CanaryTest(each.device, canary, live, *(round(x, 3) for x in figures)))
     return tests
 
 
-def canary_check(tests: list[CanaryTest]) -> Check:
-    if not tests:
-        return Check(NAME, "inconclusive", "No canary of this data is left to test.")
+def canary_check(tests: list[CanaryTest], devices: int) -> Check:
+    """One device's canaries say nothing of another's data, so each of `devices` needs a test."""
     failed = [test for test in tests if not test.lowest <= test.after <= test.highest]
+    if not failed and len(tests) < max(devices, 1):
+        return Check(NAME, "inconclusive", "No canary of this data is left to test.")
     faint = [test for test in tests if test.before < TRACE]
     test = max(failed or faint or tests, key=lambda test: abs(test.after))
     verdict: Verdict = "failed" if failed else "inconclusive" if faint else "passed"
@@ -57,3 +41,8 @@ def canary_check(tests: list[CanaryTest]) -> Check:
     }[verdict]
     summary = f"z went from {test.before:.1f} to {test.after:.1f}, {reading}."
     return Check(NAME, verdict, summary, {"z_before": test.before, "z_after": test.after})
+
+
+def _strongest(model: Model, planted: Planted) -> tuple[Canary, float]:
+    scores = ((canary, canary_z(model, canary, model.classes.live)) for canary in planted.canaries)
+    return max(scores, key=lambda score: score[1])

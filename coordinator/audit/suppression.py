@@ -8,15 +8,15 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from coordinator.audit.evidence import Evidence
 from coordinator.learning.metrics import Answers
-from coordinator.removal.case import Case
+from coordinator.state.own_rows import OwnRows
 from edge_sdk.aux_head import Frozen
 from edge_sdk.membership import familiarity
 from edge_sdk.runtime import runtime_for
 from edge_sdk.training import Examples
-from protocol.encoder import Encoder
 from protocol.model import Classes, Model
-from protocol.statement import Check
+from protocol.statement import Check, Verdict
 from protocol.steps import Familiarity
 
 NAME = "forget accuracy"
@@ -27,22 +27,22 @@ def tolerance(classes: Classes) -> float:
     return 6.0 if len(classes.names) >= 100 else 1.0
 
 
-def forget_rows(case: Case, encoder: Encoder) -> Examples:
-    rows = case.context.store.own_rows.examples("validation", encoder)
-    return rows[rows.labels == case.forget_class]
+def why_inconclusive(before: Model, label: int, evidence: Evidence) -> str | None:
+    """If the model would pass as it is, passing shows nothing."""
+    if label not in evidence.validation.labels:
+        return "the coordinator has no validation row of the class"
+    known = _answers(before, before.classes, label, evidence).accuracy()
+    if known <= tolerance(before.classes):
+        return f"the model names only {known:.1f}% of the class's rows as it is"
+    return None
 
 
-def suppression_check(case: Case, after: Model) -> Check:
+def suppression_check(before: Model, after: Model, label: int, evidence: Evidence) -> Check:
     """Measured without the new mask, behind which it could never fail."""
-    if not len(forget_rows(case, after.encoder)):
+    if label not in evidence.validation.labels:
         return Check(NAME, "inconclusive", "The coordinator has no validation row of this class.")
-
-    def answers(model: Model, classes: Classes, threshold: float | None = None) -> Answers:
-        rows = forget_rows(case, model.encoder)
-        return Answers.of(runtime_for(model.graphs), model.weights, rows, classes, threshold)
-
-    old, new = (answers(model, case.before.classes).accuracy() for model in (case.before, after))
-    deployed = answers(after, after.classes, after.description.threshold)
+    old, new = (_answers(m, before.classes, label, evidence).accuracy() for m in (before, after))
+    deployed = _answers(after, after.classes, label, evidence, after.description.threshold)
     shares = 100 * np.bincount(deployed.predicted, deployed.copies) / deployed.copies.sum()
     figures = {
         "accuracy_before": old,
@@ -50,21 +50,19 @@ def suppression_check(case: Case, after: Model) -> Check:
         "called_benign": deployed.called_benign(),
         **{f"called:{after.classes.names[i]}": shares[i] for i in np.flatnonzero(shares >= 1)},
     }
+    most = tolerance(after.classes)
+    verdict: Verdict = "failed" if new > most else "passed" if old > most else "inconclusive"
     summary = (
-        f"Without the mask, accuracy on the class went from {old:.1f}% to {new:.1f}%. Its rows "
-        f"are now mostly called {after.classes.names[shares.argmax()]}"
+        f"Without the mask, accuracy on the class went from {old:.1f}% to {new:.1f}%"
+        + ", so it was not known before" * (verdict == "inconclusive")
+        + f". Its rows are now mostly called {after.classes.names[shares.argmax()]}"
         + f", and {deployed.called_benign():.1f}% of them benign" * bool(after.classes.benign)
         + "."
     )
-    if not case.context.store.config.exact and (left := _what_is_left(case, after)):
+    if after.graphs.features and (left := _what_is_left(before, after, label, evidence)):
         figures |= left
         summary += f" A linear probe on the features still names {left['probe_accuracy']:.1f}%."
-    return Check(
-        NAME,
-        "passed" if new <= tolerance(after.classes) else "failed",
-        summary,
-        {key: round(float(value), 2) for key, value in figures.items()},
-    )
+    return Check(NAME, verdict, summary, {key: round(float(x), 2) for key, x in figures.items()})
 
 
 def familiarity_figures(before: Familiarity, after: Familiarity) -> dict[str, float]:
@@ -79,25 +77,36 @@ def familiarity_figures(before: Familiarity, after: Familiarity) -> dict[str, fl
     }
 
 
-def _what_is_left(case: Case, after: Model) -> dict[str, float]:
+def _of_class(rows: OwnRows, label: int, model: Model) -> Examples:
+    examples = rows.examples(model.encoder)
+    return examples[examples.labels == label]
+
+
+def _answers(
+    model: Model, classes: Classes, label: int, evidence: Evidence, threshold: float | None = None
+) -> Answers:
+    rows = _of_class(evidence.validation, label, model)
+    return Answers.of(runtime_for(model.graphs), model.weights, rows, classes, threshold)
+
+
+def _what_is_left(before: Model, after: Model, label: int, evidence: Evidence) -> dict[str, float]:
     """The class's seed rows were trained on, and its validation rows were not."""
-    seed = case.context.store.own_rows["seed"]
-    if case.forget_class not in seed.labels:
+    seed, validation = evidence.seed, evidence.validation
+    if label not in seed.labels or len(set(seed.labels)) < 2:
         return {}
 
     def familiar(model: Model) -> Familiarity:
-        rows = seed.examples(model.encoder)
-        members = rows[rows.labels == case.forget_class]
-        rows = Examples.concatenate([members, forget_rows(case, model.encoder)])
+        members = _of_class(seed, label, model)
+        rows = Examples.concatenate([members, _of_class(validation, label, model)])
         return familiarity(_frozen(model, rows).logits, rows.labels, len(members))
 
     taught, asked = (
         _frozen(after, rows).examples
-        for rows in (seed.examples(after.encoder), forget_rows(case, after.encoder))
+        for rows in (seed.examples(after.encoder), _of_class(validation, label, after))
     )
     return {
         "probe_accuracy": _probe(taught, asked),
-        **familiarity_figures(familiar(case.before), familiar(after)),
+        **familiarity_figures(familiar(before), familiar(after)),
     }
 
 

@@ -116,7 +116,7 @@ def forget(
 @options.folder_option
 @json_option
 def retry(request: int, method: str, no_wait: bool, folder: Path, as_json: bool) -> None:
-    """Try a failed request again."""
+    """Try a failed request again, or with --method retrain make an approximate one exact."""
     ask = partial(Coordinator(folder).retry, request, method=method)
     follow(ask, no_wait=no_wait, as_json=as_json)
 

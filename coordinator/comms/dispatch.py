@@ -36,6 +36,14 @@ class Stopped(BaseException):
 
 
 @dataclass
+class Patience:
+    """How long devices may still keep others waiting, where the work can go on without them."""
+
+    others_wait: Callable[[set[str]], bool]  # for these devices
+    seconds: float = 20.0
+
+
+@dataclass
 class Poll(Generic[T]):
     """Tasks that are out, and the answers so far."""
 
@@ -127,6 +135,7 @@ class Dispatcher:
         seed: int,
         *,
         vital: bool = False,
+        patience: Patience | None = None,
     ) -> Iterator[Poll[T]]:
         """Send the tasks, let the block work meanwhile, and then wait for the answers.
 
@@ -142,25 +151,36 @@ class Dispatcher:
                 poll.waiting[task.id] = name, task
                 self.channel.send(name, task)
             yield poll
-            self._collect(poll, quorum=len(steps) * (1 if vital else self._recipe.quorum))
+            self._collect(poll, len(steps) * (1 if vital else self._recipe.quorum), patience)
         finally:
             self._polls.remove(poll)
         self.device_steps += sum(getattr(steps[name], "steps", 0) for name in poll.answers)
 
-    def ask(self, steps: Mapping[str, Step], parse: Callable[[bytes], T], seed: int) -> Poll[T]:
-        with self.asking(steps, parse, seed) as poll:
+    def ask(
+        self,
+        steps: Mapping[str, Step],
+        parse: Callable[[bytes], T],
+        seed: int,
+        patience: Patience | None = None,
+    ) -> Poll[T]:
+        with self.asking(steps, parse, seed, patience=patience) as poll:
             return poll
 
     def _is_owed_receipt(self, member: Member) -> bool:
-        last = self._store.requests[member.requests[-1]]
-        return not last.receipt or last.serial > member.receipt_serial
+        requests = (self._store.requests[number] for number in member.requests)
+        return any(not each.receipt or each.serial > member.receipt_serial for each in requests)
 
-    def _collect(self, poll: Poll[T], quorum: float) -> None:
+    def _collect(self, poll: Poll[T], quorum: float, patience: Patience | None) -> None:
         """Until all have answered, the stragglers' grace after a quorum ends, or the deadline."""
         deadline = poll.started + self._recipe.round_seconds
         poke, quorate = Backoff(self.now(), first=2, longest=8), False
         while poll.waiting and self.now() < deadline:
+            since = self.now()
             self.pump(_TICK)
+            if patience and patience.others_wait({name for name, _ in poll.waiting.values()}):
+                patience.seconds -= self.now() - since
+                if patience.seconds <= 0:
+                    break
             if not quorate and len(poll.answers) >= quorum:
                 quorate, taken = True, self.now() - poll.started
                 deadline = min(deadline, self.now() + max(_LEAST_GRACE, 3 * taken))

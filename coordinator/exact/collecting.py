@@ -2,6 +2,7 @@
 
 import msgspec
 
+from coordinator.comms.dispatch import Patience
 from coordinator.exact import plausibility, solving
 from coordinator.exact.base import first_draft
 from coordinator.learning import aggregation
@@ -32,14 +33,16 @@ def is_outgrown(context: Context) -> bool:
     return bool((context.seed_rows(ledger.base.encoder).counts(context.classes) > counted).any())
 
 
-def collect(context: Context, draft: Draft, members: list[Member]) -> list[Member]:
+def collect(
+    context: Context, draft: Draft, members: list[Member], patience: Patience | None = None
+) -> list[Member]:
     """Ask those of `members` that are online. Returns the ones whose statistics are now current."""
     online = [member for member in members if member.name in context.fleet.roster.current]
     filed, most = context.store.ledger.sheets(draft), context.recipe.devices_per_round
     current = []
     for start in range(0, len(online), most):
         context.progress("collecting statistics", start / len(online))
-        current += _ask(context, draft, online[start : start + most], filed)
+        current += _ask(context, draft, online[start : start + most], filed, patience)
     return current
 
 
@@ -63,7 +66,11 @@ def solve(context: Context, draft: Draft) -> None:
 
 
 def _ask(
-    context: Context, draft: Draft, members: list[Member], filed: dict[str, Filed]
+    context: Context,
+    draft: Draft,
+    members: list[Member],
+    filed: dict[str, Filed],
+    patience: Patience | None,
 ) -> list[Member]:
     held = {m.name: filed[m.pseudonym].sheet for m in members if m.pseudonym in filed}
     encoder = None if draft.encoder == context.store.model.encoder else draft.encoder
@@ -72,7 +79,7 @@ def _ask(
         for m in members
     }
     poll = context.fleet.ask(
-        steps, lambda data: (unpack(data, _REPLY), sha256(data)), context.seed()
+        steps, lambda data: (unpack(data, _REPLY), sha256(data)), context.seed(), patience
     )
     accepted = []
     for member in (m for m in members if m.name in poll.answers):

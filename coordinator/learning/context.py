@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from coordinator.comms.dispatch import Dispatcher
+from coordinator.comms.dispatch import Dispatcher, Patience
+from coordinator.learning.metrics import Answers
 from coordinator.networks.engine import engine_for
 from coordinator.networks.network import Network
+from coordinator.state.ledger import Draft
 from coordinator.state.records import Member, Recipe
 from coordinator.state.store import Store
 from edge_sdk.runtime import Engine
@@ -27,6 +29,7 @@ class Context:
     on_progress: Callable[[str, float], None] = field(default=lambda activity, share: None)
     waits: dict[int, str] = field(default_factory=dict)  # why a request in hand is held back
     shadows: dict[bytes, list[Tensor]] = field(default_factory=dict)  # by what has shaped them
+    patience: Patience = field(default_factory=lambda: Patience(lambda _: False))
     _network: Network | None = None
 
     @property
@@ -67,6 +70,11 @@ class Context:
     def validation_rows(self, encoder: Encoder) -> Examples:
         rows = self.store.own_rows.examples("validation", encoder)
         return rows.without(self.store.excluded_classes())
+
+    def answers(self, draft: Draft) -> Answers:
+        """On the validation rows of the classes that stay."""
+        classes = self.store.model.classes.masking(self.store.excluded_classes())
+        return Answers.of(self.engine, draft.weights, self.validation_rows(draft.encoder), classes)
 
     def active(self) -> list[Member]:
         return [m for m in self.store.members.values() if m.state == "active" and not m.revoked]

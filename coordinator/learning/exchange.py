@@ -36,7 +36,11 @@ def asking_all(
     """The answers are there after the block. Every device has to give one."""
     decoder = msgspec.msgpack.Decoder(reply)
     with context.fleet.asking(
-        steps, lambda data: unpack(data, decoder), context.seed(), vital=True
+        steps,
+        lambda data: unpack(data, decoder),
+        context.seed(),
+        vital=True,
+        patience=context.patience,
     ) as poll:
         yield poll.answers
     for problem in poll.refusals.values():

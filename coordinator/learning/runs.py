@@ -7,7 +7,6 @@ from coordinator.exact import collecting
 from coordinator.learning import releasing
 from coordinator.learning.base import clean_base
 from coordinator.learning.context import Context
-from coordinator.learning.metrics import Answers
 from coordinator.learning.rounds import NoQuorum, train_round
 from coordinator.learning.schedule import training_paces
 from coordinator.state.ledger import Draft
@@ -56,7 +55,7 @@ def _train(context: Context, run: Run) -> None:
         if _gives_way(store, run):
             return
         train_round(context, draft, pace)
-        run.curve.append(_macro_f1(context, draft))
+        run.curve.append(round(context.answers(draft).macro_f1(), 2))
         with store.database.transaction():
             ledger.save(draft, job)
             store.runs[run.number] = run
@@ -74,13 +73,8 @@ def _count(context: Context, run: Run) -> None:
     if not collecting.collect(context, draft, context.active()):
         raise NoQuorum("no device sent its statistics; start `rescind-edge run` on them")
     collecting.solve(context, draft)
-    run.curve = [_macro_f1(context, draft)]
+    run.curve = [round(context.answers(draft).macro_f1(), 2)]
     _release(store, run, draft)
-
-
-def _macro_f1(context: Context, draft: Draft) -> float:
-    rows, classes = context.validation_rows(draft.encoder), context.store.model.classes
-    return round(Answers.of(context.engine, draft.weights, rows, classes).macro_f1(), 2)
 
 
 def _gives_way(store: Store, run: Run) -> bool:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from coordinator.audit.decision import Policy
 from coordinator.learning.anchor import Anchor
 from coordinator.learning.rounds import train_round
 from coordinator.learning.schedule import Pace
@@ -38,4 +39,4 @@ def custom(name: str, unlearn: Unlearn) -> Method:
         move_to(unlearn(Workbench(before.copy(), to_float(entry), gradient, train)))
         return Candidate(draft, notes=["This method is the operator's own, not one of Rescind's."])
 
-    return Method(name, "approximate", {"device": ("canaries", "utility")}, run)
+    return Method(name, Policy("approximate", {"device": ("canaries", "utility")}), run)

@@ -1,5 +1,6 @@
 """`discard`: data that never trained the model needs only to be deleted."""
 
+from coordinator.audit.decision import PROVENANCE, Policy
 from coordinator.removal.case import Candidate, Case, Method
 
 
@@ -17,5 +18,8 @@ def _run(case: Case) -> Candidate:
 
 
 DISCARD = Method(
-    "discard", "exact", {"device": ("provenance",), "rows": ("provenance",)}, _run, _obstacle
+    "discard",
+    Policy("exact", dict.fromkeys(("device", "rows", "class"), (PROVENANCE,))),
+    _run,
+    _obstacle,
 )

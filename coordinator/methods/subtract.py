@@ -6,6 +6,7 @@ it out at once wrecks the model. No device has to be online.
 
 import numpy as np
 
+from coordinator.audit.decision import Policy
 from coordinator.learning.anchor import TRUE_LABEL_SHARE, Anchor
 from coordinator.learning.context import Context
 from coordinator.learning.recovery import recover, recovery_notes
@@ -14,6 +15,7 @@ from coordinator.removal.case import Candidate, Case, Method
 from coordinator.state.ledger import HOUSE, Draft, to_float
 from edge_sdk.training import Optimiser
 from protocol.arrays import Floats
+from protocol.statement import Scope
 
 SLICES = 300
 SETTLING_STEPS = 300
@@ -25,6 +27,9 @@ def _run(case: Case) -> Candidate:
     draft = ledger.draft()
     rate = min(LEARNING_RATE, context.recipe.learning_rate)
     entries = np.sum([ledger.take_out(draft, m.pseudonym) for m in case.members], axis=0)
+    if not entries.any():
+        note = "An earlier request had closed its ledger entry, so the weights are unchanged."
+        return Candidate(draft, notes=[note])
     draft.book(HOUSE, _anchor(context, draft, to_float(entries), rate))
     rounds = recover(context, draft, [member.name for member in case.members])
     settings = {
@@ -50,10 +55,6 @@ def _anchor(context: Context, draft: Draft, entry: Floats, peak: float) -> Float
     return edit
 
 
-SUBTRACT = Method(
-    "subtract",
-    "approximate",
-    dict.fromkeys(("device", "rows"), ("canaries", "utility")),
-    _run,
-    accepts_no_trace=True,
-)
+_REQUIRED: dict[Scope, tuple[str, ...]] = dict.fromkeys(("device", "rows"), ("canaries", "utility"))
+
+SUBTRACT = Method("subtract", Policy("approximate", _REQUIRED, accepts_no_trace=True), _run)

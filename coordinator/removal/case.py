@@ -1,18 +1,19 @@
 """What an unlearning method is given, what it hands back, and how it is described."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from coordinator.audit.decision import Policy
 from coordinator.learning.context import Context
 from coordinator.state.ledger import HOUSE, Draft
 from coordinator.state.records import Member, Request
 from protocol.model import Classes, Model
-from protocol.statement import Check, Scope, Settings, Steering, Strength
+from protocol.statement import Check, Settings, Steering
 
 
 @dataclass(frozen=True)
 class Case:
-    """One request, or several about different devices that are served together."""
+    """One request, or several about devices that are served together."""
 
     context: Context
     requests: list[Request]
@@ -24,7 +25,7 @@ class Case:
     @property
     def members(self) -> list[Member]:
         names = (n for r in self.requests if r.demand.of_devices for n in r.subjects)
-        return [self.context.store.members[name] for name in names]
+        return [self.context.store.members[name] for name in dict.fromkeys(names)]
 
     @property
     def forget_class(self) -> int | None:
@@ -53,11 +54,13 @@ class Case:
         fleet, names = self.context.fleet, [member.name for member in self.members]
         if any(member.revoked or member.state == "removed" for member in self.members):
             return "the device is revoked or removed"
+        if len(names) < sum(len(r.subjects) for r in self.requests if r.demand.of_devices):
+            return "the device has several requests, which one subtraction serves"
         fleet.roll_call(names)
         return None if fleet.roster.current.issuperset(names) else "the device is offline"
 
-    def close_entries(self, candidate: "Candidate") -> bool:
-        """Book the entries of devices that leave for good to the house. Whether there were any."""
+    def close_entries(self, candidate: "Candidate") -> None:
+        """Book the entries of devices that leave for good to the house."""
         draft, ledger = candidate.draft, self.context.store.ledger
         gone = Case(self.context, [r for r in self.requests if r.demand.scope == "device"]).members
         for member in gone:
@@ -67,7 +70,6 @@ class Case:
                 "What is left of a departed device's ledger entry stays in the model, booked to "
                 "the house, until the next retraining."
             )
-        return bool(gone)
 
 
 @dataclass
@@ -84,9 +86,6 @@ class Candidate:
 @dataclass(frozen=True)
 class Method:
     name: str
-    strength: Strength
-    required: Mapping[Scope, tuple[str, ...]]  # the scopes that it serves, and the checks for each
+    policy: Policy
     run: Callable[[Case], Candidate]  # raises `RescindError` to give up
     obstacle: Callable[[Case], str | None] = lambda case: None  # why it cannot start
-    accepts_no_trace: bool = False  # may deploy although the canaries were inconclusive
-    fuse: Callable[[list[Check]], Check] | None = None  # one more check, drawn from the others

@@ -1,5 +1,6 @@
 """Accept a deletion request. Once it is stored, its data takes no part in training."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -19,6 +20,7 @@ from protocol.statement import Consent, Demand, Scope
 from protocol.withdrawal import Withdrawal
 
 _MOST_OPEN_WITHDRAWALS = 16
+_GONE = ("leaving", "removed")
 
 
 @dataclass(frozen=True)
@@ -36,22 +38,28 @@ class Intake:
     def forget_devices(
         self, names: Sequence[str], *, method: str, compromised: bool, strict: bool
     ) -> int:
+        """A device that is leaving, or has left approximately, can be asked more of."""
         plan = self._plan("device", method, compromised=compromised)
+        more = strict or method == "retrain"
         with self.store.database.transaction():
             members = [self.store.member(name) for name in dict.fromkeys(names)]
-            if compromised and len(members) == 1 and members[0].state == "leaving":
-                return self._mark_compromised(members[0], plan)
-            for member in members:
-                if member.state in ("leaving", "removed"):
-                    raise RescindError(
-                        f"{member.name} is covered by request {member.requests[-1]}; "
-                        "see `rescind requests`"
-                    )
+            covering = [self._covering(member) for member in members]
+            for member, earlier in zip(members, covering, strict=True):
+                if earlier and not (compromised and not earlier.removal):
+                    _require_more(member.name, earlier, more)
+                member.revoked |= compromised
+                member.state = member.state if earlier else "leaving"
+                self.store.members[member.name] = member
+            first = covering[0]
+            if first and not first.removal and all(each == first for each in covering):
+                return self._tighten(first, plan, strict=strict, compromised=compromised)
+            if any(each and each.removal for each in covering):
+                plan = plans.after_approximate(method)
             demand = self._demand("device", [m.pseudonym for m in members], compromised=compromised)
-            request = Request(demand, [m.name for m in members], _sources(members), plan, strict)
-            for member in members:
-                member.state, member.revoked = "leaving", member.revoked or compromised
-            return self._file(request, members)
+            sources = self._all_sources(members)
+            return self._file(
+                Request(demand, [m.name for m in members], sources, plan, strict), members
+            )
 
     def forget_class(self, name: str, *, method: str, strict: bool) -> int:
         plan = self._plan("class", method)
@@ -60,7 +68,15 @@ class Intake:
             index = class_index(classes, name)
             name, left = classes.names[index], set(classes.live) - {index}
             if index in classes.masked:
-                raise RescindError(f"{name} is covered by a request; see `rescind requests`")
+                *_, earlier = (
+                    request
+                    for request in self.store.requests.values()
+                    if (request.demand.scope, request.subjects) == ("class", [name])
+                )
+                _require_more(name, earlier, strict or method == "retrain")
+                if not earlier.removal:
+                    return self._tighten(earlier, plan, strict=strict)
+                return self._follow_up(earlier, method, strict=strict)
             if not classes.benign and len(left) < 2:
                 raise RescindError(f"a classifier needs two classes, so {name} must stay")
             if classes.benign and (
@@ -88,25 +104,35 @@ class Intake:
             key = member.keys.signing if member.keys else b""
             asked = Withdrawal.verify(signed, key, store.config.fleet.id)
             earlier = [store.requests[number] for number in member.requests]
-            if member.state != "active" or any(r.withdrawal == asked.id for r in earlier):
+            if any(request.withdrawal == asked.id for request in earlier):
                 return
-            if sum(request.state != "deployed" for request in earlier) >= _MOST_OPEN_WITHDRAWALS:
+            # An honest device makes no new ones once it has left.
+            left = next((r.number for r in earlier if r.demand.scope == "device"), math.inf)
+            counted = (r.state != "deployed" or r.number > left for r in earlier if r.withdrawal)
+            if sum(counted) >= _MOST_OPEN_WITHDRAWALS:
                 raise Rejected("oversized", "too many open withdrawals")
             demand = self._demand(asked.scope, [member.pseudonym], consent=Consent(key, signed))
             plan = self._plan(asked.scope, self.withdrawal_method, withdrawn=True)
-            request = Request(demand, [name], _sources([member]), plan, withdrawal=asked.id)
-            if asked.scope == "device":
+            request = Request(
+                demand, [name], self._all_sources([member]), plan, withdrawal=asked.id
+            )
+            if member.state == "active" and asked.scope == "device":
                 member.state = "leaving"
-            else:
+            elif member.state == "active":
                 issue_canary(store, member, self.entropy)
             self._file(request, [member])
 
-    def retry(self, number: int, method: str) -> None:
+    def retry(self, number: int, method: str) -> int:
+        """The number of the request that will do it: a new one, if this one has its receipt."""
         with self.store.database.transaction():
             request = self.store.request(number)
+            approximate = request.removal and request.removal.strength != "exact"
+            if approximate and method == "retrain":
+                return self._follow_up(request, method, strict=False)
             if request.state != "failed":
                 raise RescindError(
                     f"request {number} is {request.state}; only a failed one is retried"
+                    + ", but --method retrain makes this removal exact" * bool(approximate)
                 )
             demand, withdrawn = request.demand, bool(request.withdrawal)
             request.plan = self._plan(
@@ -114,6 +140,7 @@ class Intake:
             )
             request.move("scheduled")
             self.store.requests[number] = request
+            return number
 
     def _plan(
         self, scope: Scope, method: str, *, withdrawn: bool = False, compromised: bool = False
@@ -122,19 +149,55 @@ class Intake:
             return plans.starting_at(method, plans.EXACT)
         if scope in ("class", "own"):
             return plans.starting_at(method, plans.CLASS if scope == "class" else plans.OWN)
-        if method in self.custom_methods:
+        if method in self.custom_methods and scope == "device":
             return [plans.OPERATOR[0], method, *plans.OPERATOR[1:]]
         return plans.for_devices(method, withdrawn=withdrawn, compromised=compromised)
 
-    def _mark_compromised(self, member: Member, plan: list[str]) -> int:
-        member.revoked = True
-        self.store.members[member.name] = member
-        with self.store.requests.edit(member.requests[-1]) as request:
+    def _covering(self, member: Member) -> Request | None:
+        """The request by which a device is leaving, or else the strongest by which it has left."""
+        requests = (self.store.requests[number] for number in member.requests)
+        return max(
+            (r for r in requests if r.demand.scope == "device" and member.state in _GONE),
+            key=lambda r: (
+                not r.removal,
+                bool(r.removal and r.removal.strength == "exact"),
+                r.number,
+            ),
+            default=None,
+        )
+
+    def _tighten(
+        self, request: Request, plan: list[str], *, strict: bool, compromised: bool = False
+    ) -> int:
+        """An attempt that is under way starts again."""
+        request.strict |= strict
+        if compromised:
             request.demand = msgspec.structs.replace(request.demand, compromised=True)
-            if request.state == "failed":
-                request.plan = plan
-                request.move("scheduled")
+        if request.state == "failed" or plan == ["retrain"]:
+            request.plan = plan
+        if request.state == "failed":
+            request.move("scheduled")
+        self.store.requests[request.number] = request
         return request.number
+
+    def _follow_up(self, earlier: Request, method: str, *, strict: bool) -> int:
+        """The same data again, to be removed exactly this time."""
+        if not earlier.sources:
+            raise RescindError(
+                f"this fleet was restored from before request {earlier.number}; "
+                "name the request that repeats it"
+            )
+        asked, plan = earlier.demand, plans.after_approximate(method)
+        members = list(map(self.store.member, earlier.subjects)) if asked.of_devices else []
+        demand = self._demand(asked.scope, asked.subjects, consent=asked.consent)
+        request = Request(demand, earlier.subjects, earlier.sources, plan, strict)
+        return self._file(request, members)
+
+    def _all_sources(self, members: list[Member]) -> list[str]:
+        """A removed device has no canaries left to number its generations by."""
+        gone = [member for member in members if not member.canaries]
+        left = (s for s in self.store.ledger.lineage if any(m.is_source(s) for m in gone))
+        return _sources([member for member in members if member.canaries]) + sorted(left)
 
     def _demand(
         self,
@@ -154,6 +217,16 @@ class Intake:
             member.requests.append(request.number)
             self.store.members[member.name] = member
         return request.number
+
+
+def _require_more(name: str, earlier: Request, asked: bool) -> None:
+    exact = earlier.removal is not None and earlier.removal.strength == "exact"
+    if exact or not asked:
+        raise RescindError(
+            f"{name} is covered by request {earlier.number}; see `rescind requests`"
+            + ", or ask for an exact removal with --method retrain"
+            * (earlier.removal is not None and not exact)
+        )
 
 
 def _sources(members: list[Member]) -> list[str]:

@@ -37,6 +37,11 @@ def for_devices(method: str, *, withdrawn: bool, compromised: bool) -> list[str]
     return starting_at(method, WITHDRAWAL if withdrawn and not compromised else OPERATOR)
 
 
+def after_approximate(method: str) -> list[str]:
+    """A run from scratch may have made the removal exact since."""
+    return ["retrain"] if method == "retrain" else ["discard", "retrain"]
+
+
 def check_custom(name: str) -> None:
     """A receipt must not pass a user's method off as one of Rescind's."""
     if not re.fullmatch(r"[a-z][a-z0-9-]{0,39}", name) or name in (

@@ -2,11 +2,15 @@
 
 import logging
 from collections.abc import Mapping
+from functools import partial
 
-from coordinator.audit.trial import Trial, foreseen_refusal
+from coordinator.audit.decision import audit, foreseen_refusal
+from coordinator.comms.dispatch import Patience
+from coordinator.learning import releasing
 from coordinator.learning.context import Context
 from coordinator.removal import deployment, receipts, scheduling
 from coordinator.removal.case import Case, Method
+from coordinator.removal.evidence import gather
 from coordinator.state.lifecycle import RequestState
 from coordinator.state.records import Request
 from protocol.errors import RescindError, StorageFault
@@ -15,6 +19,10 @@ from protocol.statement import Attempt, Cost
 _PROGRESS_PAUSE = 0.5
 
 log = logging.getLogger("rescind.requests")
+
+
+class _Overtaken(Exception):
+    """The operator has asked for something that the attempt in hand cannot honour."""
 
 
 class Processor:
@@ -31,13 +39,17 @@ class Processor:
         if not (waiting := [request for request in waiting if not request.ended]):
             return
         batch = scheduling.next_batch(waiting, self._alone)
-        if (method := self._methods.get(batch[0].plan[0])) is None:
-            unknown = "skipped, because the serving program was not given this method"
-            return self._escalate(batch[0], Attempt(batch[0].plan[0], unknown))
+        if self._align(batch):
+            return
         self._explain_wait(waiting, batch)
-        able = [request for request in batch if self._can_start(request, method)]
+        able = [
+            request
+            for group in scheduling.groups(batch)
+            if self._can_start(group)
+            for request in group
+        ]
         if able:
-            self._attempt(Case(self._context, able), method)
+            self._attempt(Case(self._context, able), self._methods[able[0].plan[0]])
 
     def _ready(self, request: Request) -> Request:
         if request.state == "scheduled":
@@ -63,57 +75,103 @@ class Processor:
                 if request not in batch and request.activity != reason:
                     self._move(request, "scheduled", reason)
 
-    def _can_start(self, request: Request, method: Method) -> bool:
-        case = Case(self._context, [request])
-        if obstacle := method.obstacle(case) or foreseen_refusal(case, method):
-            self._escalate(request, Attempt(method.name, f"skipped, because {obstacle}"))
+    def _align(self, batch: list[Request]) -> bool:
+        """Bring a device's requests to one method. Whether any had to give one up."""
+        name = scheduling.common_method(batch)
+        behind = [request for request in batch if request.plan[0] != name]
+        for request in behind:
+            reason = f"skipped, because another request about the device needs {name}"
+            self._escalate(request, Attempt(request.plan[0], reason))
+        return bool(behind)
+
+    def _can_start(self, group: list[Request]) -> bool:
+        name = group[0].plan[0]
+        if obstacle := self._obstacle(Case(self._context, group), self._methods.get(name)):
+            for request in group:
+                self._escalate(request, Attempt(name, f"skipped, because {obstacle}"))
         return not obstacle
 
-    def _attempt(self, case: Case, method: Method) -> None:
-        context, started = self._context, self._spent()
-        self._move_all(case, "unlearning", method.name)
-        context.on_progress = lambda activity, share: self._report(
-            case, f"{method.name}: {activity}", share
+    def _obstacle(self, case: Case, method: Method | None) -> str | None:
+        if method is None:
+            return "the serving program was not given this method"
+        if any(request.demand.scope not in method.policy.required for request in case.requests):
+            return "it does not serve this kind of request"
+        if obstacle := method.obstacle(case):
+            return obstacle
+        evidence = gather(self._store, case.requests)
+        refusals = (
+            foreseen_refusal(case.before, claim, evidence, method.policy)
+            for claim in evidence.claims.values()
         )
+        return next(filter(None, refusals), None)
+
+    def _attempt(self, case: Case, method: Method) -> None:
+        context, store, started = self._context, self._store, self._spent()
+        terms = self._terms(case.requests, self._store.requests.unfinished())
+        self._move_all(case, "unlearning", method.name)
+
+        def check_terms() -> None:
+            stored = [store.requests[request.number] for request in case.requests]
+            if self._terms(stored, store.requests.unfinished()) != terms:
+                raise _Overtaken
+
+        def report(activity: str, share: float) -> None:
+            if self._report(case, f"{method.name}: {activity}", share):
+                check_terms()
+
+        context.on_progress, context.patience = report, Patience(partial(self._others_wait, case))
         try:
             candidate = method.run(case)
             self._move_all(case, "auditing", method.name)
-            trial = Trial(case, method, candidate)
-            audits = {request.number: trial.audit(request) for request in case.requests}
+            after = releasing.successor(store, candidate.draft, case.classes_after)
+            evidence = gather(store, case.requests, candidate)
+            decisions = audit(case.before, after, evidence, method.policy)
+            if any(decision.refusal for decision in decisions.values()):
+                reason = "another request about the device was refused"
+                attempts = {
+                    number: Attempt(method.name, decision.refusal or reason, decision.checks)
+                    for number, decision in decisions.items()
+                }
+                return self._refuse(case, attempts)
+            with store.database.transaction():
+                check_terms()
+                deployment.commit(case, method, candidate, after, decisions, self._spent(started))
         except StorageFault:  # no fault of the method, which is tried again
             raise
+        except _Overtaken:
+            store.ledger.discard_draft()
+            self._move_all(case, "scheduled", "it starts again, after a more urgent request")
         except Exception as error:  # no method may end the service or harm the model in it
             if not isinstance(error, RescindError):
                 log.exception("%s broke down", method.name)
-            return self._refuse(
-                case, {r.number: Attempt(method.name, str(error)) for r in case.requests}
-            )
+            self._refuse(case, {r.number: Attempt(method.name, str(error)) for r in case.requests})
         finally:
             context.on_progress, context.waits = lambda activity, share: None, {}
-        if any(audit.refusal for audit in audits.values()):
-            return self._refuse(
-                case, {n: Attempt(method.name, a.refusal, a.checks) for n, a in audits.items()}
-            )
-        now = self._spent()
-        cost = Cost(
-            round(now.seconds - started.seconds, 3),
-            now.bytes - started.bytes,
-            now.device_steps - started.device_steps,
-        )
-        deployment.commit(trial, audits, cost)
+
+    @staticmethod
+    def _terms(requests: list[Request], unfinished: list[Request]) -> object:
+        """What was asked, and who is distrusted: nothing that they taught since may be released."""
+        asked = [(request.plan, request.strict) for request in requests]
+        return asked, [request.number for request in unfinished if request.demand.compromised]
+
+    def _others_wait(self, case: Case, awaited: set[str]) -> bool:
+        own = awaited if case.requests[0].demand.of_devices else set(case.requests[0].subjects)
+        others = (r for r in self._store.waiting_requests() if not own.issuperset(r.subjects))
+        return any(others) or bool(self._store.runs.unfinished())
 
     def _refuse(self, case: Case, attempts: dict[int, Attempt]) -> None:
         self._store.ledger.discard_draft()
-        if len(case.requests) > 1:
+        if len(scheduling.groups(case.requests)) > 1:
             self._alone.update(attempts)
             self._move_all(case, "scheduled", "the merged attempt failed, so it goes alone")
         else:
-            self._escalate(case.requests[0], attempts[case.requests[0].number])
+            for request in case.requests:
+                self._escalate(request, attempts[request.number])
 
     def _escalate(self, request: Request, attempt: Attempt) -> None:
         self._alone.discard(request.number)
         with self._store.requests.edit(request.number) as stored:
-            stored.plan = stored.plan[1:]
+            stored.plan = [name for name in stored.plan if name != attempt.method]
             # That the data did train the model is the normal case, and no news.
             if attempt.method != "discard":
                 stored.attempts.append(attempt)
@@ -131,16 +189,22 @@ class Processor:
             for request in case.requests:
                 self._move(request, state, activity)
 
-    def _report(self, case: Case, activity: str, share: float) -> None:
+    def _report(self, case: Case, activity: str, share: float) -> bool:
+        """Whether it was time to."""
         if (moment := self._context.fleet.now()) < self._next_progress:
-            return
+            return False
         self._next_progress = moment + _PROGRESS_PAUSE
         with self._store.database.transaction():
             for request in case.requests:
                 with self._store.requests.edit(request.number) as stored:
                     wait = self._context.waits.get(request.number)
                     stored.activity, stored.progress = wait or activity, 0.0 if wait else share
+        return True
 
-    def _spent(self) -> Cost:
-        fleet = self._context.fleet
-        return Cost(fleet.now(), fleet.channel.bytes_moved, fleet.device_steps)
+    def _spent(self, since: Cost | None = None) -> Cost:
+        fleet, since = self._context.fleet, since or Cost()
+        return Cost(
+            round(fleet.now() - since.seconds, 3),
+            fleet.channel.bytes_moved - since.bytes,
+            fleet.device_steps - since.device_steps,
+        )

@@ -63,6 +63,10 @@ class Balance(Struct, frozen=True):
     lineage: frozenset[str]
     wear: Wear = Wear()
 
+    @property
+    def weights(self) -> Floats:
+        return to_float(_unpack(self.amount))
+
     @classmethod
     def of(cls, weights: Floats, encoder: Encoder, lineage: Iterable[str]) -> "Balance":
         return cls(_pack(to_fixed(weights)), encoder, frozenset(lineage))

@@ -110,6 +110,10 @@ class Member(Struct):
         """Its present rows, as a lineage names them. Withdrawing rows starts a new source."""
         return device_source(self.pseudonym, self.canaries[-1].version)
 
+    def is_source(self, source: str) -> bool:
+        """Of any generation."""
+        return source.startswith(f"device/{self.pseudonym}/")
+
 
 def device_source(pseudonym: str, generation: int) -> str:
     return f"device/{pseudonym}/{generation}"

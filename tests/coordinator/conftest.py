@@ -16,7 +16,7 @@ def hasty(simulate, monkeypatch):
 
     def open_copy(template="trained", **options):
         fleet = simulate(template, **{"methods": METHODS | {"arfu": arfu(HASTY)}} | options)
-        fleet.change_recipe(warm_start_steps=60, rounds=2, local_steps=4)
+        fleet.change_recipe(warm_start_steps=60, rounds=2, local_steps=10)
         return fleet
 
     return open_copy

@@ -20,7 +20,7 @@ from edge_sdk.worker import Worker
 from protocol.model import Classes
 from tests.support import DATASET, SPLIT
 
-HASTY = replace(CALIBRATED, rounds=5, settling_steps=20, shadows=2)
+HASTY = replace(CALIBRATED, rounds=5, steps_per_round=8, settling_steps=40, shadows=2)
 _folders = itertools.count()
 
 
@@ -45,8 +45,9 @@ def do_nothing(case):
 
 
 def replacing(name, run, **changes):
-    """The methods, with `run` in place of one's own."""
-    return METHODS | {name: dataclasses.replace(METHODS[name], run=run, **changes)}
+    """The methods, with `run` in place of one's own, and `changes` to its policy."""
+    policy = dataclasses.replace(METHODS[name].policy, **changes)
+    return METHODS | {name: dataclasses.replace(METHODS[name], run=run, policy=policy)}
 
 
 def verdicts(attempt):

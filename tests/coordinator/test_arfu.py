@@ -1,7 +1,5 @@
 """Withdrawals through `arfu`: honest ones, and devices that cheat or vanish."""
 
-import dataclasses
-
 import msgspec
 import numpy as np
 import pytest
@@ -27,25 +25,21 @@ def restart(fleet, name, worker):
     fleet.start(name, worker)
 
 
-def unaudited(profile):
-    """The methods, with an `arfu` whose own result is deployed, however few its rounds."""
-    return METHODS | {"arfu": dataclasses.replace(arfu(profile), required={"device": ()})}
+def with_arfu(profile):
+    return METHODS | {"arfu": arfu(profile)}
 
 
 def assert_escalated_unharmed(fleet, request, cause):
     refused, *_ = request.removal.escalations
     assert refused.method == "arfu"
     assert cause in refused.refusal
-    assert request.removal.method in ("subtract", "retrain")
+    assert request.removal.method == "subtract"
     assert [r.cause for r in fleet.store.releases.values()][2:] == [f"request {request.number}"]
     assert_ledger_adds_up(fleet)
 
 
-def test_an_honest_device_is_forgotten_and_the_receipt_holds_the_evidence(simulate):
-    # On so few rows, chance fails about one audit in ten.
-    fleets = (simulate(seed=seed) for seed in (1, 2, 3))
-    fleet = next(each for each in fleets if each.withdraw("d2").removal.method == "arfu")
-    request = fleet.store.requests[1]
+def test_an_honest_device_is_forgotten_and_the_receipt_holds_the_evidence(fleet):
+    request = fleet.withdraw("d0")
 
     removal = receipt.verify(request.receipt, fleet.store.identity.public.signing)
     assert (removal.method, removal.escalations, removal.forgetting_shown) == ("arfu", [], True)
@@ -57,8 +51,8 @@ def test_an_honest_device_is_forgotten_and_the_receipt_holds_the_evidence(simula
     rates = np.array(steering.head_rates)
     slowed = [rates[block, head] for block, head in steering.conflict_heads]
     assert sorted(slowed) == sorted(rates.ravel())[: rates.size // 4]
-    assert entry_of(fleet, "d2") is None
-    assert fleet.devices["d2"].state.removed
+    assert entry_of(fleet, "d0") is None
+    assert fleet.devices["d0"].state.removed
     assert_ledger_adds_up(fleet)
 
 
@@ -108,7 +102,7 @@ def test_a_flagged_round_does_not_reach_the_weights(hasty):
             return super().forget_gradient(model, rows, step, random) * (1 + 3 * (step.round == 5))
 
     def weights_after(worker, profile):
-        fleet = hasty(methods=unaudited(profile))
+        fleet = hasty(methods=with_arfu(profile))
         restart(fleet, "d0", lambda store: worker(store, {5}, adaptive=False))
         assert fleet.withdraw("d0").removal.method == "arfu"
         return fleet.model.weights
@@ -181,7 +175,7 @@ def test_only_odd_rows_are_kept_from_being_forgotten_alone(hasty, monkeypatch, c
 
 
 def test_withdrawals_that_arrive_together_share_their_rounds_and_one_model(hasty):
-    fleet = hasty(methods=unaudited(replace(HASTY, overlap=1)))
+    fleet = hasty(methods=with_arfu(replace(HASTY, overlap=1)))
     numbers = [fleet.ask_to_withdraw(name) for name in ("d0", "d1")]
 
     fleet.settle()
@@ -194,7 +188,7 @@ def test_withdrawals_that_arrive_together_share_their_rounds_and_one_model(hasty
 
 def test_of_two_conflicting_withdrawals_one_waits_and_says_why(hasty, monkeypatch):
     monkeypatch.setattr(processing, "_PROGRESS_PAUSE", 0)
-    fleet = hasty(methods=unaudited(replace(HASTY, overlap=-1)))
+    fleet = hasty(methods=with_arfu(replace(HASTY, overlap=-1)))
     shown = []
 
     class Watcher(Worker):
@@ -211,7 +205,7 @@ def test_of_two_conflicting_withdrawals_one_waits_and_says_why(hasty, monkeypatc
 
 
 def test_a_cheat_in_a_batch_does_not_take_the_honest_request_down(hasty):
-    fleet = hasty(methods=unaudited(HASTY))
+    fleet = hasty(methods=with_arfu(HASTY))
     restart(fleet, "d1", Switcher)
     numbers = [fleet.ask_to_withdraw(name) for name in ("d0", "d1")]
 
@@ -227,7 +221,7 @@ def test_the_paper_profile_is_judged_on_its_trajectory_and_belief(hasty):
 
     removal = hasty(methods=METHODS | {"arfu": arfu(profile)}).withdraw("d0").removal
 
-    attempt = removal.escalations[0] if removal.escalations else removal
+    attempt = removal.escalations[0]
     assert (attempt.method, set(verdicts(attempt))) == ("arfu", {"trajectory", "belief"})
 
 

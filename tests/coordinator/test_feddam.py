@@ -13,7 +13,7 @@ from coordinator.methods.feddam.rounds import weigh
 from coordinator.methods.feddam.sweep import Outcome, choose, loss_check
 from protocol.errors import RescindError
 from protocol.steps import Appraisal, Familiarity
-from tests.coordinator.probes import assert_ledger_adds_up, entry_of, replacing
+from tests.coordinator.probes import assert_ledger_adds_up, entry_of
 from tests.support import SPLIT
 
 
@@ -95,9 +95,7 @@ def test_the_profile_and_the_aggregation_rule_reach_the_devices(simulate):
 
 
 def test_withdrawn_rows_are_overwritten_until_they_fit_like_unseen_ones(simulate):
-    # So few rows are learned by heart, and the utility check would refuse what that costs.
-    lenient = replacing("feddam", METHODS["feddam"].run, required={"rows": ("forget loss",)})
-    fleet, rows = simulate(withdrawal_method="feddam", methods=lenient), SPLIT.devices[0]
+    fleet, rows = simulate(withdrawal_method="feddam"), SPLIT.devices[0]
 
     removal = fleet.withdraw("d0", rows[::2]).removal
 
@@ -108,24 +106,24 @@ def test_withdrawn_rows_are_overwritten_until_they_fit_like_unseen_ones(simulate
 
 
 def test_a_device_leaves_by_feddam_but_its_canaries_deny_the_proof(fleet):
-    removal = fleet.forget(["d1"], method="feddam").removal
+    removal = fleet.forget(["d0"], method="feddam").removal
 
     assert (removal.method, removal.forgetting_shown) == ("feddam", False)
     assert {check.name: check.verdict for check in removal.checks} == {
         "forget loss": "passed", "utility": "passed", "canaries": "failed",
     }  # fmt: skip
-    assert entry_of(fleet, "d1") is None
+    assert entry_of(fleet, "d0") is None
     assert_ledger_adds_up(fleet)
 
 
-@pytest.mark.parametrize("cause", ["offline", "no overwrite strength", "canaries failed"])
+@pytest.mark.parametrize("cause", ["offline", "no overwrite strength", "cannot show forgetting"])
 def test_a_device_request_escalates(simulate, cause):
     idle = feddam(replace(CALIBRATED, row_strengths=(0.0,)))
     fleet = simulate(methods=METHODS | ({"feddam": idle} if "strength" in cause else {}))
     if cause == "offline":
         fleet.stop("d1")
 
-    removal = fleet.forget(["d1"], method="feddam", strict="canaries" in cause).removal
+    removal = fleet.forget(["d1"], method="feddam", strict="show" in cause).removal
 
     assert removal.method == "subtract"
     assert cause in removal.escalations[0].refusal

@@ -21,7 +21,7 @@ from protocol.arrays import one_hot
 from protocol.errors import RescindError
 from tests import models
 from tests.coordinator.probes import assert_ledger_adds_up, entry_of
-from tests.support import DATASET, RECIPE, SPLIT
+from tests.support import DATASET, OWN_ROWS, RECIPE, SPLIT
 
 CLASSES = len(DATASET.classes.names)
 
@@ -97,7 +97,7 @@ def test_a_resnet18_exports_and_steps():
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("perceptron")
-    own = dataclasses.replace(DATASET, flows=SPLIT.coordinator)
+    own = dataclasses.replace(DATASET, flows=OWN_ROWS)
     fleet = Simulator.create(folder, own, 1, model="tests.models:perceptron", recipe=RECIPE)
     with closing(fleet):
         for number, rows in enumerate(SPLIT.devices):
@@ -139,8 +139,7 @@ class TestAPerceptron:
 
     @pytest.mark.parametrize("method", ["feddam", "retrain"])
     def test_a_class_is_forgotten(self, fleet, method):
-        # Overwriting Scan costs about as much as the audit allows, and dropout has no seed.
-        assert fleet.forget_class("Botnet", method=method).removal.method == method
+        assert fleet.forget_class("Scan", method=method).removal.method == method
 
     def test_without_its_code_only_a_fresh_base_is_out_of_reach(self, fleet, monkeypatch):
         monkeypatch.delattr(models, "perceptron")

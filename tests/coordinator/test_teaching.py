@@ -21,7 +21,7 @@ from tests.coordinator.probes import (
     restored,
     rows_as_stored,
 )
-from tests.support import DATASET, SPLIT
+from tests.support import DATASET, OWN_ROWS, SPLIT
 
 PRIVATE = SPLIT.coordinator[:60]
 
@@ -54,7 +54,7 @@ def test_added_rows_count_once_and_no_flow_is_on_both_sides(fleet, file):
     seed, validation = (fleet.store.own_rows[part].flows.numbers for part in ("seed", "validation"))
     assert {row.tobytes() for row in seed}.isdisjoint(row.tobytes() for row in validation)
     context = fleet.service.context
-    assert len(context.seed_rows(fleet.model.encoder)) == len(seed) > len(SPLIT.coordinator) * 0.9
+    assert len(context.seed_rows(fleet.model.encoder)) == len(seed) > len(OWN_ROWS) / 2
 
 
 def test_removed_own_rows_leave_the_folder_the_encoder_and_the_model(hasty, file):
@@ -75,10 +75,10 @@ def test_removed_own_rows_leave_the_folder_the_encoder_and_the_model(hasty, file
 
 
 def test_rows_that_are_not_its_own_or_all_of_them_are_refused(fleet, file):
-    for rows, cause in ((SPLIT.test, "holds none"), (SPLIT.coordinator, "under two classes")):
+    for rows, cause in ((SPLIT.test, "holds none"), (OWN_ROWS, "under two classes")):
         with pytest.raises(RescindError, match=cause):
             operator(fleet).remove_rows(file(rows), wait=False)
-    assert sum(each.own_rows for each in operator(fleet).classes()) == len(SPLIT.coordinator)
+    assert sum(each.own_rows for each in operator(fleet).classes()) == len(OWN_ROWS)
 
 
 def test_the_exact_model_is_as_if_removed_own_rows_had_never_been_added(exact, file, tmp_path):

@@ -39,10 +39,9 @@ def test_a_custom_model_founds_a_fleet(shell, tmp_path):
 
 
 def test_a_custom_method_removes_a_device(shell, templates, mosquitto, tmp_path):
-    for copy in "abcd":  # on so few rows, chance fails about one audit in eight
-        reconfigure(shutil.copytree(templates / "trained", tmp_path / copy), broker=mosquitto)
-        said = shell.run(f"python {EXAMPLES}/custom_method.py {copy}/fleet d1").stdout
-        if not said.startswith("not by fade: utility failed"):
-            break
+    reconfigure(shutil.copytree(templates / "trained", tmp_path / "copy"), broker=mosquitto)
+
+    said = shell.run(f"python {EXAMPLES}/custom_method.py copy/fleet d1").stdout
+
     assert said.startswith("removed by fade: ")
-    shell.run(f"rescind-edge verify {said.split()[-1]} --dir {copy}/fleet --strict")
+    shell.run(f"rescind-edge verify {said.split()[-1]} --dir copy/fleet --strict")

@@ -67,10 +67,13 @@ def test_a_compromised_device_is_removed_while_every_device_is_offline(shell, br
 
     request = shell.json("rescind forget --device d1 --compromised --yes --dir fleet")
 
-    # This process draws its own random numbers, and on so few rows they can fail the utility check.
-    first, *_ = *request["removal"]["escalations"], request["removal"]
-    assert (request["state"], first["method"]) == ("deployed", "subtract")
-    assert [c["verdict"] for c in first["checks"] if c["name"] == "canaries"] == ["passed"]
+    removal = request["removal"]
+    assert (request["state"], removal["method"], removal["escalations"]) == (
+        "deployed",
+        "subtract",
+        [],
+    )
+    assert removal["forgetting_shown"]
     assert len(request["removal"]["unconfirmed"]) == len(NAMES)
     verify = f"rescind-edge verify {request['receipt']} --key fleet/coordinator.pub --model"
     verification = shell.json(f"{verify} fleet/model.rescind")

@@ -1,6 +1,5 @@
 """One device leaves one fleet, by every method in turn."""
 
-import dataclasses
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import measures
-from benchmarks.simulator import Simulator
+from benchmarks.simulator import Simulator, unaudited
 from benchmarks.suites.methods import ascent, repair, scene
 from benchmarks.suites.methods.lab import Lab
 from benchmarks.workspace import Figures, Workspace, model_of
@@ -85,7 +84,7 @@ class _Trial:
 
     def _ours(self, name: str, **recipe: Any) -> Figures:
         """The method's own model, whether or not its audit would let it be deployed."""
-        methods = METHODS | {name: dataclasses.replace(METHODS[name], required={"device": ()})}
+        methods = METHODS | {name: unaudited(METHODS[name])}
         space, leaver = self._space, self._scene.leaver
         with (
             space.scratch(self._scene.trained) as copy,

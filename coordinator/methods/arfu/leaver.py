@@ -6,7 +6,6 @@ from coordinator.methods.arfu.attribution import Conflict
 from coordinator.methods.arfu.probing import Policy
 from coordinator.methods.arfu.profiles import Profile
 from coordinator.state.records import Member, Request
-from protocol.canary import Canary
 from protocol.statement import Check, Steering, WatchedRound
 from protocol.steps import Census
 
@@ -19,7 +18,6 @@ class Leaver:
     member: Member
     census: Census
     conflict: Conflict
-    canary: Canary | None
     wave: int = 0
     policies: list[Policy] = field(default_factory=list)
     rounds: list[WatchedRound] = field(default_factory=list)

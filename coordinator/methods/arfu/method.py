@@ -5,7 +5,7 @@ from functools import partial
 import msgspec
 import numpy as np
 
-from coordinator.audit import canaries
+from coordinator.audit.decision import Policy
 from coordinator.learning.anchor import Anchor
 from coordinator.learning.exchange import DeviceFault, ask_all
 from coordinator.learning.recovery import recover, recovery_notes
@@ -18,32 +18,23 @@ from coordinator.methods.arfu.profiles import CALIBRATED, Profile
 from coordinator.methods.arfu.sculpting import Wave
 from coordinator.networks.catalogue import TRANSFORMERS
 from coordinator.removal.case import Candidate, Case, Method
-from coordinator.state.ledger import HOUSE
+from coordinator.state.ledger import HOUSE, to_float
 from edge_sdk.training import Adam
+from protocol.arrays import Floats
 from protocol.errors import RescindError
-from protocol.statement import Scope
 from protocol.steps import Census, Exposure, Infer, Survey
 from protocol.tensors import Tensor
 
-_SETTLING_RATE = 1e-3
-_CANARY_NOTE = (
-    "Its canaries were in the forget batches at their training share, so their test is weaker "
-    "than after subtract."
-)
+_PAPER_NOTE = "As published, the method only pushes against the rows that the device holds now."
 
 
 def arfu(profile: Profile) -> Method:
-    required: dict[Scope, tuple[str, ...]] = {
-        "device": (TRAJECTORY, "utility", "canaries"),
-        "rows": (TRAJECTORY, "utility", membership.MEMBERSHIP),
-    }
-    if not profile.calibrated:
-        required = dict.fromkeys(required, (TRAJECTORY, fusion.BELIEF))
-    if not profile.verification:
-        required = dict.fromkeys(required, ())
-    return Method(
-        "arfu", "approximate", required, partial(_run, profile), _obstacle, fuse=fusion.belief_check
+    checks = (
+        (TRAJECTORY, "utility", "canaries") if profile.calibrated else (TRAJECTORY, fusion.BELIEF)
     )
+    required = checks if profile.verification else ()
+    policy = Policy("approximate", {"device": required, "rows": required}, fuse=fusion.belief_check)
+    return Method("arfu", policy, partial(_run, profile), _obstacle)
 
 
 def _obstacle(case: Case) -> str | None:
@@ -72,8 +63,9 @@ class _Unlearning:
         self._require_exposure([x for x in leavers if x.request.demand.scope == "rows"])
         candidate = Candidate(draft, msgspec.structs.asdict(profile))
         if self._sculpt(leavers, attribution):
-            if self._case.close_entries(candidate):
-                candidate.notes.append(_CANARY_NOTE)
+            if not profile.calibrated:
+                candidate.notes.append(_PAPER_NOTE)
+                self._case.close_entries(candidate)
             self._settle()
             if profile.recovery:
                 rounds = recover(context, draft, [leaver.name for leaver in leavers])
@@ -98,21 +90,19 @@ class _Unlearning:
         case, leavers = self._case, []
         surveys = {request.subjects[0]: Survey(request.withdrawal) for request in case.requests}
         censuses = ask_all(self._context, surveys, Census)
-        strongest = {member.name: canary for member, canary, _ in canaries.traces(case)}
         for request, member in zip(case.requests, case.members, strict=True):
             census = censuses[member.name]
             if len(census.counts) != self._context.classes or not any(census.counts):
                 raise DeviceFault("its class counts make no sense")
             conflict = find_conflict(attribution, census, self._rare, self._profile)
-            canary = strongest.get(member.name) if request.demand.scope == "device" else None
-            leavers.append(Leaver(request, member, census, conflict, canary))
+            leavers.append(Leaver(request, member, census, conflict))
         return leavers
 
     def _require_exposure(self, leavers: list[Leaver]) -> None:
         if self._profile.calibrated and not all(map(membership.is_exposed, self._attack(leavers))):
             raise RescindError(
                 "skipped, because a membership attack cannot find the rows even now, "
-                "so it could not show that they are gone"
+                "so there is nothing to steer against"
             )
 
     def _sculpt(self, leavers: list[Leaver], attribution: Attribution) -> bool:
@@ -127,7 +117,9 @@ class _Unlearning:
             running = [waiting[index] for index in chosen]
             waiting = [leaver for index, leaver in enumerate(waiting) if index not in chosen]
             number += 1
-            wave = Wave(context, profile, self._anatomy, running, draft.weights, attribution.fisher)
+            start = draft.weights
+            entry = self._take_out(running)
+            wave = Wave(context, profile, self._anatomy, running, start, entry, attribution.fisher)
             for leaver in running:
                 leaver.wave = number
             ahead = ", ".join(str(leaver.request.number) for leaver in running)
@@ -141,22 +133,30 @@ class _Unlearning:
                 self._refuse_camouflage(running)
                 if any(leaver.over_budget(profile) for leaver in running):
                     return False
-            edit = (wave.weights - draft.weights) / np.float32(len(running))
-            for leaver in running:
-                draft.book(leaver.member.pseudonym, edit)
+            owners = [HOUSE] if profile.calibrated else [x.member.pseudonym for x in running]
+            edit = (wave.weights - draft.weights) / np.float32(len(owners))
+            for owner in owners:
+                draft.book(owner, edit)
             if waiting:
                 attribution = self._attribute()
                 for leaver in waiting:
                     leaver.conflict = find_conflict(attribution, leaver.census, self._rare, profile)
         return True
 
+    def _take_out(self, leavers: list[Leaver]) -> Floats:
+        """All that the devices ever added, whatever rows they hold now. The paper leaves it in."""
+        ledger, draft = self._context.store.ledger, self._draft
+        entries = [
+            ledger.take_out(draft, x.member.pseudonym) for x in leavers if self._profile.calibrated
+        ]
+        return to_float(sum(entries, np.zeros_like(draft.total)))
+
     def _refuse_camouflage(self, leavers: list[Leaver]) -> None:
-        """An honest gradient of odd rows passes every later check, and leaves the poison in."""
-        staying = (leaver for leaver in leavers if leaver.request.demand.scope == "rows")
-        if self._profile.calibrated and any("suspect" in leaver.policies for leaver in staying):
+        """An honest gradient of odd rows passes every later check, and may teach their opposite."""
+        if self._profile.calibrated and any("suspect" in leaver.policies for leaver in leavers):
             raise RescindError(
                 "the rows are unlike others of their classes, "
-                "so forgetting them alone could wake a backdoor in what the device keeps"
+                "so pushing against them could wake a backdoor"
             )
 
     def _settle(self) -> None:
@@ -164,7 +164,7 @@ class _Unlearning:
         context, draft = self._context, self._draft
         anchor, start = Anchor(context, draft.encoder, self._case.before.weights), draft.weights
         weights, adam = start.copy(), Adam(len(start))
-        rates = cosine(_SETTLING_RATE, self._profile.settling_steps)
+        rates = cosine(self._profile.learning_rate, self._profile.settling_steps)
         for step, rate in enumerate(rates):
             weights -= rate * adam.direction(anchor.gradient(weights))
             context.progress("settling", step / len(rates))

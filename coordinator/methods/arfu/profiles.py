@@ -8,10 +8,10 @@ class Profile(Struct, frozen=True):
     calibrated: bool
     rounds: int = 20
     device_batches: int = 8
-    learning_rate: float = 3e-3
-    steps_per_round: int = 5
+    learning_rate: float = 2e-3
+    steps_per_round: int = 15
     forget_weight: float = 1.0
-    settling_steps: int = 50
+    settling_steps: int = 300
     recovery: bool = True
     # AHAG
     attribution: bool = True
@@ -21,7 +21,7 @@ class Profile(Struct, frozen=True):
     probing: bool = True
     critical_drop: float = 5.0  # in points of macro-F1
     suspect_threshold: float = 3.0  # the paper's is on the discrepancy, ours on its honest spread
-    suspect_boost: float = 2.0
+    suspect_boost: float = 5.0
     ewc: float = 400.0
     # MRIVA
     verification: bool = True
@@ -43,7 +43,6 @@ PAPER = Profile(
     settling_steps=0,
     recovery=False,
     suspect_threshold=0.7,
-    suspect_boost=5.0,
     reference_trials=10,
     shadows=128,
 )

@@ -8,7 +8,7 @@ from coordinator.learning.context import Context
 from coordinator.methods.arfu import kernels
 from coordinator.methods.arfu.profiles import Profile
 from coordinator.networks.network import to_numpy
-from edge_sdk.training import Examples, with_canaries
+from edge_sdk.training import Examples
 from protocol.arrays import Floats, Ints
 from protocol.steps import Census
 
@@ -36,7 +36,6 @@ def draw_reference(
     context: Context,
     weights: Floats,
     rows: Examples,
-    canaries: Examples,
     census: Census,
     profile: Profile,
 ) -> Reference:
@@ -49,10 +48,7 @@ def draw_reference(
     chances /= chances.sum()
     size = context.engine.graphs.batch
     draws = context.random.choice(len(rows), (profile.reference_trials, size), p=chances)
-    inputs, labels = zip(
-        *(with_canaries(rows[drawn], canaries, context.random) for drawn in draws), strict=True
-    )
-    arguments = context.network.tensors(weights, np.array(inputs), np.array(labels))
+    arguments = context.network.tensors(weights, rows.inputs[draws], rows.labels[draws])
     trials = to_numpy(kernels.forget_gradients(context.network, profile.calibrated, *arguments))
     # Both sides draw few batches, and from rows that are themselves only a sample. A device that
     # claims to have fewer rows than one batch gains no more room by it.

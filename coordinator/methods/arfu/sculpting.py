@@ -10,7 +10,7 @@ from coordinator.methods.arfu.anatomy import Anatomy
 from coordinator.methods.arfu.leaver import Leaver
 from coordinator.methods.arfu.profiles import Profile
 from coordinator.methods.arfu.reference import Reference, draw_reference
-from edge_sdk.training import Adam, canary_examples
+from edge_sdk.training import Adam
 from protocol.arrays import Floats
 from protocol.commitment import Commitment, Opening, Turn
 from protocol.statement import WatchedRound
@@ -26,11 +26,13 @@ class Wave:
         anatomy: Anatomy,
         leavers: list[Leaver],
         start: Floats,
+        entry: Floats,
         fisher: Floats,
     ) -> None:
+        """`entry` leaves the weights in equal slices, one before each step."""
         self.weights = start.copy()
         self._context, self._profile, self._anatomy = context, profile, anatomy
-        self._leavers, self._start, self._fisher = leavers, start, fisher
+        self._leavers, self._centre, self._fisher = leavers, start.copy(), fisher
         model = context.store.model
         self._validation = context.validation_rows(model.encoder)
         self._anchor = Anchor(context, model.encoder, model.weights)
@@ -38,6 +40,7 @@ class Wave:
         live = model.classes.masking(context.store.excluded_classes()).live
         self._live = [int(index in live) for index in range(context.classes)]
         self._adam = Adam(len(start))
+        self._slice = entry / np.float32(profile.rounds * profile.steps_per_round)
 
     def run_round(self, number: int) -> None:
         sent = Tensor.encode(self.weights, "float16")
@@ -70,7 +73,6 @@ class Wave:
                 profile.device_batches,
                 profile.calibrated,
                 self._live,
-                leaver.canary,
             )
             for leaver, turn in zip(self._leavers, turns.values(), strict=True)
         }
@@ -88,9 +90,8 @@ class Wave:
         return gradients, references
 
     def _reference(self, leaver: Leaver, weights: Floats) -> Reference:
-        canaries = canary_examples(leaver.canary, self._validation, self._live)
         return draw_reference(
-            self._context, weights, self._validation, canaries, leaver.census, self._profile
+            self._context, weights, self._validation, leaver.census, self._profile
         )
 
     def _accepted(
@@ -112,13 +113,15 @@ class Wave:
     def _apply(self, forget: Floats) -> None:
         profile, (rates, stiffness) = self._profile, self._rates()
         for _ in range(profile.steps_per_round):
+            self.weights -= self._slice
+            self._centre -= self._slice  # or the pull to where it started would undo the slice
             direction = forget
             if profile.calibrated:
                 direction = self._adam.direction(
                     profile.forget_weight * forget + self._anchor.gradient(self.weights)
                 )
-            moved = self.weights - rates * direction - self._start
-            self.weights[:] = self._start + moved / (1 + rates * stiffness)  # proximal EWC
+            moved = self.weights - rates * direction - self._centre
+            self.weights[:] = self._centre + moved / (1 + rates * stiffness)  # proximal EWC
 
     def _rates(self) -> tuple[Floats, Floats]:
         """For each weight, its learning rate and the pull back to where it started."""

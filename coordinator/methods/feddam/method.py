@@ -3,6 +3,7 @@
 from functools import partial
 
 from coordinator.audit import suppression, utility
+from coordinator.audit.decision import Policy
 from coordinator.methods.feddam.profiles import CALIBRATED, Profile
 from coordinator.methods.feddam.sweep import FORGET_LOSS, Outcome, choose, sweep
 from coordinator.removal.case import Candidate, Case, Method
@@ -16,7 +17,7 @@ _REQUIRED: dict[Scope, tuple[str, ...]] = {
 
 
 def feddam(profile: Profile) -> Method:
-    return Method("feddam", "suppressed", _REQUIRED, partial(_run, profile), Case.absence)
+    return Method("feddam", Policy("suppressed", _REQUIRED), partial(_run, profile), Case.absence)
 
 
 def choice(case: Case, profile: Profile, outcomes: list[Outcome]) -> Outcome:

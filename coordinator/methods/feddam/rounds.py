@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
+from coordinator.comms.dispatch import Patience
 from coordinator.learning import aggregation
 from coordinator.methods.feddam.profiles import Profile
 from coordinator.removal.case import Case
@@ -51,7 +52,9 @@ class Run:
             )
             for name, count in rows.items()
         }  # fmt: skip
-        answers = case.context.fleet.ask(steps, self._parse, seed).answers
+        # Giving a class up means a retraining, so each of its rounds starts with full patience.
+        patience = case.context.patience if leavers else Patience(case.context.patience.others_wait)
+        answers = case.context.fleet.ask(steps, self._parse, seed, patience).answers
         # A request may have arrived during the round, and from then on its data must not count.
         unchanged = {member.source for member in case.context.active()}
         answered = [

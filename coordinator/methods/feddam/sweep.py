@@ -32,8 +32,9 @@ def sweep(case: Case, profile: Profile) -> list[Outcome]:
     """Every strength meets the same devices and batches, so that they differ by strength alone."""
     context, outcomes = case.context, list[Outcome]()
     schedule = [(select(case, profile), context.seed()) for _ in range(profile.rounds)]
-    rows = context.store.own_rows.examples("validation", case.before.encoder)
-    validation = Frozen.of(context.engine, case.before.weights, rows)
+    # Not the validation rows, which are to audit the choice.
+    rows = context.store.own_rows.examples("seed", case.before.encoder)
+    seed_rows = Frozen.of(context.engine, case.before.weights, rows)
     strengths = profile.row_strengths if case.members else profile.class_strengths
 
     def try_at(strength: float) -> None:
@@ -42,13 +43,13 @@ def sweep(case: Case, profile: Profile) -> list[Outcome]:
             share = (len(outcomes) + done / len(schedule)) / len(strengths)
             context.progress(f"overwrite strength {strength:g}", share)
             run.play_round(members, seed)
-        outcomes.append(_judge(run, validation))
+        outcomes.append(_judge(run, seed_rows))
 
     for strength in strengths:
         try_at(strength)
     # On a network with large features, even the weakest may be more than the class needs.
     if profile.calibrated and not case.members and not outcomes[0].shortfall:
-        before = Answers.from_logits(validation.logits, validation.examples, case.before.classes)
+        before = Answers.from_logits(seed_rows.logits, seed_rows.examples, case.before.classes)
         if max(o.retain_accuracy for o in outcomes) < _retained(case, before) - _COSTLY:
             try_at(round(strengths[0] / 3, 3))
     return outcomes
@@ -86,10 +87,10 @@ def _retained(case: Case, answers: Answers) -> float:
     return answers.among(staying).accuracy()
 
 
-def _judge(run: Run, validation: Frozen) -> Outcome:
+def _judge(run: Run, seed_rows: Frozen) -> Outcome:
     case, classes = run.case, run.case.before.classes
-    logits = validation.blended(run.head, run.profile.blend)
-    answers = Answers.from_logits(logits, validation.examples, classes)
+    logits = seed_rows.blended(run.head, run.profile.blend)
+    answers = Answers.from_logits(logits, seed_rows.examples, classes)
     retained = _retained(case, answers)
     if case.forget_class is not None:
         accuracy = answers.among([case.forget_class]).accuracy()

@@ -1,0 +1,88 @@
+"""`audit`: does a receipt's "shown" hold against a poisoner, and how often is utility misjudged?"""
+
+from functools import partial
+from pathlib import Path
+
+from benchmarks.results import (
+    Target,
+    Trial,
+    arms_table,
+    by_data,
+    markdown_table,
+    paired,
+    target,
+    values,
+)
+from benchmarks.suites.audit import calibration
+from benchmarks.suites.audit.calibration import BAD, GOOD, SIZES
+from benchmarks.suites.audit.reimaging import Scene
+from benchmarks.workspace import Figures, Workspace
+from coordinator.demo.sources import UNSW_NB15
+
+DATA = (UNSW_NB15,)
+SEEDS = tuple(range(1, 11))
+_ARMS = ("poisoned", "withdrawn", "retrained")
+_VERDICTS = ("passed", "inconclusive", "failed")
+
+
+def workspaces(space: Workspace, first_seed: bool) -> list[Workspace]:
+    return [space]
+
+
+def measure(space: Workspace) -> dict[str, Figures]:
+    scene = Scene(space)
+    trained, *removals = folders = [scene.poisoned, scene.withdrawn, scene.retrained]
+    arms = {name: partial(scene.judge, each) for name, each in zip(_ARMS, folders, strict=True)}
+    arms["utility"] = partial(calibration.measure, space, trained, removals)
+    return {name: space.figures(name, arm) for name, arm in arms.items()}
+
+
+def targets(trials: list[Trial]) -> list[Target]:
+    found = []
+    for data, group in by_data(trials).items():
+        shown = [trial for trial in group if trial.arms["withdrawn"].get("shown")]
+        gaps = paired(shown, "withdrawn", "retrained", "backdoor")
+        name = f"{data}: backdoor over retraining's, at worst, of {len(shown)} shown"
+        found.append(target(name, sorted(gaps)[-1:], "<=", 3))
+        for size in SIZES:
+            refused, passed = (
+                _share(group, size, GOOD, "failed"),
+                _share(group, size, BAD, "passed"),
+            )
+            found += [
+                target(f"{data}, {size} rows: good removals refused, %", refused, "<=", 2),
+                target(f"{data}, {size} rows: bad removals passed, %", passed, "<=", 5),
+            ]
+    return found
+
+
+def describe(trials: list[Trial], out: Path) -> str:
+    columns = {
+        "macro_f1": "Macro-F1",
+        "backdoor": "Backdoor, %",
+        "canary": "Canary z",
+        "shown": "Shown, %",
+        "by_arfu": "By arfu, %",
+    }
+    return "\n".join(
+        f"## {data}\n\n{arms_table(group, _ARMS, columns)}\n{_verdicts_table(group)}"
+        for data, group in by_data(trials).items()
+    )
+
+
+def _counts(trials: list[Trial], size: int, kind: str) -> dict[str, float]:
+    return {v: sum(values(trials, "utility", f"{size}/{kind}/{v}")) for v in _VERDICTS}
+
+
+def _share(trials: list[Trial], size: int, kind: str, verdict: str) -> list[float]:
+    counts = _counts(trials, size, kind)
+    return [100 * counts[verdict] / total] if (total := sum(counts.values())) else []
+
+
+def _verdicts_table(trials: list[Trial]) -> str:
+    rows = (
+        [str(size), kind, *(f"{n:,.0f}" for n in _counts(trials, size, kind).values())]
+        for size in SIZES
+        for kind in (GOOD, BAD)
+    )
+    return markdown_table(["Validation rows", "Removals", *_VERDICTS], rows)

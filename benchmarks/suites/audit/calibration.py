@@ -1,0 +1,64 @@
+"""The utility check's verdicts on a few rows, against the real loss on many fresh ones."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.simulator import Simulator
+from benchmarks.workspace import Figures, Workspace, model_of
+from coordinator.audit.utility import MARGIN, utility_check
+from coordinator.learning.metrics import Answers
+from coordinator.state.ledger import to_float
+from coordinator.state.own_rows import OwnRows
+from edge_sdk.training import Examples
+from protocol.arrays import Floats
+
+SIZES = (300, 1000, 3000)  # distinct validation rows
+GOOD, BAD = "good", "bad"
+_SHARES = (0.1, 0.25, 0.5, 1.0)  # of an entry, taken out at once and left unrepaired
+_SAMPLES = 2
+
+
+def measure(space: Workspace, trained: Path, removals: list[Path]) -> Figures:
+    """Counts, under `size/kind/verdict`. Each check gets its own draw from the untrained rows."""
+    tally, random = Counter[str](), np.random.default_rng(space.seed)
+    with closing(Simulator(trained, space.seed)) as fleet:
+        model, context = fleet.model, fleet.service.context
+        test = OwnRows.of(space.split.test, model.classes.names).examples(model.encoder)
+        rows = Examples.concatenate([test, context.validation_rows(model.encoder)])
+        before, base, *candidates = (
+            Answers.of(context.engine, weights, rows, model.classes)
+            for weights in (
+                model.weights,
+                fleet.store.ledger.base.weights,
+                *(model_of(folder).weights for folder in removals),
+                *_crude_removals(fleet),
+            )
+        )
+    for after in candidates:
+        for size in SIZES * _SAMPLES:
+            drawn = random.permutation(len(rows)) < min(size, len(rows) // 2)
+            loss = _real_loss(before[~drawn], after[~drawn]) / MARGIN
+            if kind := GOOD if loss < 0.5 else BAD if loss > 1.5 else "":
+                verdict = utility_check(before[drawn], after[drawn], base[drawn]).verdict
+                tally[f"{size}/{kind}/{verdict}"] += 1
+    return dict(tally)
+
+
+def _crude_removals(fleet: Simulator) -> Iterator[Floats]:
+    """Real methods rarely lose much, so these supply the losses around the margin."""
+    ledger = fleet.store.ledger
+    for member in fleet.store.members.values():
+        entry = to_float(ledger.take_out(ledger.draft(), member.pseudonym))
+        yield from (fleet.model.weights - np.float32(share) * entry for share in _SHARES)
+
+
+def _real_loss(before: Answers, after: Answers) -> float:
+    return max(
+        before.macro_f1() - after.macro_f1(),
+        before.detected() - after.detected(),
+        after.false_alarms() - before.false_alarms(),
+    )
