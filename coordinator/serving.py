@@ -1,19 +1,25 @@
 """Bring the service up with all that it needs, and take that down with it."""
 
 import shlex
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
-from coordinator.comms.embedded import embedded_broker
+from coordinator.comms.embedded import PortTaken, embedded_broker
+from coordinator.comms.rivals import Rivals
+from coordinator.comms.sole_link import SoleLink
 from coordinator.monitoring import monitoring
 from coordinator.security import broker_files
 from coordinator.settings import Settings
 from coordinator.state.store import Store
 from edge_sdk.background import Background
 from edge_sdk.files import exclusive
+from protocol.broker import Node
 from protocol.errors import RescindError
-from protocol.mqtt import MqttLink, Unreachable
-from protocol.topics import COORDINATOR
+from protocol.mqtt import Unreachable
+
+_LOOPBACK_SECONDS = 2.0
 
 
 def serve(folder: Path, settings: Settings) -> Background:
@@ -25,14 +31,18 @@ def serve(folder: Path, settings: Settings) -> Background:
         store.database.check()
         broker_files.refresh(store)
         broker_files.reload_mosquitto(store)  # a crash may have come between the two
+        rivals = Rivals(store)
         if store.config.embedded_broker:
-            stack.enter_context(embedded_broker(store.config.fleet.broker))
-        link = stack.enter_context(closing(_connect(store)))
-        # Only now is torch loaded, so that the refusals above are quick.
+            _embed_broker(stack, store.config.fleet.broker, rivals)
+        with _advice_on_own_broker(store):
+            link = stack.enter_context(closing(SoleLink(store, rivals)))
+        # Only now is torch loaded: the refusals above are quick, and a rival has time to answer.
         from coordinator.methods import methods_with
         from coordinator.methods.custom import custom
         from coordinator.service import Service
 
+        with _advice_on_own_broker(store):
+            link.connect()
         service = Service(
             store,
             link,
@@ -45,19 +55,27 @@ def serve(folder: Path, settings: Settings) -> Background:
         )
         if settings.metrics_port is not None:
             stack.enter_context(monitoring(folder, settings.metrics_port, service.troubles))
-        return Background(service.serve, stack.pop_all())
+        return Background(partial(link.run_alone, service.serve), stack.pop_all())
 
 
-def _connect(store: Store) -> MqttLink:
-    fleet, broker = store.config.fleet, broker_files.coordinators_broker(store)
-    inbox = fleet.topics.inbox(COORDINATOR)
+def _embed_broker(stack: ExitStack, url: str, rivals: Rivals) -> None:
     try:
-        return MqttLink(
-            broker, f"{fleet.id}-{COORDINATOR}", inbox, lambda: store.credentials.access
-        )
+        stack.enter_context(embedded_broker(url))
+    except PortTaken:
+        with suppress(Unreachable):  # then something else has the port
+            rivals.call(Node.parse(url), _LOOPBACK_SECONDS)
+        rivals.require_none()
+        raise
+
+
+@contextmanager
+def _advice_on_own_broker(store: Store) -> Iterator[None]:
+    try:
+        yield
     except Unreachable as error:
         if error.outage.stage != "TCP" or not broker_files.own_node(store):
             raise
+        broker = broker_files.coordinators_broker(store)
         configuration = store.folder / broker_files.FOLDER / broker_files.CONFIGURATION
         raise RescindError(
             f"cannot use the broker at {broker}: {error.outage.detail}; "

@@ -36,12 +36,12 @@ def advice(outage: Outage) -> str:
     return f"{outage.detail}; {_ADVICE[outage.stage]}"
 
 
-def pauses() -> Iterator[float]:
+def pauses(longest: float = _LONGEST_PAUSE) -> Iterator[float]:
     """Between connections. At random, or a fleet would return to its broker all at once."""
     pause = _FIRST_PAUSE
     while True:
         yield random.uniform(pause / 2, pause)
-        pause = min(2 * pause, _LONGEST_PAUSE)
+        pause = min(2 * pause, longest)
 
 
 class Unreachable(RescindError):
@@ -56,6 +56,8 @@ class MqttLink:
     `access` is asked before each connection, so that a renewed certificate is used.
     """
 
+    _longest_pause = _LONGEST_PAUSE
+
     def __init__(
         self,
         broker: str,
@@ -67,7 +69,7 @@ class MqttLink:
     ) -> None:
         self.outage: Outage | None = Outage("TCP", "it has not answered yet")
         self.echoed = threading.Event()
-        self._client_id, self._inbox, self._access = client_id, inbox, access
+        self._broker, self._client_id, self._inbox, self._access = broker, client_id, inbox, access
         from_devices = inbox.endswith("+")
         self._mailroom = Mailroom(DEVICE_ALLOWANCE if from_devices else _COORDINATOR_ALLOWANCE)
         self._closed, self._tried = threading.Event(), threading.Event()
@@ -79,9 +81,8 @@ class MqttLink:
         random.shuffle(nodes)
         self._thread = threading.Thread(target=self._stay_connected, args=[nodes], daemon=True)
         self._thread.start()
-        if not patient and self._tried.wait() and (outage := self.outage):
-            self.close()
-            raise Unreachable(broker, outage)
+        if not patient:
+            self._await_broker()
 
     @property
     def turned_away(self) -> int:
@@ -108,14 +109,19 @@ class MqttLink:
             session.end(Outage("TCP", "the link was closed"))
         self._thread.join(2)  # a name lookup cannot be interrupted
 
+    def _await_broker(self) -> None:
+        if self._tried.wait() and (outage := self.outage):
+            self.close()
+            raise Unreachable(self._broker, outage)
+
     def _stay_connected(self, nodes: list[Node]) -> None:
-        coming = pauses()
+        coming = pauses(self._longest_pause)
         for attempt, node in enumerate(itertools.cycle(nodes), 1):
             if self._closed.is_set():
                 return
             try:
                 if self._hold(node) > _STEADY_SECONDS:
-                    coming = pauses()
+                    coming = pauses(self._longest_pause)
             except Exception as error:  # this thread is the only way back to the fleet
                 self._note(Outage("TCP", str(error)))
             if attempt % len(nodes) == 0:

@@ -14,6 +14,10 @@ EMBEDDED = "embedded"
 _HOST = "127.0.0.1"
 
 
+class PortTaken(RescindError):
+    pass
+
+
 def free_address() -> str:
     with socket.create_server((_HOST, 0)) as probe:
         return f"mqtt://{_HOST}:{probe.getsockname()[1]}"
@@ -49,7 +53,7 @@ def embedded_broker(url: str) -> Iterator[None]:
     thread.start()
     started.wait()
     if failures:
-        raise RescindError(
+        raise PortTaken(
             f"the embedded broker cannot listen at {url} ({failures[0]}); free the port"
         )
     try:
