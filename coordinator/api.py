@@ -54,6 +54,7 @@ class Coordinator:
         methods: Mapping[str, Unlearn] | None = None,
     ) -> None:
         self._store = Store(Path(folder))
+        amending.mend_model_file(self._store)
         self._intake = Intake(self._store, secrets.token_bytes, custom_methods=[*(methods or ())])
         self._settings = Settings(
             compute,
@@ -257,6 +258,7 @@ class Coordinator:
             number = self._intake.forget_own(rows)
             if dry_run:
                 return reports.request(self._store, self._store.requests[number])
+        self._store.database.scrub()  # the rows go now, whenever the request is met
         return self._follow_request(number, wait, on_progress)
 
     def add_class(self, name: str, *, benign: bool = False) -> reports.ModelReport:

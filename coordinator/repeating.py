@@ -1,33 +1,135 @@
 """Make a removal again, on a folder that was restored from before it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
 from coordinator.enrolment import issue_canary
+from coordinator.learning.widening import release_wider
 from coordinator.removal.intake import Intake, _sources
+from coordinator.service import Service
+from coordinator.state.own_rows import DIGEST, PARTS, OwnRows, digests
 from coordinator.state.records import Member, Request, class_source
+from coordinator.state.store import Store
+from protocol.encoder import Flows
+from protocol.errors import RescindError
 from protocol.statement import Removal
+
+_SPARE_CLASS = "Unclassified"
+
+
+def subjects(store: Store, removal: Removal) -> list[Member]:
+    """Less the devices that were enrolled after the backup."""
+    named = set(removal.request.subjects) if removal.request.of_devices else set()
+    return [member for member in store.members.values() if member.pseudonym in named]
 
 
 class RepeatIntake(Intake):
-    def repeat(self, removal: Removal, members: list[Member]) -> None:
-        """File a removal again, on a folder that was restored from before it."""
-        asked, exact = removal.request, self.store.config.exact
-        if asked.scope == "own":
-            self.forget_own(asked.rows, repeats=asked.number)
+    """No device is there to help, and no removal is repeated more weakly than it was made."""
+
+    def repeat(self, removal: Removal, service: Service) -> None:
+        store = self.store
+        with store.database.transaction():
+            number = self._file_again(removal)
+        if number is None:
             return
-        # No device is there to help, and no removal is repeated more weakly than it was made.
-        method = "retrain" if removal.method == "retrain" or asked.scope == "class" else "auto"
-        plan = self._plan(asked.scope, "auto" if exact else method)
-        if asked.scope == "class":
-            subjects = names = asked.subjects
-            sources = [class_source(self.store.model.classes.names.index(names[0]))]
-        else:
-            subjects, names = [m.pseudonym for m in members], [m.name for m in members]
-            sources = _sources(members)
-        for member in members:
-            if asked.scope == "rows":
-                issue_canary(self.store, member, self.entropy)
+        with _stand_in_row(store):
+            while not (request := store.requests[number]).ended:
+                service.processor.advance([request])
+        if not request.receipt:
+            raise RescindError(
+                f"request {removal.request.number} cannot be repeated ({request.activity}), "
+                "so nothing was restored"
+            )
+
+    def _file_again(self, removal: Removal) -> int | None:
+        """None if the folder holds nothing of what was removed."""
+        if removal.request.scope == "own":
+            return self._own_again(removal)
+        if removal.request.scope == "class":
+            return self._class_again(removal)
+        return self._devices_again(removal)
+
+    def _own_again(self, removal: Removal) -> int | None:
+        store, asked = self.store, removal.request
+        doomed = {asked.rows[at : at + DIGEST] for at in range(0, len(asked.rows), DIGEST)}
+        held = (digests(store.own_rows[part].flows, store.config.secret) for part in PARTS)
+        # A backup from while the request was open lacks the rows, but not what they shaped.
+        if store.own_source in store.ledger.base.lineage and all(map(doomed.isdisjoint, held)):
+            return None
+        return self.forget_own(asked.rows, repeats=asked.number)
+
+    def _class_again(self, removal: Removal) -> int | None:
+        store, (name,) = self.store, removal.request.subjects
+        classes = store.model.classes
+        if name not in classes.names:
+            # Added after the backup. Devices wipe its rows once a model says that it is forgotten.
+            release_wider(store, name, forgotten=True)
+            return None
+        index = classes.names.index(name)
+        sources = [class_source(index)]
+        if index in classes.masked and not self._falls_short(removal, sources):
+            return None
+        if classes.live == [index]:  # all that the fleet went on with came after the backup
+            release_wider(store, _SPARE_CLASS, benign=bool(classes.benign))
+        return self._file_repeat(removal, [name], sources, "retrain", [])
+
+    def _devices_again(self, removal: Removal) -> int | None:
+        store, asked = self.store, removal.request
+        members, sources = list[Member](), list[str]()
+        for member in subjects(store, removal):
+            if member.state == "removed":
+                left = sorted(s for s in store.ledger.lineage if f"/{member.pseudonym}/" in s)
+                if not self._falls_short(removal, left):
+                    continue
+                sources += left
             else:
-                member.state, member.revoked = "leaving", member.revoked or asked.compromised
+                sources += _sources([member])
+                if asked.scope == "rows":
+                    issue_canary(store, member, self.entropy)
+                else:
+                    member.state = "leaving"
+            member.revoked |= asked.compromised
+            members.append(member)
+        if not members:
+            return None
+        method = "retrain" if self._falls_short(removal, sources) else "auto"
+        return self._file_repeat(removal, [m.name for m in members], sources, method, members)
+
+    def _falls_short(self, removal: Removal, sources: list[str]) -> bool:
+        """The receipt says that nothing of the data is left, and here it has shaped the model."""
+        return removal.strength == "exact" and not self.store.ledger.lineage.isdisjoint(sources)
+
+    def _file_repeat(
+        self,
+        removal: Removal,
+        names: list[str],
+        sources: list[str],
+        method: str,
+        members: list[Member],
+    ) -> int:
+        asked = removal.request
+        plan = self._plan(asked.scope, "auto" if self.store.config.exact else method)
         demand = self._demand(
-            asked.scope, subjects, compromised=asked.compromised, consent=asked.consent
+            asked.scope,
+            [member.pseudonym for member in members] or names,
+            compromised=asked.compromised,
+            consent=asked.consent,
         )
-        self._file(Request(demand, names, sources, plan, repeats=asked.number), members)
+        return self._file(Request(demand, names, sources, plan, repeats=asked.number), members)
+
+
+@contextmanager
+def _stand_in_row(store: Store) -> Iterator[None]:
+    """With no seed row left, the base is fitted to one blank row, and so calls all flows alike."""
+    seed, classes = store.own_rows["seed"], store.model.classes.masking(store.excluded_classes())
+    if seed.without(classes.masked).labels:
+        yield
+        return
+    label = min(classes.live, key=lambda index: index not in classes.benign)
+    numbers, words = seed.widths
+    blank = Flows(np.zeros((1, numbers), "<f4"), np.full((1, words), "", object), np.full(1, ""))
+    store.own_rows["seed"] = OwnRows.counted(blank, np.array([label]), np.array([1]))
+    yield
+    store.own_rows["seed"] = seed.without(classes.masked)

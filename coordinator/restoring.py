@@ -10,11 +10,13 @@ from pathlib import Path
 
 from coordinator.backups import receipt_files
 from coordinator.learning import releasing
-from coordinator.repeating import RepeatIntake
+from coordinator.repeating import RepeatIntake, subjects
 from coordinator.reports import abridged
 from coordinator.security import broker_files
 from coordinator.service import Service
-from coordinator.state.records import Member, Request
+from coordinator.state.ledger import Balance
+from coordinator.state.own_rows import PARTS
+from coordinator.state.records import Request
 from coordinator.state.store import DATABASE, Store
 from edge_sdk.files import new_folder, read_bounded, unreadable
 from protocol import receipt
@@ -42,8 +44,12 @@ def restore(backup: Path, folder: Path, receipts: list[Path], compute: str) -> N
             # A link with nobody on it, so that no device hears of the model from before.
             link = MemoryBroker().connect(store.config.fleet.topics.inbox(COORDINATOR))
             service = Service(store, link, compute=compute)
+            intake, base = RepeatIntake(store, secrets.token_bytes), store.ledger.base
             for removal, _ in missed:
-                _repeat(store, service, removal)
+                intake.repeat(removal, service)
+                _warn_of_strangers(store, removal)
+            _warn_of_later_classes(store, [removal for removal, _ in missed])
+            _reconsider_base(store, base)
             store.write_files()
             broker_files.refresh(store, home=folder)
 
@@ -91,14 +97,9 @@ def _begin_epoch(store: Store) -> None:
     releasing.release(store, draft, model, "a backup")
 
 
-def _subjects(store: Store, removal: Removal) -> list[Member]:
-    named = set(removal.request.subjects) if removal.request.of_devices else set()
-    return [member for member in store.members.values() if member.pseudonym in named]
-
-
 def _keep_original(store: Store, removal: Removal, signed: bytes) -> None:
     """So that its number stays taken, and its device can still fetch the receipt."""
-    demand, members = removal.request, _subjects(store, removal)
+    demand, members = removal.request, subjects(store, removal)
     taken = store.requests.get(demand.number)
     if taken and taken.demand.salt != demand.salt:
         return
@@ -121,19 +122,40 @@ def _warn_of_gaps(store: Store) -> None:
         log.warning("no receipt for request %s: what it removed may be back", abridged(gaps))
 
 
-def _repeat(store: Store, service: Service, removal: Removal) -> None:
-    classes = store.model.classes
-    members = [member for member in _subjects(store, removal) if member.state != "removed"]
-    live = {classes.names[index] for index in classes.live}
-    if not (members or removal.request.rows or live.intersection(removal.masked)):
-        return
-    with store.database.transaction():
-        number = store.requests.next_number()
-        RepeatIntake(store, secrets.token_bytes).repeat(removal, members)
-    while not (request := store.requests[number]).ended:
-        service.processor.advance([request])
-    if not request.receipt:
-        raise RescindError(
-            f"request {removal.request.number} cannot be repeated ({request.activity}), "
-            "so nothing was restored"
+def _warn_of_strangers(store: Store, removal: Removal) -> None:
+    """The coordinator has no key of a device that was enrolled after the backup."""
+    demand, known = removal.request, {member.pseudonym for member in subjects(store, removal)}
+    if demand.of_devices and (set(demand.subjects) - known) & set(removal.unconfirmed):
+        log.warning(
+            "a device of request %d was enrolled after the backup and had not confirmed its wipe; "
+            "it can get no order now, so wipe it by hand",
+            demand.number,
         )
+
+
+def _warn_of_later_classes(store: Store, removals: list[Removal]) -> None:
+    """A receipt names only a class that it removes, but its canary tests number them all."""
+    seen = max((max(test.live) + 1 for r in removals for test in r.canaries), default=0)
+    if (lost := seen - len(store.model.classes.names)) > 0:
+        log.warning(
+            "the receipts show %d class(es) that were added after the backup, and nothing here "
+            "names them; `rescind classes add NAME` brings one back",
+            lost,
+        )
+
+
+def _reconsider_base(store: Store, fitted: Balance) -> None:
+    """A base that was fitted here lacks the rows that were added since the backup."""
+    if store.ledger.base == fitted:
+        return
+    store.own_rows.start_generation()  # so that the next training from scratch fits another
+    seed, validation = (sum(store.own_rows[part].copies) for part in PARTS)
+    state = f"the model was fitted to the {seed:,} seed rows that are left, and to no device's"
+    if not seed:
+        state = "no seed row is left, so the model calls all flows alike and DETECTS NOTHING"
+    log.warning(
+        "%s; %s validation rows are left. Devices take this model once you serve: first `rescind "
+        "data add` the rows from after the backup, then serve and `rescind train --from-scratch`",
+        state,
+        f"{validation:,}" if validation else "no",
+    )

@@ -9,6 +9,7 @@ from coordinator import terminal
 from coordinator.api import Coordinator
 from coordinator.backups import receipt_files
 from coordinator.cli import options
+from coordinator.reports import abridged
 from edge_sdk.cli.shell import PATH, json_option, say, say_json
 from protocol.errors import RescindError
 
@@ -82,5 +83,11 @@ def restore(
         return say_json(status)
     for request in (request for request in coordinator.requests() if request.repeats):
         say(f"Request {request.number} repeats request {request.repeats}: {request.receipt}")
-    say(f"Model {status.model.version}: validation macro-F1 {status.model.macro_f1:.1f}")
-    say("Repeat every `revoke` and `enroll` since the backup, then `serve` and `train`.")
+    model = status.model
+    quality = f"validation macro-F1 {model.macro_f1:.1f}" if model.recalls else "no validation rows"
+    say(f"Model {model.version}: {quality}")
+    say(
+        f"Its classes are {abridged(status.classes)}. No receipt brings back one that was added "
+        "since the backup: `rescind classes add NAME` does."
+    )
+    say("Repeat every `revoke`, `enroll` and `data add` since then, and `serve` and `train`.")

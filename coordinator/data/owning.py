@@ -59,16 +59,17 @@ def digests_in(store: Store, source: Source) -> bytes:
     return b"".join(sorted(found))
 
 
-def delete(store: Store, joined: bytes) -> None:
+def delete(store: Store, joined: bytes, *, whatever_is_left: bool = False) -> None:
     doomed = {joined[start : start + DIGEST] for start in range(0, len(joined), DIGEST)}
     for part in PARTS:
         rows = store.own_rows[part]
-        kept = np.array([each not in doomed for each in digests(rows.flows, store.config.secret)])
-        if len(set(np.array(rows.labels)[kept]) - set(store.excluded_classes())) < 2:
+        held = digests(rows.flows, store.config.secret)
+        left = rows.only(np.array([each not in doomed for each in held], bool))
+        if len(set(left.labels) - set(store.excluded_classes())) < 2 and not whatever_is_left:
             raise RescindError(
                 f"that would leave the {part} rows with under two classes; `data add` others first"
             )
-        store.own_rows[part] = rows.only(kept)
+        store.own_rows[part] = left
     store.own_rows.start_generation()
 
 

@@ -35,7 +35,7 @@ def first_draft(
     """A forest that is grown again keeps its size, which the fleet's graphs expect."""
     trees, leaves = (like.trees, like.leaves) if like else (TREES, LEAVES)
     check_classes(classes)
-    digests = plain_digests(seed.flows)
+    digests = plain_digests(seed.required().flows)
     order = np.array(sorted(range(len(digests)), key=lambda row: (digests[row], seed.labels[row])))
     plain = fit_encoder(schema, seed.flows[order])
     encoder = msgspec.structs.replace(

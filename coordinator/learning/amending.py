@@ -1,10 +1,11 @@
 """Releases that need no device: undoing a run, and a new false-alarm budget."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from coordinator.learning import alarms, releasing
 from coordinator.state.store import Store
+from edge_sdk.store import MODEL_FILE
 from protocol.errors import RescindError
 
 
@@ -15,7 +16,17 @@ def while_idle(store: Store) -> Iterator[None]:
         if store.runs.unfinished() or store.waiting_requests():
             raise RescindError("a run or a request is under way; wait for it, see `rescind status`")
         yield
+        # A crash from here on leaves no file, rather than the model that was just replaced.
+        (store.folder / MODEL_FILE).unlink(missing_ok=True)
     store.write_files()
+
+
+def mend_model_file(store: Store) -> None:
+    """After a crash between a release and its file. Whoever may only read leaves it as it is."""
+    path = store.folder / MODEL_FILE
+    with suppress(OSError, RescindError):  # a command that needs the model reports any damage
+        if not path.exists() or path.read_bytes() != store.model.to_bytes():
+            store.write_files()
 
 
 def roll_back(store: Store) -> None:

@@ -46,7 +46,7 @@ def clean_base(context: Context) -> Balance:
     source = store.own_source  # read before the rows, which may change meanwhile
     if source in base.lineage and base.lineage.isdisjoint(map(class_source, excluded)):
         return base
-    rows = store.own_rows["seed"].without(excluded)
+    rows = store.own_rows["seed"].without(excluded).required()
     encoder = fit_encoder(base.encoder.schema, rows.flows, like=base.encoder)
     return fit_base(
         context.network,

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from msgspec.structs import replace
 
 from coordinator.exact.base import check_classes
 from coordinator.exact.graphs import exact_graphs
@@ -17,7 +16,7 @@ from edge_sdk.readers.table import fold
 from protocol.arrays import Ints
 from protocol.errors import RescindError
 from protocol.messages import MAX_CLASSES
-from protocol.model import Graphs, Model, Version
+from protocol.model import Classes, Graphs, Model, Version
 
 Widen = Callable[[Ints], Ints]
 
@@ -25,19 +24,30 @@ Widen = Callable[[Ints], Ints]
 def add_class(store: Store, name: str, *, benign: bool) -> None:
     old, name = store.model, name.strip()
     _check(old, name)
-    graphs, widen = (_wider_table if store.config.exact else _wider_head)(old)
-    classes = replace(
-        old.classes,
-        names=[*old.classes.names, name],
-        benign=old.classes.benign + [len(old.classes.names)] * benign,
-    )
+    wider = _wider(store)  # slow, so outside the transaction
     with while_idle(store):
         if store.model.classes != old.classes:
             raise RescindError("the fleet's classes changed meanwhile; try again")
-        draft = store.ledger.widen(widen)
-        epoch, sequence = store.model.version
-        model = releasing.sign(store, draft, classes, graphs, Version(epoch, sequence + 1))
-        releasing.release(store, draft, model, f"the new class {name}")
+        release_wider(store, name, benign=benign, wider=wider)
+
+
+def release_wider(
+    store: Store,
+    name: str,
+    *,
+    benign: bool = False,
+    forgotten: bool = False,
+    wider: tuple[Graphs, Widen] | None = None,
+) -> None:
+    graphs, widen = wider or _wider(store)
+    old, (epoch, sequence) = store.model.classes, store.model.version
+    new = [len(old.names)]
+    classes = Classes([*old.names, name], old.benign + new * benign, old.masked + new * forgotten)
+    draft = store.ledger.widen(widen)
+    model = releasing.sign(store, draft, classes, graphs, Version(epoch, sequence + 1))
+    releasing.release(
+        store, draft, model, f"the {'forgotten' if forgotten else 'new'} class {name}"
+    )
 
 
 def _check(model: Model, name: str) -> None:
@@ -51,6 +61,10 @@ def _check(model: Model, name: str) -> None:
         raise RescindError(f"this fleet reads the label {name} as {meant}; use another name")
     if len(names) >= MAX_CLASSES:
         raise RescindError(f"a fleet has at most {MAX_CLASSES:,} classes")
+
+
+def _wider(store: Store) -> tuple[Graphs, Widen]:
+    return (_wider_table if store.config.exact else _wider_head)(store.model)
 
 
 def _wider_table(model: Model) -> tuple[Graphs, Widen]:

@@ -90,7 +90,7 @@ class Intake:
     def forget_own(self, rows: bytes, *, repeats: int = 0) -> int:
         """The coordinator's own rows with these digests are deleted at once."""
         with self.store.database.transaction():
-            owning.delete(self.store, rows)
+            owning.delete(self.store, rows, whatever_is_left=bool(repeats))
             sources = list(map(own_source, range(self.store.own_rows.generation)))
             demand = self._demand("own", [f"{len(rows) // DIGEST:,} rows"])
             demand, plan = msgspec.structs.replace(demand, rows=rows), self._plan("own", "auto")

@@ -5,6 +5,7 @@ import secrets
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from coordinator.data.splitting import distinct
 from edge_sdk.database import Database, Key, Records
@@ -12,6 +13,7 @@ from edge_sdk.rows import packed
 from edge_sdk.training import Examples
 from protocol.arrays import Ints, Mask
 from protocol.encoder import Encoder, Flows
+from protocol.errors import RescindError
 
 PARTS = ("seed", "validation")
 DIGEST = 8  # bytes
@@ -28,6 +30,7 @@ class OwnRows(Struct, frozen=True):
     words: list[list[str]]
     labels: list[int]
     copies: list[int]
+    widths: tuple[int, int] = (0, 0)  # of numbers and words, which no rows would not tell
 
     @classmethod
     def of(cls, flows: Flows, class_names: list[str]) -> "OwnRows":
@@ -38,22 +41,37 @@ class OwnRows(Struct, frozen=True):
     @classmethod
     def counted(cls, flows: Flows, labels: Ints, copies: Ints) -> "OwnRows":
         numbers = flows.numbers.astype("<f4").tobytes()
-        return cls(numbers, flows.words.tolist(), labels.tolist(), copies.tolist())
+        widths = flows.numbers.shape[1], flows.words.shape[1]
+        return cls(numbers, flows.words.tolist(), labels.tolist(), copies.tolist(), widths)
 
     @property
     def flows(self) -> Flows:
-        numbers = np.frombuffer(self.numbers, "<f4").reshape(len(self.labels), -1)
-        return Flows(numbers, np.array(self.words, object), np.full(len(numbers), "", object))
+        rows = len(self.labels)
+        numbers, words = (-1, -1) if rows else self.widths
+        return Flows(
+            np.frombuffer(self.numbers, "<f4").reshape(rows, numbers),
+            np.array(self.words, object).reshape(rows, words),
+            np.full(rows, "", object),
+        )
 
     def only(self, kept: Mask) -> "OwnRows":
-        labels, copies = np.array(self.labels)[kept], np.array(self.copies)[kept]
-        return self.counted(self.flows[kept], labels, copies)
+        labels, copies = np.array([self.labels, self.copies], np.int64)
+        return self.counted(self.flows[kept], labels[kept], copies[kept])
 
     def without(self, classes: list[int]) -> "OwnRows":
         return self.only(~np.isin(self.labels, classes))
 
     def examples(self, encoder: Encoder) -> Examples:
-        return Examples(encoder.encode(self.flows), np.array(self.labels), np.array(self.copies))
+        labels, copies = np.array([self.labels, self.copies], np.int64)
+        return Examples(encoder.encode(self.flows), labels, copies)
+
+    def required(self) -> "OwnRows":
+        """Seed rows, for work that cannot do without."""
+        if not self.labels:
+            raise RescindError(
+                "the coordinator has no seed row of a class that stays; `rescind data add` some"
+            )
+        return self
 
 
 class OwnStore(Records[OwnRows]):
@@ -63,6 +81,14 @@ class OwnStore(Records[OwnRows]):
         super().__init__(database, "meta", OwnRows)
         self._marks = Records(database, "meta", int)
         self._encoded: dict[str, tuple[int | None, Encoder, Examples]] = {}
+
+    def __getitem__(self, key: Key) -> OwnRows:
+        rows = super().__getitem__(key)
+        if rows.labels or any(rows.widths):
+            return rows
+        # Release 0.1.0 kept no widths, and could empty one part only.
+        other = super().__getitem__(PARTS[key == PARTS[0]]).flows
+        return replace(rows, widths=(other.numbers.shape[1], other.words.shape[1]))
 
     def __setitem__(self, key: Key, record: OwnRows) -> None:
         with self._database.transaction():
