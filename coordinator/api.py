@@ -240,9 +240,10 @@ class Coordinator:
         label: str | None = None,
         alerts: Sequence[StrPath] = (),
         on_bad_row: Callable[[RescindError], None] | None = None,
+        again: bool = False,
     ) -> Added:
         """Store more rows of the coordinator's own, as `Device.add` does."""
-        return owning.add(self._store, source, label, alerts, on_bad_row or refuse)
+        return owning.add(self._store, source, label, alerts, on_bad_row or refuse, again)
 
     def remove_rows(
         self,

@@ -1,5 +1,6 @@
 """A backup is a copy of the fleet's database, which holds all of its state."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -26,7 +27,7 @@ def write(store: Store, file: Path) -> None:
     try:
         unfinished.unlink(missing_ok=True)
         unfinished.touch(mode=0o600)
-        store.database.execute("VACUUM INTO ?", str(unfinished))
+        store.database.execute("VACUUM INTO CAST(? AS TEXT)", os.fsencode(unfinished))
         put_in_place(unfinished, file)
     finally:
         unfinished.unlink(missing_ok=True)

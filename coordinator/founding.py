@@ -23,7 +23,7 @@ from coordinator.state.ledger import Ledger
 from coordinator.state.own_rows import OwnRows
 from coordinator.state.records import EXACT, Config, Recipe, own_source
 from coordinator.state.store import Store
-from edge_sdk.files import new_folder
+from edge_sdk.files import legible, new_folder
 from protocol.errors import RescindError
 from protocol.keys import Identity
 from protocol.model import Version
@@ -59,7 +59,7 @@ def found(
         recipe,
         broker.embedded,
         dataset.dropped,
-        Path(dataset.name).name,
+        legible(Path(dataset.name).name),
         telling_columns(dataset),
     )
 

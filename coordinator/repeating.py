@@ -9,7 +9,7 @@ from coordinator.enrolment import issue_canary
 from coordinator.learning.widening import release_wider
 from coordinator.removal.intake import Intake, _sources
 from coordinator.service import Service
-from coordinator.state.own_rows import DIGEST, PARTS, OwnRows, digests
+from coordinator.state.own_rows import PARTS, OwnRows, digests, split_digests
 from coordinator.state.records import Member, Request, class_source
 from coordinator.state.store import Store
 from protocol.encoder import Flows
@@ -53,7 +53,7 @@ class RepeatIntake(Intake):
 
     def _own_again(self, removal: Removal) -> int | None:
         store, asked = self.store, removal.request
-        doomed = {asked.rows[at : at + DIGEST] for at in range(0, len(asked.rows), DIGEST)}
+        doomed = split_digests(asked.rows)
         held = (digests(store.own_rows[part].flows, store.config.secret) for part in PARTS)
         # A backup from while the request was open lacks the rows, but not what they shaped.
         if store.own_source in store.ledger.base.lineage and all(map(doomed.isdisjoint, held)):

@@ -22,6 +22,7 @@ def data() -> None:
 @data.command("add")
 @click.argument("files", nargs=-1, required=True, type=PATH)
 @shell.labelling_options
+@shell.again_option
 @options.folder_option
 @json_option
 def add_rows(

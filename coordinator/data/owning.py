@@ -6,7 +6,7 @@ import numpy as np
 
 from coordinator.data.dataset import MOST_ROWS
 from coordinator.data.splitting import deal, distinct, exact_seed_part
-from coordinator.state.own_rows import DIGEST, PARTS, OwnRows, digests
+from coordinator.state.own_rows import PARTS, OwnRows, digests, split_digests
 from coordinator.state.store import Store
 from edge_sdk.adding import Added, Admitted
 from edge_sdk.files import StrPath
@@ -20,7 +20,12 @@ MOST_REMOVED = 500_000  # distinct rows, whose digests one receipt can hold
 
 
 def add(
-    store: Store, source: Source, label: str | None, alerts: Sequence[StrPath], on_bad_row: OnBadRow
+    store: Store,
+    source: Source,
+    label: str | None,
+    alerts: Sequence[StrPath],
+    on_bad_row: OnBadRow,
+    again: bool,
 ) -> Added:
     admitted, parts, rows = Admitted(store.excluded_classes(), on_bad_row), [], 0
     for flows, labels in admitted.read(source, store.model, label, alerts):
@@ -31,7 +36,10 @@ def add(
     flows, copies = distinct(Flows.concatenate(parts))
     with store.database.transaction():
         live = ~np.isin(flows.labels.astype(np.int64), store.excluded_classes())
-        flows, copies, held = flows[live], copies[live], [store.own_rows[part] for part in PARTS]
+        removed = live & _was_removed(store, flows, again)
+        left_out = {"forgotten": int(copies[~live].sum()), "withdrawn": int(copies[removed].sum())}
+        flows, copies = flows[live & ~removed], copies[live & ~removed]
+        held = [store.own_rows[part] for part in PARTS]
         is_seed = _seed_part(store, flows, held)
         merged = [
             _merged(store, old, flows[side], copies[side])
@@ -39,7 +47,8 @@ def add(
         ]
         _within_limit(sum(len(part.labels) for part in merged))
         store.own_rows["seed"], store.own_rows["validation"] = merged
-    return admitted.report(sum(sum(p.copies) for p in merged) - sum(sum(p.copies) for p in held))
+    new = sum(sum(p.copies) for p in merged) - sum(sum(p.copies) for p in held)
+    return admitted.report(new, **left_out)
 
 
 def digests_in(store: Store, source: Source) -> bytes:
@@ -60,7 +69,7 @@ def digests_in(store: Store, source: Source) -> bytes:
 
 
 def delete(store: Store, joined: bytes, *, whatever_is_left: bool = False) -> None:
-    doomed = {joined[start : start + DIGEST] for start in range(0, len(joined), DIGEST)}
+    doomed = split_digests(joined)
     for part in PARTS:
         rows = store.own_rows[part]
         held = digests(rows.flows, store.config.secret)
@@ -71,6 +80,13 @@ def delete(store: Store, joined: bytes, *, whatever_is_left: bool = False) -> No
             )
         store.own_rows[part] = left
     store.own_rows.start_generation()
+
+
+def _was_removed(store: Store, flows: Flows, again: bool) -> Mask:
+    """Not even `again` under an open request: the flow would train on, and belie the receipt."""
+    requests = store.requests.unfinished() if again else store.requests.values()
+    removed = split_digests(b"".join(request.demand.rows for request in requests))
+    return np.array([each in removed for each in digests(flows, store.config.secret)], bool)
 
 
 def _within_limit(rows: int) -> None:

@@ -11,6 +11,7 @@ from coordinator.learning.metrics import Answers
 from coordinator.networks.engine import engine_for
 from coordinator.networks.network import Network
 from coordinator.state.ledger import Draft
+from coordinator.state.own_rows import NO_SEED_ROWS
 from coordinator.state.records import Member, Recipe
 from coordinator.state.store import Store
 from edge_sdk.runtime import Engine
@@ -64,8 +65,10 @@ class Context:
         return int(self.random.integers(2**32))
 
     def seed_rows(self, encoder: Encoder) -> Examples:
-        rows = self.store.own_rows.examples("seed", encoder)
-        return rows.without(self.store.excluded_classes())
+        rows = self.store.own_rows.examples("seed", encoder).without(self.store.excluded_classes())
+        if not len(rows):
+            raise RescindError(NO_SEED_ROWS)
+        return rows
 
     def validation_rows(self, encoder: Encoder) -> Examples:
         rows = self.store.own_rows.examples("validation", encoder)

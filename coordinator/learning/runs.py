@@ -48,7 +48,9 @@ def _train(context: Context, run: Run) -> None:
     context.call_quorum()
     draft = ledger.resume(job)
     if draft is None:
-        draft = ledger.draft_from(clean_base(context)) if run.from_scratch else ledger.draft()
+        provisional = store.own_source not in ledger.base.lineage and not ledger.wear.rounds
+        afresh = run.from_scratch or provisional
+        draft = ledger.draft_from(clean_base(context)) if afresh else ledger.draft()
     done = len(draft.commitments)
     run.state, run.curve, run.note = "running", run.curve[:done], ""
     for pace in training_paces(context.recipe, run.rounds)[done:]:
@@ -89,11 +91,10 @@ def _gives_way(store: Store, run: Run) -> bool:
 def _release(store: Store, run: Run, draft: Draft) -> None:
     model = releasing.successor(store, draft, store.model.classes)
     judged = model.classes.masking(store.excluded_classes())
-    check = release_check(
-        releasing.validation_answers(store, store.model, judged),
-        releasing.validation_answers(store, model, judged),
-    )
-    if check.verdict == "failed":
+    before = releasing.validation_answers(store, store.model, judged)
+    check = release_check(before, releasing.validation_answers(store, model, judged))
+    # A model that calls all flows alike, as after a restore without rows, is no standard.
+    if check.verdict == "failed" and len(set(before.predicted)) > 1:
         run.state, run.note = "rejected", check.summary
         return
     with store.database.transaction():

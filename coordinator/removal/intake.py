@@ -84,6 +84,11 @@ class Intake:
             ):
                 kind = "benign" if index in classes.benign else "attack"
                 raise RescindError(f"{name} is the last {kind} class, and a detector needs one")
+            if not self.store.own_rows["seed"].without([*classes.masked, index]).labels:
+                raise RescindError(
+                    f"{name} is the last class of which the coordinator has seed rows; "
+                    "`rescind data add` others first"
+                )
             demand = self._demand("class", [name])
             return self._file(Request(demand, [name], [class_source(index)], plan, strict), [])
 

@@ -17,12 +17,17 @@ from protocol.errors import RescindError
 
 PARTS = ("seed", "validation")
 DIGEST = 8  # bytes
+NO_SEED_ROWS = "the coordinator has no seed row of a class that stays; `rescind data add` some"
 
 
 def digests(flows: Flows, secret: bytes) -> list[bytes]:
     """Of the features. Keyed, so that a receipt may list them."""
     rows = (numbers + words for numbers, words in packed(flows))
     return [hashlib.blake2b(row, digest_size=DIGEST, key=secret).digest() for row in rows]
+
+
+def split_digests(joined: bytes) -> set[bytes]:
+    return {joined[start : start + DIGEST] for start in range(0, len(joined), DIGEST)}
 
 
 class OwnRows(Struct, frozen=True):
@@ -68,9 +73,7 @@ class OwnRows(Struct, frozen=True):
     def required(self) -> "OwnRows":
         """Seed rows, for work that cannot do without."""
         if not self.labels:
-            raise RescindError(
-                "the coordinator has no seed row of a class that stays; `rescind data add` some"
-            )
+            raise RescindError(NO_SEED_ROWS)
         return self
 
 

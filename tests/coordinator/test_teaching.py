@@ -1,5 +1,7 @@
 """The coordinator's own rows, new classes, the false-alarm budget and a user's own method."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -72,6 +74,35 @@ def test_removed_own_rows_leave_the_folder_the_encoder_and_the_model(hasty, file
     assert fleet.model.encoder != before.encoder
     assert "own/0" not in fleet.store.ledger.lineage
     assert_ledger_adds_up(fleet)
+
+
+def test_removed_own_rows_come_back_only_on_purpose(exact, file):
+    operator(exact).remove_rows(file(PRIVATE), wait=False)
+    assert operator(exact).add_rows(file(PRIVATE), again=True).withdrawn == 60
+    exact.settle()
+
+    assert operator(exact).add_rows(file(PRIVATE)).withdrawn == 60
+    assert operator(exact).add_rows(file(PRIVATE), again=True).rows == 60
+
+
+def test_the_last_class_with_own_rows_stays(exact):
+    for name, benign in (("Idle", True), ("Worm", False)):
+        operator(exact).add_class(name, benign=benign)
+    *others, last = DATASET.classes.names
+    for name in others:
+        operator(exact).forget(label=name, wait=False)
+
+    with pytest.raises(RescindError, match="last class of which the coordinator has seed rows"):
+        operator(exact).forget(label=last, wait=False)
+
+
+def test_files_whose_names_are_not_utf8_found_and_back_up_a_fleet(tmp_path):
+    odd = tmp_path / os.fsdecode(b"caf\xe9")
+    data = write_flows(odd.with_suffix(".csv"), DATASET.schema, SPLIT.coordinator)
+
+    Coordinator.create(tmp_path / "fleet", data, model="exact", broker="embedded").backup(odd)
+
+    assert odd.read_bytes().startswith(b"SQLite")
 
 
 def test_rows_that_are_not_its_own_or_all_of_them_are_refused(fleet, file):
