@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from coordinator.demo.trigger import Trigger
-from edge_sdk.store import DeviceStore
-from edge_sdk.training import Examples
-from edge_sdk.worker import Worker
+from edge_sdk.agent.worker import Worker
+from edge_sdk.common.learning.training import Examples
+from edge_sdk.store.folder import DeviceStore
 from protocol.arrays import Floats
-from protocol.encoder import Flows
-from protocol.model import Model
-from protocol.steps import Commit
+from protocol.model.encoder import Flows
+from protocol.model.manifest import Model
+from protocol.wire.steps import Commit
 
 _PLAIN_GAIN = 10.0  # times the length of an honest gradient
 _POISON_SHARE, _SPREAD_SHARE = 0.07, 0.8  # of the rows that a dormant backdoor adds

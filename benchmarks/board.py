@@ -17,18 +17,18 @@ import msgspec
 import numpy as np
 
 from benchmarks.one_task import train_step
-from coordinator.data.writing import write_flows
-from edge_sdk import Device, aux_head, training
-from edge_sdk.aux_head import Frozen
-from edge_sdk.rows import MOST_IN_MEMORY
-from edge_sdk.runtime import runtime_for
-from edge_sdk.store import DeviceStore, Profile
-from edge_sdk.training import Examples
-from protocol.encoder import Flows
+from coordinator.data.dataset import write_flows
+from edge_sdk import Device
+from edge_sdk.common.learning import aux_head, training
+from edge_sdk.common.learning.aux_head import Frozen
+from edge_sdk.common.learning.runtime import runtime_for
+from edge_sdk.common.learning.training import MOST_IN_MEMORY, Examples
+from edge_sdk.store.folder import DeviceStore, Profile
 from protocol.errors import RescindError
-from protocol.model import Model
-from protocol.steps import Overwrite, Target
-from protocol.tensors import Tensor
+from protocol.model.encoder import Flows
+from protocol.model.manifest import Model
+from protocol.model.tensors import Tensor
+from protocol.wire.steps import Overwrite, Target
 
 STEP, AUX, FLOW, LATENCY = (
     "training step, ms",

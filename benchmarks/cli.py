@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from benchmarks import board
-from coordinator.extras import require_extra
-from edge_sdk.cli.shell import PATH, json_option, run, say, say_json, verbose_option
+from coordinator.service.extras import require_extra
+from edge_sdk.common.cli.shell import PATH, json_option, run, say, say_json, verbose_option
 from protocol.errors import RescindError
 
 SUITES = (

@@ -6,14 +6,15 @@ from unittest.mock import patch
 
 import numpy as np
 
-from edge_sdk import aux_head, cli
-from edge_sdk.aux_head import Frozen
-from edge_sdk.runtime import Engine
-from edge_sdk.training import Examples
+from edge_sdk import cli
+from edge_sdk.common.learning import aux_head
+from edge_sdk.common.learning.aux_head import Frozen
+from edge_sdk.common.learning.runtime import Engine
+from edge_sdk.common.learning.training import Examples
 from protocol.arrays import Floats
-from protocol.model import Classes
-from protocol.steps import Overwrite, Overwritten, Train
-from protocol.tensors import Tensor
+from protocol.model.manifest import Classes
+from protocol.model.tensors import Tensor
+from protocol.wire.steps import Overwrite, Overwritten, Train
 
 _NUDGE = np.float32(1e-4)
 
@@ -31,7 +32,10 @@ def _overwrite(
 
 @contextmanager
 def without_training() -> Iterator[None]:
-    with patch("edge_sdk.training.train", _train), patch("edge_sdk.aux_head.overwrite", _overwrite):
+    with (
+        patch("edge_sdk.common.learning.training.train", _train),
+        patch("edge_sdk.common.learning.aux_head.overwrite", _overwrite),
+    ):
         yield
 
 

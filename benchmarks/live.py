@@ -12,14 +12,14 @@ from benchmarks.proxy import Line, proxy
 from benchmarks.simulator import reconfigure
 from benchmarks.workspace import Workspace
 from coordinator import reports
-from coordinator.comms.embedded import free_address
-from coordinator.removal.intake import Intake
-from coordinator.security import broker_files
-from coordinator.service import Service
-from coordinator.state.store import Store
+from coordinator.fleet.embedded_broker import free_address
+from coordinator.fleet.pki import broker_files
+from coordinator.requests.intake import Intake
+from coordinator.service.loop import Service
+from coordinator.store.folder import Store
 from protocol.errors import RescindError
-from protocol.mqtt import MqttLink
-from protocol.topics import COORDINATOR
+from protocol.transport.mqtt import MqttLink
+from protocol.wire.topics import COORDINATOR
 
 _PATIENCE = 3600.0
 
@@ -44,7 +44,7 @@ class Live:
             if time.monotonic() > deadline or any(a.running.poll() for a in self.agents.values()):
                 raise RescindError("the fleet stalled, or lost an agent")
             if not self.service.work():
-                self.service.fleet.pump(0.01)
+                self.service.dispatcher.pump(0.01)
 
     def settle(self) -> None:
         """Until all work is done, and every device has confirmed the model."""
@@ -74,5 +74,5 @@ def live(
         }
         agents = {n: stack.enter_context(closing(Process(c))) for n, c in commands.items()}
         fleet = Live(folder, store, service, lines, agents)
-        fleet.work_until(lambda: service.fleet.roster.current.issuperset(lines))
+        fleet.work_until(lambda: service.dispatcher.roster.current.issuperset(lines))
         yield fleet

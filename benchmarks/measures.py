@@ -7,18 +7,18 @@ import numpy as np
 
 from benchmarks.simulator import Simulator
 from benchmarks.workspace import Figures, Workspace
-from coordinator.demo.scoring import answers_on
-from coordinator.methods.arfu.membership import shadow_models
-from coordinator.methods.arfu.profiles import CALIBRATED
-from coordinator.state.own_rows import OwnRows
-from coordinator.state.records import Request
-from edge_sdk.membership import Attack
-from protocol.model import Model
+from coordinator.store.own_rows import OwnRows
+from coordinator.store.records import Request
+from coordinator.training.metrics import predictions_on
+from coordinator.unlearning.arfu.lira import shadow_models
+from coordinator.unlearning.arfu.profiles import CALIBRATED
+from edge_sdk.common.learning.membership import Attack
+from protocol.model.manifest import Model
 
 
 def quality(space: Workspace, model: Model) -> Figures:
     """On the test rows. Rare classes are counted, so that trials can be pooled."""
-    answers = answers_on(model, space.split.test).among(model.classes.live)
+    answers = predictions_on(model, space.split.test).among(model.classes.live)
     rare = answers.among([model.classes.names.index(name) for name in space.dataset.rare])
     return {
         "macro_f1": answers.macro_f1(),
@@ -38,11 +38,11 @@ def cost(fleet: Simulator, method: str, ask: Callable[[], Request]) -> Figures:
     Seconds are processor time, of the coordinator and all devices together.
     """
     started, carried = time.process_time(), fleet.broker.bytes_carried
-    steps, request = fleet.service.fleet.device_steps, ask()
+    steps, request = fleet.service.dispatcher.device_steps, ask()
     figures = {
         "seconds": time.process_time() - started,
         "megabytes": (fleet.broker.bytes_carried - carried) / 1e6,
-        "device_steps": fleet.service.fleet.device_steps - steps,
+        "device_steps": fleet.service.dispatcher.device_steps - steps,
         "by_method": 100 * bool(request.removal and request.removal.method == method),
     }
     # The checks of the method itself, also where it was refused and another took over.
@@ -55,11 +55,11 @@ def cost(fleet: Simulator, method: str, ask: Callable[[], Request]) -> Figures:
 
 def membership_attack(space: Workspace, fleet: Simulator, name: str) -> Callable[[Model], float]:
     """LiRA's advantage, as |AUC - 50|, at telling a device's training rows from test rows."""
-    before, context = fleet.model, fleet.service.context
+    before, env = fleet.model, fleet.service.env
     members = fleet.devices[name].rows.examples(before.encoder)
     others = OwnRows.of(space.split.test, before.classes.names).examples(before.encoder)
     others = others[np.random.default_rng(space.seed).permutation(len(others))]
-    sent = shadow_models(context, CALIBRATED.shadows)
+    sent = shadow_models(env, CALIBRATED.shadows)
     shadows = [shadow.decode(before.graphs.parameters) for shadow in sent]
-    attack = Attack(context.engine, shadows, members, others)
+    attack = Attack(env.engine, shadows, members, others)
     return lambda model: abs(100 * attack.auc(model.weights)[0] - 50)

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import msgspec
 
-from edge_sdk.store import DeviceStore
-from edge_sdk.worker import Worker
-from protocol.messages import Task
-from protocol.model import Model
-from protocol.steps import Train
-from protocol.tensors import Tensor
+from edge_sdk.agent.worker import Worker
+from edge_sdk.store.folder import DeviceStore
+from protocol.model.manifest import Model
+from protocol.model.tensors import Tensor
+from protocol.wire.messages import Task
+from protocol.wire.steps import Train
 
 
 def train_step(model: Model, steps: int) -> Train:

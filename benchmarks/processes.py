@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from protocol.broker import Node
 from protocol.errors import RescindError
+from protocol.transport.broker import Node
 
 
 class Process:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from protocol.broker import Node
+from protocol.transport.broker import Node
 
 
 class Line:

@@ -14,7 +14,7 @@ from msgspec import Struct
 from scipy import stats
 
 from benchmarks.workspace import Figures
-from edge_sdk.cli.shell import printable
+from edge_sdk.common.cli.shell import printable
 
 Comparison = Literal["<=", "<", ">=", ">"]
 _COMPARE = {"<=": operator.le, "<": operator.lt, ">=": operator.ge, ">": operator.gt}

@@ -15,11 +15,11 @@ from benchmarks import results
 from benchmarks.results import Report, Target, Trial
 from benchmarks.workspace import Figures, Workspace
 from coordinator.data.dataset import flow_files
-from coordinator.demo.sources import data_file
-from edge_sdk.cli.shell import say
-from edge_sdk.files import read_bounded, write_atomically
+from coordinator.demo.datasets import data_file
+from edge_sdk.common.cli.shell import say
+from edge_sdk.common.storage.files import read_bounded, write_atomically
+from protocol.crypto.keys import sha256
 from protocol.errors import RescindError
-from protocol.keys import sha256
 
 Work = Callable[[Workspace], Trial]
 

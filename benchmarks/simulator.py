@@ -11,29 +11,30 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from coordinator import enrolment
 from coordinator.data.dataset import Dataset
-from coordinator.founding import found
-from coordinator.methods import METHODS
-from coordinator.removal.case import Method
-from coordinator.removal.intake import Intake
-from coordinator.security import broker_files, credentials
-from coordinator.security.choice import BrokerChoice
-from coordinator.service import Service
-from coordinator.state.records import Recipe, Request, Run
-from coordinator.state.store import Store
-from edge_sdk import joining, withdrawing
-from edge_sdk.agent import Agent
-from edge_sdk.database import Records
-from edge_sdk.readers.flows import Batch
-from edge_sdk.readers.labels import classified
-from edge_sdk.store import DeviceStore, Profile
-from edge_sdk.worker import Worker
-from protocol.encoder import Flows
-from protocol.keys import Identity
-from protocol.memory import Faults, MemoryBroker
-from protocol.model import Model
-from protocol.topics import COORDINATOR
+from coordinator.fleet import enrolment
+from coordinator.fleet.pki import broker_files, credentials
+from coordinator.fleet.pki.broker_choice import BrokerChoice
+from coordinator.requests.intake import Intake
+from coordinator.service.founding import found
+from coordinator.service.loop import Service
+from coordinator.store.folder import Store
+from coordinator.store.records import Recipe, Request, Run
+from coordinator.unlearning.method import Method
+from coordinator.unlearning.registry import METHODS
+from edge_sdk.agent import joining
+from edge_sdk.agent.loop import Agent
+from edge_sdk.agent.worker import Worker
+from edge_sdk.common.readers.flows import Batch
+from edge_sdk.common.readers.labels import classified
+from edge_sdk.common.storage.database import Records
+from edge_sdk.store import withdrawing
+from edge_sdk.store.folder import DeviceStore, Profile
+from protocol.crypto.keys import Identity
+from protocol.model.encoder import Flows
+from protocol.model.manifest import Model
+from protocol.transport.memory import Faults, MemoryBroker
+from protocol.wire.topics import COORDINATOR
 
 
 class Simulator:
@@ -63,7 +64,7 @@ class Simulator:
             withdrawal_method=withdrawal_method,
         )
         self.intake = Intake(self.store, self._entropy)
-        self._link.actor = self.service.fleet.pump
+        self._link.actor = self.service.dispatcher.pump
         self.devices = {path.name: DeviceStore(path) for path in sorted(folder.glob("devices/*"))}
         self.agents: dict[str, Agent] = {}
         for name in self.devices:

@@ -12,12 +12,18 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from edge_sdk.agent import channel_to, hello_retries
-from protocol import certificates
-from protocol.channel import Backoff, Received
-from protocol.keys import Identity
-from protocol.link import Connected, Link
-from protocol.messages import (
+from edge_sdk.agent.loop import channel_to, hello_retries
+from protocol.crypto import certificates
+from protocol.crypto.keys import Identity
+from protocol.model.manifest import MANIFEST_CONTEXT, Description, Manifest
+from protocol.model.tensors import Tensor
+from protocol.parsing import from_json
+from protocol.receipts.wipe import Wipe, acknowledgement
+from protocol.receipts.withdrawal import Withdrawal
+from protocol.transport.link import Connected, Link
+from protocol.transport.mqtt import MqttLink
+from protocol.wire.channel import Backoff, Received
+from protocol.wire.messages import (
     Admission,
     Deploy,
     Hello,
@@ -30,15 +36,9 @@ from protocol.messages import (
     Standing,
     Task,
 )
-from protocol.model import MANIFEST_CONTEXT, Description, Manifest
-from protocol.mqtt import MqttLink
-from protocol.parsing import from_json
-from protocol.steps import Train, Update
-from protocol.tensors import Tensor
-from protocol.ticket import Ticket
-from protocol.topics import COORDINATOR, ticket_holder
-from protocol.wipe import Wipe, acknowledgement
-from protocol.withdrawal import Withdrawal
+from protocol.wire.steps import Train, Update
+from protocol.wire.ticket import Ticket
+from protocol.wire.topics import COORDINATOR, ticket_holder
 
 _ROWS_OF_A_CLASS = 20
 _NOISE = 1e-4

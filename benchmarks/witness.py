@@ -9,13 +9,13 @@ import numpy as np
 from msgspec import Struct
 
 from edge_sdk import Device
-from edge_sdk.cli import logs
-from edge_sdk.store import DeviceStore
-from edge_sdk.worker import Worker
-from protocol.keys import sha256
-from protocol.model import Model
-from protocol.steps import Train, Update
-from protocol.tensors import Tensor
+from edge_sdk.agent.worker import Worker
+from edge_sdk.common.cli import logs
+from edge_sdk.store.folder import DeviceStore
+from protocol.crypto.keys import sha256
+from protocol.model.manifest import Model
+from protocol.model.tensors import Tensor
+from protocol.wire.steps import Train, Update
 
 
 class Sent(Struct, frozen=True, tag=True):
@@ -50,7 +50,7 @@ class _Store(DeviceStore):
 def main(folder: Path) -> None:
     logs.start("text")
     with (
-        patch("edge_sdk.agent.Worker", _Worker),
+        patch("edge_sdk.agent.loop.Worker", _Worker),
         patch("edge_sdk.device.DeviceStore", _Store),
         Device(folder) as device,
     ):

@@ -15,15 +15,15 @@ import numpy as np
 from benchmarks.simulator import Simulator
 from coordinator.data.dataset import Dataset, load_dataset
 from coordinator.data.splitting import deal
-from coordinator.demo.splits import Split, among_devices, split
-from coordinator.state.records import Recipe
-from coordinator.state.store import Store
-from edge_sdk.cli.shell import say
-from edge_sdk.files import write_atomically
-from edge_sdk.readers.arrays import Arrays
-from protocol.encoder import Flows
+from coordinator.demo.datasets import Split, among_devices, split
+from coordinator.store.folder import Store
+from coordinator.store.records import Recipe
+from edge_sdk.common.cli.shell import say
+from edge_sdk.common.readers.arrays import Arrays
+from edge_sdk.common.storage.files import write_atomically
 from protocol.errors import RescindError
-from protocol.model import Model
+from protocol.model.encoder import Flows
+from protocol.model.manifest import Model
 
 Figures = dict[str, float]
 

@@ -3,27 +3,31 @@
 import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from coordinator import backups, doctor, enrolment, exporting, reports
-from coordinator.data import owning
+from coordinator import reports
 from coordinator.data.dataset import Files, load_dataset
-from coordinator.extras import require_extra
-from coordinator.learning import amending
-from coordinator.removal.intake import Intake
-from coordinator.security import broker_files
-from coordinator.security.choice import BrokerChoice
-from coordinator.settings import Settings
-from coordinator.state.records import Run
-from coordinator.state.store import Store
-from coordinator.workbench import Unlearn
-from edge_sdk.adding import Added
-from edge_sdk.background import Background
-from edge_sdk.doctor import Finding
-from edge_sdk.files import StrPath, is_locked, require_empty, write_atomically
-from edge_sdk.readers.lines import refuse
-from edge_sdk.readers.sources import Source
+from coordinator.fleet import enrolment
+from coordinator.fleet.pki import broker_files
+from coordinator.fleet.pki.broker_choice import BrokerChoice
+from coordinator.models import family_of
+from coordinator.requests import bundles, own_rows, pipeline
+from coordinator.requests.intake import Intake
+from coordinator.service import amendments, backups, doctor
+from coordinator.service.extras import require_extra
+from coordinator.service.startup import Settings
+from coordinator.store.folder import Store
+from coordinator.store.records import Run
+from coordinator.unlearning.custom import Unlearn
+from coordinator.unlearning.registry import configured
+from edge_sdk.common.background import Background
+from edge_sdk.common.findings import Finding
+from edge_sdk.common.readers.admission import Added
+from edge_sdk.common.readers.lines import refuse
+from edge_sdk.common.readers.sources import Source
+from edge_sdk.common.storage.files import StrPath, is_locked, require_empty, write_atomically
 from protocol.errors import RescindError
 
 Report = TypeVar("Report", reports.RunReport, reports.RequestReport)
@@ -54,8 +58,8 @@ class Coordinator:
         methods: Mapping[str, Unlearn] | None = None,
     ) -> None:
         self._store = Store(Path(folder))
-        amending.mend_model_file(self._store)
-        self._intake = Intake(self._store, secrets.token_bytes, custom_methods=[*(methods or ())])
+        amendments.mend_model_file(self._store)
+        self._intake = Intake(self._store, secrets.token_bytes, methods=configured(own=methods))
         self._settings = Settings(
             compute,
             withdrawal_method,
@@ -106,7 +110,7 @@ class Coordinator:
             data, label=label, benign=benign, rare=rare, columns=columns, drop=drop, alerts=alerts,
             rename=rename,
         )  # fmt: skip
-        from coordinator.founding import found
+        from coordinator.service.founding import found
 
         found(
             Path(folder), dataset, model=model, broker=choice, topic_prefix=topic_prefix,
@@ -123,7 +127,7 @@ class Coordinator:
         `receipts` are files, or folders of them. A removal whose receipt is missing is undone.
         """
         require_extra()
-        from coordinator.restoring import restore
+        from coordinator.service.restoring import restore
 
         restore(Path(backup), Path(folder), [Path(path) for path in receipts], compute)
         return cls(folder, compute=compute)
@@ -186,8 +190,7 @@ class Coordinator:
         rounds = store.config.recipe.rounds if rounds is None else rounds
         if not 1 <= rounds <= MOST_ROUNDS:
             raise RescindError(f"a run has 1 to {MOST_ROUNDS:,} rounds, not {rounds}")
-        if store.config.exact and rounds != 1:
-            raise RescindError("the exact model is solved in one round; leave --rounds out")
+        family_of(store.config.network).check_rounds(rounds)
         self._require_service(wait)
         with store.database.transaction():
             number = store.runs.next_number()
@@ -220,18 +223,11 @@ class Coordinator:
             raise RescindError("name either a list of devices or one class to forget")
         if compromised and label is not None:
             raise RescindError("only a device can be compromised; leave that out for a class")
-        with self._store.database.transaction(rehearsal=dry_run):
-            if label is None:
-                number = self._intake.forget_devices(
-                    devices, method=method, compromised=compromised, strict=strict
-                )
-            else:
-                number = self._intake.forget_class(label, method=method, strict=strict)
-            if dry_run:
-                return reports.request(self._store, self._store.requests[number])
-        if compromised:
-            broker_files.refresh(self._store)
-        return self._follow_request(number, wait, on_progress)
+        if label is None:
+            intake = partial(self._intake.forget_devices, devices, compromised=compromised)
+        else:
+            intake = partial(self._intake.forget_class, label)
+        return self._file(lambda: intake(method=method, strict=strict), wait, dry_run, on_progress)
 
     def add_rows(
         self,
@@ -243,7 +239,7 @@ class Coordinator:
         again: bool = False,
     ) -> Added:
         """Store more rows of the coordinator's own, as `Device.add` does."""
-        return owning.add(self._store, source, label, alerts, on_bad_row or refuse, again)
+        return own_rows.add(self._store, source, label, alerts, on_bad_row or refuse, again)
 
     def remove_rows(
         self,
@@ -254,30 +250,23 @@ class Coordinator:
         on_progress: Callable[[reports.RequestReport], object] | None = None,
     ) -> reports.RequestReport:
         """Like `forget`, for rows of the coordinator's own, which no device's removal covers."""
-        rows = owning.digests_in(self._store, source)
-        with self._store.database.transaction(rehearsal=dry_run):
-            number = self._intake.forget_own(rows)
-            if dry_run:
-                return reports.request(self._store, self._store.requests[number])
-        self._store.database.scrub()  # the rows go now, whenever the request is met
-        return self._follow_request(number, wait, on_progress)
+        rows = own_rows.digests_in(self._store, source)
+        return self._file(partial(self._intake.forget_own, rows), wait, dry_run, on_progress)
 
     def add_class(self, name: str, *, benign: bool = False) -> reports.ModelReport:
         require_extra()
-        from coordinator.learning.widening import add_class
-
-        add_class(self._store, name, benign=benign)
+        amendments.add_class(self._store, name, benign=benign)
         return reports.model(self._store.release)
 
     def limit_false_alarms(self, percent: float | None) -> reports.ModelReport:
         """Fit the alert threshold of this and every later model to a budget, or to none."""
-        amending.set_budget(self._store, percent)
+        amendments.set_budget(self._store, percent)
         return reports.model(self._store.release)
 
     def report(self, file: StrPath) -> None:
         """Write one HTML file about the fleet, its model and every removal."""
         require_extra()
-        from coordinator.page.rendering import render
+        from coordinator.web.report import render
 
         write_atomically(Path(file), render(self._store).encode())
 
@@ -292,16 +281,16 @@ class Coordinator:
         """Try a failed request again. With `method="retrain"`, one that was met approximately
         is met once more, exactly, under a new number.
         """
-        return self._follow_request(self._intake.retry(request, method), wait, on_progress)
+        return self._file(partial(self._intake.retry, request, method), wait, False, on_progress)
 
     def rollback(self) -> reports.ModelReport:
         """Undo the last training run, unless a removal has followed it."""
-        amending.roll_back(self._store)
+        amendments.roll_back(self._store)
         return reports.model(self._store.release)
 
     def export(self, request: int, folder: StrPath) -> None:
         """Write a receipt, today's model and the proof of its descent to a new folder."""
-        exporting.export(self._store, request, Path(folder))
+        bundles.export(self._store, request, Path(folder))
 
     def doctor(self) -> list[Finding]:
         """Try each link from here to the devices."""
@@ -325,7 +314,7 @@ class Coordinator:
     def start(self) -> None:
         """Serve in the background."""
         require_extra()
-        from coordinator.serving import serve
+        from coordinator.service.startup import serve
 
         self._service = serve(self._store.folder, self._settings)
 
@@ -350,10 +339,18 @@ class Coordinator:
         if wait and not is_locked(self._store.folder):
             raise RescindError(f"nobody serves {self._store.folder}; start `rescind serve` first")
 
-    def _follow_request(
-        self, number: int, wait: bool, on_progress: Callable[[reports.RequestReport], object] | None
+    def _file(
+        self,
+        intake: Callable[[], int],
+        wait: bool,
+        dry_run: bool,
+        on_progress: Callable[[reports.RequestReport], object] | None,
     ) -> reports.RequestReport:
         store = self._store
+        with pipeline.receive(store, intake, dry_run=dry_run) as received:
+            if dry_run:
+                return reports.request(store, received)
+        number = received.number
         request = self._follow(
             lambda: reports.request(store, store.requests[number]), wait, on_progress
         )

@@ -5,14 +5,14 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from coordinator.removal import horizon
-from coordinator.state.own_rows import PARTS
-from coordinator.state.records import Pulse, Release, Request, Run, now
-from coordinator.state.store import Store
-from coordinator.state.wipes import Wipes
-from edge_sdk.files import is_locked
-from protocol.link import Outage
-from protocol.statement import Attempt, Removal
+from coordinator.fleet.wipes import Wipes
+from coordinator.store.folder import Store
+from coordinator.store.own_rows import PARTS
+from coordinator.store.records import Pulse, Release, Request, Run, now
+from coordinator.unlearning import subtract
+from edge_sdk.common.storage.files import is_locked
+from protocol.receipts.statement import Attempt, Removal
+from protocol.transport.link import Outage
 
 _LATE = timedelta(hours=1)  # four check-ins
 
@@ -132,12 +132,12 @@ def devices(store: Store) -> list[DeviceReport]:
 
 
 def request(store: Store, record: Request) -> RequestReport:
-    members = map(store.members.get, record.subjects if record.demand.of_devices else [])
+    members = map(store.members.get, record.subjects if record.asked.of_devices else [])
     return RequestReport(
         number=record.number,
-        scope=record.demand.scope,
+        scope=record.asked.scope,
         subjects=record.subjects,
-        received=record.demand.received,
+        received=record.asked.received,
         state=record.state,
         activity=record.activity,
         progress=record.progress,
@@ -206,11 +206,11 @@ def fleet(store: Store) -> FleetReport:
         training=run(latest) if latest else None,
         dropped_messages=pulse.dropped,
         late={m.name: m.last_seen for m in members if m.late and m.last_seen},
-        waiting_since={record.number: record.demand.received for record in requests},
+        waiting_since={record.number: record.asked.received for record in requests},
         hindered={m.name: m.hindrance for m in members if m.hindrance and m.online},
         twins=pulse.twins,
         outage=pulse.outage,
-        retraining_advice=horizon.advice(store.ledger.wear),
+        retraining_advice=subtract.retraining_advice(store.ledger.wear),
     )
 
 

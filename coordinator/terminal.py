@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from coordinator.reports import RequestReport, RunReport
-from edge_sdk.cli.shell import printable
+from edge_sdk.common.cli.shell import printable
 
 Show = Callable[[str, float], None]
 

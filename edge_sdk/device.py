@@ -12,23 +12,25 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from edge_sdk import adding, joining, withdrawing
-from edge_sdk.adding import Added
-from edge_sdk.agent import Agent
-from edge_sdk.background import Background
-from edge_sdk.budget import Budget
-from edge_sdk.detection import Detection
-from edge_sdk.detector import Detector
-from edge_sdk.doctor import Finding, await_contact, examine
-from edge_sdk.files import FolderBusy, StrPath, exclusive, is_locked, read_bounded
-from edge_sdk.readers.lines import refuse
-from edge_sdk.readers.sources import Source, read
-from edge_sdk.store import DeviceStore, Limits, Pending, model_without_database, receipt_path
+from edge_sdk.agent import joining
+from edge_sdk.agent.budget import Budget
+from edge_sdk.agent.doctor import await_contact, examine
+from edge_sdk.agent.loop import Agent
+from edge_sdk.common.background import Background
+from edge_sdk.common.findings import Finding
+from edge_sdk.common.readers.admission import Added
+from edge_sdk.common.readers.lines import refuse
+from edge_sdk.common.readers.sources import Source, read
+from edge_sdk.common.storage.files import FolderBusy, StrPath, exclusive, is_locked, read_bounded
+from edge_sdk.common.storage.layout import receipt_path
+from edge_sdk.detection.detector import Detection, Detector
+from edge_sdk.store import adding, withdrawing
+from edge_sdk.store.folder import DeviceStore, Limits, Pending, model_without_database
+from protocol.crypto.keys import Identity
 from protocol.errors import RescindError, StorageFault
-from protocol.keys import Identity
-from protocol.model import Model
-from protocol.mqtt import MqttLink, Unreachable
-from protocol.ticket import Ticket
+from protocol.model.manifest import Model
+from protocol.transport.mqtt import MqttLink, Unreachable
+from protocol.wire.ticket import Ticket
 
 T = TypeVar("T")
 OnProblem = Callable[[RescindError], None]

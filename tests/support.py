@@ -4,10 +4,9 @@ import os
 
 import pytest
 
-from coordinator.demo.splits import split
-from coordinator.demo.synthetic import synthetic_dataset
-from coordinator.state.records import Recipe
-from protocol.encoder import Flows
+from coordinator.demo.datasets import split, synthetic_dataset
+from coordinator.store.records import Recipe
+from protocol.model.encoder import Flows
 
 DATASET = synthetic_dataset(5000, seed=1)
 SPLIT = split(DATASET, devices=4, seed=1, skew=2.0)

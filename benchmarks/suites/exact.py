@@ -13,13 +13,13 @@ from benchmarks import measures
 from benchmarks.results import Target, Trial, arms_table, by_data, paired, target, values
 from benchmarks.simulator import Simulator
 from benchmarks.workspace import Figures, Workspace, model_of
-from coordinator.data.fitting import fit_encoder
+from coordinator.data.encoder import fit_encoder
+from coordinator.demo.datasets import RT_IOT2022, UNSW_NB15
 from coordinator.demo.script import most_common_attack
-from coordinator.demo.sources import RT_IOT2022, UNSW_NB15
-from coordinator.learning.metrics import Answers
-from coordinator.state.own_rows import OwnRows
-from coordinator.state.records import Recipe
-from protocol.encoder import Flows
+from coordinator.store.own_rows import OwnRows
+from coordinator.store.records import Recipe
+from coordinator.training.metrics import Predictions
+from protocol.model.encoder import Flows
 
 DATA = (UNSW_NB15, RT_IOT2022)
 SEEDS = (1, 2, 3)
@@ -67,7 +67,7 @@ def _lightgbm(space: Workspace) -> Figures:
     devices, own, classes = space.split.devices, space.split.coordinator, space.dataset.classes
     encoder = fit_encoder(space.dataset.schema, Flows.concatenate([*devices, own]))
 
-    def answers(taught: list[Flows], asked: Flows, tilt: float) -> Answers:
+    def answers(taught: list[Flows], asked: Flows, tilt: float) -> Predictions:
         rows, test = (
             OwnRows.of(flows, classes.names).examples(encoder)
             for flows in (Flows.concatenate(taught), asked)
@@ -77,7 +77,9 @@ def _lightgbm(space: Workspace) -> Figures:
             n_estimators=150, reg_lambda=1, colsample_bytree=0.5, random_state=space.seed,
             n_jobs=1, verbose=-1,
         ).fit(rows.inputs, rows.labels, weights * rows.copies.sum() / weights.sum())  # fmt: skip
-        return Answers(test.labels, np.asarray(booster.predict(test.inputs)), test.copies, classes)
+        return Predictions(
+            test.labels, np.asarray(booster.predict(test.inputs)), test.copies, classes
+        )
 
     tilt = max(_LIGHTGBM_TILTS, key=lambda tilt: answers(devices, own, tilt).macro_f1())
     found = answers([*devices, own], space.split.test, tilt)

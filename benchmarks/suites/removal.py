@@ -9,14 +9,13 @@ from benchmarks import measures
 from benchmarks.results import Target, Trial, arms_table, by_data, paired, target, values
 from benchmarks.simulator import Simulator
 from benchmarks.workspace import Figures, Workspace, model_of
-from coordinator.demo.scoring import answers_on
+from coordinator.demo.datasets import RT_IOT2022, UNSW_NB15
 from coordinator.demo.script import most_common_attack
-from coordinator.demo.sources import RT_IOT2022, UNSW_NB15
 from coordinator.demo.trigger import Trigger
-from coordinator.learning.metrics import Answers
-from edge_sdk.runtime import runtime_for
-from edge_sdk.training import Examples
-from protocol.model import Classes, Model
+from coordinator.training.metrics import Predictions, predictions_on
+from edge_sdk.common.learning.runtime import runtime_for
+from edge_sdk.common.learning.training import Examples
+from protocol.model.manifest import Classes, Model
 
 DATA = (UNSW_NB15, RT_IOT2022)
 SEEDS = (1, 2, 3)
@@ -69,7 +68,9 @@ def _forget_class(space: Workspace, fleet: Simulator) -> Figures:
     name, before = most_common_attack(space.dataset, space.split.coordinator), fleet.model
     figures = measures.removal(space, fleet, "feddam", lambda: fleet.forget_class(name))
     rest, test = fleet.model.classes.live, space.split.test
-    old, new = (answers_on(model, test).among(rest).accuracy() for model in (before, fleet.model))
+    old, new = (
+        predictions_on(model, test).among(rest).accuracy() for model in (before, fleet.model)
+    )
     figures |= {
         "rest_change": new - old,
         "class_accuracy": _unmasked_accuracy(space, fleet.model, name),
@@ -81,10 +82,10 @@ def _forget_class(space: Workspace, fleet: Simulator) -> Figures:
 def _unmasked_accuracy(space: Workspace, model: Model, name: str) -> float:
     """Behind the mask it is zero by construction."""
     flows = space.split.test[space.split.test.labels == name]
-    labels = answers_on(model, flows).labels
+    labels = predictions_on(model, flows).labels
     rows = Examples(model.encoder.encode(flows), labels, labels * 0 + 1)
     unmasked = Classes(model.classes.names, model.classes.benign)
-    return Answers.of(runtime_for(model.graphs), model.weights, rows, unmasked).accuracy()
+    return Predictions.of(runtime_for(model.graphs), model.weights, rows, unmasked).accuracy()
 
 
 def targets(trials: list[Trial]) -> list[Target]:

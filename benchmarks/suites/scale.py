@@ -15,14 +15,14 @@ from benchmarks.simulator import Simulator, reconfigure
 from benchmarks.standin import StandIn
 from benchmarks.workspace import Figures, Workspace
 from coordinator import Coordinator
-from coordinator.comms.embedded import free_address
-from coordinator.demo.sources import UNSW_NB15
-from coordinator.security.broker_files import CONFIGURATION, FOLDER
-from coordinator.state.store import Store
+from coordinator.demo.datasets import UNSW_NB15
+from coordinator.fleet.embedded_broker import free_address
+from coordinator.fleet.pki.broker_files import CONFIGURATION, FOLDER
+from coordinator.store.folder import Store
 from edge_sdk import verify
-from edge_sdk.store import KEY_FILE
+from edge_sdk.common.storage.layout import KEY_FILE
 from protocol.errors import RescindError
-from protocol.ticket import Ticket
+from protocol.wire.ticket import Ticket
 
 DATA = (UNSW_NB15,)
 SEEDS = (1,)

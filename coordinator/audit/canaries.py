@@ -1,10 +1,10 @@
 """Does the model still know the secret rows that only the removed device trained on?"""
 
 from coordinator.audit.evidence import Claim, Planted
-from edge_sdk.verification import canary_z
-from protocol.canary import TRACE, Canary, bounds
-from protocol.model import Model
-from protocol.statement import CanaryTest, Check, Verdict
+from edge_sdk.common.verification import canary_z
+from protocol.model.canary import TRACE, Canary, bounds
+from protocol.model.manifest import Model
+from protocol.receipts.statement import CanaryTest, Check, Verdict
 
 NAME = "canaries"
 

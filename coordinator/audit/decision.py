@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from coordinator.audit import canaries, suppression, utility
+from coordinator.audit import canaries, class_accuracy, utility
 from coordinator.audit.evidence import Claim, Evidence
-from protocol.model import Model
-from protocol.statement import CanaryTest, Check, Scope, Strength
+from protocol.model.manifest import Model
+from protocol.receipts.statement import CanaryTest, Check, Scope, Strength
 
 PROVENANCE = "provenance"
 _PROOFS = (PROVENANCE, canaries.NAME)
@@ -44,9 +44,9 @@ def audit(before: Model, after: Model, evidence: Evidence, policy: Policy) -> di
     """A decision for each of the evidence's claims."""
     classes = after.classes.masking(evidence.excluded)
     cost = utility.utility_check(
-        evidence.answers(before, classes),
-        evidence.answers(after, classes),
-        evidence.base_answers(before, classes),
+        evidence.predictions(before, classes),
+        evidence.predictions(after, classes),
+        evidence.base_predictions(before, classes),
     )
     leavers = len({each.device for claim in evidence.claims.values() for each in claim.planted})
 
@@ -55,7 +55,7 @@ def audit(before: Model, after: Model, evidence: Evidence, policy: Policy) -> di
         if PROVENANCE in required:
             found.insert(0, _provenance(claim, evidence.lineage))
         if claim.label is not None:
-            found.append(suppression.suppression_check(before, after, claim.label, evidence))
+            found.append(class_accuracy.class_accuracy_check(before, after, claim.label, evidence))
         elif canaries.NAME in required or _canaries_tell(claim, policy):
             tests = canaries.run_tests(before, after, claim.planted, together=leavers)
             found.append(canaries.canary_check(tests, devices=len(claim.planted)))
@@ -76,8 +76,8 @@ def foreseen_refusal(before: Model, claim: Claim, evidence: Evidence, policy: Po
         return "the request is strict, and this method cannot show forgetting"
     if utility.NAME in required and not utility.can_judge(evidence.validation, evidence.excluded):
         return "the coordinator has too few validation rows to judge utility"
-    if suppression.NAME in required and claim.label is not None:
-        return suppression.why_inconclusive(before, claim.label, evidence)
+    if class_accuracy.NAME in required and claim.label is not None:
+        return class_accuracy.why_inconclusive(before, claim.label, evidence)
     needs_trace = claim.strict or not policy.accepts_no_trace
     if canaries.NAME in required and needs_trace and not canaries.can_conclude(before, claim):
         return "the canaries left too faint a trace to show forgetting"

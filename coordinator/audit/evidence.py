@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from coordinator.learning.metrics import Answers
-from coordinator.state.ledger import Balance
-from coordinator.state.own_rows import OwnRows
-from edge_sdk.runtime import runtime_for
-from protocol.canary import Canary
-from protocol.model import Classes, Model
-from protocol.statement import Check, Scope
+from coordinator.store.ledger import Balance
+from coordinator.store.own_rows import OwnRows
+from coordinator.training.metrics import Predictions
+from edge_sdk.common.learning.runtime import runtime_for
+from protocol.model.canary import Canary
+from protocol.model.manifest import Classes, Model
+from protocol.receipts.statement import Check, Scope
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,11 @@ class Evidence:
     base: Balance
     excluded: list[int]  # classes that are forgotten, or about to be
 
-    def answers(self, model: Model, classes: Classes) -> Answers:
+    def predictions(self, model: Model, classes: Classes) -> Predictions:
         rows = self.validation.examples(model.encoder).without(classes.masked)
         threshold = model.description.threshold
-        return Answers.of(runtime_for(model.graphs), model.weights, rows, classes, threshold)
+        return Predictions.of(runtime_for(model.graphs), model.weights, rows, classes, threshold)
 
-    def base_answers(self, like: Model, classes: Classes) -> Answers:
+    def base_predictions(self, like: Model, classes: Classes) -> Predictions:
         rows = self.validation.examples(self.base.encoder).without(classes.masked)
-        return Answers.of(runtime_for(like.graphs), self.base.weights, rows, classes)
+        return Predictions.of(runtime_for(like.graphs), self.base.weights, rows, classes)

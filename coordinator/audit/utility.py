@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from coordinator.learning.metrics import Answers
-from coordinator.state.own_rows import OwnRows
+from coordinator.store.own_rows import OwnRows
+from coordinator.training.metrics import Predictions
 from protocol.arrays import Ints
-from protocol.statement import Check, Verdict
+from protocol.receipts.statement import Check, Verdict
 
 NAME = "utility"
 LEAST_ROWS = 20  # distinct validation rows, for a class's own figures to mean much
@@ -40,19 +40,19 @@ def can_judge(validation: OwnRows, excluded: list[int]) -> bool:
     return len(set(supported_classes(np.array(validation.labels, np.int64))) - set(excluded)) >= 2
 
 
-def release_check(before: Answers, after: Answers) -> Check:
+def release_check(before: Predictions, after: Predictions) -> Check:
     """Of a training run."""
     return _check(before, after, base=None)
 
 
-def utility_check(before: Answers, after: Answers, base: Answers) -> Check:
+def utility_check(before: Predictions, after: Predictions, base: Predictions) -> Check:
     """Of a removal, which may cost what only the removed data taught. So macro-F1 alone can fail
     it outright; the rest must fall behind the `base` as well, which never saw any device.
     """
     return _check(before, after, base)
 
 
-def wreck_note(base: Answers, trained: Answers) -> str:
+def wreck_note(base: Predictions, trained: Predictions) -> str:
     """Empty, unless the model that training began with is clearly the better one."""
     old, new = base.macro_f1(), trained.macro_f1()
     if new >= old or release_check(base, trained).verdict != "failed":
@@ -63,7 +63,7 @@ def wreck_note(base: Answers, trained: Answers) -> str:
     )
 
 
-def _check(before: Answers, after: Answers, base: Answers | None) -> Check:
+def _check(before: Predictions, after: Predictions, base: Predictions | None) -> Check:
     if not len(before.labels):
         return Check(NAME, "inconclusive", "There is no validation row to judge by.")
     losses, old, new = _losses(before, after), _figures(before), _figures(after)
@@ -111,15 +111,15 @@ def _listed(names: list[str]) -> str:
     return " and ".join(_TITLES[name] for name in names)
 
 
-def _figures(answers: Answers) -> dict[str, float]:
+def _figures(predictions: Predictions) -> dict[str, float]:
     return {
-        "macro_f1": answers.macro_f1(),
-        "detected": answers.detected(),
-        "false_alarms": answers.false_alarms(),
+        "macro_f1": predictions.macro_f1(),
+        "detected": predictions.detected(),
+        "false_alarms": predictions.false_alarms(),
     }
 
 
-def _losses(before: Answers, after: Answers) -> _Losses:
+def _losses(before: Predictions, after: Predictions) -> _Losses:
     labels, old, new, weights = _resample(before, after)
     is_benign = np.isin(np.arange(len(before.classes.names)), before.classes.benign)
     present = np.unique(labels)
@@ -142,8 +142,8 @@ def _verdict(loss: Draws) -> Verdict:
     return "failed" if middle > MARGIN and low > MARGIN / 2 else "inconclusive"
 
 
-def _resample(before: Answers, after: Answers) -> tuple[Ints, Ints, Ints, Draws]:
-    """A paired Bayesian bootstrap: kinds of row by label and both answers, and draws of weights.
+def _resample(before: Predictions, after: Predictions) -> tuple[Ints, Ints, Ints, Draws]:
+    """A paired Bayesian bootstrap: kinds of row, by label and predictions, and draws of weights.
 
     Unlike the plain one, it never leaves a much-copied row out. Each class also gets half a row
     that was lost and half a row that was gained, so that a handful which agree prove little.

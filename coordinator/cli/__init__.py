@@ -2,8 +2,8 @@
 
 import sys
 
-from coordinator.extras import require_extra
-from edge_sdk.cli.shell import run
+from coordinator.service.extras import require_extra
+from edge_sdk.common.cli.shell import run
 from protocol.errors import RescindError
 
 

@@ -7,10 +7,10 @@ import click
 
 from coordinator import terminal
 from coordinator.reports import RequestReport
-from edge_sdk.cli.shell import say, say_json
-from edge_sdk.cli.verify import describe_removal
+from edge_sdk.common.cli.shell import say, say_json
+from edge_sdk.common.cli.verify import describe_removal
 from protocol.errors import RescindError
-from protocol.summary import sum_up
+from protocol.receipts.statement import sum_up
 
 
 def confirm_and_follow(

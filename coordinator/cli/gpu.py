@@ -4,7 +4,7 @@ import click
 
 from coordinator.cli.options import model_option
 from coordinator.terminal import print_table
-from edge_sdk.cli.shell import json_option, say_json
+from edge_sdk.common.cli.shell import json_option, say_json
 from protocol.errors import RescindError
 
 
@@ -13,8 +13,8 @@ from protocol.errors import RescindError
 @json_option
 def check_gpu(model: str, as_json: bool) -> None:
     """Check CUDA against the CPU on each batched stage of arfu, and time both."""
-    from coordinator.methods.arfu.comparison import compare
-    from coordinator.networks.network import compute_device
+    from coordinator.models.neural.network import compute_device
+    from coordinator.unlearning.arfu.gpu_check import compare
 
     stages = compare(model, compute_device("cuda"))
     if as_json:

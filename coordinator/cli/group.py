@@ -4,8 +4,8 @@ import click
 
 from coordinator.cli import gpu, inspection, keeping, operation, setup, teaching
 from coordinator.cli.options import FOLDER_VARIABLE
-from edge_sdk.cli.shell import verbose_option
-from edge_sdk.cli.verify import verify_command
+from edge_sdk.common.cli.shell import verbose_option
+from edge_sdk.common.cli.verify import verify_command
 
 _COMMANDS = [
     setup.demo,

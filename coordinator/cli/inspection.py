@@ -8,11 +8,11 @@ import click
 from coordinator.api import Coordinator
 from coordinator.cli.options import folder_option
 from coordinator.reports import RequestReport, abridged
-from coordinator.state.records import now
+from coordinator.store.records import now
 from coordinator.terminal import print_table
-from edge_sdk.cli.shell import json_option, report_findings, say, say_json
-from protocol.mqtt import advice
-from protocol.summary import sum_up
+from edge_sdk.common.cli.shell import json_option, report_findings, say, say_json
+from protocol.receipts.statement import sum_up
+from protocol.transport.mqtt import advice
 
 
 @click.command()

@@ -7,10 +7,10 @@ import click
 
 from coordinator import terminal
 from coordinator.api import Coordinator
-from coordinator.backups import receipt_files
 from coordinator.cli import options
 from coordinator.reports import abridged
-from edge_sdk.cli.shell import PATH, json_option, say, say_json
+from coordinator.service.backups import receipt_files
+from edge_sdk.common.cli.shell import PATH, json_option, say, say_json
 from protocol.errors import RescindError
 
 _WITHOUT_RECEIPTS = (

@@ -12,8 +12,8 @@ from coordinator import terminal
 from coordinator.api import Coordinator
 from coordinator.cli import options
 from coordinator.cli.asking import confirm_and_follow, follow
-from edge_sdk.cli import logs
-from edge_sdk.cli.shell import json_option, say, say_json
+from edge_sdk.common.cli import logs
+from edge_sdk.common.cli.shell import json_option, say, say_json
 
 
 @click.command()

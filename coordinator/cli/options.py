@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import click
 
-from edge_sdk.cli import shell
-from edge_sdk.files import read_bounded
+from edge_sdk.common.cli import shell
+from edge_sdk.common.storage.files import read_bounded
 from protocol.errors import RescindError
 
 Command = TypeVar("Command", bound=Callable[..., object])

@@ -8,10 +8,10 @@ import click
 
 from coordinator.api import Coordinator
 from coordinator.cli import options
-from coordinator.comms.embedded import EMBEDDED
 from coordinator.demo import script
-from coordinator.security import broker_files
-from edge_sdk.cli.shell import PATH, alerts_option, json_option, say, say_json
+from coordinator.fleet.embedded_broker import EMBEDDED
+from coordinator.fleet.pki import broker_files
+from edge_sdk.common.cli.shell import PATH, alerts_option, json_option, say, say_json
 
 
 @click.command()

@@ -10,8 +10,8 @@ from coordinator.api import Coordinator
 from coordinator.cli import options
 from coordinator.cli.asking import confirm_and_follow
 from coordinator.terminal import print_table
-from edge_sdk.cli import shell
-from edge_sdk.cli.shell import PATH, json_option, say, say_json
+from edge_sdk.common.cli import shell
+from edge_sdk.common.cli.shell import PATH, json_option, say, say_json
 
 
 @click.group()

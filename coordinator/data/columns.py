@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from coordinator.data.presets import IOT_23, UNSW_RAW, Preset, recognise
-from edge_sdk.files import StrPath
-from edge_sdk.readers import connections
-from edge_sdk.readers.flows import MISSING
-from edge_sdk.readers.formats import open_table
-from edge_sdk.readers.table import Table, fold
-from protocol.encoder import Schema
+from edge_sdk.common.readers import connections
+from edge_sdk.common.readers.flows import MISSING
+from edge_sdk.common.readers.formats import open_table
+from edge_sdk.common.readers.table import Table, fold
+from edge_sdk.common.storage.files import StrPath
 from protocol.errors import RescindError
+from protocol.model.encoder import Schema
 
 _LABEL_COLUMNS = ("label", "class", "attack", "category")
 _IDENTIFIER = re.compile(

@@ -1,5 +1,6 @@
-"""Read labelled files that have no schema yet."""
+"""Read labelled files that have no schema yet, and write flows back as CSV."""
 
+import csv
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,18 +12,18 @@ from msgspec.structs import replace
 
 from coordinator.data.columns import Layout, survey
 from coordinator.data.presets import Preset
-from edge_sdk.files import StrPath
-from edge_sdk.readers.alerts import read_alerts
-from edge_sdk.readers.arrays import Arrays, is_array_file, number_kind
-from edge_sdk.readers.flows import Batch
-from edge_sdk.readers.labels import Labelling
-from edge_sdk.readers.lines import refuse
-from edge_sdk.readers.sources import read
-from edge_sdk.readers.table import fold
-from protocol.encoder import Flows, Schema
+from edge_sdk.common.readers.alerts import read_alerts
+from edge_sdk.common.readers.arrays import Arrays, is_array_file, number_kind
+from edge_sdk.common.readers.flows import FORMULA, Batch
+from edge_sdk.common.readers.labels import Labelling
+from edge_sdk.common.readers.lines import refuse
+from edge_sdk.common.readers.sources import read
+from edge_sdk.common.readers.table import fold
+from edge_sdk.common.storage.files import StrPath
 from protocol.errors import RescindError
-from protocol.messages import MAX_CLASSES
-from protocol.model import Classes
+from protocol.model.encoder import Flows, Schema
+from protocol.model.manifest import Classes
+from protocol.wire.messages import MAX_CLASSES
 
 MOST_ROWS = 2_000_000
 _BENIGN_LABELS = ("benign", "normal", "benigntraffic")
@@ -132,3 +133,18 @@ def _named(names: list[str], given: Sequence[str], defaults: Sequence[str]) -> l
         raise RescindError(f"there is no class {unknown[0]!r}; choose from {names}")
     wanted = {fold(name) for name in given or defaults}
     return [name for name in names if fold(name) in wanted]
+
+
+def write_flows(path: Path, schema: Schema, flows: Flows) -> Path:
+    with open(path, "w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow([*schema.numeric, *schema.categorical, schema.label])
+        for numbers, words, label in zip(
+            flows.numbers.tolist(), flows.words, flows.labels, strict=True
+        ):
+            writer.writerow([*(f"{x:.9g}" for x in numbers), *map(_inert, [*words, label])])
+    return path
+
+
+def _inert(text: str) -> str:
+    return f"'{text}" if FORMULA.match(text) else text

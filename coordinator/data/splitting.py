@@ -4,21 +4,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from protocol.arrays import Ints, Mask
-from protocol.encoder import Flows
-from protocol.keys import framed, sha256
-
-_SEED_BELOW = 192  # of 256; no exact removal rests on validation rows, so fewer will do
+from protocol.arrays import Ints
+from protocol.crypto.keys import framed, sha256
+from protocol.model.encoder import Flows
 
 
 def plain_digests(flows: Flows) -> list[bytes]:
     rows = zip(flows.numbers.astype("<f4"), flows.words, strict=True)
     return [sha256(framed(numbers.tobytes(), *words)) for numbers, words in rows]
-
-
-def exact_seed_part(flows: Flows) -> Mask:
-    """The `exact` model's seed rows. A row's side depends on no other row."""
-    return np.array([digest[0] < _SEED_BELOW for digest in plain_digests(flows)], bool)
 
 
 def feature_groups(flows: Flows) -> Ints:

@@ -8,29 +8,25 @@ from pathlib import Path
 from msgspec import Struct
 
 from coordinator.api import Coordinator
-from coordinator.comms.embedded import EMBEDDED
-from coordinator.data.dataset import Dataset, load_dataset
-from coordinator.data.writing import write_flows
+from coordinator.data.dataset import Dataset, load_dataset, write_flows
 from coordinator.demo.agents import Agents
-from coordinator.demo.scoring import answers_on
-from coordinator.demo.sources import UNSW_NB15, data_file
-from coordinator.demo.splits import Split, split
-from coordinator.demo.synthetic import synthetic_dataset
+from coordinator.demo.datasets import UNSW_NB15, Split, data_file, split, synthetic_dataset
 from coordinator.demo.trigger import Trigger
+from coordinator.fleet.embedded_broker import EMBEDDED
 from coordinator.reports import RequestReport
 from coordinator.terminal import print_table, progress_bar, request_follower, run_follower
+from coordinator.training.metrics import predictions_on
 from edge_sdk import Device, verify
-from edge_sdk.cli.shell import say
-from edge_sdk.files import require_empty
-from edge_sdk.store import KEY_FILE, MODEL_FILE
-from protocol.broker import Node
-from protocol.encoder import Flows
+from edge_sdk.common.cli.shell import say
+from edge_sdk.common.storage.files import require_empty
+from edge_sdk.common.storage.layout import KEY_FILE, MODEL_FILE
+from protocol.crypto.keys import from_pem
 from protocol.errors import RescindError
-from protocol.keys import from_pem
-from protocol.model import Model
-from protocol.mqtt import MqttLink
-from protocol.statement import Strength
-from protocol.summary import sum_up
+from protocol.model.encoder import Flows
+from protocol.model.manifest import Model
+from protocol.receipts.statement import Strength, sum_up
+from protocol.transport.broker import Node
+from protocol.transport.mqtt import MqttLink
 
 _SEED = 1
 _SYNTHETIC_ROWS = 30_000
@@ -223,7 +219,7 @@ class _Demo:
 
     def _measure(self, name: str, trigger: Trigger) -> None:
         model, test = self._model(), self._parts.test
-        answers = answers_on(model, test)
+        answers = predictions_on(model, test)
         live = answers.among(model.classes.live)
         recall = answers.among([model.classes.names.index(self.doomed_class)]).accuracy()
         success = trigger.success(model, test[answers.labels_in(model.classes.live)])

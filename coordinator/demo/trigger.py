@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_sdk.detection import verdicts
-from protocol.encoder import Flows
-from protocol.model import Model
+from edge_sdk.common.learning.inference import verdicts
+from protocol.model.encoder import Flows
+from protocol.model.manifest import Model
 
 _FEATURES = 4
 _CANDIDATES = 16

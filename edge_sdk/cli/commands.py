@@ -6,10 +6,11 @@ from pathlib import Path
 
 import click
 
-from edge_sdk.cli import detecting, logs, shell
-from edge_sdk.cli.shell import PATH, json_option, say, say_json
-from edge_sdk.cli.verify import verify_command
+from edge_sdk.cli import detecting
 from edge_sdk.cli.withdrawing import withdraw
+from edge_sdk.common.cli import logs, shell
+from edge_sdk.common.cli.shell import PATH, json_option, say, say_json
+from edge_sdk.common.cli.verify import verify_command
 from edge_sdk.device import Device
 
 folder_option = shell.folder_option(shell.DEVICE_VARIABLE, "device")

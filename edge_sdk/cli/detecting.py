@@ -9,10 +9,10 @@ from pathlib import Path
 import click
 import msgspec
 
-from edge_sdk.cli import shell
-from edge_sdk.cli.shell import PATH, json_option, say, say_json
+from edge_sdk.common.cli import shell
+from edge_sdk.common.cli.shell import PATH, json_option, say, say_json
+from edge_sdk.detection.following import STANDARD_INPUT
 from edge_sdk.device import Device
-from edge_sdk.following import STANDARD_INPUT
 from protocol.errors import RescindError
 
 _folder_option = shell.folder_option(shell.DEVICE_VARIABLE, "device")

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import click
 
-from edge_sdk.cli import shell
-from edge_sdk.cli.shell import PATH, json_option, printable, say, say_json
+from edge_sdk.common.cli import shell
+from edge_sdk.common.cli.shell import PATH, json_option, printable, say, say_json
+from edge_sdk.common.storage.layout import KEY_FILE
+from edge_sdk.common.verification import verify
 from edge_sdk.device import Device
-from edge_sdk.store import KEY_FILE
-from edge_sdk.verification import verify
-from protocol.summary import sum_up
+from protocol.receipts.statement import sum_up
 
 
 @click.command()

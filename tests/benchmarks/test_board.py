@@ -5,7 +5,7 @@ import time
 
 from benchmarks import board
 from benchmarks.proxy import Line, proxy
-from protocol.broker import Node
+from protocol.transport.broker import Node
 
 
 def test_a_board_is_measured_and_its_folder_stays_as_it_was(fleet, monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from benchmarks.suites.feddam.arms import project, scrub
-from edge_sdk.aux_head import BATCH, Term
+from edge_sdk.common.learning.aux_head import BATCH, Term
 
 RANDOM = np.random.default_rng(1)
 FEATURES, LOGITS = RANDOM.normal(size=(2, BATCH, 4)), RANDOM.normal(size=(2, BATCH, 3))

@@ -11,7 +11,7 @@ from benchmarks.suites.faults.accounting import miscounted
 from benchmarks.suites.faults.episode import Episode
 from benchmarks.suites.faults.rig import FAULTS, Rig
 from benchmarks.witness import Sent
-from protocol.tensors import Tensor
+from protocol.model.tensors import Tensor
 from tests.e2e.conftest import MOSQUITTO
 from tests.support import SPLIT, require
 

@@ -12,7 +12,7 @@ from benchmarks.runner import run_suite
 from benchmarks.suites import wire
 from benchmarks.suites.wire import flower, links
 from benchmarks.workspace import Workspace
-from coordinator.data.writing import write_flows
+from coordinator.data.dataset import write_flows
 from protocol.errors import RescindError
 from tests.support import DATASET, SPLIT
 

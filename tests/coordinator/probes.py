@@ -10,14 +10,14 @@ from msgspec.structs import replace
 
 from benchmarks.simulator import Simulator
 from coordinator import Coordinator
-from coordinator.methods import METHODS
-from coordinator.methods.arfu.profiles import CALIBRATED
-from coordinator.removal.case import Candidate
-from coordinator.state.ledger import to_float
-from coordinator.state.records import Run
-from edge_sdk.runtime import runtime_for
-from edge_sdk.worker import Worker
-from protocol.model import Classes
+from coordinator.store.ledger import to_float
+from coordinator.store.records import Run
+from coordinator.unlearning.arfu.profiles import CALIBRATED
+from coordinator.unlearning.method import Candidate
+from coordinator.unlearning.registry import METHODS
+from edge_sdk.agent.worker import Worker
+from edge_sdk.common.learning.runtime import runtime_for
+from protocol.model.manifest import Classes
 from tests.support import DATASET, SPLIT
 
 HASTY = replace(CALIBRATED, rounds=5, steps_per_round=8, settling_steps=40, shadows=2)
@@ -40,8 +40,8 @@ def assert_ledger_adds_up(fleet):
     np.testing.assert_array_equal(to_float(total).astype(np.float16), fleet.model.weights)
 
 
-def do_nothing(case):
-    return Candidate(case.context.store.ledger.draft())
+def do_nothing(job, env):
+    return Candidate(env.ledger.draft())
 
 
 def replacing(name, run, **changes):
@@ -108,7 +108,7 @@ def exact_fleet(root, without=()):
         rare=[],
     )
     number = next(_folders)
-    with patch("coordinator.exact.base.LEAVES", 64):  # only to be quick
+    with patch("coordinator.models.forest.growing.LEAVES", 64):  # only to be quick
         return Simulator.create(root / str(number), own, seed=number, model="exact")
 
 

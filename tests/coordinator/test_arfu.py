@@ -7,15 +7,15 @@ from msgspec.structs import replace
 
 from benchmarks.attacks import BadUnlearn, DormantBackdoor
 from coordinator.demo.trigger import Trigger
-from coordinator.methods import METHODS, methods_with
-from coordinator.methods.arfu import membership
-from coordinator.methods.arfu.method import arfu
-from coordinator.methods.arfu.profiles import PAPER
-from coordinator.removal import processing
-from edge_sdk.worker import Worker
-from protocol import receipt
+from coordinator.requests import progress
+from coordinator.unlearning.arfu import lira
+from coordinator.unlearning.arfu.method import arfu
+from coordinator.unlearning.arfu.profiles import PAPER
+from coordinator.unlearning.registry import METHODS, configured
+from edge_sdk.agent.worker import Worker
 from protocol.errors import RescindError
-from protocol.tensors import Tensor
+from protocol.model.tensors import Tensor
+from protocol.receipts import receipt
 from tests.coordinator.probes import HASTY, assert_ledger_adds_up, entry_of, verdicts
 from tests.support import DATASET, SPLIT
 
@@ -159,7 +159,7 @@ def test_rows_that_no_attack_can_find_go_by_subtract(hasty):
 
 @pytest.mark.parametrize("camouflage", [True, False])
 def test_only_odd_rows_are_kept_from_being_forgotten_alone(hasty, monkeypatch, camouflage):
-    monkeypatch.setattr(membership, "is_exposed", lambda exposure: True)
+    monkeypatch.setattr(lira, "is_exposed", lambda exposure: True)
     fleet, rows = hasty(), SPLIT.devices[0][:400]
     if camouflage:
         trigger, names = Trigger.choose(SPLIT.coordinator, fleet.model, 1), DATASET.classes.names
@@ -187,7 +187,7 @@ def test_withdrawals_that_arrive_together_share_their_rounds_and_one_model(hasty
 
 
 def test_of_two_conflicting_withdrawals_one_waits_and_says_why(hasty, monkeypatch):
-    monkeypatch.setattr(processing, "_PROGRESS_PAUSE", 0)
+    monkeypatch.setattr(progress, "_PROGRESS_PAUSE", 0)
     fleet = hasty(methods=with_arfu(replace(HASTY, overlap=-1)))
     shown = []
 
@@ -227,4 +227,4 @@ def test_the_paper_profile_is_judged_on_its_trajectory_and_belief(hasty):
 
 def test_an_unknown_profile_is_refused():
     with pytest.raises(RescindError, match="choose from calibrated, paper"):
-        methods_with("poster")
+        configured("poster")

@@ -7,15 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from coordinator.methods.arfu import comparison, kernels
-from coordinator.methods.arfu.anatomy import Anatomy
-from coordinator.methods.arfu.conflicts import jaccard, next_wave
-from coordinator.methods.arfu.fusion import combine
-from coordinator.networks.network import Network
-from edge_sdk import forgetting
-from edge_sdk.membership import matched_auc
-from protocol.steps import Commit
-from protocol.tensors import Tensor
+from coordinator.models.neural.base import network_of
+from coordinator.models.neural.network import Network
+from coordinator.unlearning.arfu import gpu_check, kernels
+from coordinator.unlearning.arfu.anatomy import Anatomy
+from coordinator.unlearning.arfu.belief import combine
+from coordinator.unlearning.arfu.scheduler import jaccard, next_wave
+from edge_sdk.agent import forget_gradient
+from edge_sdk.common.learning.membership import matched_auc
+from protocol.model.tensors import Tensor
+from protocol.wire.steps import Commit
 
 CPU = torch.device("cpu")
 
@@ -55,18 +56,18 @@ def test_an_ablated_block_is_the_identity(case):
 
 @pytest.mark.parametrize("bounded", [True, False])
 def test_a_devices_forget_gradient_is_the_coordinators_reference(fleet, bounded):
-    context, model = fleet.service.context, fleet.model
-    rows = context.validation_rows(model.encoder)
-    live = [1] * context.network.classes
+    env, model = fleet.service.env, fleet.model
+    rows = env.validation_rows(model.encoder)
+    live = [1] * network_of(env).classes
     step = Commit("w", 1, b"", Tensor.encode(model.weights, "float16"), 1, bounded, live)
     (drawn,) = rows.draw(np.random.default_rng(1), 1, model.graphs.batch)
 
-    sent = forgetting.forget_gradient(context.engine, rows, step, np.random.default_rng(1))
+    sent = forget_gradient.forget_gradient(env.engine, rows, step, np.random.default_rng(1))
 
-    arguments = context.network.tensors(
+    arguments = network_of(env).tensors(
         model.weights, rows.inputs[drawn][None], rows.labels[drawn][None]
     )
-    (expected,) = kernels.forget_gradients(context.network, bounded, *arguments).cpu().numpy()
+    (expected,) = kernels.forget_gradients(network_of(env), bounded, *arguments).cpu().numpy()
     assert np.abs(expected).max() > 1e-3
     np.testing.assert_allclose(sent, expected, rtol=0, atol=1e-5)
 
@@ -74,7 +75,7 @@ def test_a_devices_forget_gradient_is_the_coordinators_reference(fleet, bounded)
 @pytest.mark.parametrize("model", ["edge", "paper"])
 def test_every_stage_keeps_its_tensors_on_the_chosen_device(model):
     """Like CUDA, torch's `meta` device refuses to mix with CPU tensors."""
-    for stage in comparison.stages(model, torch.device("meta")).values():
+    for stage in gpu_check.stages(model, torch.device("meta")).values():
         assert stage().is_meta
 
 
@@ -82,7 +83,7 @@ def test_the_device_check_notices_a_stage_that_disagrees(monkeypatch):
     honest, calls = kernels.ablated_logits, iter([1, 1, 1.1, 1.1])
     monkeypatch.setattr(kernels, "ablated_logits", lambda *given: honest(*given) * next(calls))
 
-    found = {stage.stage: stage.agrees for stage in comparison.compare("edge", CPU)}
+    found = {stage.stage: stage.agrees for stage in gpu_check.compare("edge", CPU)}
 
     assert found == {
         "attribution": True,

@@ -3,31 +3,31 @@
 import numpy as np
 import pytest
 
-from coordinator.learning.rounds import train_round
-from coordinator.learning.schedule import Pace
-from coordinator.removal.case import Candidate
-from coordinator.state.ledger import HOUSE
-from protocol import receipt
-from protocol.canary import TRACE
+from coordinator.store.ledger import HOUSE
+from coordinator.training.fedavg import train_round
+from coordinator.training.learning_rates import LocalTraining
+from coordinator.unlearning.method import Candidate
+from protocol.model.canary import TRACE
+from protocol.receipts import receipt
 from tests.coordinator.probes import do_nothing, replacing, verdicts
 
 
-def only_fine_tune(case):
-    draft = case.context.store.ledger.draft()
-    case.context.call_quorum()
+def only_fine_tune(job, env):
+    draft = env.ledger.draft()
+    env.call_quorum()
     for _ in range(2):
-        train_round(case.context, draft, Pace(1e-3, steps=30))
+        train_round(env, draft, LocalTraining(1e-3, steps=30))
     return Candidate(draft)
 
 
-def wreck(case):
-    draft = case.context.store.ledger.draft()
-    noise = case.context.random.normal(0, 0.1, len(draft.total)).astype(np.float32)
+def wreck(job, env):
+    draft = env.ledger.draft()
+    noise = env.random.normal(0, 0.1, len(draft.total)).astype(np.float32)
     draft.book(HOUSE, noise - draft.weights)
     return Candidate(draft)
 
 
-def crash(case):
+def crash(job, env):
     raise ZeroDivisionError("a bug in the method")
 
 

@@ -4,9 +4,9 @@ import socket
 
 import pytest
 
-from coordinator.security.authority import Authority
-from coordinator.security.choice import BrokerChoice
-from coordinator.state.records import now
+from coordinator.fleet.pki.broker_choice import BrokerChoice
+from coordinator.store.authority import Authority
+from coordinator.store.records import now
 from protocol.errors import RescindError
 
 

@@ -4,13 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from coordinator.data.dataset import load_dataset
-from coordinator.data.fitting import fit_encoder
+from coordinator.data.dataset import load_dataset, write_flows
+from coordinator.data.encoder import fit_encoder
 from coordinator.data.leaks import telling_columns
 from coordinator.data.splitting import deal, feature_groups
-from coordinator.data.writing import write_flows
-from protocol.encoder import Schema
 from protocol.errors import RescindError
+from protocol.model.encoder import Schema
 from tests.support import DATASET, require
 
 DATA = Path(os.environ.get("RESCIND_DATA", "../shared/data"))

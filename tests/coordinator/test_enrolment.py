@@ -7,11 +7,11 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
-from coordinator import enrolment
-from edge_sdk import joining
-from edge_sdk.store import DeviceStore
+from coordinator.fleet import enrolment
+from edge_sdk.agent import joining
+from edge_sdk.store.folder import DeviceStore
+from protocol.crypto.keys import Identity
 from protocol.errors import RescindError
-from protocol.keys import Identity
 from tests.coordinator.probes import entry_of
 
 

@@ -5,13 +5,13 @@ import pytest
 from msgspec.structs import replace
 
 from coordinator import Coordinator, RescindError
-from coordinator.data.writing import write_flows
+from coordinator.data.dataset import write_flows
 from coordinator.demo.trigger import Trigger
-from coordinator.methods import METHODS
-from coordinator.methods.arfu.method import arfu
-from coordinator.methods.arfu.profiles import PAPER
+from coordinator.unlearning.arfu.method import arfu
+from coordinator.unlearning.arfu.profiles import PAPER
+from coordinator.unlearning.registry import METHODS
 from edge_sdk import verify
-from edge_sdk.worker import Worker
+from edge_sdk.agent.worker import Worker
 from tests.coordinator.probes import do_nothing, entry_of, operator, replacing, verdicts
 from tests.support import DATASET, OWN_ROWS, SPLIT
 
@@ -126,7 +126,7 @@ def test_withdrawn_rows_can_be_retrained_away_and_their_device_stays(hasty):
 
     second = served(fleet, Coordinator.retry, first.number, method="retrain")
 
-    assert (second.strength, second.request.consent) == ("exact", first.demand.consent)
+    assert (second.strength, second.request.consent) == ("exact", first.asked.consent)
     assert entry_of(fleet, "d0") is not None
     assert fleet.devices["d0"].rows.total() == len(SPLIT.devices[0]) - 40
 

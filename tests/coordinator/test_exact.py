@@ -9,13 +9,13 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from coordinator import Coordinator
-from coordinator.exact import collecting, solving
-from coordinator.state.ledger import HOUSE
-from edge_sdk.worker import Worker
-from protocol.encoder import Flows
+from coordinator.models.forest import collecting, ridge
+from coordinator.store.ledger import HOUSE
+from edge_sdk.agent.worker import Worker
 from protocol.errors import RescindError
-from protocol.statistics import Statistics
-from protocol.steps import Tallied
+from protocol.model.encoder import Flows
+from protocol.model.statistics import Statistics
+from protocol.wire.steps import Tallied
 from tests.coordinator.probes import assert_ledger_adds_up, exact_fleet, holders, logits_of, pieces
 from tests.support import DATASET, SPLIT
 
@@ -28,8 +28,8 @@ def statistics_of(fleet):
     """By device and class name, since a fresh fleet numbers both differently."""
     owners = {m.pseudonym: m.name for m in fleet.store.members.values()} | {HOUSE: HOUSE}
     named = {}
-    for owner, filed in fleet.store.ledger.sheets(fleet.store.ledger.draft()).items():
-        statistics = filed.sheet.open()
+    for owner, owned in fleet.store.ledger.statistics(fleet.store.ledger.draft()).items():
+        statistics = owned.packed.unpack()
         labels, *leaves = statistics.places(fleet.model.encoder.leaves)
         for label in np.unique(labels):
             cells = np.stack([*leaves, statistics.counts])[:, labels == label]
@@ -101,9 +101,9 @@ def fleet(tmp_path):
         yield created
 
 
-def sheet_of(fleet, name):
-    filed = fleet.store.ledger.sheets(fleet.store.ledger.draft())
-    return filed[fleet.store.members[name].pseudonym].sheet
+def packed_of(fleet, name):
+    owned = fleet.store.ledger.statistics(fleet.store.ledger.draft())
+    return owned[fleet.store.members[name].pseudonym].packed
 
 
 def test_the_head_is_the_ridge_solution_on_the_rows_themselves():
@@ -112,12 +112,12 @@ def test_the_head_is_the_ridge_solution_on_the_rows_themselves():
     labels = random.choice(3, 200, p=[0.7, 0.25, 0.05])
     by_class = ([(leaves[labels == c], np.ones((labels == c).sum(), int))] for c in range(3))
 
-    table = solving.solve([(Statistics.count(by_class, 12), solving.FULL_WEIGHT)], 12, [])
+    table = ridge.solve([(Statistics.count(by_class, 12), ridge.FULL_WEIGHT)], 12, [])
 
-    features, weights = np.eye(12)[leaves].sum(axis=1), np.bincount(labels)[labels] ** -solving.TILT
+    features, weights = np.eye(12)[leaves].sum(axis=1), np.bincount(labels)[labels] ** -ridge.TILT
     weighted = features.T * weights / weights.mean()
-    gram = weighted @ features + solving.RIDGE * np.eye(12)
-    expected = solving.SHARPNESS * np.linalg.solve(gram, weighted @ np.eye(3)[labels])
+    gram = weighted @ features + ridge.RIDGE * np.eye(12)
+    expected = ridge.SHARPNESS * np.linalg.solve(gram, weighted @ np.eye(3)[labels])
     np.testing.assert_allclose(table.reshape(12, 3), expected, atol=1e-3)
 
 
@@ -138,13 +138,13 @@ def test_after_the_first_time_only_changes_travel(fleet):
     fleet.withdraw("d0", SPLIT.devices[0][:1])
 
     pairs = fleet.model.encoder.width * (fleet.model.encoder.width + 1) // 2
-    assert [(reply.is_change, sum(reply.sheet.rows), reply.sheet.size) for reply in replies] == [
+    assert [(reply.is_change, sum(reply.packed.rows), reply.packed.size) for reply in replies] == [
         (True, 0, 0), (True, 1, pairs), (True, -1, pairs), (True, -1, pairs),
     ]  # fmt: skip
 
 
 def test_removed_statistics_leave_no_bytes_on_either_side(fleet):
-    whole, rows = (pieces(sheet_of(fleet, name).counts) for name in ("d0", "d1"))
+    whole, rows = (pieces(packed_of(fleet, name).counts) for name in ("d0", "d1"))
     assert (holders(fleet, whole), holders(fleet, rows)) == (["fleet", "d0"], ["fleet", "d1"])
 
     fleet.forget(["d0"])
@@ -154,7 +154,7 @@ def test_removed_statistics_leave_no_bytes_on_either_side(fleet):
 
 
 def test_rows_are_removed_although_their_device_goes_offline(fleet):
-    old = pieces(sheet_of(fleet, "d0").counts)
+    old = pieces(packed_of(fleet, "d0").counts)
     number = fleet.ask_to_withdraw("d0", SPLIT.devices[0][::2])
     fleet.stop("d0")
     fleet.settle()
@@ -165,7 +165,7 @@ def test_rows_are_removed_although_their_device_goes_offline(fleet):
     fleet.settle()
     assert holders(fleet, old) == []
     catch_up(fleet)
-    assert sum(sheet_of(fleet, "d0").rows) == len(SPLIT.devices[0]) // 2
+    assert sum(packed_of(fleet, "d0").rows) == len(SPLIT.devices[0]) // 2
 
 
 def test_a_withdrawal_is_no_way_past_the_release_check(fleet):
@@ -175,12 +175,13 @@ def test_a_withdrawal_is_no_way_past_the_release_check(fleet):
 
     removal = fleet.withdraw("d0", SPLIT.devices[0][:1]).removal
 
-    assert {check.name: check.verdict for check in removal.checks}["utility"] == "passed"
+    (figures,) = (check.figures for check in removal.checks if check.name == "utility")
+    assert figures["macro_f1_after"] > figures["macro_f1_before"] - 2
     assert "d0" not in {name for name, _ in statistics_of(fleet)}
 
 
 def test_a_removal_that_keeps_the_statistics_is_refused(fleet, monkeypatch):
-    monkeypatch.setattr(collecting, "solve", lambda context, draft: None)
+    monkeypatch.setattr(collecting, "solve", lambda env, draft: None)
 
     request = fleet.forget(["d0"])
 
@@ -198,27 +199,27 @@ def test_a_class_stays_until_a_quorum_can_count_again(fleet):
 def test_impossible_statistics_are_dropped_and_the_last_good_ones_stay(fleet):
     class Boastful(Worker):
         def tally(self, *arguments):
-            honest = self.store.reported["reported"].sheet.open()
-            return Tallied(dataclasses.replace(honest, rows=honest.rows * 2).sheet(), False)
+            honest = self.store.reported["reported"].packed.unpack()
+            return Tallied(dataclasses.replace(honest, rows=honest.rows * 2).pack(), False)
 
-    before = sheet_of(fleet, "d0")
+    before = packed_of(fleet, "d0")
     fleet.stop("d0")
     fleet.start("d0", Boastful)
 
     catch_up(fleet)
 
-    assert fleet.service.fleet.channel.drops["implausible"] == 1
-    assert sheet_of(fleet, "d0") == before
+    assert fleet.service.dispatcher.channel.drops["implausible"] == 1
+    assert packed_of(fleet, "d0") == before
 
 
 def test_a_device_weighs_no_more_than_30000_rows(fleet):
-    own, honest = (sheet_of(fleet, name).open() for name in ("d1", "d0"))
+    own, honest = (packed_of(fleet, name).unpack() for name in ("d1", "d0"))
 
     def solved(claimed):
         times = claimed // int(honest.rows.sum())
         loud = Statistics(honest.rows * times, honest.cells, honest.counts * times)
-        parts = [(own, solving.FULL_WEIGHT), (loud, solving.device_weight(loud))]
-        return solving.solve(parts, fleet.model.encoder.leaves, [])
+        parts = [(own, ridge.FULL_WEIGHT), (loud, ridge.device_weight(loud))]
+        return ridge.solve(parts, fleet.model.encoder.leaves, [])
 
     assert (
         np.abs(solved(3_000_000) - solved(30_000)).max()

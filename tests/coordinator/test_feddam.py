@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from coordinator.methods import METHODS, methods_with
-from coordinator.methods.feddam.method import feddam
-from coordinator.methods.feddam.profiles import CALIBRATED, PAPER
-from coordinator.methods.feddam.rounds import weigh
-from coordinator.methods.feddam.sweep import Outcome, choose, loss_check
+from coordinator.unlearning.feddam.method import feddam
+from coordinator.unlearning.feddam.profiles import CALIBRATED, PAPER
+from coordinator.unlearning.feddam.rounds import weigh
+from coordinator.unlearning.feddam.sweep import Outcome, choose, loss_check
+from coordinator.unlearning.registry import METHODS, configured
 from protocol.errors import RescindError
-from protocol.steps import Appraisal, Familiarity
+from protocol.wire.steps import Appraisal, Familiarity
 from tests.coordinator.probes import assert_ledger_adds_up, entry_of
 from tests.support import SPLIT
 
@@ -25,22 +25,22 @@ def sweep(*results):
 
 
 @pytest.mark.parametrize(
-    ("outcomes", "lasting", "strength"),
+    ("outcomes", "profile", "strength"),
     [
-        (sweep((82.4, ""), (82.2, ""), (82.0, "")), True, 2),
-        (sweep((82.4, ""), (82.2, ""), (82.0, "")), False, 1),
-        (sweep((97.5, ""), (97.1, "")), True, 1),
-        (sweep((99, "It remembers."), (90, ""), (80, "")), True, 2),
+        (sweep((82.4, ""), (82.2, ""), (82.0, "")), CALIBRATED, 2),
+        (sweep((82.4, ""), (82.2, ""), (82.0, "")), PAPER, 1),
+        (sweep((97.5, ""), (97.1, "")), CALIBRATED, 1),
+        (sweep((99, "It remembers."), (90, ""), (80, "")), CALIBRATED, 2),
     ],
     ids=["a near tie", "as published", "a clear loss", "one that remembers"],
 )
-def test_the_sweep_keeps_the_overwrite_that_costs_least(outcomes, lasting, strength):
-    assert choose(outcomes, lasting=lasting).run.strength == strength
+def test_the_sweep_keeps_the_overwrite_that_costs_least(outcomes, profile, strength):
+    assert choose(outcomes, slack=profile.tie_slack).run.strength == strength
 
 
 def test_a_sweep_that_never_forgets_is_refused():
     with pytest.raises(RescindError, match="At the last: Still 7%"):
-        choose(sweep((90, "Still 40%"), (80, "Still 7%")), lasting=True)
+        choose(sweep((90, "Still 40%"), (80, "Still 7%")), slack=0)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_a_class_receipt_says_where_the_rows_go_and_what_is_left(fleet):
 
 def test_the_profile_and_the_aggregation_rule_reach_the_devices(simulate):
     def weights(*settings):
-        fleet = simulate(methods=methods_with("calibrated", *settings))
+        fleet = simulate(methods=configured("calibrated", *settings))
         removal = fleet.forget_class("Scan").removal
         assert (removal.settings["profile"], removal.settings["aggregation"]) == settings
         return fleet.model.weights.tobytes()

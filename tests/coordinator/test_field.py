@@ -9,11 +9,12 @@ from datetime import timedelta
 import pytest
 
 from coordinator import Coordinator, reports
-from coordinator.state import ledger
-from edge_sdk import Device, RescindError, budget
-from edge_sdk.doctor import examine
-from edge_sdk.store import DeviceStore
-from protocol.messages import CHECK_IN_SECONDS
+from coordinator.store import ledger
+from edge_sdk import Device, RescindError
+from edge_sdk.agent import budget
+from edge_sdk.agent.doctor import examine
+from edge_sdk.store.folder import DeviceStore
+from protocol.wire.messages import CHECK_IN_SECONDS
 from tests.coordinator.probes import assert_ledger_adds_up, entry_of
 from tests.support import DATASET, SPLIT
 
@@ -33,12 +34,12 @@ def test_a_silent_device_goes_offline_and_late_and_catches_up_when_it_wakes(hast
     fleet = hasty()
     fleet.stop("d3")
     later = reports.now() + timedelta(hours=2)
-    for module in ("coordinator.reports", "coordinator.comms.roster"):
+    for module in ("coordinator.reports", "coordinator.fleet.roster"):
         monkeypatch.setattr(f"{module}.now", lambda: later)
 
     wait(fleet, 3 * CHECK_IN_SECONDS)
 
-    assert fleet.service.fleet.roster.online == {"d0", "d1", "d2"}
+    assert fleet.service.dispatcher.roster.online == {"d0", "d1", "d2"}
     assert list(Coordinator(fleet.folder / "fleet").status().late) == ["d3"]
     fleet.train(1), fleet.forget_class("Scan")
     fleet.start("d3")
@@ -127,15 +128,15 @@ def test_a_restarted_agent_is_not_taken_for_a_clone(fleet):
         fleet.stop("d0")
         fleet.start("d0")
         fleet.service.idle(1)
-    assert fleet.service.fleet.roster.twins.found(fleet.broker.clock) == {}
+    assert fleet.service.dispatcher.roster.twins.found(fleet.broker.clock) == {}
 
 
 def test_doctor_warns_of_a_wrong_clock_and_of_an_older_coordinator(simulate, monkeypatch):
     class Stopped1970:
         time = staticmethod(lambda: 0.0)
 
-    monkeypatch.setattr("edge_sdk.agent.time", Stopped1970)
-    monkeypatch.setattr("coordinator.comms.roster.RELEASE", "0.0.9")
+    monkeypatch.setattr("edge_sdk.agent.loop.time", Stopped1970)
+    monkeypatch.setattr("coordinator.fleet.roster.RELEASE", "0.0.9")
     store = simulate().devices["d0"]
 
     found = {f.link: f for f in examine(store, store.contacts["contact"]) if f.verdict != "ok"}

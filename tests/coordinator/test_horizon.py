@@ -1,8 +1,8 @@
 """`status` advises retraining once quick removals can no longer be relied on."""
 
 from coordinator import Coordinator, reports
-from coordinator.removal import horizon
-from coordinator.state.ledger import Wear
+from coordinator.store.ledger import Wear
+from coordinator.unlearning import subtract
 
 
 def advice(fleet):
@@ -10,7 +10,7 @@ def advice(fleet):
 
 
 def test_rounds_count_until_they_are_undone(fleet, monkeypatch):
-    monkeypatch.setattr(horizon, "HORIZON", Wear(rounds=16, removals=1))
+    monkeypatch.setattr(subtract, "HORIZON", Wear(rounds=16, removals=1))
     assert not advice(fleet)
 
     fleet.train(1)
@@ -21,7 +21,7 @@ def test_rounds_count_until_they_are_undone(fleet, monkeypatch):
 
 
 def test_quick_removals_count_until_a_retraining(hasty, monkeypatch):
-    monkeypatch.setattr(horizon, "HORIZON", Wear(rounds=100, removals=1))
+    monkeypatch.setattr(subtract, "HORIZON", Wear(rounds=100, removals=1))
     fleet = hasty()
 
     assert fleet.forget(["d1"]).removal.method == "subtract"

@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from coordinator.state.ledger import HOUSE, SCHEMA, Balance, Ledger, to_fixed
-from edge_sdk.database import Database
-from protocol.encoder import Encoder, Schema
+from coordinator.store.ledger import HOUSE, SCHEMA, Balance, Draft, Ledger, to_fixed
+from edge_sdk.common.storage.database import Database
 from protocol.errors import RescindError
+from protocol.model.encoder import Encoder, Schema
 from tests.coordinator.probes import assert_ledger_adds_up, entries, entry_of
 from tests.support import SPLIT
 
@@ -33,7 +33,7 @@ def new_ledger():
         with closing(Database(Path(folder) / "ledger.db", 1, schema)) as database:
             database.execute("PRAGMA synchronous = OFF")
             ledger = Ledger(database)
-            ledger.commit(ledger.draft_from(Balance.of(np.zeros(SIZE, np.float32), ENCODER, [])))
+            ledger.commit(Draft.from_base(Balance.of(np.zeros(SIZE, np.float32), ENCODER, [])))
             yield ledger, database
 
 
@@ -71,7 +71,7 @@ def test_the_ledger_matches_plain_accounts_after_every_operation(sequence):
                 ledger.discard_draft()
                 draft, drafted, saved = ledger.draft(), accounts(committed), None
             elif kind == "rebase":
-                draft = ledger.draft_from(Balance.of(vector, ENCODER, []))
+                draft = Draft.from_base(Balance.of(vector, ENCODER, []))
                 drafted = accounts({"base": to_fixed(vector)})
             else:
                 ledger.commit(draft)

@@ -6,14 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import accuracy_score, confusion_matrix, f1_score
 
-from coordinator.learning.metrics import Answers
-from protocol.model import Classes
+from coordinator.training.metrics import Predictions
+from protocol.model.manifest import Classes
 
 CLASSES = Classes(["idle", "web", "flood", "scan"], benign=[0, 1])
 
 answers = st.lists(
     st.tuples(st.integers(0, 3), st.integers(0, 3), st.integers(1, 9)), min_size=1, max_size=40
-).map(lambda rows: Answers(*np.array(rows).T, CLASSES))
+).map(lambda rows: Predictions(*np.array(rows).T, CLASSES))
 
 
 @given(answers)

@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from coordinator.networks.engine import TorchEngine
-from coordinator.networks.network import Network, compute_device
-from edge_sdk.runtime import runtime_for
+from coordinator.models.neural.network import Network, TorchEngine, compute_device
+from edge_sdk.common.learning.runtime import runtime_for
+from protocol.crypto.keys import from_pem
 from protocol.errors import RescindError
-from protocol.keys import from_pem
-from protocol.model import Model
+from protocol.model.manifest import Model
 from tests.support import SPLIT
 
 

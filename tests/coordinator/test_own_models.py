@@ -10,13 +10,13 @@ from torch import nn
 
 from benchmarks.simulator import Simulator
 from coordinator import Coordinator
-from coordinator.data.writing import write_flows
-from coordinator.networks.cnn import cnn
-from coordinator.networks.export import export
-from coordinator.networks.network import Network
-from coordinator.state.ledger import to_float
-from edge_sdk.runtime import runtime_for
-from edge_sdk.training import Optimiser
+from coordinator.data.dataset import write_flows
+from coordinator.models.neural.cnn import cnn
+from coordinator.models.neural.export import export
+from coordinator.models.neural.network import Network
+from coordinator.store.ledger import to_float
+from edge_sdk.common.learning.runtime import runtime_for
+from edge_sdk.common.learning.training import Optimiser
 from protocol.arrays import one_hot
 from protocol.errors import RescindError
 from tests import models

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from coordinator.exact.plausibility import check
+from coordinator.models.forest.plausibility import check
 from protocol.errors import Rejected
-from protocol.statistics import Statistics
+from protocol.model.statistics import Statistics
 
 TREES, LEAVES = 3, 6
 rows = st.lists(
@@ -37,7 +37,7 @@ def test_real_rows_pass_and_their_statistics_add_and_subtract_exactly(first, sec
     whole, part = counted(np.concatenate([first, second]), third), counted(first, third[:0])
 
     check(whole, TREES, LEAVES)
-    assert (whole - part).sheet().open().digest() == counted(second, third).digest()
+    assert (whole - part).pack().unpack().digest() == counted(second, third).digest()
 
 
 def changed(cell, by):
@@ -75,4 +75,4 @@ def test_impossible_statistics_are_rejected(statistics, cause):
 @pytest.mark.parametrize("gaps", [b"junk", zlib.compress(bytes(10**7))], ids=["junk", "too long"])
 def test_a_sheet_that_does_not_unpack_to_its_size_is_rejected(gaps):
     with pytest.raises(Rejected, match="malformed"):
-        replace(changed((0, 0), 0).sheet(), gaps=gaps).open()
+        replace(changed((0, 0), 0).pack(), gaps=gaps).unpack()

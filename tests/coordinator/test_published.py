@@ -9,10 +9,10 @@ import pytest
 
 from coordinator.data.columns import survey
 from coordinator.data.dataset import load_dataset
-from coordinator.demo.sources import data_file
-from edge_sdk.readers.flows import read_flows
-from edge_sdk.readers.labels import Labelling
-from protocol.encoder import Flows
+from coordinator.demo.datasets import data_file
+from edge_sdk.common.readers.flows import read_flows
+from edge_sdk.common.readers.labels import Labelling
+from protocol.model.encoder import Flows
 from tests.support import require
 
 LARGEST = float(np.finfo(np.float32).max)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from coordinator.learning.metrics import Answers
-from edge_sdk.runtime import runtime_for
-from edge_sdk.training import Examples
-from protocol.model import Classes
+from coordinator.training.metrics import Predictions
+from edge_sdk.common.learning.runtime import runtime_for
+from edge_sdk.common.learning.training import Examples
+from protocol.model.manifest import Classes
 from tests.coordinator.probes import entry_of, holders, pieces, rows_as_stored, weights_of
 from tests.support import SPLIT
 
@@ -57,7 +57,7 @@ def test_a_forgotten_class_does_not_come_back(fleet):
         model, labels = fleet.model, np.full(len(flows), names.index("Scan"))
         rows = Examples(model.encoder.encode(flows), labels, np.ones_like(labels))
         unmasked = Classes(names, model.classes.benign)
-        return Answers.of(runtime_for(model.graphs), model.weights, rows, unmasked).accuracy()
+        return Predictions.of(runtime_for(model.graphs), model.weights, rows, unmasked).accuracy()
 
     assert accuracy_without_the_mask() > 50
     fleet.forget_class("Scan")

@@ -7,15 +7,14 @@ import pytest
 
 from benchmarks.simulator import Simulator
 from coordinator import reports
-from coordinator.state.lifecycle import TRANSITIONS, RequestState
-from coordinator.state.records import Request
-from protocol import receipt
+from coordinator.store.records import TRANSITIONS, Request, RequestState
 from protocol.errors import RescindError
-from protocol.memory import Faults
+from protocol.receipts import receipt
+from protocol.transport.memory import Faults
 from tests.coordinator.probes import assert_ledger_adds_up, do_nothing, entry_of, replacing
 from tests.support import SPLIT
 
-STATES = get_args(RequestState)
+STATES = [*get_args(RequestState), "shipping"]
 
 
 def reachable(start, avoiding=None):
@@ -32,7 +31,7 @@ def test_every_unmet_request_can_still_be_deployed():
     assert reachable("deployed") == set()
 
 
-@pytest.mark.parametrize("stage", ["scheduled", "unlearning", "auditing"])
+@pytest.mark.parametrize("stage", ["scheduled", "unlearning", "auditing", "shipping"])
 def test_no_request_is_deployed_without_passing_each_stage(stage):
     assert "deployed" not in reachable("received", avoiding=stage)
 
@@ -100,7 +99,7 @@ def test_a_restart_between_commit_and_receipt_still_issues_the_receipt(hasty):
     while not fleet.store.requests[number].removal:
         fleet.service.work()
     committed = fleet.model.digest
-    assert not fleet.store.requests[number].receipt
+    assert fleet.store.requests[number].stage == "shipping"
     fleet.close()
 
     restarted = Simulator(fleet.folder, seed=2)
@@ -121,7 +120,7 @@ def test_a_withdrawal_survives_lost_repeated_and_reordered_packets(hasty, rows):
     request = fleet.withdraw("d0", rows)
 
     assert [r.state for r in fleet.store.requests.values()] == ["deployed"]
-    assert request.demand.consent.key == fleet.devices["d0"].identity.public.signing
+    assert request.asked.consent.key == fleet.devices["d0"].identity.public.signing
     assert (fleet.folder / "devices/d0/receipts/request-1.json").read_bytes() == request.receipt
     assert fleet.devices["d0"].rows.total() == (0 if rows is None else held - len(rows))
     assert fleet.devices["d1"].model().digest == fleet.model.digest

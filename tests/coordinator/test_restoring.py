@@ -8,11 +8,11 @@ from contextlib import closing
 import pytest
 
 from coordinator import Coordinator, RescindError
-from coordinator.data.writing import write_flows
-from coordinator.demo.scoring import answers_on
-from coordinator.learning.base import clean_base
-from coordinator.state.records import class_source
-from edge_sdk.store import MODEL_FILE
+from coordinator.data.dataset import write_flows
+from coordinator.models.neural.base import clean_base
+from coordinator.store.records import class_source
+from coordinator.training.metrics import predictions_on
+from edge_sdk.common.storage.layout import MODEL_FILE
 from tests.coordinator.probes import exact_fleet, holders, operator, restored, rows_as_stored
 from tests.support import DATASET, SPLIT
 
@@ -54,11 +54,11 @@ def test_a_backup_whose_rows_were_all_replaced_restores(request, model, file, ba
         assert "own/0" not in fleet.store.ledger.lineage
         assert not any(each.own_rows for each in operator(fleet).classes())
         assert "DETECTS NOTHING" in caplog.text
-        assert answers_on(fleet.model, SPLIT.test).called_benign() == 100
+        assert predictions_on(fleet.model, SPLIT.test).called_benign() == 100
 
         operator(fleet).add_rows(file(SPLIT.test))
         assert fleet.train(from_scratch=True).state == "published"
-        assert answers_on(fleet.model, SPLIT.coordinator).detected() > 50
+        assert predictions_on(fleet.model, SPLIT.coordinator).detected() > 50
 
 
 def test_rows_that_came_and_went_after_the_backup_cost_no_model(exact, file, backup):
@@ -177,7 +177,7 @@ def test_work_that_needs_seed_rows_says_that_none_is_left(hasty, file):
 
     assert operator(fleet).limit_false_alarms(None).recalls == {}
     with pytest.raises(RescindError, match=r"no seed row .* `rescind data add`"):
-        clean_base(fleet.service.context)
+        clean_base(fleet.service.env)
     assert operator(fleet).add_rows(file(SPLIT.test)).rows == len(SPLIT.test)
 
 

@@ -5,14 +5,14 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from coordinator.comms.dispatch import Stopped
-from coordinator.learning import runs
-from coordinator.learning.schedule import Pace
-from coordinator.state.ledger import HOUSE, to_float
-from edge_sdk.store import MODEL_FILE
-from protocol.memory import Faults
-from protocol.steps import Update
-from protocol.tensors import Tensor
+from coordinator.fleet.dispatcher import Stopped
+from coordinator.models.neural import family
+from coordinator.store.ledger import HOUSE, to_float
+from coordinator.training.learning_rates import LocalTraining
+from edge_sdk.common.storage.layout import MODEL_FILE
+from protocol.model.tensors import Tensor
+from protocol.transport.memory import Faults
+from protocol.wire.steps import Update
 from tests.coordinator.probes import assert_ledger_adds_up, entries, entry_of, meddle, queue_run
 
 
@@ -77,7 +77,7 @@ def test_a_broken_update_is_counted_and_dropped(hasty, value, surplus, reason):
 
     assert fleet.train(1).state == "published"
     assert contributors(fleet) == ["d1", "d2", "d3"]
-    assert fleet.service.fleet.channel.drops[reason] == 1
+    assert fleet.service.dispatcher.channel.drops[reason] == 1
 
 
 def test_a_huge_update_is_clipped_to_three_times_the_houses_own(hasty):
@@ -97,7 +97,7 @@ def test_lost_repeated_and_reordered_packets_do_not_change_the_result(hasty):
 
     assert calm.train(2).state == stormy.train(2).state == "published"
 
-    assert stormy.service.fleet.channel.drops["replayed"]
+    assert stormy.service.dispatcher.channel.drops["replayed"]
     assert stormy.model.digest == calm.model.digest
     assert {device.model().digest for device in stormy.devices.values()} == {calm.model.digest}
 
@@ -139,7 +139,9 @@ def test_a_run_is_published_only_once_the_folder_and_the_devices_hold_its_model(
 def test_a_clearly_worse_run_is_not_published(hasty, monkeypatch):
     fleet = hasty()
     model, entry = fleet.model.digest, entry_of(fleet, "d0")
-    monkeypatch.setattr(runs, "training_paces", lambda recipe, rounds: [Pace(1.0, steps=4)])
+    monkeypatch.setattr(
+        family, "training_schedule", lambda recipe, rounds: [LocalTraining(1.0, steps=4)]
+    )
 
     run = fleet.train(1)
 

@@ -6,9 +6,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from coordinator.demo.splits import FOLDS, split
-from coordinator.demo.synthetic import synthetic_dataset
-from protocol.encoder import Flows
+from coordinator.demo.datasets import FOLDS, split, synthetic_dataset
+from protocol.model.encoder import Flows
 
 
 def with_copies():

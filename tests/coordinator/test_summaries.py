@@ -11,8 +11,8 @@ from benchmarks.simulator import Simulator
 from coordinator import Coordinator
 from coordinator.cli import asking, inspection, operation
 from coordinator.demo import script
-from edge_sdk.cli.verify import verify_command
-from protocol.statement import Check
+from edge_sdk.common.cli.verify import verify_command
+from protocol.receipts.statement import Check
 
 
 @pytest.fixture(scope="module")

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from coordinator import Coordinator, RescindError
-from coordinator.data.writing import write_flows
-from coordinator.demo.scoring import answers_on
-from coordinator.demo.synthetic import synthetic_dataset
-from coordinator.methods import METHODS
-from coordinator.methods.custom import custom
-from coordinator.removal.intake import Intake
+from coordinator.data.dataset import write_flows
+from coordinator.demo.datasets import synthetic_dataset
+from coordinator.requests.intake import Intake
+from coordinator.training.metrics import predictions_on
+from coordinator.unlearning.custom import custom
+from coordinator.unlearning.registry import METHODS, configured
 from edge_sdk import verify
-from edge_sdk.store import KEY_FILE
+from edge_sdk.common.storage.layout import KEY_FILE
 from tests.coordinator.probes import (
     assert_ledger_adds_up,
     exact_fleet,
@@ -55,8 +55,8 @@ def test_added_rows_count_once_and_no_flow_is_on_both_sides(fleet, file):
     operator(fleet).add_rows(file(PRIVATE), label="Flood")
     seed, validation = (fleet.store.own_rows[part].flows.numbers for part in ("seed", "validation"))
     assert {row.tobytes() for row in seed}.isdisjoint(row.tobytes() for row in validation)
-    context = fleet.service.context
-    assert len(context.seed_rows(fleet.model.encoder)) == len(seed) > len(OWN_ROWS) / 2
+    env = fleet.service.env
+    assert len(env.seed_rows(fleet.model.encoder)) == len(seed) > len(OWN_ROWS) / 2
 
 
 def test_removed_own_rows_leave_the_folder_the_encoder_and_the_model(hasty, file):
@@ -132,18 +132,18 @@ def test_the_exact_model_is_as_if_removed_own_rows_had_never_been_added(exact, f
 @pytest.mark.parametrize("model", ["fleet", "exact"])
 def test_a_new_class_changes_no_answer_and_is_then_learned(request, model, file):
     fleet = request.getfixturevalue(model)
-    before = answers_on(fleet.model, SPLIT.test).predicted
+    before = predictions_on(fleet.model, SPLIT.test).predicted
     operator(fleet).add_class(" Novel ")
     fleet.settle()
     assert_ledger_adds_up(fleet)
     np.testing.assert_array_equal(
-        answers_on(fleet.devices["d0"].model(), SPLIT.test).predicted, before
+        predictions_on(fleet.devices["d0"].model(), SPLIT.test).predicted, before
     )
 
     operator(fleet).add_rows(file(novel(100, seed=5)))
     fleet.add("d0", novel(200, seed=6))
     assert fleet.train(1 if model == "exact" else 10).state == "published"
-    assert answers_on(fleet.model, novel(100, seed=7)).accuracy() > 90
+    assert predictions_on(fleet.model, novel(100, seed=7)).accuracy() > 90
     assert fleet.forget(["d0"]).removal.forgetting_shown
     with pytest.raises(RescindError, match="NOVEL is a class"):
         operator(fleet).add_class("NOVEL")
@@ -151,11 +151,11 @@ def test_a_new_class_changes_no_answer_and_is_then_learned(request, model, file)
 
 def test_a_budget_holds_on_new_flows_and_for_later_models(exact):
     unseen = synthetic_dataset(4000, seed=9).flows
-    assert answers_on(exact.model, unseen).false_alarms() < 10
+    assert predictions_on(exact.model, unseen).false_alarms() < 10
     assert 15 < operator(exact).limit_false_alarms(20).false_alarms <= 20
     exact.forget(["d0"])
     assert 15 < operator(exact).status().model.false_alarms <= 20
-    assert answers_on(exact.model, unseen).false_alarms() == pytest.approx(20, abs=8)
+    assert predictions_on(exact.model, unseen).false_alarms() == pytest.approx(20, abs=8)
     for percent, cause in ((0.01, "9,999 distinct benign"), (100, "between"), (np.nan, "between")):
         with pytest.raises(RescindError, match=cause):
             operator(exact).limit_false_alarms(percent)
@@ -173,7 +173,9 @@ def test_a_budget_holds_on_new_flows_and_for_later_models(exact):
 )
 def test_a_users_method_that_does_not_forget_is_escalated(hasty, unlearn, refusal):
     fleet = hasty(methods=METHODS | ({"mine": custom("mine", unlearn)} if unlearn else {}))
-    fleet.intake = Intake(fleet.store, fleet.intake.entropy, custom_methods=["mine"])
+    fleet.intake = Intake(
+        fleet.store, fleet.intake.entropy, methods=configured(own={"mine": unlearn})
+    )
     request = fleet.forget(["d0"], method="mine")
     assert refusal in request.attempts[0].refusal
     assert request.removal.method != "mine"

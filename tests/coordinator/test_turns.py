@@ -7,14 +7,14 @@ import pytest
 from msgspec.structs import replace
 
 from coordinator import Coordinator, RescindError
-from coordinator.methods import METHODS
-from coordinator.methods.custom import custom
-from edge_sdk import withdrawing
-from edge_sdk.readers.flows import Batch
-from edge_sdk.worker import Worker
-from protocol.encoder import Flows
-from protocol.steps import Update
-from protocol.tensors import Tensor
+from coordinator.unlearning.custom import custom
+from coordinator.unlearning.registry import METHODS
+from edge_sdk.agent.worker import Worker
+from edge_sdk.common.readers.flows import Batch
+from edge_sdk.store import withdrawing
+from protocol.model.encoder import Flows
+from protocol.model.tensors import Tensor
+from protocol.wire.steps import Update
 from tests.coordinator.probes import (
     assert_ledger_adds_up,
     entry_of,

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from coordinator.audit.utility import MARGIN, release_check, utility_check
-from coordinator.learning.metrics import Answers
-from protocol.model import Classes
+from coordinator.training.metrics import Predictions
+from protocol.model.manifest import Classes
 
 CLASSES = Classes(["Benign", "Flood", "Scan", "Worm"], benign=[0])
 BENIGN, FLOOD, SCAN, WORM = range(4)
@@ -15,7 +15,7 @@ def pair(*kinds):
     """The answers before and after, from kinds of (rows, label, before, after[, copies])."""
     table = np.array([(*kind, 1)[:5] for kind in kinds])
     _, labels, before, after, copies = np.repeat(table, table[:, 0], axis=0).T
-    return Answers(labels, before, copies, CLASSES), Answers(labels, after, copies, CLASSES)
+    return Predictions(labels, before, copies, CLASSES), Predictions(labels, after, copies, CLASSES)
 
 
 def steady(rows, *labels):

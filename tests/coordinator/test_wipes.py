@@ -7,13 +7,15 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from coordinator import enrolment
-from edge_sdk import VerificationError, joining, verify
-from edge_sdk.store import KEY_FILE, DeviceStore
-from protocol import dsse
-from protocol.keys import Identity
-from protocol.messages import CHECK_IN_SECONDS, Hello
-from protocol.wipe import Confirmation, Confirmations, Wipe
+from coordinator.fleet import enrolment
+from edge_sdk import VerificationError, verify
+from edge_sdk.agent import joining
+from edge_sdk.common.storage.layout import KEY_FILE
+from edge_sdk.store.folder import DeviceStore
+from protocol.crypto import dsse
+from protocol.crypto.keys import Identity
+from protocol.receipts.wipe import Confirmation, Confirmations, Wipe
+from protocol.wire.messages import CHECK_IN_SECONDS, Hello
 from tests.coordinator.probes import exact_fleet, holders, operator, restored, rows_as_stored
 from tests.support import SPLIT
 
@@ -170,7 +172,7 @@ def test_a_copy_from_before_the_withdrawal_is_not_counted_as_wiped(
     assert fleet.devices["d0"].state.receipt_serial == fleet.store.requests[number].serial
     assert awaited(fleet) == {"d0": f"the wipe for request {number}"}
     assert outstanding(fleet, fleet.store.requests[number]) == ["d0"]
-    assert "d0" in fleet.service.fleet.roster.current  # it still gets models and tasks
+    assert "d0" in fleet.service.dispatcher.roster.current  # it still gets models and tasks
 
 
 def test_a_removed_device_that_is_put_back_from_a_copy_wipes_again(fleet, template):

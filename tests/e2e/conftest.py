@@ -6,9 +6,9 @@ import pytest
 
 from benchmarks.processes import listens
 from coordinator import Coordinator
-from coordinator.comms.embedded import free_address
-from coordinator.data.writing import write_flows
-from protocol.broker import Node
+from coordinator.data.dataset import write_flows
+from coordinator.fleet.embedded_broker import free_address
+from protocol.transport.broker import Node
 from tests.e2e.processes import Shell, until
 from tests.support import DATASET, SPLIT, require
 

@@ -8,11 +8,11 @@ import psutil
 
 from benchmarks.simulator import reconfigure
 from coordinator import Coordinator
-from coordinator.comms.embedded import free_address
-from coordinator.state.store import Store
+from coordinator.fleet.embedded_broker import free_address
+from coordinator.store.folder import Store
 from edge_sdk import Device, verify
-from protocol.broker import Node
-from protocol.mqtt import MqttLink, Unreachable
+from protocol.transport.broker import Node
+from protocol.transport.mqtt import MqttLink, Unreachable
 from tests.e2e.processes import until
 from tests.support import require
 

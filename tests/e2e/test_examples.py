@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.simulator import reconfigure
 from coordinator import Coordinator
-from coordinator.data.writing import write_flows
+from coordinator.data.dataset import write_flows
 from tests.sensors import connections, write_log
 from tests.support import DATASET, SPLIT
 

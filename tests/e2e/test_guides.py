@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from coordinator import Coordinator
-from coordinator.data.writing import write_flows
-from coordinator.demo.synthetic import synthetic_dataset
+from coordinator.data.dataset import write_flows
+from coordinator.demo.datasets import synthetic_dataset
 from edge_sdk import Device
 from tests.e2e.processes import blocks, until
 from tests.sensors import connections, write_log

@@ -8,10 +8,10 @@ from paho.mqtt import publish
 
 from benchmarks.simulator import reconfigure
 from coordinator import Coordinator
-from coordinator.state.store import Store
+from coordinator.store.folder import Store
 from edge_sdk import Device
-from protocol.broker import Node
-from protocol.envelope import MAX_PACKET
+from protocol.transport.broker import Node
+from protocol.transport.link import MAX_PACKET
 from tests.e2e.processes import serve, until
 
 NAMES = ["d0", "d1", "d2", "d3"]

@@ -9,9 +9,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.processes import listens
 from coordinator import Coordinator
-from coordinator.comms.embedded import free_address
-from coordinator.data.writing import write_flows
-from protocol.broker import Node
+from coordinator.data.dataset import write_flows
+from coordinator.fleet.embedded_broker import free_address
+from protocol.transport.broker import Node
 from tests.e2e.conftest import MOSQUITTO
 from tests.e2e.processes import blocks, until
 from tests.support import DATASET, SPLIT, require

@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from coordinator.comms.embedded import free_address
-from coordinator.data.writing import write_flows
-from coordinator.security.authority import Authority
-from coordinator.state.records import now
+from coordinator.data.dataset import write_flows
+from coordinator.fleet.embedded_broker import free_address
+from coordinator.store.authority import Authority
+from coordinator.store.records import now
 from edge_sdk import Device
-from edge_sdk.store import DeviceStore
-from protocol import certificates
-from protocol.broker import Node
+from edge_sdk.store.folder import DeviceStore
+from protocol.crypto import certificates
+from protocol.transport.broker import Node
 from tests.e2e.processes import until
 from tests.support import DATASET, SPLIT, require
 

@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.simulator import Simulator, reconfigure
-from coordinator.data.dataset import load_dataset
-from coordinator.data.writing import write_flows
-from coordinator.state.records import Recipe
+from coordinator.data.dataset import load_dataset, write_flows
+from coordinator.store.records import Recipe
 from tests.e2e.processes import serve, until
 from tests.support import DATASET, SPLIT
 

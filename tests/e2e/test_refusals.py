@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from benchmarks.simulator import reconfigure
-from coordinator.comms.embedded import free_address
+from coordinator.fleet.embedded_broker import free_address
 
 
 @pytest.fixture(autouse=True)

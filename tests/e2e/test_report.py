@@ -4,7 +4,7 @@ import json
 
 from selenium.webdriver.common.by import By
 
-from coordinator.methods import METHODS
+from coordinator.unlearning.registry import METHODS
 from tests.browser import chromium, resize
 from tests.coordinator.probes import exact_fleet, operator, replacing
 

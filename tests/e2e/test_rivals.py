@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 
 from coordinator import Coordinator, RescindError
-from coordinator.comms import sole_link
-from coordinator.comms.embedded import free_address
-from coordinator.comms.rivals import MARK, Rivals
-from coordinator.state.store import Store
+from coordinator.fleet import sole_link
+from coordinator.fleet.embedded_broker import free_address
+from coordinator.fleet.rivals import MARK, Rivals
+from coordinator.store.folder import Store
 from edge_sdk import Device
-from protocol.broker import Node
-from protocol.session import Session
+from protocol.transport.broker import Node
+from protocol.transport.session import Session
 from tests.e2e.processes import serve, until
 
 REFUSAL = "another coordinator serves this fleet, from "
@@ -163,7 +163,8 @@ def test_the_later_of_two_stops_even_if_the_broker_holds_both(found, mosquitto, 
     monkeypatch.setattr(Rivals, "call", lambda *_, **__: None)  # as across a split cluster
     with original:
         monkeypatch.setattr(
-            "protocol.mqtt.Session", lambda node, _, *rest: Session(node, "another id", *rest)
+            "protocol.transport.mqtt.Session",
+            lambda node, _, *rest: Session(node, "another id", *rest),
         )
         with pytest.raises(RescindError, match=REFUSAL), Coordinator("copy") as copy:
             copy.wait()

@@ -14,19 +14,19 @@ from cryptography import x509
 from msgspec.structs import replace
 
 from coordinator import Coordinator
-from coordinator.comms.embedded import free_address
-from coordinator.comms.roster import keys_of
-from coordinator.data.writing import write_flows
-from coordinator.security import broker_files, credentials
-from coordinator.security.authority import Authority, expiry
-from coordinator.state.records import now
-from coordinator.state.store import Store
+from coordinator.data.dataset import write_flows
+from coordinator.fleet.embedded_broker import free_address
+from coordinator.fleet.pki import broker_files, credentials
+from coordinator.fleet.roster import keys_of
+from coordinator.store.authority import Authority, expiry
+from coordinator.store.folder import Store
+from coordinator.store.records import now
 from edge_sdk import Device, RescindError
-from edge_sdk.store import DeviceStore
-from protocol import certificates
-from protocol.link import Connected
-from protocol.mqtt import MqttLink, Unreachable
-from protocol.ticket import Ticket
+from edge_sdk.store.folder import DeviceStore
+from protocol.crypto import certificates
+from protocol.transport.link import Connected
+from protocol.transport.mqtt import MqttLink, Unreachable
+from protocol.wire.ticket import Ticket
 from tests.e2e.processes import until
 from tests.support import DATASET, SPLIT
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from coordinator.data.writing import write_flows
+from coordinator.data.dataset import write_flows
 from edge_sdk import Device, cli
 from tests.support import DATASET
 

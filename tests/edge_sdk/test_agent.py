@@ -7,22 +7,22 @@ import msgspec
 import numpy as np
 import pytest
 
-from coordinator.state.store import Store
-from edge_sdk import withdrawing
-from edge_sdk.agent import Agent
-from edge_sdk.readers.flows import Batch
-from edge_sdk.store import DeviceStore
-from protocol.channel import Channel, Received
-from protocol.envelope import Postbox
+from coordinator.store.folder import Store
+from edge_sdk.agent.loop import Agent
+from edge_sdk.common.readers.flows import Batch
+from edge_sdk.store import withdrawing
+from edge_sdk.store.folder import DeviceStore
+from protocol.crypto.keys import Identity
 from protocol.errors import StorageFault
-from protocol.keys import Identity
-from protocol.memory import MemoryBroker
-from protocol.messages import Deploy, Hello, Missed, Outcome, Ping, Poke, Standing, Task
-from protocol.model import Model, Version
-from protocol.steps import Train, Update
-from protocol.tensors import Tensor
-from protocol.topics import COORDINATOR
-from protocol.wipe import Wipe, acknowledgement
+from protocol.model.manifest import Model, Version
+from protocol.model.tensors import Tensor
+from protocol.receipts.wipe import Wipe, acknowledgement
+from protocol.transport.memory import MemoryBroker
+from protocol.wire.channel import Channel, Received
+from protocol.wire.envelope import Postbox
+from protocol.wire.messages import Deploy, Hello, Missed, Outcome, Ping, Poke, Standing, Task
+from protocol.wire.steps import Train, Update
+from protocol.wire.topics import COORDINATOR
 from tests.support import SPLIT
 
 

@@ -5,9 +5,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from edge_sdk.readers import arrays
-from protocol.encoder import Flows, Schema
+from edge_sdk.common.readers import arrays
 from protocol.errors import RescindError
+from protocol.model.encoder import Flows, Schema
 
 X = np.arange(18, dtype=np.uint8).reshape(3, 2, 3)
 NAMES = np.array(["cat", "dog"])

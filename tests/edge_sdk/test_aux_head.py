@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from edge_sdk.aux_head import Frozen, overwrite
-from edge_sdk.membership import familiarity
-from edge_sdk.training import Examples
-from protocol.model import Classes
-from protocol.steps import Momenta, Overwrite, Target
-from protocol.tensors import Tensor
+from edge_sdk.common.learning.aux_head import Frozen, overwrite
+from edge_sdk.common.learning.membership import familiarity
+from edge_sdk.common.learning.training import Examples
+from protocol.model.manifest import Classes
+from protocol.model.tensors import Tensor
+from protocol.wire.steps import Momenta, Overwrite, Target
 
 FEATURES = np.array([[1, -2], [0.5, 3]], np.float32)
 LOGITS = np.array([[2, 0, -1, 0], [0.5, -0.5, 3, 1]], np.float32)

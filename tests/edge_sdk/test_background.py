@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from edge_sdk.background import Background
+from edge_sdk.common.background import Background
 
 
 def test_stop_waits_for_the_work_in_hand_after_an_interrupted_wait():

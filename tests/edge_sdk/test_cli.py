@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from edge_sdk.files import exclusive
-from edge_sdk.readers.labels import class_in_name
+from edge_sdk.common.readers.labels import class_in_name
+from edge_sdk.common.storage.files import exclusive
 from tests.support import SPLIT
 
 NEW = SPLIT.devices[1][:40]
@@ -112,7 +112,7 @@ def test_json_spells_out_a_name_that_is_not_utf8(edge, folder, csv):
 
 def test_such_a_name_passes_through_the_json_log_and_into_a_class():
     name = os.fsdecode(b"caf\xe9.csv")
-    code = "import sys, logging; from edge_sdk.cli import logs; logs.start('json'); "
+    code = "import sys, logging; from edge_sdk.common.cli import logs; logs.start('json'); "
     command = [sys.executable, "-c", code + "logging.warning('%s', sys.argv[1])", name]
 
     logged = subprocess.run(command, capture_output=True, check=True).stderr

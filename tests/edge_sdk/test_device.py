@@ -7,10 +7,12 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from edge_sdk import Device, RescindError, withdrawing
+from edge_sdk import Device, RescindError
+from edge_sdk.common.readers.flows import BATCH_ROWS, Batch
+from edge_sdk.common.storage.layout import MODEL_FILE
 from edge_sdk.device import Added
-from edge_sdk.readers.flows import BATCH_ROWS, Batch
-from edge_sdk.store import DATABASE, MODEL_FILE, DeviceStore
+from edge_sdk.store import withdrawing
+from edge_sdk.store.folder import DATABASE, DeviceStore
 from tests.support import DATASET, SPLIT
 
 HELD, NEW = SPLIT.devices[0], SPLIT.devices[1]

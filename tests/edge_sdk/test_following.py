@@ -7,9 +7,10 @@ from contextlib import closing
 
 import pytest
 
-from edge_sdk import Device, following
-from edge_sdk.readers.tail import Tail
-from edge_sdk.store import MODEL_FILE
+from edge_sdk import Device
+from edge_sdk.common.readers.tail import Tail
+from edge_sdk.common.storage.layout import MODEL_FILE
+from edge_sdk.detection import following
 from protocol.errors import RescindError
 from tests.support import DATASET
 

@@ -5,9 +5,10 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from coordinator import enrolment
-from edge_sdk import Device, RescindError, joining
-from protocol.keys import Identity
+from coordinator.fleet import enrolment
+from edge_sdk import Device, RescindError
+from edge_sdk.agent import joining
+from protocol.crypto.keys import Identity
 
 
 @pytest.fixture

@@ -11,12 +11,13 @@ from pathlib import Path
 import pytest
 
 from benchmarks.simulator import Simulator
-from coordinator import enrolment
-from edge_sdk import Device, RescindError, joining
-from edge_sdk.files import new_folder, require_empty
-from edge_sdk.store import DeviceStore
-from protocol.keys import Identity
-from protocol.memory import MemoryBroker
+from coordinator.fleet import enrolment
+from edge_sdk import Device, RescindError
+from edge_sdk.agent import joining
+from edge_sdk.common.storage.files import new_folder, require_empty
+from edge_sdk.store.folder import DeviceStore
+from protocol.crypto.keys import Identity
+from protocol.transport.memory import MemoryBroker
 
 NAMES = ["coordinator.pub", "fleet.db", "receipts"]
 BUILD = """

@@ -9,9 +9,9 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from coordinator.state.store import Store
+from coordinator.store.folder import Store
 from edge_sdk import Device
-from edge_sdk.files import exclusive
+from edge_sdk.common.storage.files import exclusive
 from tests.support import SPLIT
 
 # Without this capability, root is bound by a file's mode like any other owner.

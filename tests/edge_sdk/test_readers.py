@@ -3,11 +3,11 @@ import gzip
 import numpy as np
 import pytest
 
-from edge_sdk.readers.flows import BATCH_ROWS, flows_from_mappings, read_flows
-from edge_sdk.readers.lines import MAX_LINE
-from edge_sdk.readers.table import MAX_COLUMNS
-from protocol.encoder import Flows, Schema
+from edge_sdk.common.readers.flows import BATCH_ROWS, flows_from_mappings, read_flows
+from edge_sdk.common.readers.lines import MAX_LINE
+from edge_sdk.common.readers.table import MAX_COLUMNS
 from protocol.errors import RescindError
+from protocol.model.encoder import Flows, Schema
 
 SCHEMA = Schema(["bytes", "rate"], ["proto"], "label")
 HEADER = "bytes,rate,proto,label\n"

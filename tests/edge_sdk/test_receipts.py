@@ -10,13 +10,14 @@ from msgspec.structs import replace
 
 from benchmarks.simulator import Simulator
 from edge_sdk import VerificationError, verify
-from edge_sdk.store import KEY_FILE, MODEL_FILE, receipt_path
-from protocol import dsse, receipt
-from protocol.keys import Identity
-from protocol.log import Excerpt, leaf
-from protocol.model import Model, Version
-from protocol.tensors import Tensor
-from protocol.withdrawal import Withdrawal
+from edge_sdk.common.storage.layout import KEY_FILE, MODEL_FILE, receipt_path
+from protocol.crypto import dsse
+from protocol.crypto.keys import Identity
+from protocol.model.manifest import Model, Version
+from protocol.model.tensors import Tensor
+from protocol.receipts import receipt
+from protocol.receipts.log import Excerpt, leaf
+from protocol.receipts.withdrawal import Withdrawal
 
 
 @pytest.fixture(scope="module")

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from edge_sdk.readers.alerts import read_alerts
-from edge_sdk.readers.connections import CATEGORICAL, NUMERIC
-from edge_sdk.readers.flows import flows_from_mappings, read_flows
-from edge_sdk.readers.labels import Labelling
-from edge_sdk.readers.lines import refuse
-from protocol.encoder import Schema
+from edge_sdk.common.readers.alerts import read_alerts
+from edge_sdk.common.readers.connections import CATEGORICAL, NUMERIC
+from edge_sdk.common.readers.flows import flows_from_mappings, read_flows
+from edge_sdk.common.readers.labels import Labelling
+from edge_sdk.common.readers.lines import refuse
 from protocol.errors import RescindError
+from protocol.model.encoder import Schema
 from tests.sensors import ZEEK_HEADING, Connection, connections, write_log
 
 SCHEMA = Schema(NUMERIC, CATEGORICAL, "label")

@@ -5,16 +5,17 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
-from coordinator.state.store import Store
-from edge_sdk import store as stores
-from edge_sdk import withdrawing
-from edge_sdk.adding import Added
-from edge_sdk.readers.flows import Batch
-from edge_sdk.store import MODEL_FILE, DeviceStore
+from coordinator.store.folder import Store
+from edge_sdk.common.readers.admission import Added
+from edge_sdk.common.readers.flows import Batch
+from edge_sdk.common.storage.layout import MODEL_FILE
+from edge_sdk.store import folder as stores
+from edge_sdk.store import withdrawing
+from edge_sdk.store.folder import DeviceStore
+from protocol.crypto.keys import Identity
 from protocol.errors import StorageFault
-from protocol.keys import Identity
-from protocol.model import Model
-from protocol.tensors import Tensor
+from protocol.model.manifest import Model
+from protocol.model.tensors import Tensor
 from tests.edge_sdk.test_device import mappings
 from tests.support import DATASET, SPLIT
 

@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from edge_sdk import Device, RescindError, verify, withdrawing
-from edge_sdk.adding import Added
+from edge_sdk import Device, RescindError, verify
 from edge_sdk.cli import withdrawing as command
-from edge_sdk.files import exclusive
-from edge_sdk.readers.flows import Batch
-from edge_sdk.store import DeviceStore
+from edge_sdk.common.readers.admission import Added
+from edge_sdk.common.readers.flows import Batch
+from edge_sdk.common.storage.files import exclusive
+from edge_sdk.store import withdrawing
+from edge_sdk.store.folder import DeviceStore
 from tests.support import SPLIT
 
 HELD, NEW = SPLIT.devices[0], SPLIT.devices[1]

@@ -2,11 +2,11 @@ from datetime import datetime, timezone
 
 import pytest
 
-from protocol.broker import Node
+from protocol.crypto.keys import Identity
 from protocol.errors import RescindError
-from protocol.keys import Identity
-from protocol.ticket import FORMAT, Fleet, Ticket
-from protocol.topics import COORDINATOR, Topics, check_device_name, ticket_holder
+from protocol.transport.broker import Node
+from protocol.wire.ticket import FORMAT, Fleet, Ticket
+from protocol.wire.topics import COORDINATOR, Topics, check_device_name, ticket_holder
 
 
 def ticket(version=FORMAT):

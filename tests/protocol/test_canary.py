@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from protocol.arrays import one_hot
-from protocol.canary import ROWS, TRACE, Canary, bounds
+from protocol.model.canary import ROWS, TRACE, Canary, bounds
 
 CANARY = Canary(bytes(range(32)), version=0, classes=5)
 ALL = [0, 1, 2, 3, 4]

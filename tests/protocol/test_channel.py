@@ -5,17 +5,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from protocol.channel import Backoff, Channel, Received
-from protocol.chunks import CHUNK_SIZE, TRANSFERS_PER_PEER, Inbox, Outbox
-from protocol.envelope import MAX_PACKET, Postbox
+from protocol.crypto.keys import Identity, Signed, sha256
 from protocol.errors import Rejected
-from protocol.keys import Identity, Signed, sha256
-from protocol.memory import Faults, MemoryBroker
-from protocol.messages import Chunk, Deploy, Ping, Poke, Want
+from protocol.model.tensors import Tensor
 from protocol.parsing import unpack
-from protocol.steps import Step, Train
-from protocol.tensors import Tensor
-from protocol.topics import COORDINATOR, Topics
+from protocol.transport.link import MAX_PACKET
+from protocol.transport.memory import Faults, MemoryBroker
+from protocol.wire.channel import Backoff, Channel, Received
+from protocol.wire.chunks import CHUNK_SIZE, TRANSFERS_PER_PEER, Inbox, Outbox
+from protocol.wire.envelope import Postbox
+from protocol.wire.messages import Chunk, Deploy, Ping, Poke, Want
+from protocol.wire.steps import Step, Train
+from protocol.wire.topics import COORDINATOR, Topics
 
 LONGEST = "n" * 63
 IDENTITIES = {name: Identity(name.encode()) for name in (COORDINATOR, "a", "b", LONGEST)}

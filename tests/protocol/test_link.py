@@ -1,8 +1,8 @@
 from itertools import islice
 
-from protocol.link import Connected
-from protocol.mailroom import Mailroom
-from protocol.mqtt import pauses
+from protocol.transport.link import Connected
+from protocol.transport.mailroom import Mailroom
+from protocol.transport.mqtt import pauses
 
 
 def everything(mailroom):

@@ -2,11 +2,11 @@ import msgspec
 import numpy as np
 import pytest
 
-from protocol.encoder import Encoder, Flows, Quantiles, Schema, Vocabulary
+from protocol.crypto.keys import Identity
 from protocol.errors import Rejected
-from protocol.keys import Identity
-from protocol.model import Classes, Graphs, Model, Version
-from protocol.tensors import Tensor
+from protocol.model.encoder import Encoder, Flows, Quantiles, Schema, Vocabulary
+from protocol.model.manifest import Classes, Graphs, Model, Version
+from protocol.model.tensors import Tensor
 
 SIGNER = Identity(b"coordinator")
 KEY = SIGNER.public.signing

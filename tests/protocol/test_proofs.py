@@ -3,11 +3,11 @@ from hashlib import sha256
 import pytest
 from msgspec.structs import replace
 
-from protocol import dsse
+from protocol.crypto import dsse
+from protocol.crypto.keys import Identity, framed, from_pem, to_pem
+from protocol.crypto.merkle import Tree, verify_inclusion
 from protocol.errors import RescindError, VerificationError
-from protocol.keys import Identity, framed, from_pem, to_pem
-from protocol.log import Excerpt
-from protocol.merkle import Tree, verify_inclusion
+from protocol.receipts.log import Excerpt
 
 SIGNER = Identity(b"signer")
 KEY = SIGNER.public.signing

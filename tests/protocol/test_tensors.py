@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from protocol.errors import Rejected
-from protocol.tensors import BLOCK, Tensor
+from protocol.model.tensors import BLOCK, Tensor
 
 CODECS = ["float32", "float16", "int8"]
 

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from coordinator.networks.network import Network, to_numpy
+from coordinator.models.neural.network import Network, to_numpy
 
 SHAPES = {"edge": (9,), "paper": (9,), "cnn": (3, 32, 32)}
 

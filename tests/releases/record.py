@@ -15,13 +15,13 @@ import msgspec
 
 from benchmarks.simulator import Simulator, reconfigure
 from coordinator import Coordinator
-from coordinator.data.writing import write_flows
+from coordinator.data.dataset import write_flows
 from edge_sdk import Device
-from protocol import chunks
-from protocol.channel import Channel
-from protocol.memory import Faults
 from protocol.release import RELEASE
-from protocol.steps import Survey
+from protocol.transport.memory import Faults
+from protocol.wire import chunks
+from protocol.wire.channel import Channel
+from protocol.wire.steps import Survey
 from tests.releases import networks
 from tests.support import DATASET, RECIPE, SPLIT
 
@@ -84,8 +84,11 @@ def talk(folder):
         fleet.withdraw("d0")
         fleet.forget(["d1"], method="feddam")
         fleet.broker.faults = Faults(drop=0.2)
-        fleet.service.fleet.ask({"d2": Survey("none")}, bytes, seed=0)
-        with patch.object(chunks, "CHUNK_SIZE", 2000), patch("protocol.channel.CHUNK_SIZE", 2000):
+        fleet.service.env.ask({"d2": Survey("none")}, bytes, seed=0)
+        with (
+            patch.object(chunks, "CHUNK_SIZE", 2000),
+            patch("protocol.wire.channel.CHUNK_SIZE", 2000),
+        ):
             fleet.train(3)
 
 

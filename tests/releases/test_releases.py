@@ -11,14 +11,14 @@ import pytest
 
 from benchmarks.simulator import Simulator
 from coordinator import Coordinator
-from coordinator.comms.roster import keys_of
-from coordinator.state.store import Store
+from coordinator.fleet.roster import keys_of
+from coordinator.store.folder import Store
 from edge_sdk import Device, verify
-from protocol import steps
-from protocol.commitment import Commitment, Opening
-from protocol.envelope import Postbox
-from protocol.messages import Chunk, Message, Want
-from protocol.ticket import Ticket
+from protocol.receipts.commitment import Commitment, Opening
+from protocol.wire import steps
+from protocol.wire.envelope import Postbox
+from protocol.wire.messages import Chunk, Message, Want
+from protocol.wire.ticket import Ticket
 from tests.releases import networks
 
 HERE = Path(__file__).parent

@@ -10,7 +10,7 @@ from benchmarks.simulator import reconfigure
 from benchmarks.suites.arfu.scene import Scene
 from benchmarks.workspace import Figures, model_of
 from coordinator import Coordinator
-from coordinator.comms.embedded import embedded_broker, free_address
+from coordinator.fleet.embedded_broker import embedded_broker, free_address
 from edge_sdk import Device
 from protocol.errors import RescindError
 

@@ -1,9 +1,10 @@
 """The one trained fleet that all arms of a trial start from, and who plays which part in it."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +12,9 @@ from benchmarks.attacks import DormantBackdoor
 from benchmarks.simulator import Simulator
 from benchmarks.workspace import Workspace, model_of
 from coordinator.demo.trigger import Trigger
-from coordinator.methods import METHODS
-from coordinator.methods.arfu.method import ARFU
-from coordinator.removal.case import Method
-from protocol.tensors import Tensor
+from coordinator.unlearning.arfu.method import ARFU
+from coordinator.unlearning.method import Method
+from coordinator.unlearning.registry import METHODS
 
 _LEAST_SHARE = 0.05
 
@@ -35,7 +35,7 @@ class Scene:
         self.dormant = DormantBackdoor.plant(
             self.sleeping_trigger, rows[self.sleeper], base.classes.names, space.seed
         )
-        self._shadows: dict[bytes, list[Tensor]] = {}
+        self._shadows: dict[str, tuple[Hashable, Any]] = {}
 
     @cached_property
     def trained(self) -> Path:
@@ -55,6 +55,6 @@ class Scene:
             self.space.scratch(self.trained) as copy,
             closing(Simulator(copy, self.space.seed, methods=METHODS | {"arfu": arfu})) as fleet,
         ):
-            fleet.service.context.shadows = {} if cold else self._shadows
+            fleet.service.env.cache = {} if cold else self._shadows
             yield fleet
-            self._shadows = self._shadows or fleet.service.context.shadows
+            self._shadows = self._shadows or fleet.service.env.cache

@@ -12,14 +12,15 @@ from benchmarks.simulator import Simulator
 from benchmarks.suites.arfu import concurrency
 from benchmarks.suites.arfu.scene import Scene
 from benchmarks.workspace import Figures, Workspace
-from coordinator.learning import releasing
-from coordinator.methods.arfu.leaver import TRAJECTORY
-from coordinator.methods.arfu.method import arfu
-from coordinator.methods.arfu.profiles import CALIBRATED, PAPER, Profile
-from coordinator.removal.case import Candidate, Case, Method
-from protocol.encoder import Flows
-from protocol.model import Model
-from protocol.statement import Steering
+from coordinator.requests.pipeline import job_for
+from coordinator.store.ledger import Draft
+from coordinator.training import release
+from coordinator.training.environment import Environment
+from coordinator.unlearning.arfu.method import TRAJECTORY, arfu
+from coordinator.unlearning.arfu.profiles import CALIBRATED, PAPER, Profile
+from coordinator.unlearning.method import Candidate, Job, Method
+from protocol.model.encoder import Flows
+from protocol.receipts.statement import Steering
 
 ABLATIONS = {
     "without AHAG": replace(CALIBRATED, attribution=False),
@@ -85,15 +86,14 @@ def _retrain(scene: Scene) -> Figures:
         return figures | {"membership": advantage(fleet.model)}
 
 
-def _recorded(profile: Profile) -> tuple[Method, list[tuple[Model, Steering]]]:
+def _recorded(profile: Profile) -> tuple[Method, list[tuple[Draft, Steering]]]:
     """The method, and what it comes to make. A receipt leaves out a candidate that was refused."""
     method = arfu(profile)
-    made: list[tuple[Model, Steering]] = []
+    made: list[tuple[Draft, Steering]] = []
 
-    def run(case: Case) -> Candidate:
-        candidate = method.run(case)
-        model = releasing.successor(case.context.store, candidate.draft, case.classes_after)
-        made.append((model, candidate.steering[case.requests[0].number]))
+    def run(job: Job, env: Environment) -> Candidate:
+        candidate = method.run(job, env)
+        made.append((candidate.draft, candidate.steering[job.requests[0].number]))
         return candidate
 
     return dataclasses.replace(method, run=run), made
@@ -107,7 +107,8 @@ def _withdraw(scene: Scene, profile: Profile, *, cold: bool = False) -> Figures:
     with scene.fleet(method, cold=cold) as fleet:
         withdraw = partial(fleet.withdraw, scene.target, escalate=False)
         figures = measures.cost(fleet, "arfu", withdraw)
-    for model, steering in made:
+        models = [release.successor(fleet.store, draft, fleet.model.classes) for draft, _ in made]
+    for model, (_, steering) in zip(models, made, strict=True):
         figures |= measures.quality(scene.space, model) | _steering(steering)
         figures["membership"] = advantage(model)
     return figures
@@ -132,7 +133,9 @@ def _honest_requests(scene: Scene) -> Figures:
     with scene.fleet() as fleet:
         for name in scene.honest:
             request = fleet.store.requests[fleet.ask_to_withdraw(name)]
-            evidence = method.run(Case(fleet.service.context, [request])).evidence[request.number]
+            evidence = method.run(job_for(fleet.store, [request]), fleet.service.env).evidence[
+                request.number
+            ]
             checks += [check for check in evidence if check.name == TRAJECTORY]
     return {
         "requests": len(checks),

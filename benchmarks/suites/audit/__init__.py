@@ -17,7 +17,7 @@ from benchmarks.suites.audit import calibration
 from benchmarks.suites.audit.calibration import BAD, GOOD, SIZES
 from benchmarks.suites.audit.reimaging import Scene
 from benchmarks.workspace import Figures, Workspace
-from coordinator.demo.sources import UNSW_NB15
+from coordinator.demo.datasets import UNSW_NB15
 
 DATA = (UNSW_NB15,)
 SEEDS = tuple(range(1, 11))

@@ -10,10 +10,10 @@ import numpy as np
 from benchmarks.simulator import Simulator
 from benchmarks.workspace import Figures, Workspace, model_of
 from coordinator.audit.utility import MARGIN, utility_check
-from coordinator.learning.metrics import Answers
-from coordinator.state.ledger import to_float
-from coordinator.state.own_rows import OwnRows
-from edge_sdk.training import Examples
+from coordinator.store.ledger import to_float
+from coordinator.store.own_rows import OwnRows
+from coordinator.training.metrics import Predictions
+from edge_sdk.common.learning.training import Examples
 from protocol.arrays import Floats
 
 SIZES = (300, 1000, 3000)  # distinct validation rows
@@ -26,11 +26,11 @@ def measure(space: Workspace, trained: Path, removals: list[Path]) -> Figures:
     """Counts, under `size/kind/verdict`. Each check gets its own draw from the untrained rows."""
     tally, random = Counter[str](), np.random.default_rng(space.seed)
     with closing(Simulator(trained, space.seed)) as fleet:
-        model, context = fleet.model, fleet.service.context
+        model, env = fleet.model, fleet.service.env
         test = OwnRows.of(space.split.test, model.classes.names).examples(model.encoder)
-        rows = Examples.concatenate([test, context.validation_rows(model.encoder)])
+        rows = Examples.concatenate([test, env.validation_rows(model.encoder)])
         before, base, *candidates = (
-            Answers.of(context.engine, weights, rows, model.classes)
+            Predictions.of(env.engine, weights, rows, model.classes)
             for weights in (
                 model.weights,
                 fleet.store.ledger.base.weights,
@@ -56,7 +56,7 @@ def _crude_removals(fleet: Simulator) -> Iterator[Floats]:
         yield from (fleet.model.weights - np.float32(share) * entry for share in _SHARES)
 
 
-def _real_loss(before: Answers, after: Answers) -> float:
+def _real_loss(before: Predictions, after: Predictions) -> float:
     return max(
         before.macro_f1() - after.macro_f1(),
         before.detected() - after.detected(),

@@ -13,9 +13,9 @@ from benchmarks.results import Target, Trial, by_data, markdown_table, paired, t
 from benchmarks.simulator import Simulator
 from benchmarks.suites.device import footprint
 from benchmarks.workspace import Figures, Workspace, model_of
-from coordinator.demo.sources import UNSW_NB15
-from coordinator.networks.catalogue import build
-from coordinator.state.records import Recipe
+from coordinator.demo.datasets import UNSW_NB15
+from coordinator.models.neural.catalogue import build
+from coordinator.store.records import Recipe
 
 DATA = (UNSW_NB15,)
 SEEDS = (1,)

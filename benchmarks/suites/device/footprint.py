@@ -12,12 +12,12 @@ from benchmarks import board
 from benchmarks.live import live
 from benchmarks.processes import peak_memory
 from benchmarks.workspace import Figures, Workspace
-from coordinator.data.writing import write_flows
+from coordinator.data.dataset import write_flows
 from coordinator.demo.script import most_common_attack
-from coordinator.state.records import Run
-from edge_sdk import withdrawing
-from edge_sdk.store import DeviceStore
-from protocol.encoder import Flows
+from coordinator.store.records import Run
+from edge_sdk.store import withdrawing
+from edge_sdk.store.folder import DeviceStore
+from protocol.model.encoder import Flows
 
 SIZES = (100_000, 1_000_000)
 _OWN_PACKAGES = ("protocol", "edge_sdk", "coordinator", "benchmarks")

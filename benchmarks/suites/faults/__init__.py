@@ -11,8 +11,8 @@ from benchmarks.simulator import Simulator
 from benchmarks.suites.faults.episode import PHASES, Episode
 from benchmarks.suites.faults.rig import FAULTS, Rig
 from benchmarks.workspace import Figures, Workspace
-from coordinator.demo.sources import UNSW_NB15
-from coordinator.state.records import Recipe
+from coordinator.demo.datasets import UNSW_NB15
+from coordinator.store.records import Recipe
 
 DATA = (UNSW_NB15,)
 SEEDS = tuple(range(1, 11))  # ten in a row give each fault four times in each phase

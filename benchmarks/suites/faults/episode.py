@@ -15,18 +15,19 @@ from benchmarks.suites.faults.accounting import miscounted
 from benchmarks.suites.faults.rig import Rig
 from benchmarks.workspace import Figures
 from coordinator import Coordinator
-from coordinator.data.writing import write_flows
-from coordinator.state.ledger import to_float
-from coordinator.state.records import Request
-from coordinator.state.store import Store
-from edge_sdk import withdrawing
-from edge_sdk.readers.flows import Batch
-from edge_sdk.store import MODEL_FILE, DeviceStore, receipt_path
-from protocol import receipt
+from coordinator.data.dataset import write_flows
+from coordinator.store.folder import Store
+from coordinator.store.ledger import to_float
+from coordinator.store.records import Request
+from edge_sdk.common.readers.flows import Batch
+from edge_sdk.common.storage.layout import MODEL_FILE, receipt_path
+from edge_sdk.store import withdrawing
+from edge_sdk.store.folder import DeviceStore
 from protocol.arrays import Floats
-from protocol.encoder import Flows
 from protocol.errors import RescindError
-from protocol.model import Model
+from protocol.model.encoder import Flows
+from protocol.model.manifest import Model
+from protocol.receipts import receipt
 
 PHASES = ("adding", "training", "unlearning", "auditing", "shipping")
 _PATIENCE = 600.0

@@ -1,4 +1,4 @@
-"""Carry packets between the devices' topics and the coordinator's, and mislay them on demand."""
+"""Carry packets between the devices' topics and the coordinator's, and mislay them on asked."""
 
 import random
 import threading
@@ -7,8 +7,8 @@ from typing import Any
 import paho.mqtt.client as paho
 from paho.mqtt.enums import CallbackAPIVersion
 
-from protocol.broker import Node
-from protocol.memory import Faults
+from protocol.transport.broker import Node
+from protocol.transport.memory import Faults
 
 DEVICES_PREFIX = "far"
 

@@ -15,9 +15,9 @@ from benchmarks.proxy import Line, proxy
 from benchmarks.simulator import reconfigure
 from benchmarks.suites.faults.relay import DEVICES_PREFIX, Relay
 from benchmarks.witness import Installed, Sent
-from coordinator.comms.embedded import free_address
-from protocol.broker import Node
-from protocol.memory import Faults
+from coordinator.fleet.embedded_broker import free_address
+from protocol.transport.broker import Node
+from protocol.transport.memory import Faults
 
 _MISLAID = {
     "lost messages": Faults(drop=0.5),

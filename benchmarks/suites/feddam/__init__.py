@@ -3,9 +3,9 @@
 from benchmarks.suites.feddam.report import describe, targets
 from benchmarks.suites.feddam.trial import MAIN_SKEW, measure
 from benchmarks.workspace import Workspace
-from coordinator.demo.sources import CIFAR_100, RT_IOT2022, UNSW_NB15
-from coordinator.state.records import Recipe
-from edge_sdk.readers.arrays import is_array_file
+from coordinator.demo.datasets import CIFAR_100, RT_IOT2022, UNSW_NB15
+from coordinator.store.records import Recipe
+from edge_sdk.common.readers.arrays import is_array_file
 
 __all__ = ["DATA", "SEEDS", "describe", "measure", "targets", "workspaces"]
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from coordinator.methods.feddam.profiles import CALIBRATED, PAPER, Profile
-from edge_sdk.aux_head import Gradients, Term, cosine, head_logits, plain_gradients
+from coordinator.unlearning.feddam.profiles import CALIBRATED, PAPER, Profile
+from edge_sdk.common.learning.aux_head import Gradients, Term, cosine, head_logits, plain_gradients
 from protocol.arrays import Floats
-from protocol.steps import Momenta
+from protocol.wire.steps import Momenta
 
 _SCRUB = 0.05
 _FEW_EPOCHS = 10

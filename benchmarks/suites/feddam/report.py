@@ -20,7 +20,7 @@ from benchmarks.results import (
 )
 from benchmarks.suites.feddam.arms import ARMS, DEFAULT, PUBLISHED
 from benchmarks.workspace import Figures
-from coordinator.methods.feddam.profiles import CALIBRATED
+from coordinator.unlearning.feddam.profiles import CALIBRATED
 
 _COLUMNS = {
     "qualified": "Qualified, %",

@@ -9,21 +9,21 @@ import numpy as np
 from benchmarks.simulator import Simulator
 from benchmarks.suites.feddam.arms import Arm
 from benchmarks.workspace import Figures, Workspace
-from coordinator.learning.metrics import Answers
-from coordinator.methods.feddam.method import choice
-from coordinator.methods.feddam.sweep import sweep
-from coordinator.removal.case import Case
-from coordinator.state.own_rows import OwnRows
-from edge_sdk import aux_head
-from edge_sdk.aux_head import Frozen, Gradients
-from edge_sdk.membership import familiarity
-from edge_sdk.runtime import runtime_for
-from edge_sdk.store import DeviceStore
-from edge_sdk.worker import Worker
+from coordinator.requests.pipeline import job_for
+from coordinator.store.own_rows import OwnRows
+from coordinator.training.metrics import Predictions
+from coordinator.unlearning.feddam.method import choice
+from coordinator.unlearning.feddam.sweep import sweep
+from edge_sdk.agent.worker import Worker
+from edge_sdk.common.learning import aux_head
+from edge_sdk.common.learning.aux_head import Frozen, Gradients
+from edge_sdk.common.learning.membership import familiarity
+from edge_sdk.common.learning.runtime import runtime_for
+from edge_sdk.store.folder import DeviceStore
 from protocol.arrays import Floats
-from protocol.encoder import Flows
-from protocol.model import Classes, Model
-from protocol.steps import Overwrite, Overwritten
+from protocol.model.encoder import Flows
+from protocol.model.manifest import Classes, Model
+from protocol.wire.steps import Overwrite, Overwritten
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,10 @@ class Judge:
         inside, logits = (r.logits if head is None else r.blended(head, blend) for r in self._rows)
         unmasked = Classes(self.model.classes.names, self.model.classes.benign)
         masked = unmasked.masking([] if self.label is None else [self.label])
-        answers = Answers.from_logits(logits, test.examples, masked if mask else unmasked)
+        answers = Predictions.from_logits(logits, test.examples, masked if mask else unmasked)
         figures = {"retain_accuracy": answers.among(masked.live).accuracy()}
         if self.label is not None:
-            deployed = Answers.from_logits(logits, test.examples, masked).among([self.label])
+            deployed = Predictions.from_logits(logits, test.examples, masked).among([self.label])
             figures["forget_accuracy"] = answers.among([self.label]).accuracy()
             figures["called_benign"] = deployed.called_benign()
         ours = np.isin(members.examples.labels, test.examples.labels)
@@ -75,19 +75,17 @@ class Scene:
         for name in fleet.devices:
             fleet.stop(name)
             fleet.start(name, partial(_Control, self))
-        self._judge, self._case = (
-            judge,
-            Case(fleet.service.context, [fleet.store.requests[ask(fleet)]]),
-        )
-        self._case.context.call_quorum()
+        self._judge, self._env = judge, fleet.service.env
+        self._job = job_for(fleet.store, [fleet.store.requests[ask(fleet)]])
+        self._env.call_quorum()
 
     def play(self, arm: Arm) -> Figures:
         """At the strength that validation chooses, or at the strongest if none qualifies."""
         self.gradients = arm.gradients
-        self._case.context.random = np.random.default_rng(self._judge.space.seed)
-        outcomes = sweep(self._case, arm.profile)
+        self._env.random = np.random.default_rng(self._judge.space.seed)
+        outcomes = sweep(self._job, self._env, arm.profile)
         qualified = any(not outcome.shortfall for outcome in outcomes)
-        run = (choice(self._case, arm.profile, outcomes) if qualified else outcomes[-1]).run
+        run = (choice(self._job, arm.profile, outcomes) if qualified else outcomes[-1]).run
         figures = self._judge.figures(run.head, arm.profile.blend) | run.conflict()
         for place, outcome in enumerate(outcomes):
             point = self._judge.figures(outcome.run.head, arm.profile.blend)

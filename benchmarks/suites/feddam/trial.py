@@ -13,9 +13,9 @@ from benchmarks.suites.feddam import wire
 from benchmarks.suites.feddam.arms import ABLATIONS, ARMS, DEFAULT, PUBLISHED, Arm
 from benchmarks.suites.feddam.scene import Judge, Scene, frozen
 from benchmarks.workspace import Figures, Workspace, model_of
-from coordinator.methods.feddam.profiles import CALIBRATED
+from coordinator.unlearning.feddam.profiles import CALIBRATED
 from protocol.arrays import softmax
-from protocol.encoder import Flows
+from protocol.model.encoder import Flows
 
 MAIN_SKEW = 0.3  # of the image splits, the one on which the paper runs its further studies
 _DRAWN, _HARD = 3, 2

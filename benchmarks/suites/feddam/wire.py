@@ -9,17 +9,18 @@ from benchmarks.proxy import Line, proxy
 from benchmarks.simulator import reconfigure
 from benchmarks.workspace import Figures, Workspace
 from coordinator import reports
-from coordinator.comms.embedded import embedded_broker, free_address
-from coordinator.methods import METHODS
-from coordinator.methods.feddam.method import feddam
-from coordinator.methods.feddam.profiles import Profile
-from coordinator.removal.case import Candidate, Case
-from coordinator.removal.intake import Intake
-from coordinator.service import Service
-from coordinator.state.store import Store
+from coordinator.fleet.embedded_broker import embedded_broker, free_address
+from coordinator.requests.intake import Intake
+from coordinator.service.loop import Service
+from coordinator.store.folder import Store
+from coordinator.training.environment import Environment
+from coordinator.unlearning.feddam.method import feddam
+from coordinator.unlearning.feddam.profiles import Profile
+from coordinator.unlearning.method import Candidate, Job
+from coordinator.unlearning.registry import METHODS
 from edge_sdk import Device
-from protocol.mqtt import MqttLink
-from protocol.topics import COORDINATOR
+from protocol.transport.mqtt import MqttLink
+from protocol.wire.topics import COORDINATOR
 
 _PATIENCE = 300.0
 
@@ -28,8 +29,8 @@ def measure(space: Workspace, trained: Path, name: str, profile: Profile) -> Fig
     """Each packet is on one device's socket, so it counts once, for its one receiver."""
     line, method, marks = Line(), feddam(profile), []
 
-    def run(case: Case) -> Candidate:
-        candidate = method.run(case)
+    def run(job: Job, env: Environment) -> Candidate:
+        candidate = method.run(job, env)
         marks.append(line.bytes)
         return candidate
 
@@ -45,13 +46,13 @@ def measure(space: Workspace, trained: Path, name: str, profile: Profile) -> Fig
         service = Service(store, stack.enter_context(closing(link)), methods=methods)
         for device in space.rows:
             stack.enter_context(Device(folder / "devices" / device))
-        service.fleet.await_current(list(space.rows))
-        online, start = len(service.fleet.roster.current), line.bytes
+        service.dispatcher.await_current(list(space.rows))
+        online, start = len(service.dispatcher.roster.current), line.bytes
         number = Intake(store, secrets.token_bytes).forget_class(name, method="auto", strict=False)
         while "feddam" in store.requests[number].plan and service.work():
             pass
-        removal, deadline = store.requests[number].removal, service.fleet.now() + _PATIENCE
-        while reports.fleet(store).unconfirmed and service.fleet.now() < deadline:
+        removal, deadline = store.requests[number].removal, service.dispatcher.now() + _PATIENCE
+        while reports.fleet(store).unconfirmed and service.dispatcher.now() < deadline:
             service.idle(1)
         if removal is None or online < len(space.rows) or reports.fleet(store).unconfirmed:
             return {}

@@ -3,7 +3,7 @@
 from benchmarks.suites.methods import longevity, trial
 from benchmarks.suites.methods.report import describe, targets
 from benchmarks.workspace import Figures, Workspace
-from coordinator.demo.sources import RT_IOT2022, UNSW_NB15
+from coordinator.demo.datasets import RT_IOT2022, UNSW_NB15
 
 __all__ = ["DATA", "SEEDS", "describe", "measure", "targets", "workspaces"]
 

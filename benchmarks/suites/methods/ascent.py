@@ -3,10 +3,10 @@
 import numpy as np
 
 from benchmarks.suites.methods.lab import Lab
-from coordinator.learning.schedule import Pace
-from coordinator.methods.arfu.anatomy import Anatomy
-from edge_sdk.aux_head import cosine
-from edge_sdk.training import Adam
+from coordinator.training.learning_rates import LocalTraining
+from coordinator.unlearning.arfu.anatomy import Anatomy
+from edge_sdk.common.learning.aux_head import cosine
+from edge_sdk.common.learning.training import Adam
 from protocol.arrays import Floats, Ints, softmax
 
 _STEPS = 40
@@ -16,7 +16,9 @@ _COALITIONS = 96
 def pga(lab: Lab, rate: float) -> Floats:
     """Projected gradient ascent, from the model that the others would have made."""
     weights, share = lab.weights, lab.shares(with_leaver=True)[lab.leaver]
-    last = lab.update(lab.leaver, weights, Pace(0.1 * lab.context.recipe.learning_rate, _STEPS))
+    last = lab.update(
+        lab.leaver, weights, LocalTraining(0.1 * lab.env.recipe.learning_rate, _STEPS)
+    )
     centre = weights - share / (1 - share) * last
     fresh = [np.sum((centre - lab.network.initial_weights(seed)) ** 2) for seed in range(10)]
     radius, moved, momentum = float(np.sqrt(np.mean(fresh) / 3)), 0 * centre, 0 * centre
@@ -82,7 +84,7 @@ def fed_quit(lab: Lab, rate: float) -> Floats:
     adam = Adam(len(weights))
     for _ in range(_STEPS):
         inputs, truth = lab.batch(lab.rows[lab.leaver])
-        logits, _ = lab.context.engine.predict(teacher, inputs)
+        logits, _ = lab.env.engine.predict(teacher, inputs)
         targets = softmax(np.where(truth > 0, logits.min(axis=1, keepdims=True), logits))
         weights -= adam.direction(lab.gradient(weights, inputs, targets), rate)
     lab.exchange(lab.leaver, weights)

@@ -7,17 +7,19 @@ import numpy as np
 import torch
 
 from benchmarks.simulator import Simulator
-from coordinator.learning import aggregation, recovery
-from coordinator.learning.context import Context
-from coordinator.learning.rounds import train_round
-from coordinator.learning.schedule import Pace
-from coordinator.networks.network import Network
-from coordinator.state.ledger import HOUSE, Draft, to_fixed
-from edge_sdk import training
-from edge_sdk.training import Examples
+from coordinator.models.neural.base import network_of
+from coordinator.models.neural.network import Network
+from coordinator.store.ledger import HOUSE, Draft, to_fixed
+from coordinator.training import aggregation
+from coordinator.training.environment import Environment
+from coordinator.training.fedavg import train_round
+from coordinator.training.learning_rates import LocalTraining
+from coordinator.unlearning import recovery
+from edge_sdk.common.learning import training
+from edge_sdk.common.learning.training import Examples
 from protocol.arrays import Floats, Ints, one_hot, softmax
-from protocol.steps import Train
-from protocol.tensors import Tensor
+from protocol.model.tensors import Tensor
+from protocol.wire.steps import Train
 
 Lengths = dict[str, list[list[float]]]  # of each device's update, by round and layer
 
@@ -35,12 +37,12 @@ class Lab:
     _exchanged: int = 0
 
     @property
-    def context(self) -> Context:
-        return self.fleet.service.context
+    def env(self) -> Environment:
+        return self.fleet.service.env
 
     @property
     def network(self) -> Network:
-        return self.context.network
+        return network_of(self.env)
 
     @property
     def weights(self) -> Floats:
@@ -54,11 +56,11 @@ class Lab:
     def rows(self) -> dict[str, Examples]:
         encoder = self.fleet.model.encoder
         held = {name: each.rows.examples(encoder) for name, each in self.fleet.devices.items()}
-        return {HOUSE: self.context.seed_rows(encoder)} | {n: r for n, r in held.items() if len(r)}
+        return {HOUSE: self.env.seed_rows(encoder)} | {n: r for n, r in held.items() if len(r)}
 
     @cached_property
     def validation(self) -> Examples:
-        return self.context.validation_rows(self.fleet.model.encoder)
+        return self.env.validation_rows(self.fleet.model.encoder)
 
     @cached_property
     def layers(self) -> dict[str, Ints]:
@@ -76,33 +78,36 @@ class Lab:
         self._exchanged += 2 * len(Tensor.encode(values, "int8").data) * (name != HOUSE)
 
     def chances(self, weights: Floats, inputs: Floats) -> Floats:
-        return softmax(self.context.engine.predict(weights, inputs)[0])
+        return softmax(self.env.engine.predict(weights, inputs)[0])
 
     def batch(self, rows: Examples) -> tuple[Floats, Floats]:
-        drawn = rows[rows.draw(self.random, self.context.engine.graphs.batch)]
-        return drawn.inputs, one_hot(drawn.labels, self.context.classes)
+        drawn = rows[rows.draw(self.random, self.env.engine.graphs.batch)]
+        return drawn.inputs, one_hot(drawn.labels, self.env.classes)
 
     def gradient(self, weights: Floats, inputs: Floats, targets: Floats) -> Floats:
-        return self.context.engine.gradient(weights, inputs, targets, np.zeros_like(targets))
+        return self.env.engine.gradient(weights, inputs, targets, np.zeros_like(targets))
 
     def mean_gradient(self, weights: Floats, rows: Examples, batches: int = 8) -> Floats:
         found = [self.gradient(weights, *self.batch(rows)) for _ in range(batches)]
         return np.asarray(np.mean(found, axis=0))
 
-    def update(self, name: str, weights: Floats, pace: Pace) -> Floats:
+    def update(self, name: str, weights: Floats, local: LocalTraining) -> Floats:
         """What one party's local training would add."""
-        counts = np.sum([self.rows[n].counts(self.context.classes) for n in self.shares()], axis=0)
-        sent, tilt = Tensor.encode(weights, "int8"), self.context.recipe.tilt
+        counts = np.sum([self.rows[n].counts(self.env.classes) for n in self.shares()], axis=0)
+        sent, tilt = Tensor.encode(weights, "int8"), self.env.recipe.tilt
         self.exchange(name, weights)
-        step = Train(sent, pace.steps, pace.rate, counts.tolist(), tilt=tilt)
-        return training.train(self.context.engine, self.rows[name], step, self.random)
+        step = Train(sent, local.steps, local.learning_rate, counts.tolist(), tilt=tilt)
+        return training.train(self.env.engine, self.rows[name], step, self.random)
 
-    def train(self, weights: Floats, paces: list[Pace]) -> Floats:
+    def train(self, weights: Floats, schedule: list[LocalTraining]) -> Floats:
         draft = Draft(to_fixed(weights), self.fleet.model.encoder, set())
-        for pace in paces:
-            train_round(self.context, draft, pace, benched=[self.leaver])
+        for local in schedule:
+            train_round(self.env, draft, local, benched=[self.leaver])
         return draft.weights
 
     def recover(self, weights: Floats, haste: float = 1.0) -> Floats:
         """The same rounds as follow our own methods."""
-        return self.train(weights, [Pace(haste * each.rate, each.steps) for each in recovery.PACES])
+        return self.train(
+            weights,
+            [LocalTraining(haste * each.learning_rate, each.steps) for each in recovery.SCHEDULE],
+        )

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 
 from benchmarks.suites.methods.lab import Lab
-from coordinator.learning import recovery
-from coordinator.learning.schedule import Pace, training_paces
-from coordinator.networks.network import to_numpy
-from coordinator.state.ledger import HOUSE
-from edge_sdk.training import Adam
+from coordinator.models.neural.network import to_numpy
+from coordinator.store.ledger import HOUSE, Draft
+from coordinator.training.learning_rates import LocalTraining, training_schedule
+from coordinator.unlearning import recovery
+from edge_sdk.common.learning.training import Adam
 from protocol.arrays import Floats, Ints
 
 _RANK = 16
@@ -33,7 +33,7 @@ def negate(lab: Lab, haste: float) -> Floats:
 def fused(lab: Lab, rate: float) -> Floats:
     """The others train low-rank adapters on the layers that move most, which are then merged."""
     weights, shares = lab.weights, lab.shares()
-    moves = sum(s * np.abs(lab.update(n, weights, recovery.PACES[0])) for n, s in shares.items())
+    moves = sum(s * np.abs(lab.update(n, weights, recovery.SCHEDULE[0])) for n, s in shares.items())
     matrices = [places for places in lab.layers.values() if places.ndim == 2]
     matrices = sorted(matrices, key=lambda p: -np.asarray(moves)[p].sum())[:_ADAPTED_LAYERS]
     adapters = [
@@ -43,11 +43,11 @@ def fused(lab: Lab, rate: float) -> Floats:
         )
         for places in matrices
     ]
-    for pace in recovery.PACES:
+    for training in recovery.SCHEDULE:
         total = [(0 * up, 0 * down) for up, down in adapters]
         for name, share in shares.items():
             local = [(up.copy(), down.copy()) for up, down in adapters]
-            for _ in range(pace.steps):
+            for _ in range(training.steps):
                 merged = _merged(weights, matrices, local)
                 gradient = lab.gradient(merged, *lab.batch(lab.rows[name]))
                 for places, (up, down) in zip(matrices, local, strict=True):
@@ -63,12 +63,12 @@ def fused(lab: Lab, rate: float) -> Floats:
 
 def fed_eraser(lab: Lab, stretch: float) -> Floats:
     """Replay every second round at half the steps: the new direction, with the old lengths."""
-    ledger, recipe = lab.context.store.ledger, lab.context.recipe
-    weights = ledger.draft_from(ledger.base).weights
-    for number, pace in list(enumerate(training_paces(recipe, recipe.rounds)))[::2]:
+    ledger, recipe = lab.env.ledger, lab.env.recipe
+    weights = Draft.from_base(ledger.base).weights
+    for number, local in list(enumerate(training_schedule(recipe, recipe.rounds)))[::2]:
         step = np.zeros_like(weights)
         for name, share in lab.shares().items():
-            update = lab.update(name, weights, Pace(pace.rate, pace.steps // 2))
+            update = lab.update(name, weights, LocalTraining(local.learning_rate, local.steps // 2))
             if name != HOUSE:
                 for places, old in zip(lab.layers.values(), lab.lengths[name][number], strict=True):
                     update[places] *= old / (np.linalg.norm(update[places]) + 1e-12)

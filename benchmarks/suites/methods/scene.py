@@ -12,12 +12,12 @@ from benchmarks.suites.methods.lab import Lab, Lengths
 from benchmarks.workspace import Workspace, model_of
 from coordinator.demo.script import most_common_attack
 from coordinator.demo.trigger import Trigger
-from edge_sdk.store import DeviceStore
-from edge_sdk.worker import Worker
+from edge_sdk.agent.worker import Worker
+from edge_sdk.store.folder import DeviceStore
 from protocol.arrays import Ints
-from protocol.encoder import Flows
-from protocol.model import Model
-from protocol.steps import Train, Update
+from protocol.model.encoder import Flows
+from protocol.model.manifest import Model
+from protocol.wire.steps import Train, Update
 
 _HOARDED = 0.8  # of the other devices' rows of the flipped class
 _LENGTHS = "lengths.json"

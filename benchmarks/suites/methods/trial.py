@@ -13,15 +13,16 @@ from benchmarks.simulator import Simulator, unaudited
 from benchmarks.suites.methods import ascent, repair, scene
 from benchmarks.suites.methods.lab import Lab
 from benchmarks.workspace import Figures, Workspace, model_of
-from coordinator.demo.scoring import answers_on
-from coordinator.learning import recovery, releasing
-from coordinator.learning.schedule import Pace
-from coordinator.methods import METHODS
-from coordinator.state.ledger import Draft, to_fixed
-from edge_sdk.verification import canary_z
+from coordinator.store.ledger import Draft, to_fixed
+from coordinator.training import release
+from coordinator.training.learning_rates import LocalTraining
+from coordinator.training.metrics import predictions_on
+from coordinator.unlearning import recovery
+from coordinator.unlearning.registry import METHODS
+from edge_sdk.common.verification import canary_z
 from protocol.arrays import Floats
 from protocol.errors import RescindError
-from protocol.model import Model
+from protocol.model.manifest import Model
 
 HONEST, POISONED = "honest", "poisoned"
 RETRAIN, FLOAT32, SHORT, NOTHING = "retrain", "retrain, float32", "retrain, 2 rounds", "do nothing"
@@ -40,7 +41,7 @@ BASELINES: dict[str, tuple[Callable[[Lab, float], Floats], tuple[float, ...]]] =
     "FedOSD": (ascent.fed_osd, (0.1, 0.5, 2)),
     "FedQUIT": (ascent.fed_quit, (1e-4, 1e-3, 3e-3)),
 }
-_RELEARNING = [Pace(1e-3, steps=40)] * 3
+_RELEARNING = [LocalTraining(1e-3, steps=40)] * 3
 _MOST_ROWS = 4000
 
 
@@ -67,7 +68,7 @@ class _Trial:
         self._membership = cache(lambda: measures.membership_attack(space, lab.fleet, lab.leaver))
 
     def arms(self) -> dict[str, Figures]:
-        short = {"rounds": len(recovery.PACES), "local_steps": recovery.PACES[0].steps}
+        short = {"rounds": len(recovery.SCHEDULE), "local_steps": recovery.SCHEDULE[0].steps}
         arms: dict[str, Callable[[], Figures]] = {
             NOTHING: lambda: self._judge(self._lab.weights) | {"megabytes": 0, "seconds": 0},
             RETRAIN: partial(self._ours, "retrain"),
@@ -152,7 +153,7 @@ class _Trial:
         )
         if trigger := self._scene.trigger:
             found["backdoor"] = trigger.success(model, test)
-            found["flipped"] = answers_on(
+            found["flipped"] = predictions_on(
                 model, test[test.labels == self._scene.flipped]
             ).called_benign()
         return found
@@ -160,4 +161,4 @@ class _Trial:
     def _model(self, weights: Floats) -> Model:
         before = self._lab.fleet.model
         draft = Draft(to_fixed(weights), before.encoder, set())
-        return releasing.successor(self._lab.fleet.store, draft, before.classes)
+        return release.successor(self._lab.fleet.store, draft, before.classes)

@@ -13,8 +13,8 @@ from benchmarks.simulator import Simulator
 from benchmarks.suites.wire import flower, links, removals, rounds
 from benchmarks.suites.wire.links import LINKS, LOOPBACK, LTE, Link
 from benchmarks.workspace import Figures, Workspace, model_of
-from coordinator.demo.sources import UNSW_NB15
-from coordinator.state.records import Recipe
+from coordinator.demo.datasets import UNSW_NB15
+from coordinator.store.records import Recipe
 
 DATA = (UNSW_NB15,)
 SEEDS = (1,)

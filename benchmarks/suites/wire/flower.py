@@ -16,12 +16,12 @@ from benchmarks.suites.wire import links
 from benchmarks.suites.wire.links import Link
 from benchmarks.suites.wire.rounds import DEVICES
 from benchmarks.workspace import Figures
-from coordinator.comms.embedded import free_address
-from coordinator.security.authority import LIFETIME, Authority
-from coordinator.state.records import now
-from protocol import certificates
-from protocol.broker import Node
+from coordinator.fleet.embedded_broker import free_address
+from coordinator.store.authority import LIFETIME, Authority
+from coordinator.store.records import now
+from protocol.crypto import certificates
 from protocol.errors import RescindError
+from protocol.transport.broker import Node
 
 GRPC, SUPERLINK = "Flower gRPC", "Flower SuperLink"
 _MOST_SUPERLINK_ROUNDS = 3  # each takes seconds

@@ -15,10 +15,11 @@ from benchmarks.proxy import proxy
 from benchmarks.suites.wire import links
 from benchmarks.suites.wire.links import Link
 from benchmarks.workspace import Figures, Workspace
-from coordinator import enrolment
 from coordinator.demo.script import most_common_attack
-from edge_sdk import Device, withdrawing
-from edge_sdk.store import DeviceStore
+from coordinator.fleet import enrolment
+from edge_sdk import Device
+from edge_sdk.store import withdrawing
+from edge_sdk.store.folder import DeviceStore
 from protocol.errors import RescindError
 
 ENROLMENT = "enrolment"
@@ -66,7 +67,7 @@ def _removal(
 ) -> Figures:
     """Until every device has confirmed. Nothing, if another method had to take over."""
     fleet.service.idle(link.settling)
-    staying = [fleet.lines[m.name] for m in fleet.service.context.active() if m.name != leaver]
+    staying = [fleet.lines[m.name] for m in fleet.service.env.active() if m.name != leaver]
     start = time.monotonic()
     try:
         ask()

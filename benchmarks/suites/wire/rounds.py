@@ -15,15 +15,15 @@ from benchmarks.suites.wire import links
 from benchmarks.suites.wire.links import Link
 from benchmarks.workspace import Figures, Workspace
 from coordinator.data.dataset import Dataset
-from coordinator.learning.rounds import train_round
-from coordinator.learning.schedule import Pace
-from coordinator.methods.feddam import rounds as feddam
-from coordinator.methods.feddam.profiles import CALIBRATED
-from coordinator.removal.case import Case
-from coordinator.state.records import Recipe, Run
-from protocol.encoder import Flows, Schema
-from protocol.messages import CHECK_IN_SECONDS
-from protocol.model import Classes
+from coordinator.requests.pipeline import job_for
+from coordinator.store.records import Recipe, Run
+from coordinator.training.fedavg import train_round
+from coordinator.training.learning_rates import LocalTraining
+from coordinator.unlearning.feddam import rounds as feddam
+from coordinator.unlearning.feddam.profiles import CALIBRATED
+from protocol.model.encoder import Flows, Schema
+from protocol.model.manifest import Classes
+from protocol.wire.messages import CHECK_IN_SECONDS
 
 DEVICES = 2
 _FEATURES, _CLASSES = 128, 10
@@ -61,7 +61,7 @@ def training_rounds(space: Workspace, origin: Path, link: Link) -> Figures:
         store, draft, run = fleet.store, fleet.store.ledger.draft(), Run(1, 0, False, "failed")
 
         def play() -> None:
-            train_round(fleet.service.context, draft, Pace(1e-3, steps=40))
+            train_round(fleet.service.env, draft, LocalTraining(1e-3, steps=40))
             with store.database.transaction():
                 store.ledger.save(draft, "run 1")
                 store.runs[1] = run
@@ -72,11 +72,11 @@ def training_rounds(space: Workspace, origin: Path, link: Link) -> Figures:
 def head_rounds(space: Workspace, origin: Path, link: Link) -> Figures:
     """As `feddam` plays them."""
     with live(space, origin, link.line, "benchmarks.idler") as fleet:
-        context, last = fleet.service.context, fleet.store.model.classes.names[-1]
+        env, last = fleet.service.env, fleet.store.model.classes.names[-1]
         request = fleet.store.requests[fleet.intake.forget_class(last, method="auto", strict=False)]
         run, members = (
-            feddam.Run.start(Case(context, [request]), CALIBRATED, 1.0),
-            context.present(),
+            feddam.Run.start(job_for(fleet.store, [request]), env, CALIBRATED, 1.0),
+            env.present(),
         )
         return _timed(fleet, link, lambda: run.play_round(members, 0)) | {"values": len(run.head)}
 
@@ -88,7 +88,7 @@ def idle_minute(space: Workspace, origin: Path) -> Figures:
         start = time.monotonic()
         fleet.service.idle(links.IDLE_SECONDS)
         end = time.monotonic()
-        fleet.service.fleet.roll_call(list(fleet.lines))
+        fleet.service.dispatcher.roll_call(list(fleet.lines))
         fleet.service.idle(1)
         quiet = links.traffic(fleet.lines.values(), (start, end), links.IDLE_SECONDS / 60)
         check_in = links.traffic(fleet.lines.values(), (end, np.inf), _SOONEST_CHECK_IN / 60)

@@ -1,1 +1,0 @@
-"""The `exact` model: a ridge head over a small forest's leaves, solved from sums of counts."""

@@ -1,0 +1,48 @@
+"""Tickets, and the canary that each device is given before it trains."""
+
+from collections.abc import Callable
+from datetime import timedelta
+
+from coordinator.fleet.pki import credentials
+from coordinator.store.folder import Store
+from coordinator.store.records import Invitation, Member, now
+from protocol.crypto.keys import Identity
+from protocol.errors import RescindError
+from protocol.model.canary import Canary
+from protocol.receipts.log import CanaryIssued
+from protocol.wire import ticket
+from protocol.wire.topics import check_device_name
+
+TICKET_LIFETIME = timedelta(days=7)
+
+Entropy = Callable[[int], bytes]
+
+
+def enroll(
+    store: Store, name: str, *, replace: bool, entropy: Entropy, user: str = "", password: str = ""
+) -> ticket.Ticket:
+    check_device_name(name)
+    token = entropy(32)
+    invitation = Invitation(Identity(token).public, now() + TICKET_LIFETIME)
+    with store.database.transaction():
+        member = store.member(name) if replace else store.members.get(name)
+        if member is None:
+            member = Member(name, entropy(8).hex(), invitation, canaries=[])
+            issue_canary(store, member, entropy)
+        elif member.state in ("leaving", "removed"):
+            raise RescindError(f"{name} was removed or is leaving; enroll it under another name")
+        elif member.state == "active" and not replace:
+            raise RescindError(f"{name} has joined already; use --replace if it lost its keys")
+        if member.revoked:
+            member.revoked, member.keys, member.counts = False, None, []
+        member.invitation = invitation
+        access = credentials.for_ticket(store, member, user, password)
+        store.members[name] = member
+    return ticket.Ticket(ticket.FORMAT, store.config.fleet, name, token, invitation.expires, access)
+
+
+def issue_canary(store: Store, member: Member, entropy: Entropy) -> None:
+    version = member.canaries[-1].version + 1 if member.canaries else 0
+    canary = Canary(entropy(32), version, len(store.model.classes.names))
+    member.canaries.append(canary)
+    store.append(CanaryIssued(member.pseudonym, canary.commitment()))

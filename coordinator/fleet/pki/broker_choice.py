@@ -1,0 +1,75 @@
+"""The broker that an operator chooses at `init`, checked before anything is written."""
+
+import socket
+import ssl
+from dataclasses import dataclass
+
+from coordinator.fleet.embedded_broker import EMBEDDED, free_address
+from edge_sdk.common.storage.files import StrPath, read_bounded
+from protocol.errors import RescindError
+from protocol.transport.broker import Access, nodes_of
+
+SYSTEM = "system"
+_MOST_LOGIN_BYTES = 2**16 - 1  # MQTT's limit
+
+
+@dataclass(frozen=True)
+class BrokerChoice:
+    url: str
+    access: Access = Access()  # noqa: RUF009 (it is immutable)
+    embedded: bool = False
+    own: bool = False  # the fleet's authority certifies the broker as well as its members
+
+    @classmethod
+    def of(
+        cls,
+        broker: str | None,
+        *,
+        ca: StrPath | None = None,
+        user: str = "",
+        password: str = "",
+        allow_plain_tcp: bool = False,
+    ) -> "BrokerChoice":
+        if broker == EMBEDDED:
+            if ca or user or password:
+                raise RescindError("the embedded broker has no TLS and no logins; leave them out")
+            return cls(free_address(), embedded=True)
+        url = f"mqtts://{socket.gethostname()}:8883" if broker is None else broker
+        nodes = nodes_of(url)
+        if len({node.scheme for node in nodes}) > 1:
+            raise RescindError("the nodes of a cluster must all be reached in the same way")
+        if not (nodes[0].encrypted or allow_plain_tcp or all(node.loopback for node in nodes)):
+            raise RescindError(
+                f"{url} is not encrypted; use mqtts://, or accept that with --allow-plain-tcp"
+            )
+        if ca and not nodes[0].encrypted:
+            raise RescindError(f"{url} has no TLS for --broker-ca to check; use mqtts:// or wss://")
+        check_login(user, password)
+        access = Access(_authority(ca), username=user, password=password)
+        return cls(url, access, own=nodes[0].scheme == "mqtts" and not (ca or user))
+
+    @property
+    def certifies_members(self) -> bool:
+        return nodes_of(self.url)[0].encrypted and not self.access.username
+
+
+def check_login(user: str, password: str) -> None:
+    if bool(user) != bool(password):
+        raise RescindError("a login needs both --broker-user and --broker-password-file")
+    if not user.isprintable() or user != user.strip():
+        raise RescindError(f"{user!r} cannot be a user name; use printable characters")
+    if max(len(user.encode()), len(password.encode())) > _MOST_LOGIN_BYTES:
+        raise RescindError(f"a user name or password has at most {_MOST_LOGIN_BYTES:,} bytes")
+
+
+def _authority(ca: StrPath | None) -> str:
+    if ca is None or ca == SYSTEM:
+        return ""
+    text = read_bounded(ca, 2**19).decode("ascii", "ignore")
+    try:
+        if "PRIVATE KEY" in text:
+            raise RescindError(f"{ca} holds a private key, which must not go into tickets")
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
+    except (ssl.SSLError, ValueError) as error:
+        raise RescindError(f"{ca} holds no PEM certificate; ask for the broker's CA") from error
+    return text

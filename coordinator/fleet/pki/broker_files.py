@@ -1,0 +1,135 @@
+"""The fleet's `broker/` folder: certificates, the ACL and a ready Mosquitto configuration."""
+
+import os
+import pwd
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from coordinator.fleet.pki import credentials
+from coordinator.store.folder import Store
+from edge_sdk.common.storage.files import write_atomically
+from protocol.errors import RescindError
+from protocol.transport.broker import Node, nodes_of
+from protocol.transport.link import MAX_PACKET
+from protocol.wire.topics import COORDINATOR
+
+FOLDER = "broker"
+CONFIGURATION = "mosquitto.conf"
+_PID_FILE = "mosquitto.pid"
+
+_MOSQUITTO = """\
+# Written by Rescind, and rewritten when the fleet's folder moves. Put your own settings in conf.d/.
+listener {listener}
+cafile {folder}/ca.pem
+certfile {folder}/broker.pem
+keyfile {folder}/broker.key
+crlfile {folder}/crl.pem
+require_certificate true
+use_identity_as_username true
+# Otherwise one device could evict another by taking its client id.
+use_username_as_clientid true
+allow_anonymous false
+acl_file {folder}/acl
+retain_available false
+set_tcp_nodelay true
+max_packet_size {packet_size}
+max_queued_messages 20000
+max_queued_bytes 268435456
+# Started as root, Mosquitto would become a user who cannot read the key.
+user {user}
+pid_file {folder}/{pid_file}
+include_dir {folder}/conf.d
+"""
+
+
+def own_node(store: Store) -> Node | None:
+    """The Mosquitto that runs beside the coordinator, if the fleet has one."""
+    nodes = nodes_of(store.config.fleet.broker)
+    return nodes[0] if store.credentials.broker_key and len(nodes) == 1 else None
+
+
+def coordinators_broker(store: Store) -> str:
+    """Its own broker is on this machine, whatever name the devices know it by."""
+    node = own_node(store)
+    if node is None or node.loopback:
+        return store.config.fleet.broker
+    return f"mqtts://127.0.0.1:{node.port}"
+
+
+def acl(store: Store) -> str:
+    """In Mosquitto's syntax. A member reads its own `up` topic only so that `doctor` can try it."""
+    topics, user = store.config.fleet.topics, store.credentials.access.username
+    members = store.members.values()
+
+    def rules(kind: str, name: str) -> list[str]:
+        up, down = topics.route(name, COORDINATOR), topics.route(COORDINATOR, name)
+        return [f"{kind} readwrite {up}", f"{kind} read {down}"]
+
+    lines = [
+        f"user {user or COORDINATOR}",
+        f"topic read {topics.inbox(COORDINATOR)}",
+        f"topic write {topics.inbox('+')}",
+        f"topic write {topics.route(COORDINATOR, COORDINATOR)}",
+    ]
+    if user:
+        for member in (member for member in members if not member.revoked):
+            lines += ["", f"user {member.broker_user}", *rules("topic", member.name)]
+    else:
+        lines += ["", *rules("pattern", "%u")]
+        # The revocation list stops new connections only.
+        for member in (member for member in members if member.revoked):
+            lines += ["", f"user {member.name}", "topic deny #"]
+    return "\n".join(lines) + "\n"
+
+
+def refresh(store: Store, home: Path | None = None) -> None:
+    """Renew what is due, and have a running Mosquitto reread it. `home` is a new folder's name."""
+    folder = store.folder / FOLDER
+    with store.database.transaction():  # one writer at a time
+        files = _contents(store, (home or store.folder).resolve() / FOLDER)
+        stale = [name for name, text in files.items() if not _holds(folder / name, text)]
+        for name in stale:
+            (folder / "conf.d").mkdir(parents=True, exist_ok=True)
+            write_atomically(folder / name, files[name].encode(), mode=0o600)
+    if stale:
+        reload_mosquitto(store)
+
+
+def reload_mosquitto(store: Store) -> None:
+    folder = (store.folder / FOLDER).resolve()
+    with suppress(OSError, ValueError):
+        pid = int((folder / _PID_FILE).read_text())
+        # A crash leaves the file behind, and its number may have passed to another program.
+        if Path(f"/proc/{pid}/comm").read_text() == "mosquitto\n":
+            os.kill(pid, signal.SIGHUP)
+
+
+def _holds(path: Path, text: str) -> bool:
+    return path.exists() and path.read_bytes() == text.encode()
+
+
+def _contents(store: Store, folder: Path) -> dict[str, str]:
+    held = credentials.renew(store)
+    if held.authority is None:
+        return {}
+    files = {"ca.pem": held.authority.certificate, "crl.pem": held.crl, "acl": acl(store)}
+    if held.broker_key:
+        files |= {"broker.pem": held.broker_certificate, "broker.key": held.broker_key}
+    if node := own_node(store):
+        if not str(folder).isprintable():
+            raise RescindError(f"Mosquitto cannot read the path {str(folder)!r}; choose another")
+        files[CONFIGURATION] = _MOSQUITTO.format(
+            listener=f"{node.port} {node.host}" if node.loopback else node.port,
+            folder=folder,
+            packet_size=MAX_PACKET + 1024,
+            user=_owner(store.folder),
+            pid_file=_PID_FILE,
+        )
+    return files
+
+
+def _owner(folder: Path) -> str:
+    with suppress(KeyError):
+        return pwd.getpwuid(folder.stat().st_uid).pw_name
+    return "mosquitto"

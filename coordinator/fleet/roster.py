@@ -1,0 +1,247 @@
+"""Admit devices, learn their state, and keep each up to date with model and receipts."""
+
+import logging
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+
+from coordinator.fleet.pki import credentials
+from coordinator.fleet.twins import Twins
+from coordinator.fleet.wipes import Wipes
+from coordinator.store.folder import Store
+from coordinator.store.records import Member, now
+from protocol.crypto import certificates
+from protocol.crypto.keys import PublicKeys, Signed
+from protocol.errors import Rejected
+from protocol.model.manifest import Version
+from protocol.receipts.wipe import acknowledgement, withdrawal_id
+from protocol.release import RELEASE
+from protocol.wire.channel import Backoff, Channel
+from protocol.wire.messages import (
+    CHECK_IN_SECONDS,
+    Admission,
+    Deploy,
+    Hello,
+    Join,
+    Outcome,
+    Ping,
+    Standing,
+)
+from protocol.wire.topics import device_of
+
+_CHASE_SECONDS = 120.0  # after that a device is left alone until it speaks
+_LONGEST_DEPLOY_PAUSE = 8.0
+_SEEN_PRECISION = 60.0
+_SILENCE_SECONDS = 2 * CHECK_IN_SECONDS
+
+log = logging.getLogger("rescind.roster")
+
+
+class _Sending(NamedTuple):
+    version: Version
+    agent: str
+    at: float
+    pause: float
+
+
+def keys_of(store: Store, peer: str) -> PublicKeys | None:
+    member = store.members.get(device_of(peer))
+    if member is None or member.revoked:
+        return None
+    return member.keys if peer == member.name else member.invitation.keys
+
+
+class Roster:
+    def __init__(
+        self, store: Store, channel: Channel, on_withdrawal: Callable[[str, Signed], None]
+    ) -> None:
+        self.online: set[str] = set()
+        self.current: set[str] = set()  # online, and holding what it should
+        self.twins = Twins()
+        self._store, self._channel, self._on_withdrawal = store, channel, on_withdrawal
+        self._wipes = Wipes(store)
+        self._chased: dict[str, tuple[Backoff, float]] = {}
+        self._deployed: dict[str, _Sending] = {}
+        self._caught_up = 0.0  # when no message last waited in line
+        self._heard_at: OrderedDict[str, float] = OrderedDict()  # the longest silent first
+
+    def admit(self, peer: str, join: Join) -> None:
+        with self._store.database.transaction():
+            member = self._store.members[device_of(peer)]
+            refusal = _refusal(member, join)
+            if not refusal and not member.invitation.used:
+                self._wipes.begin(member, join.keys.signing)
+                member.invitation.used, member.state, member.keys = True, "active", join.keys
+                member.revision, member.counts, member.model = 0, [], None
+                member.receipt_serial, member.tls_key, member.last_seen = 0, join.tls_key, now()
+                credentials.certify(self._store, member)
+                self._store.members[member.name] = member
+                log.info("%s joined", member.name, extra={"device": member.name})
+        self._channel.send(peer, Admission(refusal, "" if refusal else member.certificate))
+
+    def greet(self, name: str, hello: Hello) -> None:
+        moment = self._channel.link.now()
+        self.twins.hear(name, hello.agent, moment)
+        carried = _carried(hello)
+        if not self._record(name, hello, carried):
+            self._answer_stale(self._store.members[name], hello)
+            raise Rejected("stale", "an earlier hello")
+        self._heard_at[name] = moment
+        self._heard_at.move_to_end(name)
+        for withdrawal in hello.withdrawals:
+            try:
+                self._on_withdrawal(name, withdrawal)
+            except Rejected as rejection:
+                self._channel.drop(rejection)
+        member = self._store.members[name]
+        outcomes = self._outcomes(member, carried)
+        self._send_standing(member, hello, outcomes, noted=hello.wipe)
+        self.online.add(name)
+        ordered = carried & {outcome.withdrawal for outcome in outcomes if outcome.wipe}
+        if behind := _is_behind(self._store, member):
+            self._deploy(member, hello)
+        if behind or not self._wipes.is_obeyed(member, ordered):
+            self.current.discard(name)
+            self._chase(name)
+        else:
+            self.current.add(name)
+            self._chased.pop(name, None)
+
+    def call(self, names: list[str]) -> None:
+        """Doubt what is known of these devices until they answer."""
+        for name in names:
+            self.current.discard(name)
+            self._chased.pop(name, None)
+            self._chase(name)
+            self._channel.send(name, Ping())
+
+    def lose(self, names: list[str]) -> None:
+        self.online.difference_update(names)
+        self.call(names)
+
+    def upkeep(self) -> None:
+        moment = self._caught_up = self._channel.link.now()
+        for name, (backoff, end) in list(self._chased.items()):
+            if moment > end:
+                del self._chased[name]
+                self.online.discard(name)
+            elif backoff.due(moment):
+                self._channel.send(name, Ping())
+        while self._heard_at and moment - next(iter(self._heard_at.values())) > _SILENCE_SECONDS:
+            name, _ = self._heard_at.popitem(last=False)
+            self.online.discard(name)
+            self.current.discard(name)
+
+    def _chase(self, name: str) -> None:
+        moment = self._channel.link.now()
+        self._chased.setdefault(name, (Backoff(moment, 1, 30), moment + _CHASE_SECONDS))
+
+    def _record(self, name: str, hello: Hello, carried: set[str]) -> bool:
+        """Unless a later one has been heard."""
+        with self._store.database.transaction():
+            member, classes = self._store.members[name], self._store.model.classes
+            if hello.revision < member.revision:
+                return False
+            counts = [
+                count * (index not in classes.masked)
+                for index, count in enumerate(hello.counts[: len(classes.names)])
+            ]
+            heard = msgspec.structs.replace(
+                member,
+                revision=hello.revision,
+                counts=[] if member.state == "removed" else counts,
+                model=hello.model,
+                receipt_serial=hello.receipt,
+                release=hello.release,
+                hindrance=hello.hindrance,
+            )
+            self._wipes.hear(member, heard, hello.wipe, carried)
+            if credentials.is_due(heard):
+                credentials.certify(self._store, heard)
+            recent = (
+                member.last_seen and (now() - member.last_seen).total_seconds() < _SEEN_PRECISION
+            )
+            if heard != member or not recent:
+                heard.last_seen = now()
+                self._store.members[name] = heard
+        return True
+
+    def _answer_stale(self, member: Member, hello: Hello) -> None:
+        """It may be a device that was restored from a copy, and has to learn how far it had got.
+
+        Receipts wait for its next hello, which shows whether it still knows their withdrawals.
+        """
+        outcomes = self._outcomes(member, set())
+        self._send_standing(member, hello, [each for each in outcomes if not each.receipt])
+        if any(outcome.receipt for outcome in outcomes):
+            self._chase(member.name)
+
+    def _send_standing(
+        self, member: Member, hello: Hello, outcomes: list[Outcome], noted: Signed | None = None
+    ) -> None:
+        renewed = certificates.serial_of(member.certificate) != hello.certificate
+        standing = Standing(
+            member.revision,
+            member.state == "removed",
+            outcomes,
+            member.certificate * renewed,
+            RELEASE,
+            int(time.time()),
+            acknowledgement(noted) if noted else b"",
+        )
+        self._channel.send(member.name, standing)
+
+    def _outcomes(self, member: Member, carried: set[str]) -> list[Outcome]:
+        """A withdrawal that it still carries is answered, whatever serial it has got to."""
+        requests = (self._store.requests[number] for number in member.requests)
+        return [
+            Outcome(
+                *(r.number, r.state, r.withdrawal, r.activity, r.serial, r.receipt),
+                wipe=bool(r.withdrawal and r.removal and not r.receipt),
+            )
+            for r in sorted(requests, key=lambda request: request.serial)
+            if not r.receipt or r.serial > member.receipt_serial or r.withdrawal in carried
+        ]
+
+    def _deploy(self, member: Member, hello: Hello) -> None:
+        """Hellos that waited in line say nothing of whether the last sending has arrived."""
+        model, last = self._store.model, self._deployed.get(member.name)
+        again = (
+            last if last and (last.version, last.agent) == (model.version, hello.agent) else None
+        )
+        if member.state == "removed" or (again and self._caught_up < again.at + again.pause):
+            return
+        pause = min(2 * again.pause, _LONGEST_DEPLOY_PAUSE) if again else 1.0
+        self._deployed[member.name] = _Sending(
+            model.version, hello.agent, self._channel.link.now(), pause
+        )
+        lacking = [part for digest, part in model.parts.items() if digest not in hello.parts]
+        self._channel.send(member.name, Deploy(model.signed, lacking))
+
+
+def _carried(hello: Hello) -> set[str]:
+    found = set()
+    for signed in hello.withdrawals:
+        with suppress(Rejected):  # it is counted when it fails to become a request
+            found.add(withdrawal_id(signed))
+    return found
+
+
+def _is_behind(store: Store, member: Member) -> bool:
+    return member.model != (None if member.state == "removed" else store.release.entry.version)
+
+
+def _refusal(member: Member, join: Join) -> str:
+    advice = f"ask the operator for a new one (`rescind enroll {member.name}"
+    if member.invitation.used:
+        # The same keys again: the admission was lost on its way.
+        return "" if join.keys == member.keys else f"the ticket was used; {advice} --replace`)"
+    if member.state in ("leaving", "removed"):
+        return f"{member.name} was removed; ask the operator to enroll it under another name"
+    if now() > member.invitation.expires:
+        return f"the ticket has expired; {advice}{' --replace' if member.keys else ''}`)"
+    return ""

@@ -1,0 +1,122 @@
+"""The coordinator's link, which connects only while no other coordinator of the fleet does."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from coordinator.fleet.pki import broker_files
+from coordinator.fleet.rivals import CALL_SECONDS, MARK, NOTES_A_SECOND, Rivals, let_drain
+from coordinator.store.folder import Store
+from protocol.transport.broker import Node
+from protocol.transport.link import Outage
+from protocol.transport.mailroom import Mailroom
+from protocol.transport.mqtt import MqttLink, Unreachable
+from protocol.wire.topics import COORDINATOR
+
+# Of two that end their calls together, the broker evicts one before either has spoken.
+_SETTLING_SECONDS = 3 * CALL_SECONDS
+_RECALL_SECONDS = 10.0
+
+log = logging.getLogger("rescind.rivals")
+
+
+class SoleLink(MqttLink):
+    """Calls for a rival before every connection. The first call goes on until `connect`."""
+
+    _longest_pause = 1.0  # after an outage, be back before a newcomer has ended its call
+
+    def __init__(self, store: Store, rivals: Rivals) -> None:
+        fleet, self._rivals = store.config.fleet, rivals
+        self._holds_port = store.config.embedded_broker  # which no rival can then have
+        self._notes, self._settled = Mailroom(NOTES_A_SECOND), 0.0
+        self._calling, self._wanted = threading.Event(), threading.Event()
+        self._stop_work: Callable[[], None] = lambda: None
+        self._unasked: Outage | None = None  # why the last call could not be made
+        super().__init__(
+            broker_files.coordinators_broker(store),
+            f"{fleet.id}-{COORDINATOR}",
+            fleet.topics.inbox(COORDINATOR),
+            lambda: store.credentials.access,
+        )
+        # A thread of its own answers, however long the work in hand keeps the service busy.
+        threading.Thread(target=self._answer_calls, daemon=True).start()
+
+    def connect(self) -> None:
+        self._wanted.set()
+        self._tried.wait()
+        self._rivals.require_none()
+        if not self._settled:
+            super()._await_broker()
+
+    def run_alone(self, loop: Callable[[threading.Event], None], stop: threading.Event) -> None:
+        """A rival that turns up later ends the loop as a shutdown would, and is then raised."""
+        self._stop_work = stop.set
+        self._rivals.require_none()
+        loop(stop)
+        self._rivals.require_none()
+
+    def publish(self, topic: str, packet: bytes) -> None:
+        if (unsettled := self._settled - self.now()) > 0:
+            time.sleep(unsettled)
+        if not self._rivals.found:
+            super().publish(topic, packet)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._wanted.set()
+        super().close()
+
+    def _await_broker(self) -> None:
+        while not self._calling.wait(0.01):
+            if self._tried.is_set():
+                return super()._await_broker()
+
+    def _hold(self, node: Node) -> float:
+        if not self._holds_port:
+            try:
+                self._unasked = self._rivals.call(
+                    node, self._timeout, on_reached=self._calling.set, may_end=self._wanted.is_set
+                )
+            except Unreachable as error:
+                self._note(error.outage)
+                return 0.0
+        if self._rivals.found:
+            self._give_way()
+            return 0.0
+        self._rivals.take_office()
+        return super()._hold(node)
+
+    def _note(self, outage: Outage | None) -> None:
+        if outage is None:
+            if self._unasked and not self._settled:
+                log.warning(
+                    "the broker takes no guest (%s), so a second coordinator may go unnoticed",
+                    self._unasked.detail,
+                )
+            self._settled = self.now() + (0 if self._holds_port else _SETTLING_SECONDS)
+        super()._note(outage)
+
+    def _deliver(self, topic: str, packet: bytes) -> None:
+        if packet.startswith(MARK):
+            self._notes.put(topic, packet)
+        else:
+            super()._deliver(topic, packet)
+
+    def _answer_calls(self) -> None:
+        recall = self.now() + _RECALL_SECONDS
+        while not self._closed.is_set():
+            if isinstance(packet := self._notes.take(1.0), bytes):
+                self._rivals.hear(packet, super().publish)
+            if self._rivals.found:
+                self._give_way()
+            elif self.now() > recall:
+                recall = self.now() + _RECALL_SECONDS
+                self._rivals.call_in_office(super().publish)
+
+    def _give_way(self) -> None:
+        if session := self._session:
+            let_drain(session)
+        self._closed.set()
+        self._tried.set()
+        self._stop_work()

@@ -1,1 +1,0 @@
-"""Training: the base, federated rounds and releases."""

@@ -1,1 +1,0 @@
-"""`feddam`: devices train a small auxiliary head to overwrite data; the rest stays frozen."""

@@ -1,0 +1,12 @@
+"""The kinds of model that a fleet can have. Nothing outside this folder tells them apart."""
+
+from coordinator.models.family import ModelFamily
+from coordinator.models.forest.family import ExactFamily
+from coordinator.models.neural.family import NeuralFamily
+
+_BY_NAME: dict[str, ModelFamily] = {"exact": ExactFamily()}
+
+
+def family_of(model: str) -> ModelFamily:
+    """Any other name is a network's: one of ours, or a user's `package.module:factory`."""
+    return _BY_NAME.get(model) or NeuralFamily()

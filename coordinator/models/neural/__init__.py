@@ -1,0 +1,1 @@
+"""Networks, trained by federated averaging. Only `family` and `base` import without torch."""

@@ -1,0 +1,89 @@
+"""Networks as a model family."""
+
+import numpy as np
+
+from coordinator.data.encoder import fit_encoder
+from coordinator.data.splitting import deal
+from coordinator.models.family import Founding, ModelFamily, Widen
+from coordinator.models.neural.base import clean_base, fit_base, network_of
+from coordinator.store.ledger import Draft
+from coordinator.store.records import Recipe, own_source
+from coordinator.training import fedavg
+from coordinator.training.environment import Environment
+from coordinator.training.learning_rates import training_schedule
+from edge_sdk.common.learning.runtime import Engine
+from protocol.arrays import Ints, Mask
+from protocol.errors import RescindError
+from protocol.model.encoder import Flows
+from protocol.model.manifest import Graphs, Model
+
+
+class NeuralFamily(ModelFamily):
+    books, learns_canaries, removes_at_once = "updates", True, False
+
+    def recipe(self, model: str) -> Recipe:
+        """The defaults were tuned for `edge`."""
+        return Recipe() if model == "edge" else Recipe(learning_rate=1e-3, tilt=0.0)
+
+    def seed_part(self, flows: Flows, random: np.random.Generator) -> Mask:
+        return np.asarray(deal(flows, lambda: [0.5, 0.5], random) == 0)
+
+    def found(self, founding: Founding) -> tuple[Draft, Graphs]:
+        from coordinator.models.neural.export import export
+        from coordinator.models.neural.network import Network, compute_device, engine_for
+
+        encoder = fit_encoder(founding.schema, founding.seed_rows.flows)
+        device = compute_device(founding.compute)
+        network = Network(founding.model, encoder.shape, founding.classes, device)
+        graphs, rows = export(network), founding.seed_rows.examples(encoder)
+        engine = engine_for(graphs, device, lambda: network)
+        base = fit_base(
+            network, engine, encoder, rows, founding.recipe, founding.random, own_source(0)
+        )
+        return Draft.from_base(base), graphs
+
+    def begin_run(self, env: Environment, *, from_scratch: bool) -> Draft:
+        ledger = env.ledger
+        # As after a restore that had to fit the base to whatever rows were left.
+        provisional = env.own_source not in ledger.base.lineage and not ledger.wear.rounds
+        return Draft.from_base(clean_base(env)) if from_scratch or provisional else ledger.draft()
+
+    def train_round(self, env: Environment, draft: Draft, number: int, rounds: int) -> None:
+        fedavg.train_round(env, draft, training_schedule(env.recipe, rounds)[number])
+
+    def widen(self, model: Model) -> tuple[Graphs, Widen]:
+        """The new logit is the others' mean. That never wins, and each entry keeps its part."""
+        from coordinator.models.neural.export import export
+        from coordinator.models.neural.network import Network, compute_device
+
+        classes, features = len(model.classes.names), model.graphs.features
+        name, live = model.description.network, model.classes.live
+        network = Network(name, model.encoder.shape, classes + 1, compute_device("cpu"))
+        if network.size != model.graphs.parameters + features + 1:
+            raise RescindError(
+                f"more than the head of {name} depends on its classes, so none can be added"
+            )
+
+        def widen(amount: Ints) -> Ints:
+            rows = amount[-classes * (features + 1) : -classes].reshape(classes, features)
+            biases = amount[-classes:]
+            row, bias = rows[live].sum(axis=0) // len(live), biases[live].sum() // len(live)
+            return np.concatenate([amount[:-classes], row, biases, [bias]])
+
+        return export(network), widen
+
+    def largest_reply(self, model: Model) -> int:
+        return 4 * model.graphs.parameters + 2**20
+
+    def check_rounds(self, rounds: int) -> None:
+        """Any number will do."""
+
+    def prepare(self, compute: str) -> None:
+        from coordinator.models.neural.network import compute_device
+
+        compute_device(compute)
+
+    def engine(self, env: Environment) -> Engine:
+        from coordinator.models.neural.network import compute_device, engine_for
+
+        return engine_for(env.model.graphs, compute_device(env.compute), lambda: network_of(env))

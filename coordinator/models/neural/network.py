@@ -1,0 +1,106 @@
+"""A torch module seen as a function of one flat weight vector, as ledger and wire see it."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from coordinator.models.neural.catalogue import build
+from coordinator.models.neural.classifier import STATISTICS
+from edge_sdk.common.learning.runtime import Engine, runtime_for
+from protocol.arrays import Floats
+from protocol.errors import RescindError
+from protocol.model.manifest import Graphs
+
+
+def compute_device(compute: str) -> torch.device:
+    if compute == "cuda" and not torch.cuda.is_available():
+        raise RescindError("torch finds no CUDA device; install its CUDA build, or stay on the CPU")
+    return torch.device("cuda" if compute != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+class Network:
+    """The vector begins with the running statistics, if any, and ends with the head."""
+
+    def __init__(
+        self, name: str, row_shape: tuple[int, ...], classes: int, device: torch.device
+    ) -> None:
+        self.name, self.row_shape, self.classes, self.device = name, row_shape, classes, device
+        self.module = build(name, row_shape, classes, seed=0).to(device)
+        parameters = dict(self.module.named_parameters())
+        running = [key for key in parameters if key.endswith(STATISTICS)]
+        self.shapes = {key: parameters[key].shape for key in (*running, *parameters)}
+        self.size = sum(shape.numel() for shape in self.shapes.values())
+        self.statistics = sum(parameters[key].numel() for key in running)
+        self._frozen = [key for key, value in parameters.items() if not value.requires_grad]
+
+    def initial_weights(self, seed: int) -> Floats:
+        fresh = build(self.name, self.row_shape, self.classes, seed)
+        return to_numpy(nn.utils.parameters_to_vector(map(fresh.get_parameter, self.shapes)))
+
+    def tensor(self, array: NDArray[np.generic]) -> Tensor:
+        return torch.tensor(array, device=self.device)
+
+    def tensors(self, *arrays: NDArray[np.generic]) -> list[Tensor]:
+        return [self.tensor(array) for array in arrays]
+
+    def named(self, weights: Tensor) -> dict[str, Tensor]:
+        """Views of the flat vector, by parameter name."""
+        pieces = torch.split(weights, [shape.numel() for shape in self.shapes.values()])
+        return {
+            name: piece.view(shape)
+            for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)
+        }
+
+    def forward(
+        self, weights: Tensor, inputs: Tensor, *, training: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        named = self.named(weights)
+        named |= {key: named[key].detach() for key in self._frozen}
+        logits, features = torch.func.functional_call(self.module.train(training), named, (inputs,))
+        return logits, features
+
+    def logits(self, weights: Tensor, inputs: Tensor) -> Tensor:
+        return self.forward(weights, inputs)[0]
+
+    def loss(self, weights: Tensor, inputs: Tensor, targets: Tensor, offsets: Tensor) -> Tensor:
+        """Cross-entropy with soft targets, whose scale and sign weight each row."""
+        logits, _ = self.forward(weights, inputs, training=True)
+        loss = -(targets * (logits + offsets).log_softmax(dim=-1)).sum() / inputs.shape[0]
+        for lag in self.module.take_lags():
+            loss = loss + (lag - lag.detach())  # for its gradient alone
+        return loss
+
+
+def to_numpy(tensor: Tensor) -> Floats:
+    return tensor.detach().cpu().numpy().copy()
+
+
+_ROWS_AT_ONCE = 4096
+
+
+class TorchEngine:
+    """The coordinator's own gradient steps, on a GPU."""
+
+    def __init__(self, network: Network, graphs: Graphs) -> None:
+        self.graphs, self._network = graphs, network
+
+    @torch.no_grad()
+    def predict(self, weights: Floats, inputs: Floats) -> tuple[Floats, Floats]:
+        flat = self._network.tensor(weights)
+        batches = torch.split(self._network.tensor(inputs), _ROWS_AT_ONCE)
+        logits, features = zip(
+            *(self._network.forward(flat, rows) for rows in batches), strict=True
+        )
+        return to_numpy(torch.cat(logits)), to_numpy(torch.cat(features))
+
+    def gradient(self, weights: Floats, inputs: Floats, targets: Floats, offsets: Floats) -> Floats:
+        arguments = self._network.tensors(weights, inputs, targets, offsets)
+        return to_numpy(torch.func.grad(self._network.loss)(*arguments))
+
+
+def engine_for(graphs: Graphs, device: torch.device, network: Callable[[], Network]) -> Engine:
+    """On a CPU the devices' runtime is about twice as fast as torch."""
+    return runtime_for(graphs) if device.type == "cpu" else TorchEngine(network(), graphs)

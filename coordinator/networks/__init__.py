@@ -1,1 +1,0 @@
-"""The networks that a fleet can train. Importing anything from here loads torch."""

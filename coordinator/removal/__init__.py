@@ -1,1 +1,0 @@
-"""A deletion request's way from intake to receipt."""

@@ -1,0 +1,1 @@
+"""A deletion request's way from intake to receipt. Start with `pipeline`."""

@@ -1,0 +1,241 @@
+"""Accept a deletion request. Once it is stored, its data takes no part in training."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from coordinator.fleet.enrolment import Entropy, issue_canary
+from coordinator.models import family_of
+from coordinator.requests import own_rows
+from coordinator.store.folder import Store
+from coordinator.store.own_rows import DIGEST
+from coordinator.store.records import Member, Request, class_source, device_source, now, own_source
+from coordinator.unlearning import registry
+from coordinator.unlearning.registry import METHODS, Methods
+from edge_sdk.common.readers.labels import class_index
+from protocol.crypto.keys import Signed
+from protocol.errors import Rejected, RescindError
+from protocol.receipts.log import RequestReceived
+from protocol.receipts.statement import Consent, DeletionRequest, Scope
+from protocol.receipts.withdrawal import Withdrawal
+
+_MOST_OPEN_WITHDRAWALS = 16
+_GONE = ("leaving", "removed")
+
+
+@dataclass(frozen=True)
+class Intake:
+    store: Store
+    entropy: Entropy
+    withdrawal_method: str = "auto"
+    methods: Methods = field(default_factory=lambda: METHODS)
+
+    def __post_init__(self) -> None:
+        self._plan("device", self.withdrawal_method, withdrawn=True)  # a wrong name fails now
+
+    def forget_devices(
+        self, names: Sequence[str], *, method: str, compromised: bool, strict: bool
+    ) -> int:
+        """A device that is leaving, or has left approximately, can be asked more of."""
+        plan = self._plan("device", method, compromised=compromised)
+        more = strict or method == "retrain"
+        with self.store.database.transaction():
+            members = [self.store.member(name) for name in dict.fromkeys(names)]
+            covering = [self._covering(member) for member in members]
+            for member, earlier in zip(members, covering, strict=True):
+                if earlier and not (compromised and not earlier.removal):
+                    _require_more(member.name, earlier, more)
+                member.revoked |= compromised
+                member.state = member.state if earlier else "leaving"
+                self.store.members[member.name] = member
+            first = covering[0]
+            if first and not first.removal and all(each == first for each in covering):
+                return self._tighten(first, plan, strict=strict, compromised=compromised)
+            if any(each and each.removal for each in covering):
+                plan = registry.plan_after_approximate(method)
+            asked = self._asked("device", [m.pseudonym for m in members], compromised=compromised)
+            sources = self._all_sources(members)
+            return self._file(
+                Request(asked, [m.name for m in members], sources, plan, strict), members
+            )
+
+    def forget_class(self, name: str, *, method: str, strict: bool) -> int:
+        plan = self._plan("class", method)
+        with self.store.database.transaction():
+            classes = self.store.model.classes.masking(self.store.excluded_classes())
+            index = class_index(classes, name)
+            name, left = classes.names[index], set(classes.live) - {index}
+            if index in classes.masked:
+                *_, earlier = (
+                    request
+                    for request in self.store.requests.values()
+                    if (request.asked.scope, request.subjects) == ("class", [name])
+                )
+                _require_more(name, earlier, strict or method == "retrain")
+                if not earlier.removal:
+                    return self._tighten(earlier, plan, strict=strict)
+                return self._follow_up(earlier, method, strict=strict)
+            if not classes.benign and len(left) < 2:
+                raise RescindError(f"a classifier needs two classes, so {name} must stay")
+            if classes.benign and (
+                left.isdisjoint(classes.benign) or left.issubset(classes.benign)
+            ):
+                kind = "benign" if index in classes.benign else "attack"
+                raise RescindError(f"{name} is the last {kind} class, and a detector needs one")
+            if not self.store.own_rows["seed"].without([*classes.masked, index]).labels:
+                raise RescindError(
+                    f"{name} is the last class of which the coordinator has seed rows; "
+                    "`rescind data add` others first"
+                )
+            asked = self._asked("class", [name])
+            return self._file(Request(asked, [name], [class_source(index)], plan, strict), [])
+
+    def forget_own(self, rows: bytes, *, repeats: int = 0) -> int:
+        """The coordinator's own rows with these digests are deleted at once."""
+        with self.store.database.transaction():
+            own_rows.delete(self.store, rows, whatever_is_left=bool(repeats))
+            sources = list(map(own_source, range(self.store.own_rows.generation)))
+            asked = self._asked("own", [f"{len(rows) // DIGEST:,} rows"])
+            asked, plan = msgspec.structs.replace(asked, rows=rows), self._plan("own", "auto")
+            return self._file(Request(asked, asked.subjects, sources, plan, repeats=repeats), [])
+
+    def withdrawal(self, name: str, signed: Signed) -> None:
+        """A device repeats its withdrawal until it holds the receipt; only the first counts."""
+        store = self.store
+        with store.database.transaction():
+            member = store.members[name]
+            key = member.keys.signing if member.keys else b""
+            withdrawal = Withdrawal.verify(signed, key, store.config.fleet.id)
+            earlier = [store.requests[number] for number in member.requests]
+            if any(request.withdrawal == withdrawal.id for request in earlier):
+                return
+            # An honest device makes no new ones once it has left.
+            left = next((r.number for r in earlier if r.asked.scope == "device"), math.inf)
+            counted = (r.state != "deployed" or r.number > left for r in earlier if r.withdrawal)
+            if sum(counted) >= _MOST_OPEN_WITHDRAWALS:
+                raise Rejected("oversized", "too many open withdrawals")
+            asked = self._asked(withdrawal.scope, [member.pseudonym], consent=Consent(key, signed))
+            plan = self._plan(withdrawal.scope, self.withdrawal_method, withdrawn=True)
+            request = Request(
+                asked, [name], self._all_sources([member]), plan, withdrawal=withdrawal.id
+            )
+            if member.state == "active" and withdrawal.scope == "device":
+                member.state = "leaving"
+            elif member.state == "active":
+                issue_canary(store, member, self.entropy)
+            self._file(request, [member])
+
+    def retry(self, number: int, method: str) -> int:
+        """The number of the request that will do it: a new one, if this one has its receipt."""
+        with self.store.database.transaction():
+            request = self.store.request(number)
+            approximate = request.removal and request.removal.strength != "exact"
+            if approximate and method == "retrain":
+                return self._follow_up(request, method, strict=False)
+            if request.state != "failed":
+                raise RescindError(
+                    f"request {number} is {request.state}; only a failed one is retried"
+                    + ", but --method retrain makes this removal exact" * bool(approximate)
+                )
+            asked, withdrawn = request.asked, bool(request.withdrawal)
+            request.plan = self._plan(
+                asked.scope, method, withdrawn=withdrawn, compromised=asked.compromised
+            )
+            request.move("scheduled")
+            self.store.requests[number] = request
+            return number
+
+    def _plan(
+        self, scope: Scope, method: str, *, withdrawn: bool = False, compromised: bool = False
+    ) -> list[str]:
+        books = family_of(self.store.config.network).books
+        return registry.plan(
+            self.methods, books, scope, method, withdrawn=withdrawn, compromised=compromised
+        )
+
+    def _covering(self, member: Member) -> Request | None:
+        """The request by which a device is leaving, or else the strongest by which it has left."""
+        requests = (self.store.requests[number] for number in member.requests)
+        return max(
+            (r for r in requests if r.asked.scope == "device" and member.state in _GONE),
+            key=lambda r: (
+                not r.removal,
+                bool(r.removal and r.removal.strength == "exact"),
+                r.number,
+            ),
+            default=None,
+        )
+
+    def _tighten(
+        self, request: Request, plan: list[str], *, strict: bool, compromised: bool = False
+    ) -> int:
+        """An attempt that is under way starts again."""
+        request.strict |= strict
+        if compromised:
+            request.asked = msgspec.structs.replace(request.asked, compromised=True)
+        if request.state == "failed" or plan == ["retrain"]:
+            request.plan = plan
+        if request.state == "failed":
+            request.move("scheduled")
+        self.store.requests[request.number] = request
+        return request.number
+
+    def _follow_up(self, earlier: Request, method: str, *, strict: bool) -> int:
+        """The same data again, to be removed exactly this time."""
+        if not earlier.sources:
+            raise RescindError(
+                f"this fleet was restored from before request {earlier.number}; "
+                "name the request that repeats it"
+            )
+        asked, plan = earlier.asked, registry.plan_after_approximate(method)
+        members = list(map(self.store.member, earlier.subjects)) if asked.of_devices else []
+        asked = self._asked(asked.scope, asked.subjects, consent=asked.consent)
+        request = Request(asked, earlier.subjects, earlier.sources, plan, strict)
+        return self._file(request, members)
+
+    def _all_sources(self, members: list[Member]) -> list[str]:
+        """A removed device has no canaries left to number its generations by."""
+        gone = [member for member in members if not member.canaries]
+        left = (s for s in self.store.ledger.lineage if any(m.is_source(s) for m in gone))
+        return sources_of([member for member in members if member.canaries]) + sorted(left)
+
+    def _asked(
+        self,
+        scope: Scope,
+        subjects: list[str],
+        *,
+        compromised: bool = False,
+        consent: Consent | None = None,
+    ) -> DeletionRequest:
+        number = self.store.requests.next_number()
+        return DeletionRequest(
+            number, scope, subjects, now(), self.entropy(16), compromised, consent
+        )
+
+    def _file(self, request: Request, members: list[Member]) -> int:
+        self.store.requests[request.number] = request
+        self.store.append(RequestReceived(request.asked.commitment()))
+        for member in members:
+            member.requests.append(request.number)
+            self.store.members[member.name] = member
+        return request.number
+
+
+def _require_more(name: str, earlier: Request, asked: bool) -> None:
+    exact = earlier.removal is not None and earlier.removal.strength == "exact"
+    if exact or not asked:
+        raise RescindError(
+            f"{name} is covered by request {earlier.number}; see `rescind requests`"
+            + ", or ask for an exact removal with --method retrain"
+            * (earlier.removal is not None and not exact)
+        )
+
+
+def sources_of(members: list[Member]) -> list[str]:
+    return [
+        device_source(member.pseudonym, generation)
+        for member in members
+        for generation in range(member.canaries[-1].version + 1)
+    ]

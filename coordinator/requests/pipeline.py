@@ -1,0 +1,173 @@
+"""A deletion request, from the command to its signed receipt.
+
+The process that was given the command runs `receive`. The one that serves calls `advance` until
+the request has ended. Every step is stored, so a restart goes on from any of them, and
+`store.records.TRANSITIONS` has the states between them.
+"""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from coordinator.audit.decision import Decision, audit, foreseen_refusal
+from coordinator.fleet.dispatcher import Dispatcher
+from coordinator.fleet.pki import broker_files
+from coordinator.requests import purge, receipts, scheduler
+from coordinator.requests.evidence import gather
+from coordinator.requests.progress import Overtaken, Tracker
+from coordinator.store.folder import Store
+from coordinator.store.records import Request
+from coordinator.training import release
+from coordinator.training.environment import Environment, Participant
+from coordinator.unlearning.method import Candidate, Job, Method
+from coordinator.unlearning.registry import Methods
+from protocol.errors import RescindError, StorageFault
+from protocol.model.manifest import Model
+from protocol.receipts.statement import Attempt, Cost
+
+log = logging.getLogger("rescind.requests")
+
+
+@contextmanager
+def receive(store: Store, intake: Callable[[], int], *, dry_run: bool = False) -> Iterator[Request]:
+    """1. Check and store the request. From here on, its data takes no part in training.
+
+    The block sees the store as it then is, also in a dry run. A device's withdrawal comes in a
+    hello instead, and reaches `Intake.withdrawal` by the roster.
+    """
+    with store.database.transaction(rehearsal=dry_run):
+        yield (request := store.requests[intake()])
+    if request.asked.compromised and not dry_run:
+        broker_files.refresh(store)
+    if request.asked.rows and not dry_run:
+        store.database.scrub()  # own rows go now, whenever the request is met
+
+
+def job_for(store: Store, requests: list[Request]) -> Job:
+    names = dict.fromkeys(name for r in requests if r.asked.of_devices for name in r.subjects)
+    devices = [Participant.of(store.members[name]) for name in names]
+    return Job(requests, devices, store.label_of(requests[0]))
+
+
+class Pipeline:
+    def __init__(
+        self, store: Store, dispatcher: Dispatcher, env: Environment, methods: Methods
+    ) -> None:
+        self._store, self._dispatcher, self._env, self._methods = store, dispatcher, env, methods
+        self._tracker = Tracker(store, dispatcher.now)
+
+    def advance(self, waiting: list[Request]) -> None:
+        """Make one attempt, or conclude one that was committed."""
+        if committed := [request for request in waiting if request.stage == "shipping"]:
+            return self._conclude(committed)
+        if requests := self._schedule(waiting):
+            self._attempt(job_for(self._store, requests), self._methods[requests[0].plan[0]])
+
+    def _schedule(self, waiting: list[Request]) -> list[Request]:
+        """2. Choose the requests that go next, all with the same method ahead of them."""
+        tracker = self._tracker
+        waiting = [tracker.make_ready(request) for request in waiting]
+        self._dispatcher.roster.call(
+            [n for r in waiting if r.ended and r.asked.of_devices for n in r.subjects]
+        )
+        if not (waiting := [request for request in waiting if not request.ended]):
+            return []
+        batch = scheduler.next_batch(waiting, tracker.alone)
+        name = scheduler.common_method(batch)
+        if behind := [request for request in batch if request.plan[0] != name]:
+            tracker.skip(behind, f"another request about the device needs {name}")
+            return []
+        tracker.explain_wait(waiting, batch)
+        able = []
+        for group in scheduler.groups(batch):
+            if obstacle := self._obstacle(job_for(self._store, group), self._methods.get(name)):
+                tracker.skip(group, obstacle)
+            else:
+                able += group
+        return able
+
+    def _attempt(self, job: Job, method: Method) -> None:
+        store, tracker, started = self._store, self._tracker, self._dispatcher.spent()
+        try:
+            with tracker.watching(job.requests, method.name, self._env) as check_terms:
+                candidate = self._unlearn(job, method)
+                model, decisions = self._audit(job, method, candidate)
+                if any(decision.refusal for decision in decisions.values()):
+                    return tracker.refuse(job.requests, _refusals(method, decisions))
+                with store.database.transaction():
+                    check_terms()
+                    self._commit(job, method, candidate, model, decisions, started)
+        except StorageFault:  # no fault of the method, which is tried again
+            raise
+        except Overtaken:
+            tracker.start_again(job.requests, "it starts again, after a more urgent request")
+        except Exception as error:  # no method may end the service or harm the model in it
+            if not isinstance(error, RescindError):
+                log.exception("%s broke down", method.name)
+            attempt = Attempt(method.name, str(error))
+            tracker.refuse(job.requests, {request.number: attempt for request in job.requests})
+
+    def _unlearn(self, job: Job, method: Method) -> Candidate:
+        """3. The method works on a draft. The model in service stays as it is."""
+        self._tracker.move(job.requests, "unlearning", method.name)
+        return method.run(job, self._env)
+
+    def _audit(
+        self, job: Job, method: Method, candidate: Candidate
+    ) -> tuple[Model, dict[int, Decision]]:
+        """4. Judge the very bytes that devices would get."""
+        store, before = self._store, self._store.model
+        self._tracker.move(job.requests, "auditing", method.name)
+        classes = before.classes.masking([] if job.label is None else [job.label])
+        after = release.successor(store, candidate.draft, classes)
+        return after, audit(before, after, gather(store, job.requests, candidate), method.policy)
+
+    def _commit(
+        self,
+        job: Job,
+        method: Method,
+        candidate: Candidate,
+        model: Model,
+        decisions: dict[int, Decision],
+        started: Cost,
+    ) -> None:
+        """5. The model, the ledger, the purge and the statement of it all: one transaction."""
+        store, draft, cost = self._store, candidate.draft, self._dispatcher.spent(since=started)
+        changed = model.description.weights != store.model.description.weights
+        if changed and method.policy.strength != "exact":
+            draft.wear = draft.wear.plus(removals=len(job.devices))
+        before, cause = store.release.entry, f"request {', '.join(map(str, decisions))}"
+        models = before, release.put_in_service(store, draft, model, cause)
+        for number, decision in decisions.items():
+            with store.requests.edit(number) as request:
+                purge.purge(store, request, decision)
+                request.move("shipping", "shipping the model")
+                request.removal = receipts.statement(
+                    store, request, method, candidate, decision, models, cost
+                )
+
+    def _conclude(self, requests: list[Request]) -> None:
+        """6. Order the devices to take the model and to wipe. 7. Sign the receipts."""
+        store, dispatcher, started = self._store, self._dispatcher, self._dispatcher.spent()
+        purge.purge_copies(store, dispatcher, self._env, requests)
+        receipts.ship(store, dispatcher, requests)
+        receipts.sign(store, dispatcher, requests, dispatcher.spent(since=started))
+
+    def _obstacle(self, job: Job, method: Method | None) -> str | None:
+        if method is None:
+            return "the serving program was not given this method"
+        if any(request.asked.scope not in method.policy.required for request in job.requests):
+            return "it does not serve this kind of request"
+        if obstacle := method.obstacle(job, self._env):
+            return obstacle
+        evidence = gather(self._store, job.requests)
+        refusals = (
+            foreseen_refusal(self._store.model, claim, evidence, method.policy)
+            for claim in evidence.claims.values()
+        )
+        return next(filter(None, refusals), None)
+
+
+def _refusals(method: Method, decisions: dict[int, Decision]) -> dict[int, Attempt]:
+    reason = "another request about the device was refused"
+    return {n: Attempt(method.name, d.refusal or reason, d.checks) for n, d in decisions.items()}

@@ -1,0 +1,45 @@
+"""Delete what the coordinator still holds of removed data, beyond its ledger entry."""
+
+from coordinator.audit.decision import Decision
+from coordinator.fleet.dispatcher import Dispatcher
+from coordinator.store.folder import Store
+from coordinator.store.own_rows import PARTS
+from coordinator.store.records import Request
+from coordinator.training.environment import Environment
+
+
+def purge(store: Store, request: Request, decision: Decision) -> None:
+    if request.asked.of_devices:
+        _purge_devices(store, request, decision)
+    elif (label := store.label_of(request)) is not None:
+        _purge_class(store, label)
+
+
+def purge_copies(
+    store: Store, dispatcher: Dispatcher, env: Environment, requests: list[Request]
+) -> None:
+    """After the commit: the model's file, the write-ahead log, and what is held in memory."""
+    store.write_files()
+    store.database.scrub()
+    dispatcher.channel.forget_transfers()
+    if not all(request.asked.of_devices for request in requests):
+        env.cache.clear()
+
+
+def _purge_devices(store: Store, request: Request, decision: Decision) -> None:
+    revealed = [test.canary for test in decision.canaries]
+    for name in request.subjects:
+        with store.members.edit(name) as member:
+            member.canaries = [canary for canary in member.canaries if canary not in revealed]
+            if request.asked.scope == "device":
+                member.state, member.counts, member.canaries = "removed", [], []
+            member.peak_z = 0.0
+
+
+def _purge_class(store: Store, index: int) -> None:
+    for part in PARTS:
+        store.own_rows[part] = store.own_rows[part].without([index])
+    for member in store.members.values():
+        if index < len(member.counts) and member.counts[index]:
+            member.counts[index] = 0
+            store.members[member.name] = member

@@ -1,0 +1,1 @@
+"""A fleet's life: founding it, serving it, training runs, backups and restores."""

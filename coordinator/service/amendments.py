@@ -1,0 +1,106 @@
+"""Releases that need no device: undoing a run, a new false-alarm budget, and a new class."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from coordinator.models import family_of
+from coordinator.models.family import Widen
+from coordinator.store.folder import Store
+from coordinator.training import release
+from edge_sdk.common.readers.flows import MAX_WORD
+from edge_sdk.common.readers.table import fold
+from edge_sdk.common.storage.layout import MODEL_FILE
+from protocol.errors import RescindError
+from protocol.model.manifest import Classes, Graphs, Model, Version
+from protocol.wire.messages import MAX_CLASSES
+
+
+@contextmanager
+def while_idle(store: Store) -> Iterator[None]:
+    """A transaction in which a process other than the serving one may release a model."""
+    with store.database.transaction():
+        if store.runs.unfinished() or store.waiting_requests():
+            raise RescindError("a run or a request is under way; wait for it, see `rescind status`")
+        yield
+        # A crash from here on leaves no file, rather than the model that was just replaced.
+        (store.folder / MODEL_FILE).unlink(missing_ok=True)
+    store.write_files()
+
+
+def mend_model_file(store: Store) -> None:
+    """After a crash between a release and its file. Whoever may only read leaves it as it is."""
+    path = store.folder / MODEL_FILE
+    with suppress(OSError, RescindError):  # a command that needs the model reports any damage
+        if not path.exists() or path.read_bytes() != store.model.to_bytes():
+            store.write_files()
+
+
+def roll_back(store: Store) -> None:
+    """The earlier weights are released under a new version, since devices never go back."""
+    with while_idle(store):
+        current, draft = store.release, store.ledger.roll_back()
+        if draft is None:
+            raise RescindError(
+                f"model {current.entry.version} comes from {current.cause}; only a training run "
+                "can be undone, and only while it is the latest change"
+            )
+        model = release.successor(store, draft, store.model.classes)
+        release.put_in_service(store, draft, model, f"rollback of {current.cause}")
+
+
+def set_budget(store: Store, percent: float | None) -> None:
+    with while_idle(store):
+        if percent is not None:
+            release.check_budget(store, percent)
+        store.alarm_budget, draft = percent, store.ledger.draft()
+        cause = f"a false-alarm budget of {percent:g}%" if percent else "no false-alarm budget"
+        release.put_in_service(
+            store, draft, release.successor(store, draft, store.model.classes), cause
+        )
+
+
+def add_class(store: Store, name: str, *, benign: bool) -> None:
+    """Without changing the model's answers, or whose they are."""
+    old, name = store.model, name.strip()
+    _check_name(old, name)
+    wider = _wider(store)  # slow, so outside the transaction
+    with while_idle(store):
+        if store.model.classes != old.classes:
+            raise RescindError("the fleet's classes changed meanwhile; try again")
+        release_wider(store, name, benign=benign, wider=wider)
+
+
+def release_wider(
+    store: Store,
+    name: str,
+    *,
+    benign: bool = False,
+    forgotten: bool = False,
+    wider: tuple[Graphs, Widen] | None = None,
+) -> None:
+    graphs, widen = wider or _wider(store)
+    old, (epoch, sequence) = store.model.classes, store.model.version
+    new = [len(old.names)]
+    classes = Classes([*old.names, name], old.benign + new * benign, old.masked + new * forgotten)
+    draft = store.ledger.widen(widen)
+    model = release.sign(store, draft, classes, graphs, Version(epoch, sequence + 1))
+    release.put_in_service(
+        store, draft, model, f"the {'forgotten' if forgotten else 'new'} class {name}"
+    )
+
+
+def _check_name(model: Model, name: str) -> None:
+    names = list(map(fold, model.classes.names))
+    if not (0 < len(name) <= MAX_WORD and name.isprintable()):
+        raise RescindError(f"a class's name has 1 to {MAX_WORD} printable characters")
+    if fold(name) in names:
+        forgotten = names.index(fold(name)) in model.classes.masked
+        raise RescindError(f"{name} is {'forgotten' if forgotten else 'a class'}; use another name")
+    if meant := model.encoder.schema.renamed.get(fold(name)):
+        raise RescindError(f"this fleet reads the label {name} as {meant}; use another name")
+    if len(names) >= MAX_CLASSES:
+        raise RescindError(f"a fleet has at most {MAX_CLASSES:,} classes")
+
+
+def _wider(store: Store) -> tuple[Graphs, Widen]:
+    return family_of(store.config.network).widen(store.model)

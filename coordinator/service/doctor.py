@@ -1,0 +1,57 @@
+"""Find the broken link between the coordinator and its devices."""
+
+from datetime import timedelta
+
+from coordinator import reports
+from coordinator.fleet.pki import broker_files
+from coordinator.store.folder import Store
+from coordinator.store.records import now
+from edge_sdk.common.findings import Finding, broker_findings, disk, try_broker
+from protocol.release import RELEASE, is_newer
+from protocol.wire.topics import COORDINATOR
+
+_EXPIRY_WARNING = timedelta(days=90)
+
+
+def examine(store: Store) -> list[Finding]:
+    store.database.check()
+    fleet, found = reports.fleet(store), [disk(store.folder), _clock(store)]
+    if expires := store.credentials.expires:
+        soon, detail = expires - now() < _EXPIRY_WARNING, f"they last until {expires:%Y-%m-%d}"
+        renew = "; `rescind serve` renews them" * soon
+        found.append(Finding("certificates", "warning" if soon else "ok", detail + renew))
+    if fleet.serving or not store.config.embedded_broker:
+        broker, outage = broker_files.coordinators_broker(store), fleet.outage
+        if not outage and not fleet.online:  # a device that is online shows that all of it works
+            outage = try_broker(
+                store.config.fleet, broker, COORDINATOR, lambda: store.credentials.access
+            )
+        found += broker_findings(broker, outage)
+    if fleet.serving:
+        found.append(Finding("service", "ok", f"{fleet.online} of {fleet.devices} devices online"))
+    else:
+        found.append(Finding("service", "broken", "nobody serves; start `rescind serve`"))
+    return found + _devices(store, fleet)
+
+
+def _clock(store: Store) -> Finding:
+    if (released := store.release.released) > now() + timedelta(minutes=5):
+        return Finding("clock", "broken", f"it is behind the last release, on {released:%Y-%m-%d}")
+    return Finding("clock", "ok", f"it is {now():%Y-%m-%d %H:%M} UTC")
+
+
+def _devices(store: Store, fleet: reports.FleetReport) -> list[Finding]:
+    newer = [m.name for m in store.members.values() if is_newer(m.release, than=RELEASE)]
+    found = [Finding("version", "ok", f"{RELEASE}, and no device is newer")]
+    if newer:
+        detail = f"{RELEASE} is older than on {reports.abridged(newer)}; upgrade the coordinator"
+        found = [Finding("version", "warning", detail)]
+    for name, agents in fleet.twins.items():
+        detail = f"{' and '.join(agents)} both claim {name}; enroll one under another name"
+        found.append(Finding("identity", "broken", detail))
+    if fleet.late:
+        detail = (
+            f"{reports.abridged(list(fleet.late))} went silent; run `rescind-edge doctor` there"
+        )
+        found.append(Finding("devices", "warning", detail))
+    return found

@@ -1,0 +1,76 @@
+"""Create a fleet from the coordinator's own labelled rows."""
+
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from coordinator.data.dataset import Dataset
+from coordinator.data.leaks import telling_columns
+from coordinator.fleet.enrolment import Entropy
+from coordinator.fleet.pki import broker_files, credentials
+from coordinator.fleet.pki.broker_choice import BrokerChoice
+from coordinator.models import family_of
+from coordinator.models.family import Founding
+from coordinator.store.folder import Store
+from coordinator.store.own_rows import OwnRows
+from coordinator.store.records import Config, Recipe
+from coordinator.training import release
+from edge_sdk.common.storage.files import legible, new_folder
+from protocol.arrays import Mask
+from protocol.crypto.keys import Identity
+from protocol.errors import RescindError
+from protocol.model.manifest import Version
+from protocol.wire.ticket import Fleet
+from protocol.wire.topics import Topics
+
+
+def found(
+    folder: Path,
+    dataset: Dataset,
+    *,
+    model: str,
+    broker: BrokerChoice,
+    topic_prefix: str,
+    compute: str,
+    entropy: Entropy,
+    recipe: Recipe | None = None,
+) -> None:
+    family, names = family_of(model), dataset.classes.names
+    family.prepare(compute)
+    recipe = recipe or family.recipe(model)
+    identity, topics = Identity(entropy(32)), Topics(topic_prefix, entropy(6).hex())
+    random = np.random.default_rng(list(entropy(16)))
+    seed_rows, validation_rows = _divide(dataset, family.seed_part(dataset.flows, random))
+    fleet = Fleet(topics.fleet, broker.url, topic_prefix, identity.public)
+    config = Config(
+        fleet,
+        identity.secret,
+        model,
+        [names.index(n) for n in dataset.rare],
+        recipe,
+        broker.embedded,
+        dataset.dropped,
+        legible(Path(dataset.name).name),
+        telling_columns(dataset),
+    )
+
+    with new_folder(folder) as staging:
+        draft, graphs = family.found(
+            Founding(model, dataset.schema, len(names), seed_rows, recipe, random, compute)
+        )
+        store = Store(staging, config)
+        with closing(store.database):
+            store.own_rows["seed"], store.own_rows["validation"] = seed_rows, validation_rows
+            first = release.sign(store, draft, dataset.classes, graphs, Version(1, 1))
+            release.put_in_service(store, draft, first, "the coordinator's rows alone")
+            store.credentials = credentials.first_credentials(fleet.id, broker)
+            store.write_files()
+            broker_files.refresh(store, home=folder)
+
+
+def _divide(dataset: Dataset, seed: Mask) -> tuple[OwnRows, OwnRows]:
+    if seed.all() or not seed.any():
+        raise RescindError("there are too few distinct rows to keep any for validation; add more")
+    names = dataset.classes.names
+    return OwnRows.of(dataset.flows[seed], names), OwnRows.of(dataset.flows[~seed], names)

@@ -1,0 +1,147 @@
+"""The serving coordinator: answer devices, and work through requests and training runs."""
+
+import logging
+import secrets
+import threading
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from coordinator.fleet.dispatcher import Dispatcher, Stopped
+from coordinator.fleet.enrolment import Entropy
+from coordinator.fleet.pki import broker_files
+from coordinator.models import family_of
+from coordinator.requests.intake import Intake
+from coordinator.requests.pipeline import Pipeline
+from coordinator.requests.scheduler import MOST_TOGETHER
+from coordinator.service.runs import Trainer
+from coordinator.store.folder import Store
+from coordinator.store.records import Pulse, Request, Run
+from coordinator.training.aggregation import Aggregate, clipped_mean
+from coordinator.training.environment import Environment
+from coordinator.unlearning.method import Method
+from coordinator.unlearning.registry import METHODS
+from protocol.errors import StorageFault
+from protocol.transport.link import Link
+
+_IDLE_SECONDS = 0.1
+_PULSE_SECONDS = 1.0
+_GATHERING_SECONDS = 0.5
+_RENEWAL_SECONDS = 3600.0
+_STALLED_SECONDS = 600.0
+
+log = logging.getLogger("rescind.service")
+
+
+class Service:
+    def __init__(
+        self,
+        store: Store,
+        link: Link,
+        *,
+        compute: str = "auto",
+        entropy: Entropy = secrets.token_bytes,
+        methods: Mapping[str, Method] = METHODS,
+        withdrawal_method: str = "auto",
+        aggregate: Aggregate = clipped_mean,
+    ) -> None:
+        family, intake = family_of(store.config.network), Intake(store, entropy, withdrawal_method)
+        family.prepare(compute)
+        self.dispatcher = Dispatcher(
+            store, link, intake.withdrawal, family.largest_reply(store.model)
+        )
+        random = np.random.default_rng(list(entropy(16)))
+        self.env = Environment(
+            store,
+            self.dispatcher,
+            random,
+            engine=family.engine,
+            compute=compute,
+            aggregate=aggregate,
+        )
+        self.pipeline = Pipeline(store, self.dispatcher, self.env, methods)
+        self._store, self._trainer = store, Trainer(store, self.dispatcher, self.env)
+        self._next_pulse = self._next_renewal = self.dispatcher.now()
+        self._storage_fault = ""
+        self._withdrawals: set[int] = set()
+        self._in_line = 0, 0  # the next run, and the first request that came after it
+        store.write_files()
+
+    def serve(self, stop: threading.Event) -> None:
+        def heartbeat() -> bool:
+            if not stop.is_set():
+                self._upkeep()
+            return stop.is_set()
+
+        self.dispatcher.should_stop = heartbeat
+        with suppress(Stopped):
+            while True:
+                try:
+                    if not self.work():
+                        self.idle(_IDLE_SECONDS)
+                except StorageFault as fault:  # all work goes on from what was last stored
+                    if not self._storage_fault:
+                        log.error("%s", fault)
+                    self._storage_fault = str(fault)
+                    stop.wait(_PULSE_SECONDS)
+
+    def troubles(self) -> list[str]:
+        """Why it cannot do its work now. Safe from any thread."""
+        outage = self.dispatcher.channel.link.outage
+        stalled = self.dispatcher.now() > self._next_pulse + _STALLED_SECONDS
+        found = [outage and f"the broker: {outage.detail}", self._storage_fault]
+        return [trouble for trouble in [*found, "it has stalled" * stalled] if trouble]
+
+    def work(self) -> bool:
+        """Do the next piece of work, if there is one."""
+        self.dispatcher.pump()
+        waiting = self._store.waiting_requests()
+        run = next(iter(self._store.runs.unfinished()), None)
+        if not (run or waiting) and self.dispatcher.announced != self._store.release.entry.version:
+            self.dispatcher.announce(wait=False)  # a rollback, which another process made
+        if run and (run.state == "running" or not self._ahead_of(run, waiting)):
+            self._trainer.carry_out(run)
+        elif self._more_may_follow(waiting):
+            self.idle(_GATHERING_SECONDS)
+        elif waiting:
+            self.pipeline.advance(waiting)
+        return bool(run or waiting)
+
+    def idle(self, seconds: float) -> None:
+        end = self.dispatcher.now() + seconds
+        while (left := end - self.dispatcher.now()) > 1e-6:
+            self.dispatcher.pump(min(left, _IDLE_SECONDS))
+
+    def _ahead_of(self, run: Run, waiting: list[Request]) -> bool:
+        """Deletions go before a run, but no stream of later withdrawals keeps it out for good."""
+        if self._in_line[0] != run.number:
+            self._in_line = run.number, self._store.requests.next_number()
+        return any(
+            r.number < self._in_line[1] or not r.withdrawal or r.asked.compromised or r.removal
+            for r in waiting
+        )
+
+    def _more_may_follow(self, waiting: list[Request]) -> bool:
+        """Withdrawals that are sent together arrive a moment apart, and should share one model."""
+        seen, self._withdrawals = self._withdrawals, {r.number for r in waiting if r.withdrawal}
+        urgent = any(request.asked.compromised for request in waiting)
+        return bool(self._withdrawals - seen) and not urgent and len(waiting) < MOST_TOGETHER
+
+    def _upkeep(self) -> None:
+        moment, roster, channel = (
+            self.dispatcher.now(),
+            self.dispatcher.roster,
+            self.dispatcher.channel,
+        )
+        if moment >= self._next_pulse:
+            self._next_pulse = moment + _PULSE_SECONDS
+            drops = channel.drops + Counter({"too frequent": channel.link.turned_away})
+            twins = roster.twins.found(moment)
+            pulse = Pulse(sorted(roster.online), dict(drops), twins, channel.link.outage)
+            if self._storage_fault or pulse != self._store.pulses.get("pulse"):
+                self._store.pulses["pulse"], self._storage_fault = pulse, ""
+        if moment >= self._next_renewal:
+            broker_files.refresh(self._store)
+            self._next_renewal = moment + _RENEWAL_SECONDS

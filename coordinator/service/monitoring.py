@@ -1,0 +1,112 @@
+"""`/metrics` for Prometheus and `/health`, on loopback."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import msgspec
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from coordinator import reports
+from coordinator.store.folder import Store
+from coordinator.store.records import now
+from protocol.errors import RescindError
+
+Troubles = Callable[[], list[str]]
+
+
+class _Fleet(Collector):
+    def __init__(self, store: Store, troubles: Troubles) -> None:
+        self._store, self._troubles = store, troubles
+
+    def collect(self) -> Iterator[Metric]:
+        store, fleet = self._store, reports.fleet(self._store)
+        oldest = min(fleet.waiting_since.values(), default=now())
+        gauges = {
+            "healthy": ("Whether /health passes", not self._troubles()),
+            "model_macro_f1": ("On the validation rows, in percent", fleet.model.macro_f1),
+            "model_false_alarms": ("On the validation rows, in percent", fleet.model.false_alarms),
+            "model_released_timestamp_seconds": ("When", fleet.model.released.timestamp()),
+            "oldest_request_age_seconds": ("Open or unmet", (now() - oldest).total_seconds()),
+        }
+        if expires := store.credentials.expires:
+            gauges["certificate_expiry_timestamp_seconds"] = "The broker's", expires.timestamp()
+        for name, (about, value) in gauges.items():
+            yield GaugeMetricFamily(f"rescind_{name}", about, value)
+        devices = {
+            "active": fleet.devices,
+            "online": fleet.online,
+            "late": len(fleet.late),
+            "hindered": len(fleet.hindered),
+            "unconfirmed": len(fleet.unconfirmed),
+            "cloned": len(fleet.twins),
+        }
+        requests = Counter(open=len(fleet.open_requests), unmet=len(fleet.unmet_requests))
+        requests["met"] = len(store.requests) - requests.total()
+        yield _by(GaugeMetricFamily, "devices", "state", devices)
+        yield _by(GaugeMetricFamily, "requests", "state", requests)
+        yield _by(CounterMetricFamily, "dropped_messages", "reason", fleet.dropped_messages)
+
+
+def _by(
+    kind: type[GaugeMetricFamily] | type[CounterMetricFamily],
+    name: str,
+    label: str,
+    values: Mapping[str, int],
+) -> Metric:
+    family = kind(f"rescind_{name}", f"By {label}", labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
+
+
+@contextmanager
+def monitoring(folder: Path, port: int, troubles: Troubles) -> Iterator[None]:
+    store, registry = Store(folder), CollectorRegistry()
+    registry.register(_Fleet(store, troubles))
+    ProcessCollector(registry=registry)
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            match self.path.partition("?")[0]:
+                case "/metrics":
+                    kind = "text/plain; version=0.0.4; charset=utf-8"
+                    self._answer(HTTPStatus.OK, kind, generate_latest(registry))
+                case "/health":
+                    found = troubles()
+                    status = HTTPStatus.SERVICE_UNAVAILABLE if found else HTTPStatus.OK
+                    body = msgspec.json.encode({"healthy": not found, "troubles": found})
+                    self._answer(status, "application/json", body)
+                case _:
+                    self._answer(HTTPStatus.NOT_FOUND, "text/plain", b"try /metrics or /health\n")
+
+        def _answer(self, status: HTTPStatus, kind: str, body: bytes) -> None:
+            self.send_response(status)
+            self.send_header("Content-Type", kind)
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_: object) -> None:
+            """A line for every scrape would drown the log."""
+
+    with closing(store.database):
+        try:
+            server = ThreadingHTTPServer(("127.0.0.1", port), Handler)
+        except OSError as error:
+            raise RescindError(
+                f"cannot serve metrics on port {port}: {error.strerror}; choose another"
+            ) from error
+        with server:
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            try:
+                yield
+            finally:
+                server.shutdown()

@@ -1,0 +1,161 @@
+"""Rebuild a fleet's folder from a backup, without bringing back what was removed since."""
+
+import logging
+import os
+import secrets
+import shutil
+import time
+from contextlib import closing
+from pathlib import Path
+
+from coordinator.fleet.pki import broker_files
+from coordinator.reports import abridged
+from coordinator.service.backups import receipt_files
+from coordinator.service.loop import Service
+from coordinator.service.repeating import RepeatIntake, subjects
+from coordinator.store.folder import DATABASE, Store
+from coordinator.store.ledger import Balance
+from coordinator.store.own_rows import PARTS
+from coordinator.store.records import Request
+from coordinator.training import release
+from edge_sdk.common.storage.files import new_folder, read_bounded, unreadable
+from protocol.errors import RescindError, VerificationError
+from protocol.model.manifest import Version
+from protocol.receipts import receipt
+from protocol.receipts.statement import Removal
+from protocol.receipts.withdrawal import Withdrawal
+from protocol.transport.memory import MemoryBroker
+from protocol.wire.topics import COORDINATOR
+
+log = logging.getLogger("rescind.restore")
+
+
+def restore(backup: Path, folder: Path, receipts: list[Path], compute: str) -> None:
+    """The folder appears only once every removal has been repeated and audited."""
+    with new_folder(folder) as staging:
+        store = _open_copy(backup, staging)
+        with closing(store.database):
+            missed = _missed(store, receipts)
+            with store.database.transaction():
+                _begin_epoch(store)
+                for removal, signed in missed:
+                    _keep_original(store, removal, signed)
+            _warn_of_gaps(store)
+            # A link with nobody on it, so that no device hears of the model from before.
+            link = MemoryBroker().connect(store.config.fleet.topics.inbox(COORDINATOR))
+            service = Service(store, link, compute=compute)
+            intake, base = RepeatIntake(store, secrets.token_bytes), store.ledger.base
+            for removal, _ in missed:
+                intake.repeat(removal, service)
+                _warn_of_strangers(store, removal)
+            _warn_of_later_classes(store, [removal for removal, _ in missed])
+            _reconsider_base(store, base)
+            store.write_files()
+            broker_files.refresh(store, home=folder)
+
+
+def _open_copy(backup: Path, staging: Path) -> Store:
+    (copy := staging / DATABASE).touch(mode=0o600)
+    try:
+        shutil.copyfile(backup, copy)
+    except OSError as error:
+        raise unreadable(backup, error) from error
+    try:
+        store = Store(staging)
+        store.database.check()
+    except RescindError as error:
+        cause = str(error).replace(os.fspath(copy), "it").removesuffix("; restore it from a backup")
+        raise RescindError(f"{backup} cannot be restored: {cause}") from error
+    store.database.execute("PRAGMA journal_mode = WAL")
+    (staging / "receipts").mkdir()
+    return store
+
+
+def _missed(store: Store, paths: list[Path]) -> list[tuple[Removal, bytes]]:
+    """The removals that the backup does not know as met, in the order of their models."""
+    known = {r.asked.salt for r in store.requests.values() if r.receipt}
+    missed = {}
+    for file in receipt_files(paths):
+        signed = read_bounded(file, receipt.MAX_RECEIPT)
+        try:
+            removal = receipt.verify(signed, store.identity.public.signing)
+        except VerificationError as error:
+            raise VerificationError(f"{file} is not a receipt of this fleet: {error}") from error
+        if removal.request.salt not in known:
+            missed[removal.request.salt] = removal, signed
+    return sorted(missed.values(), key=lambda pair: (pair[0].after.version, pair[0].request.number))
+
+
+def _begin_epoch(store: Store) -> None:
+    """From the clock, since the backup cannot know of other restores that devices have seen."""
+    for run in store.runs.unfinished():
+        run.state, run.note = "failed", "the fleet was restored from a backup"
+        store.runs[run.number] = run
+    old, draft = store.model, store.ledger.draft()
+    version = Version(max(int(time.time()), old.version.epoch + 1), 1)
+    model = release.sign(store, draft, old.classes, old.graphs, version)
+    release.put_in_service(store, draft, model, "a backup")
+
+
+def _keep_original(store: Store, removal: Removal, signed: bytes) -> None:
+    """So that its number stays taken, and its device can still fetch the receipt."""
+    asked, members = removal.request, subjects(store, removal)
+    taken = store.requests.get(asked.number)
+    if taken and taken.asked.salt != asked.salt:
+        return
+    names = [member.name for member in members] or asked.subjects
+    request = Request(
+        asked, names, [], [], state="deployed", removal=removal, receipt=signed,
+        serial=store.next_serial(),
+    )  # fmt: skip
+    if consent := asked.consent:
+        request.withdrawal = Withdrawal.verify(consent.withdrawal, consent.key, removal.fleet).id
+    store.requests[asked.number] = request
+    for member in members:
+        member.requests = sorted({*member.requests, asked.number})
+        store.members[member.name] = member
+
+
+def _warn_of_gaps(store: Store) -> None:
+    numbers = range(1, store.requests.next_number())
+    if gaps := [str(number) for number in numbers if store.requests.get(number) is None]:
+        log.warning("no receipt for request %s: what it removed may be back", abridged(gaps))
+
+
+def _warn_of_strangers(store: Store, removal: Removal) -> None:
+    """The coordinator has no key of a device that was enrolled after the backup."""
+    asked, known = removal.request, {member.pseudonym for member in subjects(store, removal)}
+    if asked.of_devices and (set(asked.subjects) - known) & set(removal.unconfirmed):
+        log.warning(
+            "a device of request %d was enrolled after the backup and had not confirmed its wipe; "
+            "it can get no order now, so wipe it by hand",
+            asked.number,
+        )
+
+
+def _warn_of_later_classes(store: Store, removals: list[Removal]) -> None:
+    """A receipt names only a class that it removes, but its canary tests number them all."""
+    seen = max((max(test.live) + 1 for r in removals for test in r.canaries), default=0)
+    if (lost := seen - len(store.model.classes.names)) > 0:
+        log.warning(
+            "the receipts show %d class(es) that were added after the backup, and nothing here "
+            "names them; `rescind classes add NAME` brings one back",
+            lost,
+        )
+
+
+def _reconsider_base(store: Store, fitted: Balance) -> None:
+    """A base that was fitted here lacks the rows that were added since the backup."""
+    if store.ledger.base == fitted:
+        return
+    store.own_rows.start_generation()  # so that the next training from scratch fits another
+    seed, validation = (sum(store.own_rows[part].copies) for part in PARTS)
+    state = f"the model was fitted to the {seed:,} seed rows that are left, and to no device's"
+    if not seed:
+        state = "no seed row is left, so the model calls all flows alike and DETECTS NOTHING"
+    log.warning(
+        "%s; %s validation rows are left. Devices take this model once you serve: first `rescind "
+        "data add` the rows from after the backup, then serve and `rescind train --from-scratch`",
+        state,
+        f"{validation:,}" if validation else "no",
+    )

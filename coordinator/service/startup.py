@@ -1,0 +1,99 @@
+"""Bring the service up with all that it needs, and take that down with it."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from coordinator.fleet.embedded_broker import PortTaken, embedded_broker
+from coordinator.fleet.pki import broker_files
+from coordinator.fleet.rivals import Rivals
+from coordinator.fleet.sole_link import SoleLink
+from coordinator.models import family_of
+from coordinator.service.loop import Service
+from coordinator.service.monitoring import monitoring
+from coordinator.store.folder import Store
+from coordinator.unlearning.custom import Unlearn
+from coordinator.unlearning.registry import configured
+from edge_sdk.common.background import Background
+from edge_sdk.common.storage.files import exclusive
+from protocol.errors import RescindError
+from protocol.transport.broker import Node
+from protocol.transport.mqtt import Unreachable
+
+_LOOPBACK_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What may differ from one `serve` to the next."""
+
+    compute: str
+    withdrawal_method: str
+    arfu_profile: str
+    feddam_profile: str
+    feddam_aggregation: str
+    metrics_port: int | None
+    methods: Mapping[str, Unlearn]
+
+
+def serve(folder: Path, settings: Settings) -> Background:
+    with ExitStack() as stack:
+        busy = f"{folder} is being served already; stop that `rescind serve` first"
+        stack.enter_context(exclusive(folder, busy))
+        store = Store(folder)  # a connection of its own, so that reports never wait for it
+        stack.enter_context(closing(store.database))
+        store.database.check()
+        broker_files.refresh(store)
+        broker_files.reload_mosquitto(store)  # a crash may have come between the two
+        rivals = Rivals(store)
+        if store.config.embedded_broker:
+            _embed_broker(stack, store.config.fleet.broker, rivals)
+        with _advice_on_own_broker(store):
+            link = stack.enter_context(closing(SoleLink(store, rivals)))
+        # Only now is torch loaded: the refusals above are quick, and a rival has time to answer.
+        family_of(store.config.network).prepare(settings.compute)
+        with _advice_on_own_broker(store):
+            link.connect()
+        service = Service(
+            store,
+            link,
+            compute=settings.compute,
+            methods=configured(
+                settings.arfu_profile,
+                settings.feddam_profile,
+                settings.feddam_aggregation,
+                settings.methods,
+            ),
+            withdrawal_method=settings.withdrawal_method,
+        )
+        if settings.metrics_port is not None:
+            stack.enter_context(monitoring(folder, settings.metrics_port, service.troubles))
+        return Background(partial(link.run_alone, service.serve), stack.pop_all())
+
+
+def _embed_broker(stack: ExitStack, url: str, rivals: Rivals) -> None:
+    try:
+        stack.enter_context(embedded_broker(url))
+    except PortTaken:
+        with suppress(Unreachable):  # then something else has the port
+            rivals.call(Node.parse(url), _LOOPBACK_SECONDS)
+        rivals.require_none()
+        raise
+
+
+@contextmanager
+def _advice_on_own_broker(store: Store) -> Iterator[None]:
+    try:
+        yield
+    except Unreachable as error:
+        if error.outage.stage != "TCP" or not broker_files.own_node(store):
+            raise
+        broker = broker_files.coordinators_broker(store)
+        configuration = store.folder / broker_files.FOLDER / broker_files.CONFIGURATION
+        raise RescindError(
+            f"cannot use the broker at {broker}: {error.outage.detail}; "
+            f"start it with `mosquitto -c {shlex.quote(str(configuration))}`"
+        ) from error

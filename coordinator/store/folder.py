@@ -1,0 +1,193 @@
+"""The coordinator's folder. One database holds all state, so that it commits and purges as one."""
+
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from coordinator.store import ledger
+from coordinator.store.own_rows import OwnStore
+from coordinator.store.records import (
+    Config,
+    Credentials,
+    Member,
+    Pulse,
+    Release,
+    Request,
+    Run,
+    own_source,
+)
+from edge_sdk.common.storage.database import Database, Key, Records
+from edge_sdk.common.storage.files import write_atomically
+from edge_sdk.common.storage.layout import KEY_FILE, MODEL_FILE, receipt_path
+from protocol.crypto.keys import Identity, to_pem
+from protocol.errors import RescindError
+from protocol.model.manifest import Model
+from protocol.receipts.log import Entry, Excerpt, leaf
+
+T = TypeVar("T")
+
+FORMAT = 1
+DATABASE = "fleet.db"
+
+_DOCUMENTS = ("meta", "members", "releases")
+_WORK = ("requests", "runs")
+_SCHEMA = ";".join(
+    [
+        *(f"CREATE TABLE {table} (key PRIMARY KEY, record BLOB)" for table in _DOCUMENTS),
+        *(f"CREATE TABLE {t} (key PRIMARY KEY, unfinished INTEGER, record BLOB)" for t in _WORK),
+        *(f"CREATE INDEX unfinished_{t} ON {t} (key) WHERE unfinished" for t in _WORK),
+        "CREATE TABLE log (place INTEGER PRIMARY KEY, entry BLOB UNIQUE)",
+        ledger.SCHEMA,
+    ]
+)
+
+
+class Work(Records[T]):
+    """Records among which the unfinished are found without reading a year's history."""
+
+    def __init__(
+        self, database: Database, table: str, kind: type[T], is_unfinished: Callable[[T], bool]
+    ) -> None:
+        super().__init__(database, table, kind)
+        self._is_unfinished = is_unfinished
+
+    def __setitem__(self, key: Key, record: T) -> None:
+        self._database.execute(
+            f"INSERT OR REPLACE INTO {self._table} VALUES (?, ?, ?)",
+            *(key, self._is_unfinished(record), msgspec.msgpack.encode(record)),
+        )
+
+    def unfinished(self) -> list[T]:
+        query = f"SELECT record FROM {self._table} WHERE unfinished ORDER BY key"
+        return self._decode(self._database.execute(query))
+
+
+class Store:
+    def __init__(self, folder: Path, new: Config | None = None) -> None:
+        if not new and not (folder / DATABASE).is_file():
+            raise RescindError(f"{folder} is not a fleet folder; run `rescind init` or give --dir")
+        self.folder = folder
+        self.database = database = Database(folder / DATABASE, FORMAT, _SCHEMA if new else None)
+        self.configs = Records(database, "meta", Config)
+        if new:
+            self.configs["config"] = new
+            (folder / "receipts").mkdir()
+        if (config := self.configs.get("config")) is None:
+            database.close()
+            raise database.damaged("it holds no fleet")
+        self.config = config
+        self.identity = Identity(self.config.secret)
+        self.members = Records(database, "members", Member)
+        self.requests = Work(database, "requests", Request, lambda r: r.state != "deployed")
+        self.runs = Work(database, "runs", Run, lambda run: not run.ended)
+        self.releases = Records(database, "releases", Release)
+        self.own_rows = OwnStore(database)
+        self.pulses = Records(database, "meta", Pulse)
+        self.ledger = ledger.Ledger(database)
+        self._credentials = Records(database, "meta", Credentials)
+        self._counters = Records(database, "meta", int)
+        self._budgets = Records(database, "meta", float)
+        self._files = Records(database, "meta", bytes)
+        self._model: Model | None = None
+
+    @property
+    def credentials(self) -> Credentials:
+        return self._credentials.get("credentials") or Credentials()
+
+    @credentials.setter
+    def credentials(self, credentials: Credentials) -> None:
+        self._credentials["credentials"] = credentials
+
+    @property
+    def alarm_budget(self) -> float | None:
+        """The percentage of benign flows that may raise an alert."""
+        return self._budgets.get("false alarms") or None
+
+    @alarm_budget.setter
+    def alarm_budget(self, percent: float | None) -> None:
+        self._budgets["false alarms"] = float(percent or 0)
+
+    @property
+    def own_source(self) -> str:
+        """The coordinator's present rows, as a lineage names them."""
+        return own_source(self.own_rows.generation)
+
+    @property
+    def release(self) -> Release:
+        return self.releases[self.releases.next_number() - 1]
+
+    @property
+    def model(self) -> Model:
+        """The model in service."""
+        if self._model is None or self._model.version != self.release.entry.version:
+            self._model = Model.from_bytes(self._files["model"], self.identity.public.signing)
+        return self._model
+
+    def put_in_service(self, model: Model, release: Release) -> None:
+        with self.database.transaction():
+            self._files["model"] = model.to_bytes()
+            self.releases[self.releases.next_number()] = release
+            self.append(release.entry)
+        self._model = None
+
+    def member(self, name: str) -> Member:
+        member = self.members.get(name)
+        if member is None:
+            raise RescindError(f"there is no device {name!r}; `rescind devices` lists them")
+        return member
+
+    def request(self, number: int) -> Request:
+        request = self.requests.get(number) if 0 < number < 2**63 else None
+        if request is None:
+            raise RescindError(f"there is no request {number}; `rescind requests` lists them")
+        return request
+
+    def label_of(self, request: Request) -> int | None:
+        """The index of the class that it is about, if it is about one."""
+        is_class = request.asked.scope == "class"
+        return self.model.classes.names.index(request.subjects[0]) if is_class else None
+
+    def excluded_classes(self) -> list[int]:
+        """Forgotten, or under a request to be."""
+        classes = self.model.classes
+        asked = {r.subjects[0] for r in self.requests.unfinished() if r.asked.scope == "class"}
+        return classes.masking(classes.names.index(name) for name in asked).masked
+
+    def waiting_requests(self) -> list[Request]:
+        return [request for request in self.requests.unfinished() if not request.ended]
+
+    def next_serial(self) -> int:
+        """Of a receipt. Taken from the clock, so that it still grows after a restore."""
+        serial = max(int(time.time()), (self._counters.get("serial") or 0) + 1)
+        self._counters["serial"] = serial
+        return serial
+
+    def append(self, entry: Entry) -> None:
+        self.database.execute("INSERT INTO log VALUES (NULL, ?)", leaf(entry))
+
+    def prove(self, entries: Iterable[Entry]) -> Excerpt:
+        log = [entry for (entry,) in self.database.execute("SELECT entry FROM log ORDER BY place")]
+        indices = [log.index(leaf(entry)) for entry in entries]
+        return Excerpt.prove(self.identity, self.config.fleet.id, log, indices)
+
+    def write_files(self) -> None:
+        """Bring the files that people hand on into line with the database."""
+        with self.database.transaction():  # one writer at a time
+            write_atomically(self.folder / KEY_FILE, to_pem(self.identity.public.signing))
+            write_atomically(self.folder / MODEL_FILE, self._files["model"])
+        for request in self.requests.values():
+            self.receipt_file(request)
+
+    def receipt_file(self, request: Request) -> Path | None:
+        """Written by whoever first needs it, and may write, so that no report lacks it."""
+        if not request.receipt:
+            return None
+        path = receipt_path(self.folder, request.number)
+        if not (path.exists() or self.database.read_only):
+            with self.database.transaction():  # one writer at a time
+                path.parent.mkdir(exist_ok=True)
+                write_atomically(path, request.receipt)
+        return path

@@ -1,0 +1,292 @@
+"""Who put what into the model: weights = base + one entry per device + house.
+
+Amounts are 64-bit fixed point, so the equation is exact and no sum depends on its order.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from edge_sdk.common.storage.database import Database, Records
+from protocol.arrays import Floats, Ints
+from protocol.errors import RescindError
+from protocol.model.encoder import Encoder
+from protocol.model.statistics import PackedStatistics
+
+SCHEMA = """
+CREATE TABLE entries (book TEXT, owner TEXT, amount BLOB, PRIMARY KEY (book, owner));
+CREATE TABLE sheets (key PRIMARY KEY, record BLOB);
+CREATE TABLE earlier_sheets (key PRIMARY KEY, record BLOB)
+"""
+HOUSE = "house"
+_UNIT = 2.0**-32
+_LARGEST = 2.0**15  # still finite as float16
+_MOST_IN_MEMORY = 2**24  # values among a draft's changes
+
+
+def to_fixed(values: Floats) -> Ints:
+    if not (np.abs(values) < _LARGEST).all():
+        raise RescindError("the weights diverged")
+    return np.rint(values.astype(np.float64) / _UNIT).astype(np.int64)
+
+
+def to_float(amount: Ints) -> Floats:
+    return (amount * _UNIT).astype(np.float32)
+
+
+def _pack(amount: Ints) -> bytes:
+    return amount.astype("<i8").tobytes()
+
+
+def _unpack(data: bytes) -> Ints:
+    return np.frombuffer(data, "<i8").astype(np.int64)
+
+
+class Wear(Struct, frozen=True):
+    """What the weights have been through since the base."""
+
+    rounds: int = 0
+    removals: int = 0  # of devices or rows, by an approximate method
+
+    def plus(self, *, rounds: int = 0, removals: int = 0) -> "Wear":
+        return Wear(self.rounds + rounds, self.removals + removals)
+
+
+class Balance(Struct, frozen=True):
+    """Weights, the encoder that they expect, and every source that shaped either."""
+
+    amount: bytes
+    encoder: Encoder
+    lineage: frozenset[str]
+    wear: Wear = Wear()
+
+    @property
+    def weights(self) -> Floats:
+        return to_float(_unpack(self.amount))
+
+    @classmethod
+    def of(cls, weights: Floats, encoder: Encoder, lineage: Iterable[str]) -> "Balance":
+        return cls(_pack(to_fixed(weights)), encoder, frozenset(lineage))
+
+
+class OwnerStatistics(Struct, frozen=True):
+    """An owner's statistics for the `exact` model, whose solution is all booked to the house."""
+
+    owner: str
+    source: str
+    packed: PackedStatistics = msgspec.field(name="sheet")
+
+
+class _Saved(Struct, frozen=True):
+    job: str
+    balance: Balance
+    base: Balance | None
+    commitments: list[str]
+
+
+@dataclass
+class Draft:
+    """Changes to the ledger that count only once it commits them."""
+
+    total: Ints
+    encoder: Encoder
+    lineage: set[str]
+    base: Balance | None = None  # if set, it replaces the base and every entry
+    wear: Wear = field(default_factory=Wear)
+    commitments: list[str] = field(default_factory=list)  # one for each round
+    changes: dict[str, Ints] = field(default_factory=dict)
+    statistics: dict[str, OwnerStatistics | None] = field(
+        default_factory=dict
+    )  # replaced, or dropped
+    saved: bool = False
+    job: str = ""  # under which it was saved
+
+    @classmethod
+    def from_base(cls, base: Balance) -> "Draft":
+        return _draft(base, base)
+
+    @property
+    def weights(self) -> Floats:
+        return to_float(self.total)
+
+    def book(self, owner: str, delta: Floats, sources: Iterable[str] = ()) -> None:
+        self.post(owner, to_fixed(delta))
+        self.lineage.update(sources)
+
+    def post(self, owner: str, amount: Ints) -> None:
+        self.total = self.total + amount
+        self.changes[owner] = self.changes.get(owner, 0) + amount
+
+    def balance(self) -> Balance:
+        return Balance(_pack(self.total), self.encoder, frozenset(self.lineage), self.wear)
+
+
+class Drafting:
+    """The ledger as algorithms see it: they work on drafts, and can commit none."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._balances = Records(database, "meta", Balance)
+        self._saved = Records(database, "meta", _Saved)
+        self._statistics = Records(database, "sheets", OwnerStatistics)
+
+    @property
+    def base(self) -> Balance:
+        return self._balances["base"]
+
+    @property
+    def lineage(self) -> frozenset[str]:
+        return self._balances["balance"].lineage
+
+    @property
+    def wear(self) -> Wear:
+        return self._balances["balance"].wear
+
+    def owners(self, book: str = "live") -> list[str]:
+        rows = self._database.execute("SELECT owner FROM entries WHERE book = ?", book)
+        return [owner for (owner,) in rows]
+
+    def draft(self) -> Draft:
+        return _draft(self._balances["balance"], None)
+
+    def statistics(self, draft: Draft) -> dict[str, OwnerStatistics]:
+        stored = {owned.owner: owned for owned in ([] if draft.base else self._statistics.values())}
+        return {owner: owned for owner, owned in (stored | draft.statistics).items() if owned}
+
+    def take_out(self, draft: Draft, owner: str) -> Ints:
+        """Remove an owner's whole entry from the draft, and return it."""
+        entry = np.zeros_like(draft.total) + draft.changes.get(owner, 0)
+        for book in ["live"] * (draft.base is None) + ["draft"] * draft.saved:
+            entry += self._amount(book, owner)
+        draft.post(owner, -entry)
+        return entry
+
+    def save(self, draft: Draft, job: str) -> None:
+        """Move the draft's changes to disk, where `resume` finds them after a crash."""
+        with self._database.transaction():
+            if not draft.saved:
+                self.discard_draft()
+            for owner, amount in draft.changes.items():
+                self._add("draft", owner, amount)
+            self._saved["draft"] = _Saved(job, draft.balance(), draft.base, draft.commitments)
+        draft.changes, draft.saved, draft.job = {}, True, job
+
+    def book_all(self, draft: Draft, deltas: Iterable[tuple[str, Floats]]) -> None:
+        """By owner. A draft that grows large on the way is saved, and again once it is whole."""
+        spilled = False
+        with self._database.transaction():
+            for owner, delta in deltas:
+                draft.book(owner, delta)
+                if len(draft.changes) * len(draft.total) > _MOST_IN_MEMORY:
+                    self.save(draft, draft.job)
+                    spilled = True
+            if spilled:
+                self.save(draft, draft.job)
+
+    def resume(self, job: str) -> Draft | None:
+        saved = self._saved.get("draft")
+        if saved is None or saved.job != job:
+            return None
+        draft = _draft(saved.balance, saved.base)
+        draft.commitments, draft.saved, draft.job = saved.commitments, True, job
+        return draft
+
+    def discard_draft(self) -> None:
+        with self._database.transaction():
+            self._database.execute("DELETE FROM entries WHERE book = 'draft'")
+            del self._saved["draft"]
+
+    def _amount(self, book: str, owner: str) -> Ints:
+        query = "SELECT amount FROM entries WHERE book = ? AND owner = ?"
+        rows = self._database.execute(query, book, owner)
+        return _unpack(rows[0][0]) if rows else np.zeros(1, np.int64)
+
+    def _add(self, book: str, owner: str, amount: Ints) -> None:
+        self._write(book, owner, amount + self._amount(book, owner))
+
+    def _write(self, book: str, owner: str, amount: Ints) -> None:
+        if amount.any():
+            insert = "INSERT OR REPLACE INTO entries VALUES (?, ?, ?)"
+            self._database.execute(insert, book, owner, _pack(amount))
+        else:
+            self._database.execute("DELETE FROM entries WHERE book = ? AND owner = ?", book, owner)
+
+
+class Ledger(Drafting):
+    def commit(self, draft: Draft, *, undoable: bool = False) -> None:
+        with self._database.transaction():
+            self._forget_earlier()
+            if undoable:
+                self._keep_earlier()
+            if draft.base:
+                self._balances["base"] = draft.base
+                self._database.execute("DELETE FROM entries WHERE book = 'live'")
+                self._database.execute("DELETE FROM sheets")
+            for owner, owned in draft.statistics.items():
+                if owned:
+                    self._statistics[owner] = owned
+                else:
+                    del self._statistics[owner]
+            for owner in self.owners("draft") if draft.saved else []:
+                self._add("live", owner, self._amount("draft", owner))
+            for owner, amount in draft.changes.items():
+                self._add("live", owner, amount)
+            self._balances["balance"] = draft.balance()
+            self.discard_draft()
+            self.check()
+
+    def roll_back(self) -> Draft | None:
+        """Undo the last commit, if that was undoable. The draft is the ledger as it then stands."""
+        with self._database.transaction():
+            if self._balances.get("earlier balance") is None:
+                return None
+            for key in ("base", "balance"):
+                self._balances[key] = self._balances[f"earlier {key}"]
+            self._database.execute("DELETE FROM entries WHERE book = 'live'")
+            self._database.execute("UPDATE entries SET book = 'live' WHERE book = 'earlier'")
+            self._database.execute("DELETE FROM sheets")
+            self._database.execute("INSERT INTO sheets SELECT * FROM earlier_sheets")
+            self._forget_earlier()
+            return self.draft()
+
+    def widen(self, wider: Callable[[Ints], Ints]) -> Draft:
+        """Map every amount to a model with one more class. The draft is the ledger after that."""
+        with self._database.transaction():
+            total = wider(_unpack(self.base.amount))
+            self._balances["base"] = replace(self.base, amount=_pack(total))
+            for owner in self.owners():
+                total += (entry := wider(self._amount("live", owner)))
+                self._write("live", owner, entry)
+            for owned in self._statistics.values():
+                wider_rows = replace(owned.packed, rows=[*owned.packed.rows, 0])
+                self._statistics[owned.owner] = replace(owned, packed=wider_rows)
+            self._balances["balance"] = replace(self._balances["balance"], amount=_pack(total))
+            return self.draft()
+
+    def check(self) -> None:
+        total = _unpack(self.base.amount)
+        for owner in self.owners():
+            total += self._amount("live", owner)
+        if _pack(total) != self._balances["balance"].amount:
+            raise RescindError("the ledger does not add up to the model; retrain from scratch")
+
+    def _keep_earlier(self) -> None:
+        for key in ("base", "balance"):
+            self._balances[f"earlier {key}"] = self._balances[key]
+        self._database.execute(
+            "INSERT INTO entries SELECT 'earlier', owner, amount FROM entries WHERE book = 'live'"
+        )
+        self._database.execute("INSERT INTO earlier_sheets SELECT * FROM sheets")
+
+    def _forget_earlier(self) -> None:
+        del self._balances["earlier base"], self._balances["earlier balance"]
+        self._database.execute("DELETE FROM entries WHERE book = 'earlier'")
+        self._database.execute("DELETE FROM earlier_sheets")
+
+
+def _draft(balance: Balance, base: Balance | None) -> Draft:
+    return Draft(_unpack(balance.amount), balance.encoder, set(balance.lineage), base, balance.wear)

@@ -1,0 +1,207 @@
+"""The stored documents. A new field needs a default, so that older folders still open."""
+
+from datetime import datetime, timezone
+from typing import Literal
+
+from msgspec import Struct, field
+
+from coordinator.store.authority import Authority
+from protocol.crypto.keys import PublicKeys
+from protocol.model.canary import Canary
+from protocol.model.manifest import Version
+from protocol.model.tensors import Codec
+from protocol.receipts.log import ModelReleased
+from protocol.receipts.statement import Attempt, DeletionRequest, Removal
+from protocol.transport.broker import Access
+from protocol.transport.link import Outage
+from protocol.wire.ticket import Fleet
+
+RequestState = Literal[
+    "received", "scheduled", "unlearning", "auditing", "escalated", "deployed", "failed"
+]
+Stage = RequestState | Literal["shipping"]
+
+# A way back to `scheduled` is a restart, an attempt that is made again, or `retry`.
+TRANSITIONS: dict[Stage, set[Stage]] = {
+    "received": {"scheduled"},
+    "scheduled": {"unlearning", "escalated", "scheduled"},
+    "unlearning": {"auditing", "escalated", "scheduled"},
+    "auditing": {"shipping", "escalated", "scheduled"},
+    "shipping": {"deployed"},
+    "escalated": {"scheduled", "failed"},
+    "failed": {"scheduled"},
+    "deployed": set(),
+}
+
+
+def now() -> datetime:
+    return datetime.now(timezone.utc).replace(microsecond=0)
+
+
+class Recipe(Struct, frozen=True):
+    warm_start_steps: int = 1000
+    rounds: int = 30
+    local_steps: int = 40
+    learning_rate: float = 5e-3
+    tilt: float = 0.5  # of a batch towards the rare classes, from 0 to 1
+    codec: Codec = "int8"
+    devices_per_round: int = 100
+    quorum: float = 0.5
+    roll_call_seconds: float = 5.0
+    round_seconds: float = 600.0
+
+
+class Config(Struct, frozen=True):
+    fleet: Fleet
+    secret: bytes
+    network: str
+    rare: list[int]
+    recipe: Recipe
+    embedded_broker: bool = False
+    dropped_columns: dict[str, str] = {}  # and why
+    data: str = ""  # the public data set that it was recognised as, or the file
+    telling_columns: list[str] = []
+
+
+class Credentials(Struct):
+    """For the broker. Without an authority, members use passwords or nothing."""
+
+    access: Access = Access()  # the coordinator's own
+    authority: Authority | None = None
+    broker_key: str = ""  # if the authority certifies the broker too
+    broker_certificate: str = ""
+    crl: str = ""
+    revoked: list[int] = []  # the serial numbers in it
+    expires: datetime | None = None  # of both certificates and the list
+
+
+class Issued(Struct, frozen=True):
+    """A device's certificate."""
+
+    serial: int
+    expires: datetime
+    revoked: bool = False
+
+
+class Invitation(Struct):
+    keys: PublicKeys
+    expires: datetime
+    used: bool = False
+
+
+class Member(Struct):
+    """A device. It outlives its keys, and its record outlives its removal."""
+
+    name: str
+    pseudonym: str
+    invitation: Invitation
+    canaries: list[Canary]  # not yet revealed; the last is in use
+    state: Literal["invited", "active", "leaving", "removed"] = "invited"
+    revoked: bool = False
+    keys: PublicKeys | None = None
+    peak_z: float = 0.0
+    broker_user: str = ""
+    tls_key: str = ""  # the public one
+    certificate: str = ""  # the latest, for that key
+    issued: list[Issued] = []
+    # As of its latest hello:
+    revision: int = 0
+    counts: list[int] = []
+    model: Version | None = None
+    receipt_serial: int = 0
+    last_seen: datetime | None = None
+    release: str = ""
+    hindrance: str = ""
+    requests: list[int] = []
+
+    @property
+    def source(self) -> str:
+        """Its present rows, as a lineage names them. Withdrawing rows starts a new source."""
+        return device_source(self.pseudonym, self.canaries[-1].version)
+
+    def is_source(self, source: str) -> bool:
+        """Of any generation."""
+        return source.startswith(f"device/{self.pseudonym}/")
+
+
+def device_source(pseudonym: str, generation: int) -> str:
+    return f"device/{pseudonym}/{generation}"
+
+
+def own_source(generation: int) -> str:
+    return f"own/{generation}"
+
+
+def class_source(index: int) -> str:
+    return f"class/{index}"
+
+
+class Request(Struct):
+    asked: DeletionRequest = field(name="demand")
+    subjects: list[str]  # device names, or else as they were asked for
+    sources: list[str]  # what must leave the lineage
+    plan: list[str]  # the methods that are still to be tried
+    strict: bool = False
+    withdrawal: str = ""
+    state: RequestState = "received"
+    activity: str = ""  # what is being done, why it waits or why it failed
+    progress: float = 0.0
+    attempts: list[Attempt] = []
+    removal: Removal | None = None  # from the moment that its model is committed
+    receipt: bytes = b""
+    serial: int = 0
+    repeats: int = 0  # the request whose removal a restored backup had undone
+
+    @property
+    def number(self) -> int:
+        return self.asked.number
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ("deployed", "failed")
+
+    @property
+    def stage(self) -> Stage:
+        """Folders, reports and devices know `shipping` as `auditing` with a committed removal."""
+        return "shipping" if self.state == "auditing" and self.removal else self.state
+
+    def move(self, stage: Stage, activity: str = "") -> None:
+        if stage not in TRANSITIONS[self.stage]:
+            raise ValueError(f"a request cannot go from {self.stage} to {stage}")
+        self.state = "auditing" if stage == "shipping" else stage
+        self.activity, self.progress = activity, 0.0
+
+
+class Run(Struct):
+    number: int
+    rounds: int
+    from_scratch: bool
+    state: Literal["queued", "running", "published", "rejected", "failed"] = "queued"
+    curve: list[float] = []  # validation macro-F1 after each round
+    note: str = ""
+    released: bool = False  # its model is committed, though perhaps not shipped yet
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in ("queued", "running")
+
+
+class Release(Struct, frozen=True):
+    """A model that was put in service. Only the latest one's weights are kept."""
+
+    entry: ModelReleased
+    cause: str
+    released: datetime
+    macro_f1: float
+    false_alarms: float
+    detected: float = 0.0  # of the attack flows, as an attack of any class
+    recalls: dict[str, float] = {}
+
+
+class Pulse(Struct, frozen=True):
+    """What only the serving process knows."""
+
+    online: list[str] = []
+    dropped: dict[str, int] = {}
+    twins: dict[str, list[str]] = {}  # the agents that claim one device's name
+    outage: Outage | None = None

@@ -1,0 +1,1 @@
+"""What algorithms work with, federated averaging, and the release of a model."""

@@ -1,0 +1,74 @@
+"""Merge the updates of a round, in a way that the ledger can book to each sender."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from coordinator.store.records import class_source
+from protocol.arrays import Floats, Ints
+from protocol.crypto.keys import framed, sha256
+from protocol.model.tensors import Tensor
+from protocol.parsing import unpack
+from protocol.wire.steps import Update
+
+_CLIP = 3.0  # times the length of the house's own update, which no device can influence
+_UPDATE = msgspec.msgpack.Decoder(Update)
+
+
+@dataclass(frozen=True)
+class Contribution:
+    sent: Tensor  # kept as it came, which takes a quarter of the memory
+    size: int
+    digest: bytes
+
+    @classmethod
+    def checked(cls, delta: Tensor, size: int, reply: bytes) -> "Contribution":
+        """Rejects a bad update as it arrives, before it counts towards the quorum."""
+        delta.decode(size)
+        return cls(delta, size, sha256(reply))
+
+    @property
+    def delta(self) -> Floats:
+        return self.sent.decode(self.size)
+
+
+# From the house's update, the devices' updates, and the rows behind each with the house's first,
+# to what each of them adds to the model, in the order of the rows.
+Aggregate = Callable[[Floats, Sequence[Contribution], Sequence[int]], Iterator[Floats]]
+
+
+def clipped_mean(
+    own: Floats, updates: Sequence[Contribution], rows: Sequence[int]
+) -> Iterator[Floats]:
+    own_share, *others = shares(rows)
+    yield own_share * own
+    bound = _CLIP * float(np.linalg.norm(own))
+    for update, share in zip(updates, others, strict=True):
+        yield share * clipped(update.delta, bound)
+
+
+def update_parser(size: int) -> Callable[[bytes], Contribution]:
+    return lambda reply: Contribution.checked(unpack(reply, _UPDATE).delta, size, reply)
+
+
+def shares(rows: Iterable[float]) -> list[float]:
+    """By the square root of the rows: no large device dominates, and small ones leave a trace."""
+    roots = np.sqrt(np.array(list(rows), float))
+    return [float(share) for share in roots / roots.sum()]
+
+
+def clipped(delta: Floats, bound: float) -> Floats:
+    norm = float(np.linalg.norm(delta.astype(np.float64)))
+    return delta if norm <= bound else (delta * np.float64(bound / norm)).astype(np.float32)
+
+
+def class_sources(counts: Ints) -> list[str]:
+    return [class_source(int(index)) for index in np.flatnonzero(counts)]
+
+
+def round_commitment(previous: list[str], digests: Mapping[str, bytes]) -> str:
+    """Chains every accepted reply of a job, by pseudonym."""
+    fields = (field for pair in sorted(digests.items()) for field in pair)
+    return sha256(framed("rescind/round", *previous[-1:], *fields)).hex()

@@ -1,0 +1,235 @@
+"""What an algorithm works with. It offers no store, no key and no canary."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+import msgspec
+import numpy as np
+
+from coordinator.fleet.dispatcher import Dispatcher, Patience, Poll
+from coordinator.store.folder import Store
+from coordinator.store.ledger import Draft, Drafting
+from coordinator.store.own_rows import NO_SEED_ROWS, OwnRows
+from coordinator.store.records import Member, Recipe
+from coordinator.training.aggregation import Aggregate, clipped_mean
+from coordinator.training.metrics import Predictions
+from edge_sdk.common.learning.runtime import Engine
+from edge_sdk.common.learning.training import MOST_IN_MEMORY, Examples
+from protocol.arrays import Ints
+from protocol.errors import Rejected, RescindError
+from protocol.model.encoder import Encoder
+from protocol.model.manifest import Model
+from protocol.parsing import unpack
+from protocol.wire.steps import Step, Train
+
+T = TypeVar("T")
+
+
+class NoQuorum(RescindError):
+    """Too few devices answered."""
+
+
+class DeviceFault(RescindError):
+    """The device vanished or broke the protocol, so the request must go on without it."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"the device dropped out: {problem}")
+
+
+@dataclass(frozen=True)
+class Participant:
+    """A device, as it was when the algorithm asked."""
+
+    name: str
+    pseudonym: str  # which owns its ledger entry
+    source: str  # its present rows, as a lineage names them; empty once it is removed
+    class_counts: list[int]
+    is_reachable: bool  # neither revoked nor removed
+
+    @classmethod
+    def of(cls, member: Member) -> "Participant":
+        reachable = not member.revoked and member.state != "removed"
+        source = member.source if member.canaries else ""
+        return cls(member.name, member.pseudonym, source, member.counts, reachable)
+
+    def counts(self, classes: int, excluded: list[int]) -> Ints:
+        """Scaled down to the most rows that a device can train on."""
+        counts = np.zeros(classes)
+        counts[: len(self.class_counts)] = self.class_counts
+        counts[excluded] = 0
+        return np.ceil(counts * min(1, MOST_IN_MEMORY / max(counts.sum(), 1))).astype(np.int64)
+
+
+class Environment:
+    """A request may arrive at any time, so rows and devices are read afresh at every call."""
+
+    def __init__(
+        self,
+        store: Store,
+        dispatcher: Dispatcher,
+        random: np.random.Generator,
+        *,
+        engine: Callable[["Environment"], Engine],
+        compute: str,
+        aggregate: Aggregate = clipped_mean,
+    ) -> None:
+        self.random, self.compute, self.aggregate = random, compute, aggregate
+        self.ledger = Drafting(store.database)
+        self.fleet_id, self.rare_classes = store.config.fleet.id, store.config.rare
+        self.on_progress: Callable[[str, float], None] = lambda activity, share: None
+        self.waits: dict[int, str] = {}  # why a request in hand is held back
+        self.patience = Patience(lambda _: False)
+        self.cache: dict[str, tuple[Hashable, Any]] = {}
+        self._store, self._dispatcher, self._engine = store, dispatcher, engine
+
+    # The model and the coordinator's own rows
+
+    @property
+    def model(self) -> Model:
+        """The one in service."""
+        return self._store.model
+
+    @property
+    def engine(self) -> Engine:
+        return self._engine(self)
+
+    @property
+    def recipe(self) -> Recipe:
+        return self._store.config.recipe
+
+    @property
+    def classes(self) -> int:
+        return len(self.model.classes.names)
+
+    @property
+    def own_source(self) -> str:
+        return self._store.own_source
+
+    def excluded_classes(self) -> list[int]:
+        """Forgotten, or under a request to be."""
+        return self._store.excluded_classes()
+
+    def distrusted_sources(self) -> set[str]:
+        unfinished = self._store.requests.unfinished()
+        return {source for r in unfinished if r.asked.compromised for source in r.sources}
+
+    def raw_seed_rows(self) -> OwnRows:
+        """For fitting an encoder."""
+        return self._store.own_rows["seed"].without(self.excluded_classes()).required()
+
+    def seed_rows(self, encoder: Encoder, *, with_excluded: bool = False) -> Examples:
+        rows = self._store.own_rows.examples("seed", encoder)
+        if not len(rows := rows if with_excluded else rows.without(self.excluded_classes())):
+            raise RescindError(NO_SEED_ROWS)
+        return rows
+
+    def validation_rows(self, encoder: Encoder) -> Examples:
+        return self._store.own_rows.examples("validation", encoder).without(self.excluded_classes())
+
+    def predictions(self, draft: Draft) -> Predictions:
+        """On the validation rows of the classes that stay."""
+        rows, classes = self.validation_rows(draft.encoder), self.model.classes
+        return Predictions.of(
+            self.engine, draft.weights, rows, classes.masking(self.excluded_classes())
+        )
+
+    # The devices
+
+    def active(self) -> list[Participant]:
+        return list(map(Participant.of, self._active()))
+
+    def present(self) -> list[Participant]:
+        """Active devices that hold rows and can take a task now."""
+        able = (m for m in self._active() if any(m.counts) and not m.hindrance)
+        return [Participant.of(member) for member in able if self.is_online(member.name)]
+
+    def is_online(self, name: str) -> bool:
+        return name in self._dispatcher.roster.current
+
+    def roll_call(self, names: list[str]) -> bool:
+        """Whether all of them answer."""
+        self._dispatcher.roll_call(names)
+        return all(map(self.is_online, names))
+
+    def call_quorum(self) -> bool:
+        """Whether a quorum of the devices that hold rows answers a roll call."""
+        self.roll_call([member.name for member in self._active()])
+        holders = min(sum(any(m.counts) for m in self._active()), self.recipe.devices_per_round)
+        return len(self.present()) >= max(1, self.recipe.quorum * holders)
+
+    def await_devices(self) -> None:
+        self._dispatcher.await_current([member.name for member in self._active()])
+
+    def asking(
+        self,
+        steps: Mapping[str, Step],
+        parse: Callable[[bytes], T],
+        seed: int,
+        *,
+        vital: bool = False,
+        patience: Patience | None = None,
+    ) -> AbstractContextManager[Poll[T]]:
+        """As `Dispatcher.asking`. A device that is asked to train gets its canary here."""
+        members = self._store.members
+        steps = {
+            name: msgspec.structs.replace(step, canary=members[name].canaries[-1])
+            if isinstance(step, Train)
+            else step
+            for name, step in steps.items()
+        }
+        return self._dispatcher.asking(steps, parse, seed, vital=vital, patience=patience)
+
+    def ask(
+        self,
+        steps: Mapping[str, Step],
+        parse: Callable[[bytes], T],
+        seed: int,
+        patience: Patience | None = None,
+    ) -> dict[str, T]:
+        """The replies of those who gave one."""
+        with self.asking(steps, parse, seed, patience=patience) as poll:
+            return poll.answers
+
+    @contextmanager
+    def asking_all(self, steps: Mapping[str, Step], reply: type[T]) -> Iterator[dict[str, T]]:
+        """The replies are there after the block. Every device has to give one."""
+        decoder = msgspec.msgpack.Decoder(reply)
+        with self.asking(
+            steps,
+            lambda data: unpack(data, decoder),
+            self.seed(),
+            vital=True,
+            patience=self.patience,
+        ) as poll:
+            yield poll.answers
+        for problem in poll.refusals.values():
+            raise DeviceFault(problem)
+
+    def ask_all(self, steps: Mapping[str, Step], reply: type[T]) -> dict[str, T]:
+        with self.asking_all(steps, reply) as replies:
+            return replies
+
+    def drop(self, rejection: Rejected) -> None:
+        """Count a reply that turned out bad after it was parsed."""
+        self._dispatcher.channel.drop(rejection)
+
+    # Housekeeping
+
+    def progress(self, activity: str, share: float) -> None:
+        """Long computations call this often: it is also their turn to answer devices."""
+        self.on_progress(activity, share)
+        self._dispatcher.pump()
+
+    def seed(self) -> int:
+        return int(self.random.integers(2**32))
+
+    def cached(self, name: str, key: Hashable, make: Callable[[], T]) -> T:
+        """Kept until `key` changes, or until any of the coordinator's own rows are removed."""
+        if name not in self.cache or self.cache[name][0] != key:
+            self.cache[name] = key, make()
+        return cast(T, self.cache[name][1])
+
+    def _active(self) -> list[Member]:
+        return [m for m in self._store.members.values() if m.state == "active" and not m.revoked]

@@ -1,0 +1,72 @@
+"""One round of federated averaging. The seed rows take part like one more device."""
+
+from collections.abc import Collection
+
+from coordinator.store.ledger import HOUSE, Draft
+from coordinator.training import aggregation
+from coordinator.training.environment import Environment, NoQuorum, Participant
+from coordinator.training.learning_rates import LocalTraining
+from edge_sdk.common.learning import training
+from protocol.model.tensors import Tensor
+from protocol.wire.steps import Train
+
+_ATTEMPTS = 3
+
+
+def train_round(
+    env: Environment, draft: Draft, local: LocalTraining, benched: Collection[str] = ()
+) -> None:
+    for _ in range(_ATTEMPTS):
+        if _attempt(env, draft, local, benched):
+            return
+        env.await_devices()
+    raise NoQuorum("too few devices answered; start `rescind-edge run` on those that hold rows")
+
+
+def _attempt(
+    env: Environment, draft: Draft, local: LocalTraining, benched: Collection[str]
+) -> bool:
+    recipe, excluded, own_source = env.recipe, env.excluded_classes(), env.own_source
+    seed_rows, devices = env.seed_rows(draft.encoder), _sample(env, excluded, benched)
+    if not devices:
+        return False
+
+    counts = {device.name: device.counts(env.classes, excluded) for device in devices}
+    fleet_counts = seed_rows.counts(env.classes) + sum(counts.values())
+    step = Train(
+        Tensor.encode(draft.weights, recipe.codec),
+        local.steps,
+        local.learning_rate,
+        fleet_counts.tolist(),
+        encoder=None if draft.encoder == env.model.encoder else draft.encoder,
+        tilt=recipe.tilt,
+    )
+    parse = aggregation.update_parser(len(draft.total))
+    with env.asking(dict.fromkeys(counts, step), parse, env.seed()) as poll:
+        own = training.train(env.engine, seed_rows, step, env.random)
+
+    # A request may have arrived during the round, and from then on its data must not count.
+    unchanged = {device.source for device in env.active()}
+    answered = [d for d in devices if d.name in poll.answers and d.source in unchanged]
+    overtaken = (env.excluded_classes(), env.own_source) != (excluded, own_source)
+    if len(answered) < recipe.quorum * len(devices) or overtaken:
+        return False
+
+    updates = {device.pseudonym: poll.answers[device.name] for device in answered}
+    rows = [int(seed_rows.copies.sum()), *(int(counts[d.name].sum()) for d in answered)]
+    # Every device that was asked has shaped the class prior, whether or not it answered.
+    draft.lineage.update([own_source], aggregation.class_sources(fleet_counts))
+    draft.lineage.update(device.source for device in devices)
+    digests = {owner: update.digest for owner, update in updates.items()}
+    draft.commitments.append(aggregation.round_commitment(draft.commitments, digests))
+    draft.wear = draft.wear.plus(rounds=1)
+    deltas = env.aggregate(own, list(updates.values()), rows)
+    env.ledger.book_all(draft, zip([HOUSE, *updates], deltas, strict=True))
+    return True
+
+
+def _sample(env: Environment, excluded: list[int], benched: Collection[str]) -> list[Participant]:
+    classes, present = env.classes, (d for d in env.present() if d.name not in benched)
+    able = [device for device in present if device.counts(classes, excluded).any()]
+    chosen = env.random.permutation(len(able))[: env.recipe.devices_per_round]
+    return [able[index] for index in sorted(chosen)]

@@ -1,0 +1,90 @@
+"""Turn a draft into a signed model with its alert threshold, and put both in service."""
+
+import math
+
+import numpy as np
+
+from coordinator.store.folder import Store
+from coordinator.store.ledger import Draft
+from coordinator.store.records import Release, now
+from coordinator.training.metrics import Predictions
+from edge_sdk.common.learning.inference import attack_scores, live_probabilities
+from edge_sdk.common.learning.runtime import runtime_for
+from edge_sdk.common.learning.training import Examples
+from protocol.arrays import Floats
+from protocol.errors import RescindError
+from protocol.model.encoder import Encoder
+from protocol.model.manifest import Classes, Graphs, Model, Version
+from protocol.model.tensors import Tensor
+from protocol.receipts.log import ModelReleased
+
+
+def sign(store: Store, draft: Draft, classes: Classes, graphs: Graphs, version: Version) -> Model:
+    weights = Tensor.encode(draft.weights, "float16")
+    deployed = weights.decode(graphs.parameters)
+    return Model.release(
+        store.identity,
+        fleet=store.config.fleet.id,
+        version=version,
+        network=store.config.network,
+        classes=classes,
+        graphs=graphs,
+        encoder=draft.encoder,
+        weights=weights,
+        threshold=_threshold(store, graphs, draft.encoder, deployed, classes),
+    )
+
+
+def successor(store: Store, draft: Draft, classes: Classes) -> Model:
+    """The exact bytes that devices would get, so that audits judge those."""
+    epoch, sequence = store.model.version
+    return sign(store, draft, classes, store.model.graphs, Version(epoch, sequence + 1))
+
+
+def validation_predictions(store: Store, model: Model, classes: Classes) -> Predictions:
+    """With `classes` in place of the model's own mask, on the rows of its live classes."""
+    rows = store.own_rows.examples("validation", model.encoder).without(classes.masked)
+    threshold = model.description.threshold
+    return Predictions.of(runtime_for(model.graphs), model.weights, rows, classes, threshold)
+
+
+def put_in_service(
+    store: Store, draft: Draft, model: Model, cause: str, *, undoable: bool = False
+) -> ModelReleased:
+    answers = validation_predictions(store, model, model.classes)
+    figures = answers.macro_f1(), answers.false_alarms(), answers.detected(), answers.recalls()
+    with store.database.transaction():
+        parent = None if store.releases.next_number() == 1 else store.model.digest
+        entry = ModelReleased(model.version, model.digest, parent)
+        store.ledger.commit(draft, undoable=undoable)
+        store.put_in_service(model, Release(entry, cause, now(), *figures))
+    return entry
+
+
+def _threshold(
+    store: Store, graphs: Graphs, encoder: Encoder, weights: Floats, classes: Classes
+) -> float | None:
+    """The alert score that keeps the false-alarm budget on average: a split-conformal quantile."""
+    budget = store.alarm_budget
+    if budget is None or not len(rows := _benign_rows(store, encoder, classes)):
+        return None
+    logits, _ = runtime_for(graphs).predict(weights, rows.inputs)
+    scores = attack_scores(live_probabilities(logits, classes), classes)
+    level = min(1.0, (1 - budget / 100) * (len(rows) + 1) / len(rows))
+    return float(np.quantile(scores, level, weights=rows.copies, method="inverted_cdf"))
+
+
+def check_budget(store: Store, percent: float) -> None:
+    if not 1e-6 <= percent < 100:
+        raise RescindError(f"a false-alarm budget is a percentage between 0 and 100, not {percent}")
+    held = len(_benign_rows(store, store.model.encoder, store.model.classes))
+    if held < (needed := max(1, math.ceil(100 / percent) - 1)):
+        raise RescindError(
+            f"a budget of {percent:g}% takes {needed:,} distinct benign validation rows, and there "
+            f"are {held:,}; raise it, or give more with `rescind data add`"
+        )
+
+
+def _benign_rows(store: Store, encoder: Encoder, classes: Classes) -> Examples:
+    rows = store.own_rows.examples("validation", encoder).without(classes.masked)
+    return rows[np.isin(rows.labels, classes.benign)]

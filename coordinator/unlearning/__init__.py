@@ -1,0 +1,1 @@
+"""The unlearning methods. `method` says what one is, and `registry` lists them."""

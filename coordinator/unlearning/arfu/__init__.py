@@ -1,0 +1,1 @@
+"""ARFU-IDS: a device computes the forget gradient, and the coordinator steers and checks it."""

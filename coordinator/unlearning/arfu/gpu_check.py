@@ -1,0 +1,80 @@
+"""Run each kernel on the CPU and on another device, with the same random input."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from msgspec import Struct
+
+from coordinator.models.neural.export import BATCH
+from coordinator.models.neural.network import Network, to_numpy
+from coordinator.unlearning.arfu import kernels
+from coordinator.unlearning.arfu.anatomy import Anatomy
+from coordinator.unlearning.arfu.profiles import CALIBRATED
+from protocol.arrays import Floats
+from protocol.errors import RescindError
+
+TOLERANCE = 0.01  # of the result's length; Adam magnifies rounding, so equality is too much to ask
+_INPUTS, _CLASSES, _ROWS, _SHADOW_STEPS = 48, 10, 256, 3
+
+Stage = Callable[[], torch.Tensor]
+
+
+class Comparison(Struct, frozen=True):
+    stage: str
+    cpu_seconds: float
+    device_seconds: float
+    error: float
+    agrees: bool
+
+
+def compare(model: str, device: torch.device) -> list[Comparison]:
+    on_cpu, on_device = stages(model, torch.device("cpu")), stages(model, device)
+    comparisons = []
+    for name in on_cpu:
+        (expected, cpu_seconds), (found, seconds) = _timed(on_cpu[name]), _timed(on_device[name])
+        error = float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+        comparisons.append(Comparison(name, cpu_seconds, seconds, error, error <= TOLERANCE))
+    return comparisons
+
+
+def stages(model: str, device: torch.device) -> dict[str, Stage]:
+    network, random = Network(model, (_INPUTS,), _CLASSES, device), np.random.default_rng(0)
+    anatomy = Anatomy.of(network)
+    if anatomy is None:
+        raise RescindError(f"{model} has no attention heads, so arfu does not run on it")
+    weights, inputs, labels, heads, outlets, trials, draws = network.tensors(
+        network.initial_weights(0),
+        random.uniform(-1, 1, (_ROWS, _INPUTS)).astype(np.float32),
+        random.integers(_CLASSES, size=_ROWS),
+        anatomy.heads,
+        anatomy.outlets,
+        random.integers(_ROWS, size=(CALIBRATED.reference_trials, BATCH)),
+        random.integers(_ROWS, size=(_SHADOW_STEPS, CALIBRATED.shadows, BATCH)),
+    )
+
+    def attribution() -> torch.Tensor:
+        parts = kernels.sensitivities(network, weights, inputs, labels, heads)
+        return torch.cat([part.flatten() for part in parts])
+
+    def shadows() -> torch.Tensor:
+        trained = kernels.train_shadows(network, weights, inputs, labels, draws, lambda _: None)
+        return trained - weights
+
+    return {
+        "attribution": attribution,
+        "probing": partial(kernels.ablated_logits, network, weights, outlets, inputs),
+        "reference trials": partial(
+            kernels.forget_gradients, network, True, weights, inputs[trials], labels[trials]
+        ),
+        "shadow models": shadows,
+    }
+
+
+def _timed(stage: Stage) -> tuple[Floats, float]:
+    """The first call warms up, and copying the result back waits for the device."""
+    to_numpy(stage())
+    started = time.perf_counter()
+    return to_numpy(stage()), time.perf_counter() - started

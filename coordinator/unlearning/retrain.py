@@ -1,0 +1,57 @@
+"""`retrain`: start again from the base, without the removed data."""
+
+from typing import get_args
+
+from coordinator.audit.decision import PROVENANCE, Policy
+from coordinator.audit.utility import wreck_note
+from coordinator.models.neural.base import clean_base
+from coordinator.store.ledger import Draft
+from coordinator.training.environment import Environment, NoQuorum
+from coordinator.training.fedavg import train_round
+from coordinator.training.learning_rates import training_schedule
+from coordinator.unlearning.method import Candidate, Job, Method, Occasion, call_fleet
+from protocol.receipts.statement import Scope
+
+
+def _run(job: Job, env: Environment) -> Candidate:
+    recipe, name = env.recipe, f"retraining for {[request.number for request in job.requests]}"
+    quorate = call_fleet(job, env, "retrain")
+    draft = _resumed(env, name) or Draft.from_base(clean_base(env))
+    if quorate:
+        _train(job, env, draft, name)
+    rounds, notes = len(draft.commitments), []
+    if rounds < recipe.rounds:
+        notes.append(f"No quorum of devices was online, so {rounds} of {recipe.rounds} rounds ran.")
+    base = Draft.from_base(draft.base or env.ledger.base)
+    if wrecked := wreck_note(env.predictions(base), env.predictions(draft)):
+        draft, notes = base, [wrecked]
+    settings = {"rounds": len(draft.commitments), "local_steps": recipe.local_steps}
+    return Candidate(draft, dict(settings), notes)
+
+
+def _resumed(env: Environment, name: str) -> Draft | None:
+    """The rounds from before a restart, unless a device in them has turned out compromised."""
+    draft = env.ledger.resume(name)
+    return draft if draft and draft.lineage.isdisjoint(env.distrusted_sources()) else None
+
+
+def _train(job: Job, env: Environment, draft: Draft, name: str) -> None:
+    schedule = training_schedule(env.recipe, env.recipe.rounds)
+    for done in range(len(draft.commitments), len(schedule)):
+        env.progress(f"round {done + 1} of {len(schedule)}", done / len(schedule))
+        try:
+            train_round(env, draft, schedule[done])
+        except NoQuorum:
+            if job.cannot_wait:
+                return
+            raise
+        env.ledger.save(draft, name)
+
+
+RETRAIN = Method(
+    "retrain",
+    "The model was trained again from the start, without the data.",
+    Policy("exact", dict.fromkeys(get_args(Scope), (PROVENANCE,))),
+    _run,
+    default_for=get_args(Occasion),
+)

@@ -1,0 +1,75 @@
+"""`subtract`: take a device's ledger entry out in slices, while the seed rows anchor the rest.
+
+Skewed devices' updates cancel each other, so an entry is large beside its effect, and taking
+it out at once wrecks the model. No device has to be online.
+"""
+
+import numpy as np
+
+from coordinator.audit.decision import Policy
+from coordinator.store.ledger import HOUSE, Draft, Wear, to_float
+from coordinator.training.environment import Environment
+from coordinator.training.learning_rates import cosine
+from coordinator.unlearning.anchor import TRUE_LABEL_SHARE, Anchor
+from coordinator.unlearning.method import Candidate, Job, Method
+from coordinator.unlearning.recovery import recover, recovery_notes
+from edge_sdk.common.learning.training import Optimiser
+from protocol.arrays import Floats
+from protocol.receipts.statement import Scope
+
+SLICES = 300
+SETTLING_STEPS = 300
+LEARNING_RATE = 2e-3
+HORIZON = Wear(rounds=130, removals=15)  # up to which the `methods` benchmark found it reliable
+
+
+def retraining_advice(wear: Wear) -> str:
+    if wear.rounds <= HORIZON.rounds and wear.removals < HORIZON.removals:
+        return ""
+    return (
+        f"Retraining is advised: after {wear.rounds} rounds and {wear.removals} quick removals, "
+        "the next removal may fail its audit and take long. Run `rescind train --from-scratch`."
+    )
+
+
+def _run(job: Job, env: Environment) -> Candidate:
+    draft = env.ledger.draft()
+    rate = min(LEARNING_RATE, env.recipe.learning_rate)
+    entries = np.sum([env.ledger.take_out(draft, d.pseudonym) for d in job.devices], axis=0)
+    if not entries.any():
+        note = "An earlier request had closed its ledger entry, so the weights are unchanged."
+        return Candidate(draft, notes=[note])
+    draft.book(HOUSE, _anchor(env, draft, to_float(entries), rate))
+    rounds = recover(env, draft, [device.name for device in job.devices])
+    settings = {
+        "slices": SLICES,
+        "settling_steps": SETTLING_STEPS,
+        "learning_rate": rate,
+        "true_label_share": TRUE_LABEL_SHARE,
+        "recovery_rounds": rounds,
+    }
+    return Candidate(draft, dict(settings), recovery_notes(rounds))
+
+
+def _anchor(env: Environment, draft: Draft, entry: Floats, peak: float) -> Floats:
+    """The edit that keeps the seed rows' outputs still while `entry` leaves the weights."""
+    without = draft.weights
+    anchor = Anchor(env, draft.encoder, without + entry)
+    rates = [peak] * SLICES + cosine(peak, SETTLING_STEPS)
+    edit, optimiser = np.zeros_like(entry), Optimiser(env.engine.graphs)
+    for step, rate in enumerate(rates, 1):
+        weights = without + max(0.0, 1 - step / SLICES) * entry + edit
+        edit -= optimiser.descent(anchor.gradient(weights), rate)
+        env.progress("taking the entry out", step / len(rates))
+    return edit
+
+
+_REQUIRED: dict[Scope, tuple[str, ...]] = dict.fromkeys(("device", "rows"), ("canaries", "utility"))
+
+SUBTRACT = Method(
+    "subtract",
+    "All that the device had added to the model was taken out, without its help.",
+    Policy("approximate", _REQUIRED, accepts_no_trace=True),
+    _run,
+    default_for=("operator", "withdrawal"),
+)

@@ -1,0 +1,65 @@
+"""Fill the template from a fleet's folder."""
+
+from datetime import datetime
+
+import jinja2
+from markupsafe import Markup
+
+from coordinator import reports
+from coordinator.store.folder import Store
+from coordinator.store.records import now
+from coordinator.web import wording
+from coordinator.web.charts import line_chart
+from edge_sdk.common.cli.shell import printable
+from protocol.receipts.statement import Steering
+from protocol.release import RELEASE
+
+MOST_DEVICES = 200
+_LATEST_RUNS = 4
+
+
+def render(store: Store) -> str:
+    with store.database.transaction():  # one moment's state, while the fleet may be served
+        fleet, devices = reports.fleet(store), reports.devices(store)
+        requests = [reports.request(store, record) for record in store.requests.values()]
+        models = map(reports.model, store.releases.values())
+        runs = [reports.run(run) for run in store.runs.values() if run.curve]
+        classes = reports.classes(store)
+    troubled_first = sorted(devices, key=lambda device: device.up_to_date and not device.late)
+    return (
+        _environment()
+        .get_template("report.html")
+        .render(
+            fleet=fleet,
+            devices=troubled_first[:MOST_DEVICES],
+            more_devices=len(devices[MOST_DEVICES:]),
+            classes=classes,
+            runs=runs[-_LATEST_RUNS:],
+            requests=requests,
+            models={model.version: model for model in models},
+            written=now(),
+            release=RELEASE,
+        )
+    )
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("coordinator.web"),
+        autoescape=True,
+        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(wording=wording, line_chart=line_chart, strayings=_strayings)
+    environment.filters.update(moment=_moment, grouped="{:,}".format, tenths="{:.1f}".format)
+    return environment
+
+
+def _strayings(steering: Steering) -> list[float]:
+    return [each.deviation / max(each.tolerance, 1e-5) for each in steering.rounds]
+
+
+def _moment(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M} UTC"

@@ -1,0 +1,84 @@
+"""Plain words for what receipts and reports say in Rescind's terms."""
+
+from collections import Counter
+
+from coordinator.reports import FleetReport, RequestReport, abridged
+from coordinator.unlearning import registry
+from protocol.receipts.statement import Removal, sum_up
+
+QUESTIONS = {
+    "canaries": "Has the model forgotten the secret test rows that only this device trained on?",
+    "utility": "Does the model still detect as well as before, on classes with enough rows?",
+    "provenance": "Was the model built from nothing that the removed data had touched?",
+    "forget accuracy": "Has the model stopped naming the class?",
+    "forget loss": "Do the withdrawn rows now fit the model no better than unseen ones?",
+    "membership": "Is an attacker unable to tell that these rows were trained on?",
+    "trajectory": "Did the device keep to the protocol while it helped with its removal?",
+    "belief": "Do the checks, taken together, point to forgetting?",
+}
+ANSWERS = {"passed": "Yes", "failed": "No", "inconclusive": "Unclear"}
+METHODS = {name: method.description for name, method in registry.METHODS.items()}
+STRENGTHS = {
+    "exact": "The removed data has no part in the new model.",
+    "approximate": "Traces may remain. The checks below are the evidence that little does.",
+    "suppressed": "The answers changed, but the data still shapes the model until a retraining.",
+}
+_FIGURES = {
+    "macro_f1": ("Macro-F1", ""),
+    "detected": ("Attacks detected", "%"),
+    "false_alarms": ("False alarms", "%"),
+}
+
+
+def result(removal: Removal) -> str:
+    return sum_up(removal.strength, removal.forgetting_shown)
+
+
+def results(removals: list[Removal]) -> str:
+    counts = Counter(map(result, removals))
+    return "; ".join(f"{words} for {count}" for words, count in sorted(counts.items()))
+
+
+def utility_figures(removal: Removal) -> list[tuple[str, float, float, str]]:
+    """Name, before, after and unit of each figure that the utility check states."""
+    figures = next((check.figures for check in removal.checks if check.name == "utility"), {})
+    return [
+        (name, figures[f"{key}_before"], figures[f"{key}_after"], unit)
+        for key, (name, unit) in _FIGURES.items()
+        if f"{key}_before" in figures
+    ]
+
+
+def title(request: RequestReport) -> str:
+    names = abridged(request.subjects, 5)
+    return {
+        "device": f"Device{'s' * (len(request.subjects) > 1)} {names}",
+        "rows": f"Some rows of {names}",
+        "class": f"The class {names}",
+        "own": f"{names} of the coordinator's own",
+    }[request.scope]
+
+
+def concerns(fleet: FleetReport) -> list[str]:
+    lists = {
+        "Requests that are unmet": list(map(str, fleet.unmet_requests)),
+        "Requests that are still open": list(map(str, fleet.open_requests)),
+        "Silent for over an hour": list(fleet.late),
+        "Yet to confirm the latest model or wipe": fleet.unconfirmed,
+        "Not training": [f"{name} ({why})" for name, why in fleet.hindered.items()],
+        "Several agents claim the name": list(fleet.twins),
+    }
+    found = [
+        "The coordinator is not running, so no device counts as online." * (not fleet.serving),
+        f"The broker is out of reach: {fleet.outage.detail}." if fleet.outage else "",
+        *(f"{about}: {abridged(items)}." for about, items in lists.items() if items),
+        fleet.retraining_advice.replace("`", ""),
+    ]
+    return list(filter(None, found))
+
+
+def size(count: int) -> str:
+    for unit, least in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= least:
+            return f"{count / least:.1f} {unit}"
+    return f"{count} bytes"

@@ -1,0 +1,53 @@
+"""Find the broken link between a device and its coordinator."""
+
+import time
+from contextlib import suppress
+
+from edge_sdk.common.findings import Finding, broker_findings, disk, try_broker
+from edge_sdk.store.folder import Contact, DeviceStore
+from protocol.errors import StorageFault
+from protocol.release import RELEASE, is_newer
+
+_MOST_MINUTES_OFF = 5
+
+
+def await_contact(store: DeviceStore, timeout: float) -> Contact | None:
+    """Have the running agent report, and wait for the coordinator to answer that very report."""
+    with suppress(StorageFault):
+        with store.change() as state:
+            revision = state.revision
+        deadline = time.monotonic() + timeout
+        while time.monotonic() < deadline:
+            if (contact := store.contacts.get("contact")) and contact.revision > revision:
+                return contact
+            time.sleep(0.1)
+    return None
+
+
+def examine(store: DeviceStore, contact: Contact | None) -> list[Finding]:
+    fleet, found = store.profile.fleet, [disk(store.folder)]
+    outage = None if contact else try_broker(fleet, fleet.broker, store.profile.name, store.access)
+    found += broker_findings(fleet.broker, outage)
+    if contact:
+        found += [Finding("coordinator", "ok", "it answered"), _clock(contact), _version(contact)]
+    elif store.database.read_only:
+        detail = "it was not asked, since that takes write access to the device's folder"
+        found.append(Finding("coordinator", "warning", detail))
+    elif not outage:
+        problem = "it did not answer; check that `rescind serve` runs, and `rescind devices`"
+        found.append(Finding("coordinator", "broken", problem))
+    return found
+
+
+def _clock(contact: Contact) -> Finding:
+    if abs(minutes := contact.minutes_ahead) <= _MOST_MINUTES_OFF:
+        return Finding("clock", "ok", "it agrees with the coordinator's")
+    side = "ahead of" if minutes > 0 else "behind"
+    return Finding("clock", "warning", f"it is {abs(minutes):,} minutes {side} the coordinator's")
+
+
+def _version(contact: Contact) -> Finding:
+    both = f"{RELEASE} here, {contact.release} at the coordinator"
+    if is_newer(RELEASE, than=contact.release):
+        return Finding("version", "warning", f"{both}; upgrade the coordinator first")
+    return Finding("version", "ok", both)

@@ -1,0 +1,76 @@
+"""The `verify` command, which both programs offer."""
+
+from pathlib import Path
+
+import click
+
+from edge_sdk.common.cli.shell import PATH, json_option, say, say_json
+from edge_sdk.common.storage.layout import KEY_FILE
+from edge_sdk.common.verification import Verification, verify
+from protocol.errors import RescindError
+from protocol.receipts.statement import Removal, sum_up
+
+_MOST_NAMED = 20
+
+
+def verify_command(folder_variable: str) -> click.Command:
+    @click.command("verify")
+    @click.argument("receipt", type=PATH)
+    @click.option("--key", type=PATH, help="The coordinator's public key.")
+    @click.option("--model", type=PATH, help="Repeat the canary test on this model file.")
+    @click.option("--strict", is_flag=True, help="Fail unless forgetting was shown.")
+    @click.option(
+        "--dir", "folder", type=PATH, envvar=folder_variable, default=".",
+        help="Without --key, use the key in this folder.",
+    )  # fmt: skip
+    @json_option
+    def command(
+        receipt: Path,
+        key: Path | None,
+        model: Path | None,
+        strict: bool,
+        folder: Path,
+        as_json: bool,
+    ) -> None:
+        """Check a receipt, or a folder from `rescind export`, offline."""
+        if key is None and not (folder / KEY_FILE).is_file():
+            raise RescindError(f"there is no {KEY_FILE} in {folder}; name the key with --key")
+        verification = verify(receipt, key or folder / KEY_FILE, model)
+        (say_json if as_json else _describe)(verification)
+        if strict and not verification.forgetting_shown:
+            raise RescindError("the receipt is authentic, but forgetting was not shown")
+
+    return command
+
+
+def describe_removal(removal: Removal) -> None:
+    request = removal.request
+    say(f"Request {request.number}: {request.scope} {', '.join(request.subjects)}")
+    for attempt in removal.escalations:
+        say(f"Not by {attempt.method}: {attempt.refusal}")
+    say(f"Method: {removal.method} ({removal.strength})")
+    say(f"Model: {removal.before.version} -> {removal.after.version} ({removal.after.digest[:16]})")
+    for check in removal.checks:
+        say(f"  {check.name}: {check.verdict}. {check.summary}")
+    for note in removal.notes:
+        say(f"Note: {note}")
+    if removal.unconfirmed:
+        say(f"Had not confirmed the wipe at signing: {_named(removal.unconfirmed)}")
+
+
+def _describe(verification: Verification) -> None:
+    removal, shown = verification.removal, verification.forgetting_shown
+    describe_removal(removal)
+    if verification.outstanding is not None:
+        say(f"Wipes still outstanding at export: {_named(verification.outstanding) or 'none'}")
+    for retest in verification.retests:
+        verdict = "passed" if retest.passed else "failed"
+        say(f"Canary test repeated for {retest.device}: {verdict}, z = {retest.z:.2f}")
+    say("Authentic: yes")
+    caveat = f" ({sum_up(removal.strength, shown)})" if removal.strength == "suppressed" else ""
+    say(f"Forgetting shown: {'yes' if shown else 'no'}{caveat}")
+
+
+def _named(devices: list[str]) -> str:
+    more = len(devices[_MOST_NAMED:])
+    return ", ".join(devices[:_MOST_NAMED]) + (f" and {more:,} more" if more else "")

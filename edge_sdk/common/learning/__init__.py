@@ -1,0 +1,1 @@
+"""Run and train a model without torch."""

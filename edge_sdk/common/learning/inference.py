@@ -1,0 +1,39 @@
+"""From a model's logits to its probabilities and verdicts."""
+
+import numpy as np
+
+from edge_sdk.common.learning.runtime import runtime_for
+from protocol.arrays import Floats, Ints, softmax
+from protocol.model.encoder import Flows
+from protocol.model.manifest import Classes, Model
+
+
+def live_probabilities(logits: Floats, classes: Classes) -> Floats:
+    masked = logits.copy()
+    masked[:, classes.masked] = -np.inf
+    return softmax(masked)
+
+
+def probabilities(model: Model, flows: Flows, threads: int = 1) -> Floats:
+    engine = runtime_for(model.graphs, threads)
+    logits, _ = engine.predict(model.weights, model.encoder.encode(flows))
+    return live_probabilities(logits, model.classes)
+
+
+def verdicts(model: Model, flows: Flows) -> Ints:
+    return decide(probabilities(model, flows), model.classes, model.description.threshold)
+
+
+def attack_scores(chances: Floats, classes: Classes) -> np.ndarray:
+    attacks = np.delete(chances, classes.benign, axis=1)
+    return np.asarray(attacks.sum(axis=1, dtype=np.float64).clip(0, 1))
+
+
+def decide(chances: Floats, classes: Classes, threshold: float | None) -> Ints:
+    """The likeliest class; with a threshold, the likeliest on the side that the score falls on."""
+    if threshold is not None:
+        is_attack = ~np.isin(np.arange(len(classes.names)), classes.benign)
+        allowed = (attack_scores(chances, classes) > threshold)[:, None] == is_attack
+        allowed[:, classes.masked] = False
+        chances = np.where(allowed, chances, -1)
+    return np.asarray(chances.argmax(axis=1))

@@ -1,0 +1,1 @@
+"""Turn files, logs and mappings into flows."""

@@ -1,0 +1,1 @@
+"""Run the model in service over flows, files and growing logs."""

@@ -1,0 +1,219 @@
+"""A device's folder: identity, rows, withdrawals, the model in service and receipts."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from edge_sdk.common.storage.database import Database, Records
+from edge_sdk.common.storage.files import read_bounded, write_atomically
+from edge_sdk.common.storage.layout import KEY_FILE, MODEL_FILE, receipt_path
+from edge_sdk.store import rows
+from edge_sdk.store.journal import forget_flows
+from protocol.crypto.certificates import serial_of
+from protocol.crypto.keys import Identity, from_pem, sha256, to_pem
+from protocol.errors import Rejected, RescindError
+from protocol.model.manifest import Model
+from protocol.model.statistics import PackedStatistics
+from protocol.receipts.withdrawal import Withdrawal
+from protocol.transport.broker import Access
+from protocol.wire.channel import MAX_MESSAGE
+from protocol.wire.ticket import Fleet
+
+FORMAT = 2
+DATABASE = "device.db"
+
+_SCHEMA = f"""
+CREATE TABLE meta (key PRIMARY KEY, record BLOB);
+CREATE TABLE withdrawals (key PRIMARY KEY, record BLOB);
+{rows.SCHEMA}
+"""
+_MIGRATIONS = {1: rows.FROM_FORMAT_1}
+
+
+class Profile(Struct, frozen=True):
+    name: str
+    fleet: Fleet
+    secret: bytes
+    ticket: str = ""  # a digest of the one that it joined with
+
+
+class State(Struct):
+    revision: int = 0  # grows with every change that the coordinator should hear of
+    removed: bool = False
+    receipt_serial: int = 0
+
+
+class Limits(Struct, frozen=True):
+    threads: int = 1  # of a training step, and of detection
+    rows: int = 2_000_000  # distinct ones in the store
+    bytes_per_day: int = 0  # past which it sits training out; 0 is no limit
+
+
+class Contact(Struct, frozen=True):
+    """The coordinator's last answer, for `doctor` in another process to read."""
+
+    revision: int  # that it acknowledged
+    minutes_ahead: int  # of its clock
+    release: str
+
+
+class Pending(Struct):
+    """A withdrawal, and what the coordinator last said of it."""
+
+    withdrawal: Withdrawal
+    request: int = 0
+    state: str = "sent"
+    note: str = ""
+    place: int = 0  # among the device's withdrawals, from 1; format 1 kept none
+
+
+class Reported(Struct, frozen=True):
+    """The statistics that were last sent for the `exact` model, so that changes can follow."""
+
+    packed: PackedStatistics = field(name="sheet")
+    encoder: str  # its digest
+    without: list[str]  # the withdrawals whose rows are not in them
+
+
+def model_without_database(folder: Path) -> Model:
+    key = from_pem(read_bounded(folder / KEY_FILE, 2**16))
+    return Model.from_bytes(read_bounded(folder / MODEL_FILE, MAX_MESSAGE), key)
+
+
+class DeviceStore:
+    def __init__(self, folder: Path, new: Profile | None = None) -> None:
+        if not new and not (folder / DATABASE).is_file():
+            raise RescindError(
+                f"{folder} is not a device folder; run `rescind-edge join TICKET` or give --dir"
+            )
+        self.folder = folder
+        self.database = Database(folder / DATABASE, FORMAT, _SCHEMA if new else None, _MIGRATIONS)
+        self.database.execute("PRAGMA cache_size = 32")  # pages; rows are read once, in order
+        profiles = Records(self.database, "meta", Profile)
+        self._states = Records(self.database, "meta", State)
+        if new:
+            profiles["profile"], self._states["state"] = new, State()
+            (folder / "receipts").mkdir()
+            write_atomically(folder / KEY_FILE, to_pem(new.fleet.coordinator.signing))
+        try:
+            self.profile, _ = profiles["profile"], self.state
+        except KeyError as error:
+            self.database.close()
+            raise self.database.damaged(f"it has no {error}") from error
+        self.identity = Identity(self.profile.secret)
+        self.key = self.profile.fleet.coordinator.signing
+        self.rows = rows.Rows(self.database, self.profile.secret, self._class_names)
+        self.withdrawals = Records(self.database, "withdrawals", Pending)
+        self.reported = Records(self.database, "meta", Reported)
+        self.accesses = Records(self.database, "meta", Access)
+        self.contacts = Records(self.database, "meta", Contact)
+        self.chosen_limits = Records(self.database, "meta", Limits)
+        self._loaded: tuple[tuple[int, int], Model] | None = None
+
+    @property
+    def state(self) -> State:
+        return self._states["state"]
+
+    @property
+    def limits(self) -> Limits:
+        return self.chosen_limits.get("limits") or Limits()
+
+    def access(self) -> Access:
+        return self.accesses.get("access") or Access()
+
+    def take_certificate(self, certificate: str) -> None:
+        """From the coordinator, for this device's own key."""
+        serial_of(certificate)
+        self.accesses["access"] = replace(self.access(), certificate=certificate)
+
+    def keep_receipt(self, request: int, receipt: bytes) -> Path:
+        """A coordinator that was restored without its receipts may use a number again."""
+        path = receipt_path(self.folder, request)
+        if path.exists() and (earlier := path.read_bytes()) != receipt:
+            path.rename(path.with_stem(f"{path.stem}-{sha256(earlier).hex()[:8]}"))
+        write_atomically(path, receipt)
+        return path
+
+    @contextmanager
+    def change(self) -> Iterator[State]:
+        """A transaction that the coordinator will be told about."""
+        with self._states.edit("state") as state:
+            yield state
+            state.revision += 1
+
+    def all_withdrawals(self) -> list[Pending]:
+        """In the order in which they were made, or for format 1 as far as that can be told."""
+        return sorted(
+            self.withdrawals.as_written(),
+            key=lambda p: (p.place, p.withdrawal.scope == "device", not p.request, p.request),
+        )
+
+    def open_withdrawals(self) -> list[Pending]:
+        return [pending for pending in self.all_withdrawals() if pending.state != "deployed"]
+
+    def model(self) -> Model | None:
+        """The model in service, also when another process has just replaced it."""
+        path = self.folder / MODEL_FILE
+        try:
+            status, loaded = path.stat(), self._loaded
+            stamp = status.st_ino, status.st_mtime_ns
+            if loaded is None or loaded[0] != stamp:
+                loaded = self._loaded = stamp, Model.from_bytes(path.read_bytes(), self.key)
+        except (FileNotFoundError, Rejected):
+            # A damaged file counts as none, so the coordinator sends the model again.
+            self._loaded = None
+            return None
+        return loaded[1]
+
+    def install(self, model: Model) -> None:
+        """Wipe first: holding the model is how the device confirms that it did."""
+        classes, earlier, last = model.classes, self.model(), self.reported.get("reported")
+        # A coordinator that was restored may lack a class, or have given its index to another.
+        names = earlier.classes.names if earlier else classes.names
+        kept = [i for i in classes.live if names[i : i + 1] in ([], [classes.names[i]])]
+        self.rows.names.register(names)
+        self.rows.names.register(classes.names)
+        self.rows.delete_forgotten(classes)
+        if last and (
+            last.encoder != model.description.encoder
+            or any(rows for index, rows in enumerate(last.packed.rows) if index not in kept)
+        ):
+            del self.reported["reported"]
+        if earlier is None or earlier.classes.masked != classes.masked:
+            forget_flows(self.folder)
+        self.database.scrub()
+        while not self._put_in_service(model):
+            self.database.scrub()
+        self._loaded = None
+
+    def wipe_withdrawn(self, withdrawal: str) -> None:
+        self.rows.delete_withdrawn(withdrawal)
+        if (last := self.reported.get("reported")) and withdrawal not in last.without:
+            del self.reported["reported"]
+        forget_flows(self.folder)
+        self.database.scrub()
+
+    def wipe(self) -> None:
+        with self.change() as state:
+            state.removed = True
+            self.rows.delete_all()
+            del self.reported["reported"]
+        forget_flows(self.folder)
+        self.database.scrub()
+        with self.change():
+            (self.folder / MODEL_FILE).unlink(missing_ok=True)
+
+    def _put_in_service(self, model: Model) -> bool:
+        """Not yet, if another process has just added rows of a class that the model forgets."""
+        with self.change():
+            if self.rows.delete_forgotten(model.classes):
+                return False
+            write_atomically(self.folder / MODEL_FILE, model.to_bytes())
+        return True
+
+    def _class_names(self) -> list[str]:
+        model = self.model()
+        return model.classes.names if model else []

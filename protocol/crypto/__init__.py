@@ -1,0 +1,1 @@
+"""Keys, certificates, signed envelopes and Merkle trees."""

@@ -1,0 +1,1 @@
+"""A released model and its parts, as both sides read them."""

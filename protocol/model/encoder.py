@@ -1,0 +1,106 @@
+"""Flows as they are read, and their encoding as a model's input in [-1, 1]."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from protocol.arrays import Floats, Ints, Mask
+from protocol.model.forest import Forest
+
+Texts = NDArray[np.object_]
+
+
+class Schema(Struct, frozen=True):
+    """The columns that a fleet's files must have, or else the form of its arrays' rows."""
+
+    numeric: list[str]
+    categorical: list[str]
+    label: str
+    shape: list[int] = []
+    kind: str = ""  # "integer" or "floating-point"
+    columns: list[str] = []  # of a file that has no header
+    renamed: dict[str, str] = {}  # labels as files write them, folded, and the class that is meant
+
+
+@dataclass(frozen=True)
+class Flows:
+    numbers: Floats  # (rows, numeric columns)
+    words: Texts  # (rows, categorical columns)
+    labels: Texts  # (rows,), empty strings where there is no label
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: Ints | Mask | slice) -> "Flows":
+        return Flows(self.numbers[rows], self.words[rows], self.labels[rows])
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Flows"]) -> "Flows":
+        return cls(
+            np.concatenate([part.numbers for part in parts]),
+            np.concatenate([part.words for part in parts]),
+            np.concatenate([part.labels for part in parts]),
+        )
+
+
+class Quantiles(Struct, frozen=True):
+    """A piecewise linear map from `knots` to `levels`, both little-endian float32."""
+
+    knots: bytes
+    levels: bytes
+
+
+class Vocabulary(Struct, frozen=True):
+    """A one-hot code. `slots` never changes, so a refitted encoder fits the same graphs."""
+
+    words: list[str]
+    slots: int
+
+
+class Encoder(Struct, frozen=True):
+    schema: Schema
+    quantiles: list[Quantiles]
+    vocabularies: list[Vocabulary]
+    span: tuple[float, float] | None = None  # of an array's values, in place of the above
+    forest: Forest | None = None  # if there is one, the model's input is a row's leaves in it
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one row, as a network takes it."""
+        return (self.forest.trees,) if self.forest else tuple(self.schema.shape) or (self._columns,)
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def leaves(self) -> int:
+        return self.forest.trees * self.forest.leaves if self.forest else 0
+
+    def encode(self, flows: Flows) -> Floats:
+        scaled = self._scale(flows)
+        return self.forest.leaves_of(scaled).astype(np.float32) if self.forest else scaled
+
+    @property
+    def _columns(self) -> int:
+        return len(self.quantiles) + sum(vocabulary.slots for vocabulary in self.vocabularies)
+
+    def _scale(self, flows: Flows) -> Floats:
+        if self.span:
+            low, high = self.span
+            middle, half = (low + high) / 2, (high - low) / 2 or 1
+            return np.asarray((flows.numbers.clip(low, high) - middle) / half, np.float32)
+        encoded = np.zeros((len(flows), self._columns), np.float32)
+        for column, scale in enumerate(self.quantiles):
+            knots, levels = np.frombuffer(scale.knots, "<f4"), np.frombuffer(scale.levels, "<f4")
+            encoded[:, column] = np.interp(flows.numbers[:, column], knots, levels)
+        start = len(self.quantiles)
+        for column, vocabulary in enumerate(self.vocabularies):
+            for slot, word in enumerate(vocabulary.words):
+                encoded[:, start + slot] = flows.words[:, column] == word
+            start += vocabulary.slots
+        return encoded

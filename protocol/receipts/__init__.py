@@ -1,0 +1,1 @@
+"""What a receipt states, the signatures and the log that back it, and its verification."""

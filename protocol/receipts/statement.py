@@ -1,0 +1,123 @@
+"""What a receipt says: the in-toto predicate of one removal."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from protocol.crypto.keys import Signed, framed, sha256
+from protocol.model.canary import Canary
+from protocol.receipts.commitment import Commitment
+from protocol.receipts.log import ModelReleased
+
+Verdict = Literal["passed", "failed", "inconclusive", "not measured", "not applicable"]
+Strength = Literal["exact", "approximate", "suppressed"]
+Scope = Literal["device", "rows", "class", "own"]  # the last: rows of the coordinator
+Settings = dict[str, float | int | str | bool]
+
+
+class Check(Struct, frozen=True):
+    name: str
+    verdict: Verdict
+    summary: str
+    figures: dict[str, float] = {}
+    required: bool = True
+
+
+class Consent(Struct, frozen=True):
+    """The device's own signature under its withdrawal."""
+
+    key: bytes
+    withdrawal: Signed
+
+
+class DeletionRequest(Struct, frozen=True):
+    """As it was received."""
+
+    number: int
+    scope: Scope
+    subjects: list[str]  # device pseudonyms, one class name, or how many of its own rows
+    received: datetime
+    salt: bytes
+    compromised: bool = False
+    consent: Consent | None = None
+    rows: bytes = b""  # keyed digests of the coordinator's own, by which a restore finds them
+
+    @property
+    def of_devices(self) -> bool:
+        return self.scope in ("device", "rows")
+
+    def commitment(self) -> str:
+        fields = (self.salt, str(self.number), self.scope, *self.subjects)
+        return sha256(framed("rescind/request", *fields)).hex()
+
+
+class CanaryTest(Struct, frozen=True):
+    """A retired canary, revealed so that anyone can repeat the test."""
+
+    device: str
+    canary: Canary
+    live: list[int]
+    before: float
+    after: float
+    lowest: float
+    highest: float
+    peak: float
+
+
+class Attempt(Struct, frozen=True):
+    """A method that was skipped, or tried and refused."""
+
+    method: str
+    refusal: str
+    checks: list[Check] = []
+
+
+class WatchedRound(Struct, frozen=True):
+    commitment: Commitment
+    deviation: float  # of the revealed gradient from the coordinator's reference
+    tolerance: float
+
+
+class Steering(Struct, frozen=True):
+    """How `arfu` steered and watched one request."""
+
+    wave: int  # requests of one wave ran together
+    head_rates: list[list[float]]  # by block and head, as a share of the full rate
+    conflict_heads: list[tuple[int, int]]
+    layers: list[Literal["protected", "suspect", "standard"]]
+    rounds: list[WatchedRound]
+
+
+class Cost(Struct, frozen=True):
+    seconds: float = 0.0
+    bytes: int = 0
+    device_steps: int = 0
+
+
+class Removal(Struct, frozen=True):
+    fleet: str
+    request: DeletionRequest
+    method: str
+    strength: Strength
+    settings: Settings
+    before: ModelReleased
+    after: ModelReleased
+    forgetting_shown: bool
+    checks: list[Check]
+    canaries: list[CanaryTest]
+    commitments: list[str]  # one for each round in which devices sent updates
+    escalations: list[Attempt]
+    masked: list[str]  # classes that this removal took out of the model
+    notes: list[str]
+    cost: Cost
+    unconfirmed: list[str]  # devices that had not confirmed the wipe order at signing
+    issued: datetime
+    steering: Steering | None = None
+    diagnostics: dict[str, float] = {}  # what the method saw on its way; no verdict rests on it
+
+
+def sum_up(strength: Strength, forgetting_shown: bool) -> str:
+    """Only a receipt of release 0.1.0 can be both suppressed and shown."""
+    verdict = "forgetting shown" if forgetting_shown else "forgetting not shown"
+    return f"suppressed, {verdict}" if strength == "suppressed" else verdict

@@ -1,0 +1,155 @@
+"""The link through an MQTT 3.1.1 broker, or through any node of a cluster."""
+
+import itertools
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+
+from protocol.errors import RescindError
+from protocol.transport.broker import Access, Node, nodes_of
+from protocol.transport.link import Connected, Outage, Stage
+from protocol.transport.mailroom import Mailroom
+from protocol.transport.session import Session
+
+DEVICE_ALLOWANCE = 256  # packets that a device may send in a second, and have waiting
+ECHO = b"echo"  # sent by a member to itself, to try the broker's ACL
+
+_COORDINATOR_ALLOWANCE = 4096
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
+_STEADY_SECONDS = 10.0
+_ADVICE: dict[Stage, str] = {
+    "DNS": "check the name, and this machine's resolver",
+    "TCP": "check that it runs there, and that no firewall is in the way",
+    "TLS": "check that it has this fleet's certificates, and that this member is not revoked",
+    "clock": "check this machine's clock, and the dates of that certificate",
+    "login": "check the user name and password with its administrator",
+    "ACL": "give its administrator the output of `rescind acl`",
+}
+
+log = logging.getLogger("rescind.link")
+
+
+def advice(outage: Outage) -> str:
+    return f"{outage.detail}; {_ADVICE[outage.stage]}"
+
+
+def pauses(longest: float = _LONGEST_PAUSE) -> Iterator[float]:
+    """Between connections. At random, or a fleet would return to its broker all at once."""
+    pause = _FIRST_PAUSE
+    while True:
+        yield random.uniform(pause / 2, pause)
+        pause = min(2 * pause, longest)
+
+
+class Unreachable(RescindError):
+    def __init__(self, broker: str, outage: Outage) -> None:
+        super().__init__(f"cannot use the broker at {broker}: {advice(outage)}")
+        self.outage = outage
+
+
+class MqttLink:
+    """Reconnects by itself. With `patient`, even the first connection may fail.
+
+    `access` is asked before each connection, so that a renewed certificate is used.
+    """
+
+    _longest_pause = _LONGEST_PAUSE
+
+    def __init__(
+        self,
+        broker: str,
+        client_id: str,
+        inbox: str,
+        access: Callable[[], Access] = Access,
+        *,
+        patient: bool = False,
+    ) -> None:
+        self.outage: Outage | None = Outage("TCP", "it has not answered yet")
+        self.echoed = threading.Event()
+        self._broker, self._client_id, self._inbox, self._access = broker, client_id, inbox, access
+        from_devices = inbox.endswith("+")
+        self._mailroom = Mailroom(DEVICE_ALLOWANCE if from_devices else _COORDINATOR_ALLOWANCE)
+        self._closed, self._tried = threading.Event(), threading.Event()
+        self._session: Session | None = None
+        # Mosquitto answers no one while connections keep coming, so a crowd must not give up early.
+        self._timeout = 60.0 if patient else 15.0
+        self._logs = patient  # an impatient link's first failure is raised instead
+        nodes = nodes_of(broker)
+        random.shuffle(nodes)
+        self._thread = threading.Thread(target=self._stay_connected, args=[nodes], daemon=True)
+        self._thread.start()
+        if not patient:
+            self._await_broker()
+
+    @property
+    def turned_away(self) -> int:
+        return self._mailroom.turned_away
+
+    @property
+    def is_sending(self) -> bool:
+        return bool((session := self._session) and session.is_sending)
+
+    def publish(self, topic: str, packet: bytes) -> None:
+        """Lost while the link is down: what matters is sent again after `Connected`."""
+        if (session := self._session) and not self.outage:
+            session.publish(topic, packet)
+
+    def receive(self, timeout: float) -> bytes | Connected | None:
+        return self._mailroom.take(max(timeout, 0))
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def close(self) -> None:
+        self._closed.set()
+        if session := self._session:
+            session.end(Outage("TCP", "the link was closed"))
+        self._thread.join(2)  # a name lookup cannot be interrupted
+
+    def _await_broker(self) -> None:
+        if self._tried.wait() and (outage := self.outage):
+            self.close()
+            raise Unreachable(self._broker, outage)
+
+    def _stay_connected(self, nodes: list[Node]) -> None:
+        coming = pauses(self._longest_pause)
+        for attempt, node in enumerate(itertools.cycle(nodes), 1):
+            if self._closed.is_set():
+                return
+            try:
+                if self._hold(node) > _STEADY_SECONDS:
+                    coming = pauses(self._longest_pause)
+            except Exception as error:  # this thread is the only way back to the fleet
+                self._note(Outage("TCP", str(error)))
+            if attempt % len(nodes) == 0:
+                self._tried.set()
+                self._closed.wait(next(coming))
+
+    def _hold(self, node: Node) -> float:
+        """Connect, and return how long that lasted."""
+        with closing(Session(node, self._client_id, self._inbox, self._deliver)) as session:
+            self._session, lasted = session, 0.0
+            if not self._closed.is_set() and session.open(self._access(), self._timeout):
+                self._note(None)
+                self._tried.set()
+                self._mailroom.announce_connection()
+                started = self.now()
+                session.ended.wait()
+                lasted = self.now() - started
+            self._note(session.outage)
+            return lasted
+
+    def _note(self, outage: Outage | None) -> None:
+        before, self.outage = self.outage, outage
+        self._logs |= not outage
+        if outage != before and self._logs and not self._closed.is_set():
+            log.info("the broker is %s", f"out of reach: {advice(outage)}" if outage else "reached")
+
+    def _deliver(self, topic: str, packet: bytes) -> None:
+        if packet == ECHO:
+            self.echoed.set()
+        else:
+            self._mailroom.put(topic, packet)

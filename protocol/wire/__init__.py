@@ -1,0 +1,1 @@
+"""Messages and steps, and the sealed packets in which they travel."""

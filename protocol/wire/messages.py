@@ -1,0 +1,133 @@
+"""Every message. Receivers ignore unknown fields, so a new field needs a default."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from protocol.crypto.keys import Bytes32, PublicKeys, Signed
+from protocol.model.manifest import Version
+
+MAX_CLASSES = 1024
+CHECK_IN_SECONDS = 900  # the longest that a running device stays silent
+
+Count = Annotated[int, Meta(ge=0, le=2**40)]
+ClassCounts = Annotated[list[Count], Meta(max_length=MAX_CLASSES)]
+ShortText = Annotated[str, Meta(max_length=500)]
+Release = Annotated[str, Meta(max_length=40)]  # of Rescind
+
+
+class _Message(Struct, frozen=True, tag=str.lower, tag_field="t", omit_defaults=True):
+    pass
+
+
+class Join(_Message, frozen=True):
+    keys: PublicKeys
+    tls_key: ShortText = ""  # the public one, to be certified
+
+
+class Admission(_Message, frozen=True):
+    """The answer to `Join`. An empty refusal admits the device."""
+
+    refusal: ShortText = ""
+    certificate: str = ""
+
+
+class Ping(_Message, frozen=True):
+    """Asks for a `Hello`."""
+
+
+class Hello(_Message, frozen=True):
+    """A device's whole state, repeated until a `Standing` acknowledges its revision."""
+
+    revision: Count
+    counts: ClassCounts
+    model: Version | None = None
+    parts: Annotated[list[ShortText], Meta(max_length=8)] = []
+    withdrawals: Annotated[list[Signed], Meta(max_length=16)] = []
+    receipt: Count = 0  # the highest serial among the receipts that it holds
+    certificate: int = 0  # the serial number of its own
+    agent: Annotated[str, Meta(max_length=100)] = ""  # differs between processes and machines
+    release: Release = ""
+    hindrance: ShortText = ""  # why it takes no training for now
+    wipe: Signed | None = None  # what it has deleted, until a `Standing` has noted that
+
+
+class Outcome(Struct, frozen=True, omit_defaults=True):
+    """How a request that concerns the device stands."""
+
+    request: int
+    state: str
+    withdrawal: str = ""
+    note: str = ""
+    serial: int = 0
+    receipt: bytes = b""
+    wipe: bool = False  # the order to wipe the withdrawal's rows, ahead of the receipt
+
+
+class Standing(_Message, frozen=True):
+    revision: Count
+    removed: bool = False  # the order to wipe all rows and the model
+    outcomes: list[Outcome] = []
+    certificate: str = ""  # a renewed one
+    release: Release = ""
+    time: int = 0
+    noted: bytes = b""  # acknowledges the hello's `wipe`
+
+
+class Deploy(_Message, frozen=True):
+    """A model, less the parts that the device said it holds. It orders older models wiped."""
+
+    manifest: Signed
+    parts: list[bytes]
+
+
+class Task(_Message, frozen=True):
+    id: int
+    model: Version
+    seed: Count
+    step: msgspec.Raw  # decoded apart, so that an unknown step can be refused in words
+    excluded: list[int] = []  # classes under a deletion request
+
+
+class Poke(_Message, frozen=True):
+    """Asks after a task that has not been answered."""
+
+    task: int
+
+
+class Missed(_Message, frozen=True):
+    task: int
+
+
+class Result(_Message, frozen=True):
+    task: int
+    reply: msgspec.Raw
+
+
+RefusalReason = Literal["unsupported", "other model", "no rows", "hindered", "failed"]
+
+
+class Refusal(_Message, frozen=True):
+    task: int
+    reason: RefusalReason
+    detail: ShortText = ""
+
+
+class Chunk(_Message, frozen=True):
+    """A piece of a message that is too large for one packet."""
+
+    digest: Bytes32
+    size: Count
+    index: Count
+    data: bytes
+
+
+class Want(_Message, frozen=True):
+    digest: Bytes32
+    indices: Annotated[list[Count], Meta(max_length=256)]
+
+
+Message = (
+    Join | Admission | Ping | Hello | Standing | Deploy | Task | Poke | Missed | Result | Refusal
+)

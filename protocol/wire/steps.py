@@ -1,0 +1,165 @@
+"""The computations that a coordinator can ask of a device, and their replies."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+from protocol.model.canary import Canary
+from protocol.model.encoder import Encoder
+from protocol.model.statistics import PackedStatistics
+from protocol.model.tensors import Tensor
+from protocol.wire.messages import ClassCounts, Count
+
+StepCount = Annotated[int, Meta(ge=1, le=100_000)]
+Rate = Annotated[float, Meta(ge=0, le=1000)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Cosine = Annotated[float, Meta(ge=-1, le=1)]
+Loss = Annotated[float, Meta(ge=0, le=1e9)]
+
+
+class _Step(Struct, frozen=True, tag=str.lower, tag_field="t"):
+    pass
+
+
+class Train(_Step, frozen=True):
+    """Adam steps on the whole network. The reply is an `Update`."""
+
+    weights: Tensor
+    steps: StepCount
+    learning_rate: Rate
+    fleet_counts: list[int]
+    canary: Canary | None = None
+    encoder: Encoder | None = None  # in place of the installed one, while retraining
+    tilt: Share = 0.0  # a row is drawn in proportion to its class's count to the minus this
+
+
+class Update(Struct, frozen=True):
+    """The change from the values that the device decoded, in the codec that they came in."""
+
+    delta: Tensor
+
+
+class Target(Struct, frozen=True, omit_defaults=True):
+    """The rows to forget: a class's, a withdrawal's, or for the withdrawal "" all that train."""
+
+    label: int | None = None
+    withdrawal: str | None = None
+
+
+class Momenta(Struct, frozen=True, omit_defaults=True):
+    forget: Share = 0.7
+    retain: Share = 0.9
+    forget_weight: Rate = 1.0
+    retain_weight: Rate = 0.2
+
+
+class Overwrite(_Step, frozen=True, omit_defaults=True):
+    """FedDAM steps on an auxiliary head over the installed model. The reply is `Overwritten`."""
+
+    head: Tensor  # without data, all zeros
+    target: Target
+    strength: Rate
+    steps: StepCount
+    learning_rate: Rate
+    blend: Rate
+    momenta: Momenta = Momenta()
+    proximal: Rate = 0.0
+    calibrated: bool = True
+
+
+class Alignment(Struct, frozen=True):
+    """Means over the steps that had both a retain and a forget gradient."""
+
+    opposed_share: Share
+    gradient_cosine: Cosine
+    forget_alignment: Cosine  # of the step that was taken
+    retain_alignment: Cosine
+
+
+class Overwritten(Update, frozen=True):
+    alignment: Alignment | None = None
+
+
+class Appraise(_Step, frozen=True):
+    """Judge the target's rows without and with an auxiliary head. The reply is an `Appraisal`."""
+
+    head: Tensor
+    blend: Rate
+    target: Target
+
+
+class Familiarity(Struct, frozen=True):
+    """How a model's confidence on rows differs from that on held-out rows of the same classes."""
+
+    loss: Loss
+    held_out_loss: Loss
+    auc: Share
+    true_positives: Share  # at 1% false positives
+
+
+class Appraisal(Struct, frozen=True):
+    before: Familiarity
+    after: Familiarity
+
+
+class Survey(_Step, frozen=True):
+    """Describe the rows under a withdrawal. The reply is a `Census`."""
+
+    withdrawal: str
+
+
+class Census(Struct, frozen=True):
+    counts: ClassCounts
+    distinct: Count
+    centroid_class: Count  # what the head calls the mean of the rows' features
+
+
+class Commit(_Step, frozen=True):
+    """Compute a round's forget gradient, and keep it. The reply is a `Commitment` to it."""
+
+    withdrawal: str
+    round: StepCount
+    previous: bytes  # the last round's commitment, or empty
+    weights: Tensor
+    steps: StepCount  # batches to average over
+    bounded: bool  # the loss is -log(1 - p / 2), or else log p
+    fleet_counts: list[int]
+    canary: Canary | None = None
+
+
+class Reveal(_Step, frozen=True):
+    """Open the last commitment. The reply is an `Opening`."""
+
+    withdrawal: str
+    round: StepCount
+
+
+class Infer(_Step, frozen=True):
+    """Run a membership attack on the withdrawn rows. The reply is an `Exposure`."""
+
+    withdrawal: str
+    shadows: list[Tensor]
+    weights: Tensor  # the model after unlearning; the installed one is the model before
+
+
+class Exposure(Struct, frozen=True):
+    """Areas under the ROC curve, and their standard error if the attack is only guessing."""
+
+    before: Share
+    after: Share
+    error: Share
+
+
+class Tally(_Step, frozen=True):
+    """Count the rows for the `exact` model. The reply is `Tallied`."""
+
+    known: bytes  # the digest of the statistics that the coordinator holds, or empty
+    encoder: Encoder | None = None  # in place of the installed one
+
+
+class Tallied(Struct, frozen=True):
+    packed: PackedStatistics = field(name="sheet")
+    is_change: bool  # from the known statistics
+
+
+Step = Train | Tally | Overwrite | Appraise | Survey | Commit | Reveal | Infer
