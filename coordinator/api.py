@@ -28,7 +28,7 @@ from edge_sdk.common.readers.admission import Added
 from edge_sdk.common.readers.lines import refuse
 from edge_sdk.common.readers.sources import Source
 from edge_sdk.common.storage.files import StrPath, is_locked, require_empty, write_atomically
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput, RescindError, Unavailable, Unmet
 
 Report = TypeVar("Report", reports.RunReport, reports.RequestReport)
 
@@ -189,7 +189,7 @@ class Coordinator:
         store = self._store
         rounds = store.config.recipe.rounds if rounds is None else rounds
         if not 1 <= rounds <= MOST_ROUNDS:
-            raise RescindError(f"a run has 1 to {MOST_ROUNDS:,} rounds, not {rounds}")
+            raise InvalidInput(f"a run has 1 to {MOST_ROUNDS:,} rounds, not {rounds}")
         family_of(store.config.network).check_rounds(rounds)
         self._require_service(wait)
         with store.database.transaction():
@@ -197,9 +197,7 @@ class Coordinator:
             store.runs[number] = Run(number, rounds, from_scratch)
         run = self._follow(lambda: reports.run(store.runs[number]), wait, on_progress)
         if run.state in ("rejected", "failed"):
-            raise RescindError(
-                f"training run {number} {run.state}, and the model stays: {run.note}"
-            )
+            raise Unmet(f"training run {number} {run.state}, and the model stays: {run.note}")
         return run
 
     def forget(
@@ -220,9 +218,9 @@ class Coordinator:
         approximately can be named again with `strict` or `method="retrain"`, and is retrained.
         """
         if bool(devices) == (label is not None) or isinstance(devices, str):
-            raise RescindError("name either a list of devices or one class to forget")
+            raise InvalidInput("name either a list of devices or one class to forget")
         if compromised and label is not None:
-            raise RescindError("only a device can be compromised; leave that out for a class")
+            raise InvalidInput("only a device can be compromised; leave that out for a class")
         if label is None:
             intake = partial(self._intake.forget_devices, devices, compromised=compromised)
         else:
@@ -337,7 +335,7 @@ class Coordinator:
 
     def _require_service(self, wait: bool) -> None:
         if wait and not is_locked(self._store.folder):
-            raise RescindError(f"nobody serves {self._store.folder}; start `rescind serve` first")
+            raise Unavailable(f"nobody serves {self._store.folder}; start `rescind serve` first")
 
     def _file(
         self,
@@ -355,7 +353,7 @@ class Coordinator:
             lambda: reports.request(store, store.requests[number]), wait, on_progress
         )
         if request.state == "failed":
-            raise RescindError(
+            raise Unmet(
                 f"request {number} is unmet, and the old model stays ({request.activity}); "
                 f"run `rescind retry {number}` once that is fixed"
             )
@@ -368,7 +366,7 @@ class Coordinator:
             if self._service:
                 self._service.wait(0)
             if not is_locked(self._store.folder):
-                raise RescindError(
+                raise Unavailable(
                     "the work is stored, but nobody serves; `rescind serve` will do it"
                 )
             if on_progress:
@@ -381,5 +379,5 @@ def _importable_name(factory: Callable[..., object]) -> str:
     """The folder stores the name, since retraining a class needs a fresh module."""
     name = f"{factory.__module__}:{getattr(factory, '__qualname__', '<unnamed>')}"
     if "<" in name:
-        raise RescindError("a model's factory is imported by its name; define it at a module's top")
+        raise InvalidInput("a model's factory is imported by its name; define it at a module's top")
     return name

@@ -27,7 +27,7 @@ from edge_sdk.detection.detector import Detection, Detector
 from edge_sdk.store import adding, withdrawing
 from edge_sdk.store.folder import DeviceStore, Limits, Pending, model_without_database
 from protocol.crypto.keys import Identity
-from protocol.errors import RescindError, StorageFault
+from protocol.errors import InvalidInput, RescindError, StorageFault, Unavailable, Unmet, WrongState
 from protocol.model.manifest import Model
 from protocol.transport.mqtt import MqttLink, Unreachable
 from protocol.wire.ticket import Ticket
@@ -200,7 +200,7 @@ class Device:
         ):
             if value is not None:
                 if not isinstance(value, int) or not least <= value <= most:
-                    raise RescindError(f"{name} must be a whole number from {least} to {most:,}")
+                    raise InvalidInput(f"{name} must be a whole number from {least} to {most:,}")
                 changes[name] = int(value)
         if changes:
             with self._store.database.transaction():
@@ -277,19 +277,19 @@ class Device:
         if model := self._store.model():
             return model
         if self._store.state.removed:
-            raise RescindError("this device was removed from its fleet; join with a new ticket")
-        raise RescindError("this device has no model yet; let `rescind-edge run` fetch it")
+            raise WrongState("this device was removed from its fleet; join with a new ticket")
+        raise WrongState("this device has no model yet; let `rescind-edge run` fetch it")
 
     def _await_receipt(self, withdrawal: str, timeout: float | None) -> Path:
         started = time.monotonic()
         while (pending := self._store.withdrawals[withdrawal]).state != "deployed":
             if pending.state == "failed":
-                raise RescindError(
+                raise Unmet(
                     f"request {pending.request} is unmet: {pending.note}; the rows stay out of "
                     f"training, and the operator can run `rescind retry {pending.request}`"
                 )
             if timeout is not None and time.monotonic() - started > timeout:
-                raise RescindError(
+                raise Unavailable(
                     f"no receipt after {timeout:g} s (the request is {pending.state}); "
                     "it stands, so withdraw again to go on waiting"
                 )
@@ -308,7 +308,7 @@ def _connect_with(ticket: Ticket) -> MqttLink:
     except Unreachable as error:
         if error.outage.stage != "TLS":
             raise
-        raise RescindError(
+        raise WrongState(
             f"the broker at {fleet.broker} does not take this ticket: {error.outage.detail}; "
             f"it may have expired or been replaced, so ask for a new one (`rescind enroll {name}`)"
         ) from error

@@ -9,7 +9,7 @@ from coordinator import terminal
 from coordinator.reports import RequestReport
 from edge_sdk.common.cli.shell import say, say_json
 from edge_sdk.common.cli.verify import describe_removal
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 from protocol.receipts.statement import sum_up
 
 
@@ -18,7 +18,7 @@ def confirm_and_follow(
 ) -> None:
     preview = ask(dry_run=True)
     if not (dry_run or yes or sys.stdin.isatty()):
-        raise RescindError("nobody is there to confirm this; add --yes, or look with --dry-run")
+        raise InvalidInput("nobody is there to confirm this; add --yes, or look with --dry-run")
     say(_consequences(preview, "would" if dry_run else "will"), aside=as_json or not dry_run)
     if dry_run:
         return say_json(preview) if as_json else None

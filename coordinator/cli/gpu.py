@@ -5,7 +5,7 @@ import click
 from coordinator.cli.options import model_option
 from coordinator.terminal import print_table
 from edge_sdk.common.cli.shell import json_option, say_json
-from protocol.errors import RescindError
+from protocol.errors import Unmet
 
 
 @click.command("check-gpu")
@@ -28,4 +28,4 @@ def check_gpu(model: str, as_json: bool) -> None:
             ),
         )
     if wrong := [stage.stage for stage in stages if not stage.agrees]:
-        raise RescindError(f"CUDA and the CPU disagree on {', '.join(wrong)}; use --compute cpu")
+        raise Unmet(f"CUDA and the CPU disagree on {', '.join(wrong)}; use --compute cpu")

@@ -11,7 +11,7 @@ from coordinator.cli import options
 from coordinator.reports import abridged
 from coordinator.service.backups import receipt_files
 from edge_sdk.common.cli.shell import PATH, json_option, say, say_json
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 
 _WITHOUT_RECEIPTS = (
     "Without --receipts, every device, class and row that was removed since this backup comes "
@@ -72,7 +72,7 @@ def restore(
     """Create the folder --dir from a backup, and repeat the removals that were made since."""
     if not receipt_files(receipts):
         if not (yes or sys.stdin.isatty()):
-            raise RescindError(f"{_WITHOUT_RECEIPTS}; give them, or accept that with --yes")
+            raise InvalidInput(f"{_WITHOUT_RECEIPTS}; give them, or accept that with --yes")
         say(f"{_WITHOUT_RECEIPTS}.", aside=True)
         if not yes:
             click.confirm("Go on?", abort=True, err=True)

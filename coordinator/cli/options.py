@@ -8,7 +8,7 @@ import click
 
 from edge_sdk.common.cli import shell
 from edge_sdk.common.storage.files import read_bounded
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 
 Command = TypeVar("Command", bound=Callable[..., object])
 
@@ -55,7 +55,7 @@ def asking_options(command: Command) -> Command:
 def _password_in(path: Path) -> str:
     password = read_bounded(path, 2**16).decode("utf-8-sig", "replace").rstrip("\r\n")
     if not password or not password.isprintable() or "\ufffd" in password:
-        raise RescindError(f"{path} must hold the password alone, as one line of UTF-8")
+        raise InvalidInput(f"{path} must hold the password alone, as one line of UTF-8")
     return password
 
 

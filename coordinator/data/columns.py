@@ -12,7 +12,7 @@ from edge_sdk.common.readers.flows import MISSING
 from edge_sdk.common.readers.formats import open_table
 from edge_sdk.common.readers.table import Table, fold
 from edge_sdk.common.storage.files import StrPath
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 from protocol.model.encoder import Schema
 
 _LABEL_COLUMNS = ("label", "class", "attack", "category")
@@ -40,9 +40,9 @@ def survey(path: StrPath, label: str | None, columns: Sequence[str], drop: Seque
             width = len(table.header) - (not table.header[-1])  # a line may end in a separator
             if width == len(UNSW_RAW.columns) and _ADDRESS.fullmatch(table.header[0]):
                 return survey(path, label, UNSW_RAW.columns, drop)
-            raise RescindError(f"{path} has no header; name its columns with --columns A,B,C")
+            raise InvalidInput(f"{path} has no header; name its columns with --columns A,B,C")
         if unknown := [name for name in drop if fold(name) not in map(fold, table.header)]:
-            raise RescindError(f"{path} has no column {unknown[0]!r} to drop")
+            raise InvalidInput(f"{path} has no column {unknown[0]!r} to drop")
         dropped = {n: "--drop names it" for n in table.header if fold(n) in map(fold, drop)}
         preset = recognise(table.header)
         found = _label_column(table, label, preset)
@@ -84,7 +84,7 @@ def _label_column(table: Table, wanted: str | None, preset: Preset) -> str | Non
         if fold(candidate) in by_fold:
             return by_fold[fold(candidate)]
     if wanted:
-        raise RescindError(
+        raise InvalidInput(
             f"{table.name} has no column {wanted!r}; "
             f"its header ends with {', '.join(map(repr, table.header[-3:]))}"
         )
@@ -121,5 +121,5 @@ def _features(
         else:
             categorical.append(name)
     if sample and not numeric:
-        raise RescindError(f"{table.name} has no numeric column; check its header and separator")
+        raise InvalidInput(f"{table.name} has no numeric column; check its header and separator")
     return numeric, categorical

@@ -20,7 +20,7 @@ from edge_sdk.common.readers.lines import refuse
 from edge_sdk.common.readers.sources import read
 from edge_sdk.common.readers.table import fold
 from edge_sdk.common.storage.files import StrPath
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput, NotFound
 from protocol.model.encoder import Flows, Schema
 from protocol.model.manifest import Classes
 from protocol.wire.messages import MAX_CLASSES
@@ -59,7 +59,7 @@ def load_dataset(
     name = f"{first} with the other files" if others else str(first)
     layout = _arrays(first, label) if is_array_file(first) else survey(first, label, columns, drop)
     if not (layout.has_labels or alerts or others):
-        raise RescindError(
+        raise InvalidInput(
             f"{first} has no label column; name one with --label, join Suricata's with --alerts, "
             "or give a file for each class, named after it"
         )
@@ -71,7 +71,7 @@ def load_dataset(
         flows = _gathered(name, labelling.apply(batches))
     names = sorted(set(flows.labels))
     if not 2 <= len(names) <= MAX_CLASSES:
-        raise RescindError(
+        raise InvalidInput(
             f"{name} has {len(names)} class{'es' * (len(names) != 1)} in column {schema.label!r}; "
             f"a detector needs 2 to {MAX_CLASSES}, so give other rows or another --label"
         )
@@ -79,7 +79,7 @@ def load_dataset(
     usual = _BENIGN_LABELS if schema.shape else (*_BENIGN_LABELS, "0", *preset.benign)
     benign = _named(names, benign, usual)
     if not benign and not schema.shape:
-        raise RescindError(f"no class in {name} looks benign; name them with --benign")
+        raise InvalidInput(f"no class in {name} looks benign; name them with --benign")
     classes = Classes(names, [names.index(each) for each in benign])
     rare = _named(names, rare, preset.rare)
     return Dataset(preset.name or str(given[0]), schema, flows, classes, rare, layout.dropped)
@@ -91,10 +91,10 @@ def flow_files(paths: Iterable[StrPath]) -> list[Path]:
     for path in map(Path, paths):
         found = sorted(filter(_is_flow_file, path.rglob("*"))) if path.is_dir() else [path]
         if not found:
-            raise RescindError(f"{path} holds no {', '.join(sorted(_FLOW_FILES))} file")
+            raise InvalidInput(f"{path} holds no {', '.join(sorted(_FLOW_FILES))} file")
         files += found
     if not files:
-        raise RescindError("give at least one file of labelled flows")
+        raise InvalidInput("give at least one file of labelled flows")
     return list(dict.fromkeys(files))
 
 
@@ -106,7 +106,7 @@ def _is_flow_file(path: Path) -> bool:
 def _arrays(path: Path, label: str | None) -> Layout:
     arrays = Arrays.load(path, labelled=True)
     if label not in (None, "y"):
-        raise RescindError(f"the labels of {path} are its array 'y'; leave --label out")
+        raise InvalidInput(f"the labels of {path} are its array 'y'; leave --label out")
     return Layout(Schema([], [], "y", arrays.shape, number_kind(arrays.values)), Preset(), {}, True)
 
 
@@ -116,11 +116,11 @@ def _gathered(name: str, batches: Iterable[Batch]) -> Flows:
     for batch in batches:
         parts.append(batch.flows)
         if (rows := rows + len(batch.flows)) > MOST_ROWS:
-            raise RescindError(
+            raise InvalidInput(
                 f"{name} has over {MOST_ROWS:,} rows; give a sample, and leave the rest to devices"
             )
     if not rows:
-        raise RescindError(f"{name} has no rows; give a file with labelled flows")
+        raise InvalidInput(f"{name} has no rows; give a file with labelled flows")
     flows = Flows.concatenate(parts)
     spellings = {fold(label): label for label, _ in reversed(Counter(flows.labels).most_common())}
     labels = np.array([spellings[fold(label)] for label in flows.labels], object)
@@ -130,7 +130,7 @@ def _gathered(name: str, batches: Iterable[Batch]) -> Flows:
 def _named(names: list[str], given: Sequence[str], defaults: Sequence[str]) -> list[str]:
     known = {fold(name) for name in names}
     if unknown := [name for name in given if fold(name) not in known]:
-        raise RescindError(f"there is no class {unknown[0]!r}; choose from {names}")
+        raise NotFound(f"there is no class {unknown[0]!r}; choose from {names}")
     wanted = {fold(name) for name in given or defaults}
     return [name for name in names if fold(name) in wanted]
 

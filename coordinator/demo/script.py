@@ -21,7 +21,7 @@ from edge_sdk.common.cli.shell import say
 from edge_sdk.common.storage.files import require_empty
 from edge_sdk.common.storage.layout import KEY_FILE, MODEL_FILE
 from protocol.crypto.keys import from_pem
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput, Unavailable
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
 from protocol.receipts.statement import Strength, sum_up
@@ -70,11 +70,11 @@ def run(
     require_empty(folder)
     if broker != EMBEDDED:
         if not Node.parse(broker).loopback or Node.parse(broker).encrypted:
-            raise RescindError("the demo runs on this machine; give it mqtt://127.0.0.1:PORT")
+            raise InvalidInput("the demo runs on this machine; give it mqtt://127.0.0.1:PORT")
         MqttLink(broker, "", "rescind/probe").close()  # fails now, before anything is written
     dataset = _dataset(data)
     if dataset.schema.shape:
-        raise RescindError("the demo plants its backdoor in flows; give it a table, not arrays")
+        raise InvalidInput("the demo plants its backdoor in flows; give it a table, not arrays")
     say(f"{dataset.name}: {len(dataset.flows):,} flows, {devices} devices, in {folder}", aside=True)
     demo = _Demo(dataset, split(dataset, devices, _SEED), folder)
     with demo.found(model, broker, compute) as coordinator, Agents() as agents:
@@ -140,7 +140,7 @@ class _Demo:
     def found(self, model: str, broker: str, compute: str) -> Coordinator:
         dataset, names = self._dataset, self._dataset.classes.names
         if len(names) - len(dataset.classes.benign) < 2:
-            raise RescindError("the demo forgets an attack class, so its data needs at least two")
+            raise InvalidInput("the demo forgets an attack class, so its data needs at least two")
         (self._folder / "data").mkdir(parents=True)
         self._write("test", self._parts.test)
         with progress_bar("Fitting and exporting the base"):
@@ -204,7 +204,7 @@ class _Demo:
             deadline = time.monotonic() + _STARTUP_SECONDS
             while any(len(self._rows[d.name]) > 20 and not d.rows for d in coordinator.devices()):
                 if time.monotonic() > deadline:
-                    raise RescindError(
+                    raise Unavailable(
                         f"an agent did not start; see {self._folder}/devices/*/agent.log"
                     )
                 time.sleep(0.2)

@@ -7,14 +7,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from protocol.errors import RescindError
+from protocol.errors import Unavailable
 from protocol.transport.broker import Node
 
 EMBEDDED = "embedded"
 _HOST = "127.0.0.1"
 
 
-class PortTaken(RescindError):
+class PortTaken(Unavailable):
     pass
 
 

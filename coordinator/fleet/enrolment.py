@@ -7,7 +7,7 @@ from coordinator.fleet.pki import credentials
 from coordinator.store.folder import Store
 from coordinator.store.records import Invitation, Member, now
 from protocol.crypto.keys import Identity
-from protocol.errors import RescindError
+from protocol.errors import WrongState
 from protocol.model.canary import Canary
 from protocol.receipts.log import CanaryIssued
 from protocol.wire import ticket
@@ -30,9 +30,9 @@ def enroll(
             member = Member(name, entropy(8).hex(), invitation, canaries=[])
             issue_canary(store, member, entropy)
         elif member.state in ("leaving", "removed"):
-            raise RescindError(f"{name} was removed or is leaving; enroll it under another name")
+            raise WrongState(f"{name} was removed or is leaving; enroll it under another name")
         elif member.state == "active" and not replace:
-            raise RescindError(f"{name} has joined already; use --replace if it lost its keys")
+            raise WrongState(f"{name} has joined already; use --replace if it lost its keys")
         if member.revoked:
             member.revoked, member.keys, member.counts = False, None, []
         member.invitation = invitation

@@ -22,7 +22,7 @@ from msgspec.structs import replace
 from coordinator.store.folder import Store
 from coordinator.store.records import now
 from protocol.crypto import certificates
-from protocol.errors import Rejected, RescindError
+from protocol.errors import Rejected, WrongState
 from protocol.parsing import unpack
 from protocol.transport.broker import Access, Node
 from protocol.transport.link import Outage
@@ -73,7 +73,7 @@ class Rivals:
 
     def require_none(self) -> None:
         if self.found:
-            raise RescindError(
+            raise WrongState(
                 f"another coordinator serves this fleet, from {self.found.place}; "
                 f"to serve {self._store.folder} in its place, stop that one first"
             )

@@ -16,7 +16,7 @@ from coordinator.unlearning import registry
 from coordinator.unlearning.registry import METHODS, Methods
 from edge_sdk.common.readers.labels import class_index
 from protocol.crypto.keys import Signed
-from protocol.errors import Rejected, RescindError
+from protocol.errors import Rejected, WrongState
 from protocol.receipts.log import RequestReceived
 from protocol.receipts.statement import Consent, DeletionRequest, Scope
 from protocol.receipts.withdrawal import Withdrawal
@@ -78,14 +78,14 @@ class Intake:
                     return self._tighten(earlier, plan, strict=strict)
                 return self._follow_up(earlier, method, strict=strict)
             if not classes.benign and len(left) < 2:
-                raise RescindError(f"a classifier needs two classes, so {name} must stay")
+                raise WrongState(f"a classifier needs two classes, so {name} must stay")
             if classes.benign and (
                 left.isdisjoint(classes.benign) or left.issubset(classes.benign)
             ):
                 kind = "benign" if index in classes.benign else "attack"
-                raise RescindError(f"{name} is the last {kind} class, and a detector needs one")
+                raise WrongState(f"{name} is the last {kind} class, and a detector needs one")
             if not self.store.own_rows["seed"].without([*classes.masked, index]).labels:
-                raise RescindError(
+                raise WrongState(
                     f"{name} is the last class of which the coordinator has seed rows; "
                     "`rescind data add` others first"
                 )
@@ -135,7 +135,7 @@ class Intake:
             if approximate and method == "retrain":
                 return self._follow_up(request, method, strict=False)
             if request.state != "failed":
-                raise RescindError(
+                raise WrongState(
                     f"request {number} is {request.state}; only a failed one is retried"
                     + ", but --method retrain makes this removal exact" * bool(approximate)
                 )
@@ -185,7 +185,7 @@ class Intake:
     def _follow_up(self, earlier: Request, method: str, *, strict: bool) -> int:
         """The same data again, to be removed exactly this time."""
         if not earlier.sources:
-            raise RescindError(
+            raise WrongState(
                 f"this fleet was restored from before request {earlier.number}; "
                 "name the request that repeats it"
             )
@@ -226,7 +226,7 @@ class Intake:
 def _require_more(name: str, earlier: Request, asked: bool) -> None:
     exact = earlier.removal is not None and earlier.removal.strength == "exact"
     if exact or not asked:
-        raise RescindError(
+        raise WrongState(
             f"{name} is covered by request {earlier.number}; see `rescind requests`"
             + ", or ask for an exact removal with --method retrain"
             * (earlier.removal is not None and not exact)

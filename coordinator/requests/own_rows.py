@@ -14,7 +14,7 @@ from edge_sdk.common.readers.lines import OnBadRow
 from edge_sdk.common.readers.sources import Source, read
 from edge_sdk.common.storage.files import StrPath
 from protocol.arrays import Ints, Mask
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput, NotFound, WrongState
 from protocol.model.encoder import Flows
 
 MOST_REMOVED = 500_000  # distinct rows, whose digests one receipt can hold
@@ -61,11 +61,11 @@ def digests_in(store: Store, source: Source) -> bytes:
         digest for batch in batches for digest in digests(batch.flows, secret) if digest in held
     }
     if not found:
-        raise RescindError(
+        raise NotFound(
             "the coordinator holds none of these rows; a device's go by `rescind-edge withdraw`"
         )
     if len(found) > MOST_REMOVED:
-        raise RescindError(f"one request removes at most {MOST_REMOVED:,} rows; split the file")
+        raise InvalidInput(f"one request removes at most {MOST_REMOVED:,} rows; split the file")
     return b"".join(sorted(found))
 
 
@@ -76,7 +76,7 @@ def delete(store: Store, joined: bytes, *, whatever_is_left: bool = False) -> No
         held = digests(rows.flows, store.config.secret)
         left = rows.only(np.array([each not in doomed for each in held], bool))
         if len(set(left.labels) - set(store.excluded_classes())) < 2 and not whatever_is_left:
-            raise RescindError(
+            raise WrongState(
                 f"that would leave the {part} rows with under two classes; `data add` others first"
             )
         store.own_rows[part] = left
@@ -92,7 +92,7 @@ def _was_removed(store: Store, flows: Flows, again: bool) -> Mask:
 
 def _within_limit(rows: int) -> None:
     if rows > MOST_ROWS:
-        raise RescindError(f"the coordinator holds at most {MOST_ROWS:,} rows; nothing was added")
+        raise InvalidInput(f"the coordinator holds at most {MOST_ROWS:,} rows; nothing was added")
 
 
 def _seed_part(store: Store, flows: Flows, held: list[OwnRows]) -> Mask:

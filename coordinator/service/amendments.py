@@ -10,7 +10,7 @@ from coordinator.training import release
 from edge_sdk.common.readers.flows import MAX_WORD
 from edge_sdk.common.readers.table import fold
 from edge_sdk.common.storage.layout import MODEL_FILE
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput, RescindError, WrongState
 from protocol.model.manifest import Classes, Graphs, Model, Version
 from protocol.wire.messages import MAX_CLASSES
 
@@ -20,7 +20,7 @@ def while_idle(store: Store) -> Iterator[None]:
     """A transaction in which a process other than the serving one may release a model."""
     with store.database.transaction():
         if store.runs.unfinished() or store.waiting_requests():
-            raise RescindError("a run or a request is under way; wait for it, see `rescind status`")
+            raise WrongState("a run or a request is under way; wait for it, see `rescind status`")
         yield
         # A crash from here on leaves no file, rather than the model that was just replaced.
         (store.folder / MODEL_FILE).unlink(missing_ok=True)
@@ -40,7 +40,7 @@ def roll_back(store: Store) -> None:
     with while_idle(store):
         current, draft = store.release, store.ledger.roll_back()
         if draft is None:
-            raise RescindError(
+            raise WrongState(
                 f"model {current.entry.version} comes from {current.cause}; only a training run "
                 "can be undone, and only while it is the latest change"
             )
@@ -66,7 +66,7 @@ def add_class(store: Store, name: str, *, benign: bool) -> None:
     wider = _wider(store)  # slow, so outside the transaction
     with while_idle(store):
         if store.model.classes != old.classes:
-            raise RescindError("the fleet's classes changed meanwhile; try again")
+            raise WrongState("the fleet's classes changed meanwhile; try again")
         release_wider(store, name, benign=benign, wider=wider)
 
 
@@ -92,14 +92,14 @@ def release_wider(
 def _check_name(model: Model, name: str) -> None:
     names = list(map(fold, model.classes.names))
     if not (0 < len(name) <= MAX_WORD and name.isprintable()):
-        raise RescindError(f"a class's name has 1 to {MAX_WORD} printable characters")
+        raise InvalidInput(f"a class's name has 1 to {MAX_WORD} printable characters")
     if fold(name) in names:
         forgotten = names.index(fold(name)) in model.classes.masked
-        raise RescindError(f"{name} is {'forgotten' if forgotten else 'a class'}; use another name")
+        raise WrongState(f"{name} is {'forgotten' if forgotten else 'a class'}; use another name")
     if meant := model.encoder.schema.renamed.get(fold(name)):
-        raise RescindError(f"this fleet reads the label {name} as {meant}; use another name")
+        raise WrongState(f"this fleet reads the label {name} as {meant}; use another name")
     if len(names) >= MAX_CLASSES:
-        raise RescindError(f"a fleet has at most {MAX_CLASSES:,} classes")
+        raise InvalidInput(f"a fleet has at most {MAX_CLASSES:,} classes")
 
 
 def _wider(store: Store) -> tuple[Graphs, Widen]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from coordinator.store.folder import Store
 from edge_sdk.common.storage.files import put_in_place
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput, NotFound, WrongState
 
 
 def receipt_files(paths: Iterable[Path]) -> list[Path]:
@@ -16,13 +16,13 @@ def receipt_files(paths: Iterable[Path]) -> list[Path]:
 
 def write(store: Store, file: Path) -> None:
     if file.exists():
-        raise RescindError(f"{file} exists already; choose another name")
+        raise WrongState(f"{file} exists already; choose another name")
     if store.folder.resolve() in file.resolve().parents:
-        raise RescindError(
+        raise InvalidInput(
             "a backup keeps data that is deleted later, so it cannot lie in the fleet's folder"
         )
     if not file.parent.is_dir():
-        raise RescindError(f"there is no folder {file.parent}; create it first")
+        raise NotFound(f"there is no folder {file.parent}; create it first")
     unfinished = file.resolve().with_name(f".{file.name}.new")
     try:
         unfinished.unlink(missing_ok=True)

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from protocol.errors import RescindError
+from protocol.errors import Unavailable
 
 _COORDINATOR = (
     "torch",
@@ -23,7 +23,7 @@ _LIBRARIES = {
 
 def require_extra(extra: str = "coordinator") -> None:
     if missing := [name for name in _LIBRARIES[extra] if find_spec(name) is None]:
-        raise RescindError(
+        raise Unavailable(
             f"this install lacks {missing[0]}; "
             f"run `pip install '.[{extra}]'` in Rescind's source folder"
         )

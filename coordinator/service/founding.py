@@ -19,7 +19,7 @@ from coordinator.training import release
 from edge_sdk.common.storage.files import legible, new_folder
 from protocol.arrays import Mask
 from protocol.crypto.keys import Identity
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 from protocol.model.manifest import Version
 from protocol.wire.ticket import Fleet
 from protocol.wire.topics import Topics
@@ -71,6 +71,6 @@ def found(
 
 def _divide(dataset: Dataset, seed: Mask) -> tuple[OwnRows, OwnRows]:
     if seed.all() or not seed.any():
-        raise RescindError("there are too few distinct rows to keep any for validation; add more")
+        raise InvalidInput("there are too few distinct rows to keep any for validation; add more")
     names = dataset.classes.names
     return OwnRows.of(dataset.flows[seed], names), OwnRows.of(dataset.flows[~seed], names)

@@ -16,7 +16,7 @@ from prometheus_client.registry import Collector
 from coordinator import reports
 from coordinator.store.folder import Store
 from coordinator.store.records import now
-from protocol.errors import RescindError
+from protocol.errors import Unavailable
 
 Troubles = Callable[[], list[str]]
 
@@ -101,7 +101,7 @@ def monitoring(folder: Path, port: int, troubles: Troubles) -> Iterator[None]:
         try:
             server = ThreadingHTTPServer(("127.0.0.1", port), Handler)
         except OSError as error:
-            raise RescindError(
+            raise Unavailable(
                 f"cannot serve metrics on port {port}: {error.strerror}; choose another"
             ) from error
         with server:

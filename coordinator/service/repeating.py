@@ -12,7 +12,7 @@ from coordinator.service.loop import Service
 from coordinator.store.folder import Store
 from coordinator.store.own_rows import PARTS, OwnRows, digests, split_digests
 from coordinator.store.records import Member, Request, class_source
-from protocol.errors import RescindError
+from protocol.errors import Unmet
 from protocol.model.encoder import Flows
 from protocol.receipts.statement import Removal
 
@@ -38,7 +38,7 @@ class RepeatIntake(Intake):
             while not (request := store.requests[number]).ended:
                 service.pipeline.advance([request])
         if not request.receipt:
-            raise RescindError(
+            raise Unmet(
                 f"request {removal.request.number} cannot be repeated ({request.activity}), "
                 "so nothing was restored"
             )

@@ -19,7 +19,7 @@ from coordinator.store.own_rows import PARTS
 from coordinator.store.records import Request
 from coordinator.training import release
 from edge_sdk.common.storage.files import new_folder, read_bounded, unreadable
-from protocol.errors import RescindError, VerificationError
+from protocol.errors import Damaged, RescindError, VerificationError
 from protocol.model.manifest import Version
 from protocol.receipts import receipt
 from protocol.receipts.statement import Removal
@@ -65,7 +65,7 @@ def _open_copy(backup: Path, staging: Path) -> Store:
         store.database.check()
     except RescindError as error:
         cause = str(error).replace(os.fspath(copy), "it").removesuffix("; restore it from a backup")
-        raise RescindError(f"{backup} cannot be restored: {cause}") from error
+        raise Damaged(f"{backup} cannot be restored: {cause}") from error
     store.database.execute("PRAGMA journal_mode = WAL")
     (staging / "receipts").mkdir()
     return store

@@ -19,7 +19,7 @@ from coordinator.unlearning.custom import Unlearn
 from coordinator.unlearning.registry import configured
 from edge_sdk.common.background import Background
 from edge_sdk.common.storage.files import exclusive
-from protocol.errors import RescindError
+from protocol.errors import Unavailable
 from protocol.transport.broker import Node
 from protocol.transport.mqtt import Unreachable
 
@@ -93,7 +93,7 @@ def _advice_on_own_broker(store: Store) -> Iterator[None]:
             raise
         broker = broker_files.coordinators_broker(store)
         configuration = store.folder / broker_files.FOLDER / broker_files.CONFIGURATION
-        raise RescindError(
+        raise Unavailable(
             f"cannot use the broker at {broker}: {error.outage.detail}; "
             f"start it with `mosquitto -c {shlex.quote(str(configuration))}`"
         ) from error

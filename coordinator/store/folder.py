@@ -23,7 +23,7 @@ from edge_sdk.common.storage.database import Database, Key, Records
 from edge_sdk.common.storage.files import write_atomically
 from edge_sdk.common.storage.layout import KEY_FILE, MODEL_FILE, receipt_path
 from protocol.crypto.keys import Identity, to_pem
-from protocol.errors import RescindError
+from protocol.errors import NotFound
 from protocol.model.manifest import Model
 from protocol.receipts.log import Entry, Excerpt, leaf
 
@@ -68,7 +68,7 @@ class Work(Records[T]):
 class Store:
     def __init__(self, folder: Path, new: Config | None = None) -> None:
         if not new and not (folder / DATABASE).is_file():
-            raise RescindError(f"{folder} is not a fleet folder; run `rescind init` or give --dir")
+            raise NotFound(f"{folder} is not a fleet folder; run `rescind init` or give --dir")
         self.folder = folder
         self.database = database = Database(folder / DATABASE, FORMAT, _SCHEMA if new else None)
         self.configs = Records(database, "meta", Config)
@@ -136,13 +136,13 @@ class Store:
     def member(self, name: str) -> Member:
         member = self.members.get(name)
         if member is None:
-            raise RescindError(f"there is no device {name!r}; `rescind devices` lists them")
+            raise NotFound(f"there is no device {name!r}; `rescind devices` lists them")
         return member
 
     def request(self, number: int) -> Request:
         request = self.requests.get(number) if 0 < number < 2**63 else None
         if request is None:
-            raise RescindError(f"there is no request {number}; `rescind requests` lists them")
+            raise NotFound(f"there is no request {number}; `rescind requests` lists them")
         return request
 
     def label_of(self, request: Request) -> int | None:

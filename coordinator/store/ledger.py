@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from edge_sdk.common.storage.database import Database, Records
 from protocol.arrays import Floats, Ints
-from protocol.errors import RescindError
+from protocol.errors import Damaged, Unmet
 from protocol.model.encoder import Encoder
 from protocol.model.statistics import PackedStatistics
 
@@ -30,7 +30,7 @@ _MOST_IN_MEMORY = 2**24  # values among a draft's changes
 
 def to_fixed(values: Floats) -> Ints:
     if not (np.abs(values) < _LARGEST).all():
-        raise RescindError("the weights diverged")
+        raise Unmet("the weights diverged")
     return np.rint(values.astype(np.float64) / _UNIT).astype(np.int64)
 
 
@@ -272,7 +272,7 @@ class Ledger(Drafting):
         for owner in self.owners():
             total += self._amount("live", owner)
         if _pack(total) != self._balances["balance"].amount:
-            raise RescindError("the ledger does not add up to the model; retrain from scratch")
+            raise Damaged("the ledger does not add up to the model; retrain from scratch")
 
     def _keep_earlier(self) -> None:
         for key in ("base", "balance"):

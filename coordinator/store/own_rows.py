@@ -12,7 +12,7 @@ from edge_sdk.common.learning.training import Examples
 from edge_sdk.common.storage.database import Database, Key, Records
 from edge_sdk.common.storage.layout import packed
 from protocol.arrays import Ints, Mask
-from protocol.errors import RescindError
+from protocol.errors import WrongState
 from protocol.model.encoder import Encoder, Flows
 
 PARTS = ("seed", "validation")
@@ -73,7 +73,7 @@ class OwnRows(Struct, frozen=True):
     def required(self) -> "OwnRows":
         """Seed rows, for work that cannot do without."""
         if not self.labels:
-            raise RescindError(NO_SEED_ROWS)
+            raise WrongState(NO_SEED_ROWS)
         return self
 
 

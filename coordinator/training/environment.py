@@ -18,7 +18,7 @@ from coordinator.training.metrics import Predictions
 from edge_sdk.common.learning.runtime import Engine
 from edge_sdk.common.learning.training import MOST_IN_MEMORY, Examples
 from protocol.arrays import Ints
-from protocol.errors import Rejected, RescindError
+from protocol.errors import Rejected, Unavailable, WrongState
 from protocol.model.encoder import Encoder
 from protocol.model.manifest import Model
 from protocol.parsing import unpack
@@ -27,11 +27,11 @@ from protocol.wire.steps import Step, Train
 T = TypeVar("T")
 
 
-class NoQuorum(RescindError):
+class NoQuorum(Unavailable):
     """Too few devices answered."""
 
 
-class DeviceFault(RescindError):
+class DeviceFault(Unavailable):
     """The device vanished or broke the protocol, so the request must go on without it."""
 
     def __init__(self, problem: str) -> None:
@@ -122,7 +122,7 @@ class Environment:
     def seed_rows(self, encoder: Encoder, *, with_excluded: bool = False) -> Examples:
         rows = self._store.own_rows.examples("seed", encoder)
         if not len(rows := rows if with_excluded else rows.without(self.excluded_classes())):
-            raise RescindError(NO_SEED_ROWS)
+            raise WrongState(NO_SEED_ROWS)
         return rows
 
     def validation_rows(self, encoder: Encoder) -> Examples:

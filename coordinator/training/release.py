@@ -12,7 +12,7 @@ from edge_sdk.common.learning.inference import attack_scores, live_probabilities
 from edge_sdk.common.learning.runtime import runtime_for
 from edge_sdk.common.learning.training import Examples
 from protocol.arrays import Floats
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput, WrongState
 from protocol.model.encoder import Encoder
 from protocol.model.manifest import Classes, Graphs, Model, Version
 from protocol.model.tensors import Tensor
@@ -76,10 +76,10 @@ def _threshold(
 
 def check_budget(store: Store, percent: float) -> None:
     if not 1e-6 <= percent < 100:
-        raise RescindError(f"a false-alarm budget is a percentage between 0 and 100, not {percent}")
+        raise InvalidInput(f"a false-alarm budget is a percentage between 0 and 100, not {percent}")
     held = len(_benign_rows(store, store.model.encoder, store.model.classes))
     if held < (needed := max(1, math.ceil(100 / percent) - 1)):
-        raise RescindError(
+        raise WrongState(
             f"a budget of {percent:g}% takes {needed:,} distinct benign validation rows, and there "
             f"are {held:,}; raise it, or give more with `rescind data add`"
         )

@@ -13,7 +13,7 @@ from coordinator.training.learning_rates import LocalTraining
 from coordinator.unlearning.anchor import Anchor
 from coordinator.unlearning.method import Candidate, Job, Method
 from protocol.arrays import Floats
-from protocol.errors import RescindError
+from protocol.errors import Unmet
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def custom(name: str, unlearn: Unlearn) -> Method:
 
         def move_to(weights: Floats) -> None:
             if np.shape(weights) != before.shape:
-                raise RescindError(f"it gave no vector of {len(before):,} weights")
+                raise Unmet(f"it gave no vector of {len(before):,} weights")
             draft.book(HOUSE, np.asarray(weights, np.float32) - draft.weights)
 
         def gradient(weights: Floats) -> Floats:

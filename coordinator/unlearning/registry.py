@@ -17,7 +17,7 @@ from coordinator.unlearning.feddam.method import FEDDAM, feddam
 from coordinator.unlearning.method import Method, Occasion
 from coordinator.unlearning.retrain import RETRAIN
 from coordinator.unlearning.subtract import SUBTRACT
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 from protocol.receipts.statement import Scope
 
 T = TypeVar("T")
@@ -71,13 +71,13 @@ def plan(
     if first == AUTO:
         return usual
     if first not in able:
-        raise RescindError(f"{first!r} cannot serve this request; use auto, {', '.join(usual)}")
+        raise InvalidInput(f"{first!r} cannot serve this request; use auto, {', '.join(usual)}")
     if methods[first].needs_device and compromised:
-        raise RescindError(
+        raise InvalidInput(
             f"{first} needs the device's help, so for a compromised one use subtract"
         )
     if methods[first].needs_withdrawal and not withdrawn:
-        raise RescindError(
+        raise InvalidInput(
             f"{first} needs the device's own help, so it serves `rescind-edge withdraw` only; "
             "for a device that is offline or untrusted, use subtract"
         )
@@ -99,12 +99,12 @@ def withdrawal_choices() -> list[str]:
 
 def _choose(complaint: str, name: str, choices: Mapping[str, T]) -> T:
     if name not in choices:
-        raise RescindError(f"{complaint} {name!r}; choose from {', '.join(choices)}")
+        raise InvalidInput(f"{complaint} {name!r}; choose from {', '.join(choices)}")
     return choices[name]
 
 
 def _checked(name: str) -> str:
     """A receipt must not pass a user's method off as one of Rescind's."""
     if not re.fullmatch(r"[a-z][a-z0-9-]{0,39}", name) or name in (AUTO, *METHODS):
-        raise RescindError(f"{name!r} cannot name a method; use a new word in lower case")
+        raise InvalidInput(f"{name!r} cannot name a method; use a new word in lower case")
     return name

@@ -11,7 +11,7 @@ from edge_sdk.common.storage.files import clear_leftovers, new_folder, remembere
 from edge_sdk.store.folder import DATABASE, DeviceStore, Profile
 from protocol.crypto import certificates
 from protocol.crypto.keys import Identity, sha256
-from protocol.errors import RescindError
+from protocol.errors import Unavailable, WrongState
 from protocol.transport.link import Link
 from protocol.wire.channel import Backoff, Received
 from protocol.wire.messages import Admission, Join
@@ -78,11 +78,11 @@ def _await_admission(ticket: Ticket, link: Link, asked: Join, timeout: float) ->
         event = channel.receive(0.2)
         if isinstance(event, Received) and isinstance(event.message, Admission):
             if event.message.refusal:
-                raise RescindError(event.message.refusal)
+                raise WrongState(event.message.refusal)
             return event.message
         if retry.due(link.now()):
             channel.send(COORDINATOR, asked)
-    raise RescindError(
+    raise Unavailable(
         f"the coordinator did not answer in {timeout:g} s; check that `rescind serve` runs, that "
         "the broker has the fleet's ACL, and that no newer ticket has replaced this one"
     )

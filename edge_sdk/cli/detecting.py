@@ -13,7 +13,7 @@ from edge_sdk.common.cli import shell
 from edge_sdk.common.cli.shell import PATH, json_option, say, say_json
 from edge_sdk.detection.following import STANDARD_INPUT
 from edge_sdk.device import Device
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 
 _folder_option = shell.folder_option(shell.DEVICE_VARIABLE, "device")
 
@@ -41,7 +41,7 @@ def detect(file: Path, everything: bool, follow: bool, folder: Path) -> None:
             if live:
                 out.flush()
     if bad_rows.count and not flows:
-        raise RescindError(f"no row of {file} could be read; see the lines above")
+        raise InvalidInput(f"no row of {file} could be read; see the lines above")
     if bad_rows.count:
         say(f"{bad_rows.count:,} bad rows were skipped", aside=True)
     elif not (flows or follow):

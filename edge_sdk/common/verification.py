@@ -8,7 +8,7 @@ from edge_sdk.common.learning.runtime import runtime_for
 from edge_sdk.common.storage.files import StrPath, read_bounded
 from edge_sdk.common.storage.layout import MODEL_FILE
 from protocol.crypto.keys import from_pem
-from protocol.errors import Rejected, RescindError, VerificationError
+from protocol.errors import InvalidInput, Rejected, VerificationError
 from protocol.model import canary
 from protocol.model.manifest import Model
 from protocol.receipts import receipt, wipe
@@ -41,7 +41,7 @@ def verify(receipt_file: StrPath, key: StrPath, model: StrPath | None = None) ->
     """
     bundle = Path(receipt_file) if Path(receipt_file).is_dir() else None
     if bundle and model:
-        raise RescindError(f"{bundle} holds a model already; leave the other one out")
+        raise InvalidInput(f"{bundle} holds a model already; leave the other one out")
     if bundle:
         receipt_file, model = bundle / BUNDLED_RECEIPT, bundle / MODEL_FILE
     public = from_pem(read_bounded(key, 2**16))

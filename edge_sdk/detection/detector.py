@@ -24,7 +24,7 @@ from edge_sdk.common.storage.files import StrPath
 from edge_sdk.common.storage.layout import packed
 from edge_sdk.detection import following
 from edge_sdk.store.journal import Journal
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput, RescindError
 from protocol.model.encoder import Schema
 from protocol.model.manifest import Model
 
@@ -97,7 +97,7 @@ class Detector:
         self, file: StrPath, stop: threading.Event, on_bad_row: OnBadRow
     ) -> Iterator[Batch]:
         if (schema := self.schema).shape:
-            raise RescindError("this fleet takes .npz files of arrays, which cannot be followed")
+            raise InvalidInput("this fleet takes .npz files of arrays, which cannot be followed")
         if os.fspath(file) == following.STANDARD_INPUT:
             return following.from_standard_input(schema, stop, on_bad_row)
         return following.from_log(Path(file), schema, self._folder, self._journal, stop, on_bad_row)

@@ -16,7 +16,7 @@ from edge_sdk.common.readers.tail import Piece, Pipe, Tail
 from edge_sdk.common.storage.files import exclusive
 from edge_sdk.store.journal import Journal
 from protocol.crypto.keys import sha256
-from protocol.errors import RescindError, StorageFault
+from protocol.errors import InvalidInput, StorageFault
 from protocol.model.encoder import Schema
 
 STANDARD_INPUT = "-"
@@ -44,7 +44,7 @@ def from_log(
 ) -> Iterator[Batch]:
     """A place is saved once its flows have been taken, so a crash repeats and never loses."""
     if path.suffix.lower() == ".gz" or not (path.is_file() or path.parent.is_dir()):
-        raise RescindError(f"cannot follow {path}; give a plain log in a folder that exists")
+        raise InvalidInput(f"cannot follow {path}; give a plain log in a folder that exists")
     if not path.exists():
         log.warning("waiting for %s to appear", path)
     key = sha256(os.fsencode(path.absolute())).hex()[:16]

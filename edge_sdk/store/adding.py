@@ -10,7 +10,7 @@ from edge_sdk.common.readers.sources import Source
 from edge_sdk.common.storage.files import StrPath
 from edge_sdk.store.folder import DeviceStore
 from edge_sdk.store.journal import Journal
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput, WrongState
 from protocol.model.manifest import Model
 
 
@@ -41,14 +41,14 @@ def correct(
     again: bool = False,
 ) -> int:
     if isinstance(ids, str) or not ids:
-        raise RescindError("give a list of the ids that `detect` printed")
+        raise InvalidInput("give a list of the ids that `detect` printed")
     with _growing(store), closing((journal := Journal(store.folder)).database):
         classes = in_service().classes
         if (index := class_index(classes, label)) in classes.masked:
-            raise RescindError(f"the class {label} was forgotten; nothing was labelled")
+            raise WrongState(f"the class {label} was forgotten; nothing was labelled")
         flows = journal.recall(ids)
         if withdrawn := sum(map(_barred(store, again), store.rows.digests(flows))):
-            raise RescindError(
+            raise WrongState(
                 f"{withdrawn:,} of these flows {'was' if withdrawn == 1 else 'were'} withdrawn, so "
                 "nothing was labelled; once the receipt is in, --again stores such flows"
             )
@@ -70,11 +70,11 @@ def _growing(store: DeviceStore) -> Iterator[None]:
         if state.removed or any(
             pending.withdrawal.scope == "device" for pending in store.withdrawals.values()
         ):
-            raise RescindError("this device has left its fleet; join again with a new ticket")
+            raise WrongState("this device has left its fleet; join again with a new ticket")
         held, most = store.rows.distinct(), store.limits.rows
         yield
         if (merged := store.rows.distinct()) > max(held, most):
-            raise RescindError(
+            raise InvalidInput(
                 f"this device may store {most:,} distinct rows, and would hold {merged:,}; "
                 "nothing was added, so add fewer or see `rescind-edge limits`"
             )

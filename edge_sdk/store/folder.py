@@ -14,7 +14,7 @@ from edge_sdk.store import rows
 from edge_sdk.store.journal import forget_flows
 from protocol.crypto.certificates import serial_of
 from protocol.crypto.keys import Identity, from_pem, sha256, to_pem
-from protocol.errors import Rejected, RescindError
+from protocol.errors import NotFound, Rejected
 from protocol.model.manifest import Model
 from protocol.model.statistics import PackedStatistics
 from protocol.receipts.withdrawal import Withdrawal
@@ -86,7 +86,7 @@ def model_without_database(folder: Path) -> Model:
 class DeviceStore:
     def __init__(self, folder: Path, new: Profile | None = None) -> None:
         if not new and not (folder / DATABASE).is_file():
-            raise RescindError(
+            raise NotFound(
                 f"{folder} is not a device folder; run `rescind-edge join TICKET` or give --dir"
             )
         self.folder = folder

@@ -14,7 +14,7 @@ from msgspec import Struct
 from edge_sdk.common.readers.tail import Cursor
 from edge_sdk.common.storage.database import Database, Records
 from edge_sdk.store.rows import MOST_VALUES
-from protocol.errors import RescindError, StorageFault
+from protocol.errors import NotFound, RescindError, StorageFault
 from protocol.model.encoder import Flows
 
 FORMAT = 1
@@ -58,7 +58,7 @@ class Journal:
                 words, blank = np.array([page.words[place]], object), np.array([""], object)
                 found[page.ids[place]] = Flows(numbers, words, blank)
         if missing := [each for each in wanted if each not in found]:
-            raise RescindError(
+            raise NotFound(
                 f"{missing[0][:40]!r} is not the id of a flow that `detect` has printed lately; "
                 "nothing was labelled, so check it, or run `detect` on that flow's file again"
             )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from edge_sdk.common.readers.flows import Batch
 from edge_sdk.common.storage.database import temporary_database
 from edge_sdk.store.folder import DeviceStore, Pending
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput, NotFound, WrongState
 from protocol.receipts.withdrawal import Withdrawal
 
 MOST_OPEN = 15  # a hello carries 16, and one is kept for withdrawing the whole device
@@ -47,7 +47,7 @@ def _file_device(store: DeviceStore) -> str:
         if pending.withdrawal.scope == "device":
             return pending.withdrawal.id
     if store.state.removed:
-        raise RescindError("the operator has already removed this device; see its receipts")
+        raise WrongState("the operator has already removed this device; see its receipts")
     name = secrets.token_hex(16)
     store.rows.quarantine_all(name)
     return _file(store, Withdrawal(name, "device", store.rows.total()))
@@ -57,18 +57,18 @@ def _file_rows(store: DeviceStore, flows: Iterable[tuple[int, bytes]]) -> str:
     name, holders = secrets.token_hex(16), set()
     for line, digest in flows:
         if (holder := store.rows.quarantine(name, digest)) is None:
-            raise RescindError(
+            raise NotFound(
                 f"this device does not hold the row at line {line}; nothing was withdrawn, "
                 "so remove that row and ask again"
             )
         holders.add(holder)
     if not holders:
-        raise RescindError("no rows were given; leave --rows out to withdraw the whole device")
+        raise InvalidInput("no rows were given; leave --rows out to withdraw the whole device")
     if name not in holders:  # the one to wait for is the last that is open, if any is
         earlier = (*store.all_withdrawals(), *store.open_withdrawals())
         return next(p.withdrawal.id for p in reversed(earlier) if p.withdrawal.id in holders)
     if len(store.open_withdrawals()) >= MOST_OPEN:
-        raise RescindError(f"{MOST_OPEN} withdrawals are still open; wait for their receipts")
+        raise WrongState(f"{MOST_OPEN} withdrawals are still open; wait for their receipts")
     return _file(store, Withdrawal(name, "rows", store.rows.covered_by(name)))
 
 

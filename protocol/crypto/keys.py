@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from msgspec import Meta, Struct
 
-from protocol.errors import Rejected, RescindError
+from protocol.errors import InvalidInput, Rejected
 
 Bytes32 = Annotated[bytes, Meta(min_length=32, max_length=32)]
 
@@ -102,5 +102,5 @@ def from_pem(pem: bytes) -> bytes:
     except (ValueError, UnsupportedAlgorithm):
         key = None
     if not isinstance(key, Ed25519PublicKey):
-        raise RescindError("the key is not an Ed25519 public key; use the fleet's coordinator.pub")
+        raise InvalidInput("the key is not an Ed25519 public key; use the fleet's coordinator.pub")
     return key.public_bytes_raw()

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 _HOST_NAME = re.compile(r"[a-z0-9_]([a-z0-9_.-]{0,251}[a-z0-9])?")
@@ -29,11 +29,11 @@ class Node:
         with suppress(ValueError):
             parts = urlsplit(url.strip())
             if "@" in parts.netloc:
-                raise RescindError("a broker's address holds no login; give it with --broker-user")
+                raise InvalidInput("a broker's address holds no login; give it with --broker-user")
             host = parts.hostname or ""
             if parts.scheme in _PORTS and (_HOST_NAME.fullmatch(host) or ip_of(host)):
                 return cls(parts.scheme, host, parts.port or _PORTS[parts.scheme], parts.path)
-        raise RescindError(
+        raise InvalidInput(
             f"{url!r} is not a broker address; write it as mqtts://HOST:PORT, "
             "or with mqtt, ws or wss"
         )

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 
-from protocol.errors import RescindError
+from protocol.errors import Unavailable
 from protocol.transport.broker import Access, Node, nodes_of
 from protocol.transport.link import Connected, Outage, Stage
 from protocol.transport.mailroom import Mailroom
@@ -44,7 +44,7 @@ def pauses(longest: float = _LONGEST_PAUSE) -> Iterator[float]:
         pause = min(2 * pause, longest)
 
 
-class Unreachable(RescindError):
+class Unreachable(Unavailable):
     def __init__(self, broker: str, outage: Outage) -> None:
         super().__init__(f"cannot use the broker at {broker}: {advice(outage)}")
         self.outage = outage

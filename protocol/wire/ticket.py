@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from protocol.crypto.keys import Bytes32, PublicKeys
-from protocol.errors import Rejected, RescindError
+from protocol.errors import InvalidInput, Rejected
 from protocol.parsing import from_json
 from protocol.transport.broker import Access
 from protocol.wire.topics import Topics
@@ -43,9 +43,9 @@ class Ticket(Struct, frozen=True):
         try:
             ticket = from_json(data, cls)
         except Rejected as error:
-            raise RescindError(
+            raise InvalidInput(
                 f"that is not a ticket ({error}); use the file that `rescind enroll` wrote"
             ) from error
         if ticket.format > FORMAT:
-            raise RescindError("the ticket comes from a newer Rescind; upgrade this device")
+            raise InvalidInput("the ticket comes from a newer Rescind; upgrade this device")
         return ticket

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 
 COORDINATOR = "coordinator"
 _TICKET = ".ticket"
@@ -14,7 +14,7 @@ _PREFIX = re.compile(r"[A-Za-z0-9_.-]{1,32}(/[A-Za-z0-9_.-]{1,32}){0,4}")
 def check_device_name(name: str) -> str:
     """Names become topic levels and file names, so only harmless characters are allowed."""
     if not _NAME.fullmatch(name) or name == COORDINATOR:
-        raise RescindError(
+        raise InvalidInput(
             f"{name!r} cannot name a device; use up to 63 lower-case letters, digits, '-' and '_', "
             f"and not {COORDINATOR!r}"
         )
@@ -37,7 +37,7 @@ class Topics:
 
     def __post_init__(self) -> None:
         if not _PREFIX.fullmatch(self.prefix):
-            raise RescindError(
+            raise InvalidInput(
                 f"{self.prefix!r} cannot be a topic prefix; use up to 5 levels of up to 32 "
                 "letters, digits, '.', '-' and '_'"
             )

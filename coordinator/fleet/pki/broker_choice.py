@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from coordinator.fleet.embedded_broker import EMBEDDED, free_address
 from edge_sdk.common.storage.files import StrPath, read_bounded
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 from protocol.transport.broker import Access, nodes_of
 
 SYSTEM = "system"
@@ -32,18 +32,18 @@ class BrokerChoice:
     ) -> "BrokerChoice":
         if broker == EMBEDDED:
             if ca or user or password:
-                raise RescindError("the embedded broker has no TLS and no logins; leave them out")
+                raise InvalidInput("the embedded broker has no TLS and no logins; leave them out")
             return cls(free_address(), embedded=True)
         url = f"mqtts://{socket.gethostname()}:8883" if broker is None else broker
         nodes = nodes_of(url)
         if len({node.scheme for node in nodes}) > 1:
-            raise RescindError("the nodes of a cluster must all be reached in the same way")
+            raise InvalidInput("the nodes of a cluster must all be reached in the same way")
         if not (nodes[0].encrypted or allow_plain_tcp or all(node.loopback for node in nodes)):
-            raise RescindError(
+            raise InvalidInput(
                 f"{url} is not encrypted; use mqtts://, or accept that with --allow-plain-tcp"
             )
         if ca and not nodes[0].encrypted:
-            raise RescindError(f"{url} has no TLS for --broker-ca to check; use mqtts:// or wss://")
+            raise InvalidInput(f"{url} has no TLS for --broker-ca to check; use mqtts:// or wss://")
         check_login(user, password)
         access = Access(_authority(ca), username=user, password=password)
         return cls(url, access, own=nodes[0].scheme == "mqtts" and not (ca or user))
@@ -55,11 +55,11 @@ class BrokerChoice:
 
 def check_login(user: str, password: str) -> None:
     if bool(user) != bool(password):
-        raise RescindError("a login needs both --broker-user and --broker-password-file")
+        raise InvalidInput("a login needs both --broker-user and --broker-password-file")
     if not user.isprintable() or user != user.strip():
-        raise RescindError(f"{user!r} cannot be a user name; use printable characters")
+        raise InvalidInput(f"{user!r} cannot be a user name; use printable characters")
     if max(len(user.encode()), len(password.encode())) > _MOST_LOGIN_BYTES:
-        raise RescindError(f"a user name or password has at most {_MOST_LOGIN_BYTES:,} bytes")
+        raise InvalidInput(f"a user name or password has at most {_MOST_LOGIN_BYTES:,} bytes")
 
 
 def _authority(ca: StrPath | None) -> str:
@@ -68,8 +68,8 @@ def _authority(ca: StrPath | None) -> str:
     text = read_bounded(ca, 2**19).decode("ascii", "ignore")
     try:
         if "PRIVATE KEY" in text:
-            raise RescindError(f"{ca} holds a private key, which must not go into tickets")
+            raise InvalidInput(f"{ca} holds a private key, which must not go into tickets")
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
     except (ssl.SSLError, ValueError) as error:
-        raise RescindError(f"{ca} holds no PEM certificate; ask for the broker's CA") from error
+        raise InvalidInput(f"{ca} holds no PEM certificate; ask for the broker's CA") from error
     return text

@@ -9,7 +9,7 @@ from pathlib import Path
 from coordinator.fleet.pki import credentials
 from coordinator.store.folder import Store
 from edge_sdk.common.storage.files import write_atomically
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 from protocol.transport.broker import Node, nodes_of
 from protocol.transport.link import MAX_PACKET
 from protocol.wire.topics import COORDINATOR
@@ -118,7 +118,7 @@ def _contents(store: Store, folder: Path) -> dict[str, str]:
         files |= {"broker.pem": held.broker_certificate, "broker.key": held.broker_key}
     if node := own_node(store):
         if not str(folder).isprintable():
-            raise RescindError(f"Mosquitto cannot read the path {str(folder)!r}; choose another")
+            raise InvalidInput(f"Mosquitto cannot read the path {str(folder)!r}; choose another")
         files[CONFIGURATION] = _MOSQUITTO.format(
             listener=f"{node.port} {node.host}" if node.loopback else node.port,
             folder=folder,

@@ -9,7 +9,7 @@ from coordinator.store.authority import LIFETIME, RENEWAL, Authority, expiry
 from coordinator.store.folder import Store
 from coordinator.store.records import Credentials, Issued, Member, now
 from protocol.crypto import certificates
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 from protocol.transport.broker import Access, nodes_of
 from protocol.wire.topics import COORDINATOR
 
@@ -54,13 +54,13 @@ def for_ticket(store: Store, member: Member, user: str, password: str) -> Access
     trust = Access(held.access.authority, held.access.undated)
     if held.access.username or user or password:
         if not held.access.username:
-            raise RescindError("this fleet's broker takes no passwords; leave the login out")
+            raise InvalidInput("this fleet's broker takes no passwords; leave the login out")
         if not password:
-            raise RescindError("this broker needs the device's login; add --broker-password-file")
+            raise InvalidInput("this broker needs the device's login; add --broker-password-file")
         member.broker_user = user or member.name
         check_login(member.broker_user, password)
         if member.broker_user == held.access.username:
-            raise RescindError("that is the coordinator's login; ask for one for the device")
+            raise InvalidInput("that is the coordinator's login; ask for one for the device")
         return replace(trust, username=member.broker_user, password=password)
     if held.authority is None:
         return trust

@@ -10,7 +10,7 @@ from coordinator.store.ledger import Draft
 from coordinator.store.records import Recipe, own_source
 from coordinator.training.environment import Environment, NoQuorum
 from protocol.arrays import Mask
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Graphs, Model
 
@@ -53,4 +53,4 @@ class ExactFamily(ModelFamily):
 
     def check_rounds(self, rounds: int) -> None:
         if rounds != 1:
-            raise RescindError("the exact model is solved in one round; leave --rounds out")
+            raise InvalidInput("the exact model is solved in one round; leave --rounds out")

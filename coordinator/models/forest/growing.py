@@ -12,7 +12,7 @@ from coordinator.store.ledger import HOUSE, Balance, Draft, OwnerStatistics
 from coordinator.store.own_rows import OwnRows
 from coordinator.store.records import class_source
 from edge_sdk.common.learning.training import Examples
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 from protocol.model.encoder import Encoder, Schema
 from protocol.model.forest import SPLIT, Forest
 from protocol.model.statistics import Statistics
@@ -27,7 +27,7 @@ _INPUTS_PER_SPLIT = 0.4
 
 def check_classes(classes: int) -> None:
     if classes > _MOST_CLASSES:
-        raise RescindError(f"the exact model takes up to {_MOST_CLASSES} classes; use another")
+        raise InvalidInput(f"the exact model takes up to {_MOST_CLASSES} classes; use another")
 
 
 def first_draft(

@@ -13,7 +13,7 @@ from coordinator.training.learning_rates import cosine
 from edge_sdk.common.learning.runtime import Engine
 from edge_sdk.common.learning.training import Examples, Optimiser, logit_offsets
 from protocol.arrays import one_hot
-from protocol.errors import RescindError
+from protocol.errors import WrongState
 from protocol.model.encoder import Encoder
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def network_of(env: Environment) -> "Network":
     def build() -> Network:
         network = Network(name, model.encoder.shape, env.classes, compute_device(env.compute))
         if network.size != model.graphs.parameters:
-            raise RescindError(f"the model {name} has changed since `init`; restore it")
+            raise WrongState(f"the model {name} has changed since `init`; restore it")
         return network
 
     return env.cached("network", model.description.graphs, build)

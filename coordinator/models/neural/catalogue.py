@@ -8,7 +8,7 @@ from torch import nn
 
 from coordinator.models.neural.classifier import Classifier
 from coordinator.models.neural.transformer import EDGE, PAPER, FlowTransformer
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 
 TRANSFORMERS = {"edge": EDGE, "paper": PAPER}
 _CNN = "coordinator.models.neural.cnn:cnn"
@@ -24,14 +24,14 @@ def build(name: str, shape: tuple[int, ...], classes: int, seed: int) -> Classif
             return Classifier(body, nn.Linear(size.width, classes))
         if ":" not in name and name not in _FACTORIES:
             names = ", ".join([*TRANSFORMERS, *_FACTORIES, "exact"])
-            raise RescindError(
+            raise InvalidInput(
                 f"there is no model {name!r}; choose from {names}, or give package.module:factory"
             )
         try:
             module = pkgutil.resolve_name((_FACTORIES | _MOVED).get(name, name))(shape, classes)
             if not isinstance(module, nn.Module):
-                raise RescindError(f"it is a {type(module).__name__}, not a torch module")
+                raise InvalidInput(f"it is a {type(module).__name__}, not a torch module")
             return Classifier.of(module, shape, classes)
         except Exception as error:  # the user's code, which may raise anything
             cause = str(error).partition("\n")[0]
-            raise RescindError(f"the model {name} cannot be used: {cause}") from error
+            raise InvalidInput(f"the model {name} cannot be used: {cause}") from error

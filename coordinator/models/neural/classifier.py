@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 
 STATISTICS = ("running_mean", "running_log_variance")
 
@@ -84,7 +84,7 @@ class Classifier(nn.Module):
         name, head = _head(whole, rows, classes)
         whole.set_submodule(name, nn.Identity())
         if any(weight is head.weight for weight in whole.parameters()):
-            raise RescindError("its head shares its weight with another layer; untie them")
+            raise InvalidInput("its head shares its weight with another layer; untie them")
         book_statistics(whole)
         _refuse_other_statistics(whole, rows)
         classifier = cls(whole, head)
@@ -104,14 +104,14 @@ def _head(whole: nn.Module, rows: Tensor, classes: int) -> tuple[str, nn.Linear]
     for hook in hooks:
         hook.remove()
     if not (calls and isinstance(logits, Tensor) and torch.equal(logits, calls[-1][1])):
-        raise RescindError(
+        raise InvalidInput(
             "it has no linear head; end it with an nn.Linear, and return that layer's output as is"
         )
     if logits.shape != (len(rows), classes):
-        raise RescindError(f"its head gives {tuple(logits.shape[1:])} values for {classes} classes")
+        raise InvalidInput(f"its head gives {tuple(logits.shape[1:])} values for {classes} classes")
     head = calls[-1][0]
     if head.bias is None:
-        raise RescindError("its head has no bias; give it one")
+        raise InvalidInput("its head has no bias; give it one")
     return linears[head], head
 
 
@@ -122,7 +122,7 @@ def _refuse_other_statistics(whole: nn.Module, rows: Tensor) -> None:
     whole.train()(rows)
     for name, buffer in whole.eval().named_buffers():
         if not torch.equal(buffer, before[name]):
-            raise RescindError(
+            raise InvalidInput(
                 f"training changes its buffer {name.partition('.')[2]}, which could never be "
                 "unlearned; use nn.BatchNorm, or a layer without running statistics"
             )

@@ -18,7 +18,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from coordinator.models.neural.backward import decompositions
 from coordinator.models.neural.network import Network, to_numpy
 from edge_sdk.common.learning.runtime import runtime_for
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 from protocol.model.manifest import Graphs
 
 BATCH = 64
@@ -45,7 +45,7 @@ def export(network: Network) -> Graphs:
         with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
             return _export(network.name, network.row_shape, network.classes)
     except Exception as error:  # torch and onnxruntime have no common base for theirs
-        raise RescindError(
+        raise InvalidInput(
             f"the model {network.name} cannot be exported: {_cause(error)}"
         ) from error
 
@@ -86,7 +86,7 @@ def _export(name: str, row_shape: tuple[int, ...], classes: int) -> Graphs:
     runtime.gradient(*arrays)
     alone, _ = runtime.predict(arrays[0], arrays[1][:1])
     if not np.allclose(alone, to_numpy(network.logits(weights, rows))[:1], rtol=1e-3, atol=1e-3):
-        raise RescindError("its answer for a row depends on chance, or on the other rows")
+        raise InvalidInput("its answer for a row depends on chance, or on the other rows")
     return graphs
 
 

@@ -13,7 +13,7 @@ from coordinator.training.environment import Environment
 from coordinator.training.learning_rates import training_schedule
 from edge_sdk.common.learning.runtime import Engine
 from protocol.arrays import Ints, Mask
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Graphs, Model
 
@@ -60,7 +60,7 @@ class NeuralFamily(ModelFamily):
         name, live = model.description.network, model.classes.live
         network = Network(name, model.encoder.shape, classes + 1, compute_device("cpu"))
         if network.size != model.graphs.parameters + features + 1:
-            raise RescindError(
+            raise InvalidInput(
                 f"more than the head of {name} depends on its classes, so none can be added"
             )
 

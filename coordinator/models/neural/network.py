@@ -11,13 +11,13 @@ from coordinator.models.neural.catalogue import build
 from coordinator.models.neural.classifier import STATISTICS
 from edge_sdk.common.learning.runtime import Engine, runtime_for
 from protocol.arrays import Floats
-from protocol.errors import RescindError
+from protocol.errors import Unavailable
 from protocol.model.manifest import Graphs
 
 
 def compute_device(compute: str) -> torch.device:
     if compute == "cuda" and not torch.cuda.is_available():
-        raise RescindError("torch finds no CUDA device; install its CUDA build, or stay on the CPU")
+        raise Unavailable("torch finds no CUDA device; install its CUDA build, or stay on the CPU")
     return torch.device("cuda" if compute != "cpu" and torch.cuda.is_available() else "cpu")
 
 

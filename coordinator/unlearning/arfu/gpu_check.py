@@ -14,7 +14,7 @@ from coordinator.unlearning.arfu import kernels
 from coordinator.unlearning.arfu.anatomy import Anatomy
 from coordinator.unlearning.arfu.profiles import CALIBRATED
 from protocol.arrays import Floats
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 
 TOLERANCE = 0.01  # of the result's length; Adam magnifies rounding, so equality is too much to ask
 _INPUTS, _CLASSES, _ROWS, _SHADOW_STEPS = 48, 10, 256, 3
@@ -44,7 +44,7 @@ def stages(model: str, device: torch.device) -> dict[str, Stage]:
     network, random = Network(model, (_INPUTS,), _CLASSES, device), np.random.default_rng(0)
     anatomy = Anatomy.of(network)
     if anatomy is None:
-        raise RescindError(f"{model} has no attention heads, so arfu does not run on it")
+        raise InvalidInput(f"{model} has no attention heads, so arfu does not run on it")
     weights, inputs, labels, heads, outlets, trials, draws = network.tensors(
         network.initial_weights(0),
         random.uniform(-1, 1, (_ROWS, _INPUTS)).astype(np.float32),

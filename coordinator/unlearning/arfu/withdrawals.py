@@ -16,7 +16,7 @@ from coordinator.unlearning.method import Candidate, Job, close_entries
 from coordinator.unlearning.recovery import recover, recovery_notes
 from edge_sdk.common.learning.training import Adam
 from protocol.arrays import Floats
-from protocol.errors import RescindError
+from protocol.errors import Unmet
 from protocol.model.tensors import Tensor
 from protocol.wire.steps import Census, Exposure, Infer, Survey
 
@@ -27,7 +27,7 @@ class Withdrawals:
     def __init__(self, job: Job, env: Environment, profile: Profile) -> None:
         anatomy = Anatomy.of(network_of(env))
         if anatomy is None:
-            raise RescindError("the model has no attention heads")
+            raise Unmet("the model has no attention heads")
         self._job, self._env, self._profile, self._anatomy = job, env, profile, anatomy
         self._rare, self._draft = env.rare_classes, env.ledger.draft()
 
@@ -75,7 +75,7 @@ class Withdrawals:
 
     def _require_exposure(self, leavers: list[Leaver]) -> None:
         if self._profile.needs_exposure and not all(map(lira.is_exposed, self._attack(leavers))):
-            raise RescindError(
+            raise Unmet(
                 "skipped, because a membership attack cannot find the rows even now, "
                 "so there is nothing to steer against"
             )
@@ -133,7 +133,7 @@ class Withdrawals:
         if self._profile.refuses_suspects and any(
             "suspect" in leaver.policies for leaver in leavers
         ):
-            raise RescindError(
+            raise Unmet(
                 "the rows are unlike others of their classes, "
                 "so pushing against them could wake a backdoor"
             )

@@ -15,7 +15,7 @@ from coordinator.unlearning.feddam.profiles import Profile
 from coordinator.unlearning.method import Job
 from edge_sdk.common.learning.aux_head import BATCH
 from protocol.arrays import Floats
-from protocol.errors import RescindError
+from protocol.errors import Unavailable
 from protocol.model.tensors import Tensor
 from protocol.parsing import unpack
 from protocol.wire.steps import Alignment, Overwrite, Overwritten, Target
@@ -62,7 +62,7 @@ class Run:
             d for d in devices if d.name in replies and (d.source in unchanged or d.name in leavers)
         ]
         if not answered or not leavers.keys() <= replies.keys():
-            raise RescindError("the devices that hold the data dropped out")
+            raise Unavailable("the devices that hold the data dropped out")
         shares = weigh(
             profile, [rows[d.name] for d in answered], [steps[d.name].steps for d in answered]
         )
@@ -129,7 +129,7 @@ def select(job: Job, env: Environment, profile: Profile) -> list[Participant]:
     shuffled = [present[index] for index in env.random.permutation(len(present))]
     first = job.devices or [d for d in shuffled if _holds(d, job.label)][:1]
     if not first:
-        raise RescindError("no device that holds the class is online")
+        raise Unavailable("no device that holds the class is online")
     size = min(math.ceil(profile.participation * len(present)), env.recipe.devices_per_round)
     names = {device.name for device in first}
     others = [device for device in shuffled if device.name not in names]

@@ -9,7 +9,7 @@ from coordinator.unlearning.feddam.profiles import Profile
 from coordinator.unlearning.feddam.rounds import Run, select, targets
 from coordinator.unlearning.method import Job
 from edge_sdk.common.learning.aux_head import Frozen
-from protocol.errors import RescindError
+from protocol.errors import Unmet
 from protocol.model.tensors import Tensor
 from protocol.receipts.statement import Check, Verdict
 from protocol.wire.steps import Appraisal, Appraise
@@ -60,7 +60,7 @@ def choose(outcomes: list[Outcome], *, slack: float) -> Outcome:
     """
     forgetful = [outcome for outcome in outcomes if not outcome.shortfall]
     if not forgetful:
-        raise RescindError(f"no overwrite strength sufficed. At the last: {outcomes[-1].shortfall}")
+        raise Unmet(f"no overwrite strength sufficed. At the last: {outcomes[-1].shortfall}")
     enough = max(outcome.retain_accuracy for outcome in forgetful) - slack
     return max((o for o in forgetful if o.retain_accuracy >= enough), key=lambda o: o.run.strength)
 

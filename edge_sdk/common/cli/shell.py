@@ -14,7 +14,7 @@ import msgspec
 from edge_sdk.common.findings import Finding
 from edge_sdk.common.readers.admission import Added
 from edge_sdk.common.storage.files import legible
-from protocol.errors import RescindError
+from protocol.errors import RescindError, Unavailable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -116,7 +116,7 @@ def report_findings(findings: list[Finding], as_json: bool) -> None:
         for finding in findings:
             say(f"{finding.verdict:<8}{finding.link}: {finding.detail}")
     if broken := [finding.link for finding in findings if finding.verdict == "broken"]:
-        raise RescindError(f"broken: {', '.join(broken)}")
+        raise Unavailable(f"broken: {', '.join(broken)}")
 
 
 def run(command: click.Command) -> None:

@@ -7,7 +7,7 @@ import click
 from edge_sdk.common.cli.shell import PATH, json_option, say, say_json
 from edge_sdk.common.storage.layout import KEY_FILE
 from edge_sdk.common.verification import Verification, verify
-from protocol.errors import RescindError
+from protocol.errors import NotFound, Unmet
 from protocol.receipts.statement import Removal, sum_up
 
 _MOST_NAMED = 20
@@ -34,11 +34,11 @@ def verify_command(folder_variable: str) -> click.Command:
     ) -> None:
         """Check a receipt, or a folder from `rescind export`, offline."""
         if key is None and not (folder / KEY_FILE).is_file():
-            raise RescindError(f"there is no {KEY_FILE} in {folder}; name the key with --key")
+            raise NotFound(f"there is no {KEY_FILE} in {folder}; name the key with --key")
         verification = verify(receipt, key or folder / KEY_FILE, model)
         (say_json if as_json else _describe)(verification)
         if strict and not verification.forgetting_shown:
-            raise RescindError("the receipt is authentic, but forgetting was not shown")
+            raise Unmet("the receipt is authentic, but forgetting was not shown")
 
     return command
 

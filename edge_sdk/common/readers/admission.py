@@ -9,7 +9,7 @@ from edge_sdk.common.readers.lines import BadRow, OnBadRow
 from edge_sdk.common.readers.sources import Source, read_classified
 from edge_sdk.common.storage.files import StrPath
 from protocol.arrays import Ints
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
 
@@ -38,7 +38,7 @@ class Admitted:
             self._forgotten += int((~live).sum())
             yield flows[live], labels[live]
         if self._skipped and not self._good + self._forgotten:
-            raise RescindError("no row could be read, so nothing was added")
+            raise InvalidInput("no row could be read, so nothing was added")
 
     def report(self, new: int, *, forgotten: int = 0, withdrawn: int = 0) -> Added:
         """`forgotten` and `withdrawn` rows were left out after they had passed."""

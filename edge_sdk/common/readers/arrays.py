@@ -12,7 +12,7 @@ from numpy.lib.npyio import NpzFile
 
 from edge_sdk.common.readers.flows import BATCH_ROWS, MAX_WORD, Batch, finite
 from edge_sdk.common.storage.files import StrPath, unreadable
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 from protocol.model.encoder import Flows, Schema, Texts
 
 MAX_UNPACKED = 2**32
@@ -37,14 +37,14 @@ class Arrays:
         try:
             with open(path, "rb") as file, NpzFile(file, allow_pickle=False) as archive:
                 if sum(entry.file_size for entry in zipfile.ZipFile(file).filelist) > MAX_UNPACKED:
-                    raise RescindError(f"{path} unpacks to over {MAX_UNPACKED >> 30} GiB; split it")
+                    raise InvalidInput(f"{path} unpacks to over {MAX_UNPACKED >> 30} GiB; split it")
                 values = _values(path, _array(path, archive, "x", part))
                 blank = np.full(len(values), "", object)
                 labels = _labels(path, archive, part, len(values)) if labelled else blank
         except OSError as error:
             raise unreadable(path, error) from error
         except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, MemoryError) as error:
-            raise RescindError(
+            raise InvalidInput(
                 f"{path} is not a plain .npz file ({error}); "
                 "write numbers and text with numpy.savez, and no pickled objects"
             ) from error
@@ -68,7 +68,7 @@ def read_arrays(path: StrPath, schema: Schema, *, labelled: bool) -> Iterator[Ba
     arrays = Arrays.load(path, labelled=labelled)
     found = tuple(arrays.shape), number_kind(arrays.values)
     if found != (tuple(schema.shape), schema.kind):
-        raise RescindError(
+        raise InvalidInput(
             f"{path} holds {found[1]} rows of shape {found[0]}, and the fleet takes "
             f"{schema.kind} rows of shape {tuple(schema.shape)}; convert them"
         )
@@ -82,9 +82,9 @@ def number_kind(values: np.ndarray) -> str:
 
 def _values(path: StrPath, values: np.ndarray) -> np.ndarray:
     if values.dtype.kind not in "biuf":
-        raise RescindError(f"x in {path} holds {values.dtype}; it needs real numbers")
+        raise InvalidInput(f"x in {path} holds {values.dtype}; it needs real numbers")
     if values.ndim < 2 or not 0 < math.prod(values.shape[1:]) <= MAX_VALUES:
-        raise RescindError(
+        raise InvalidInput(
             f"x in {path} has shape {values.shape}; "
             f"it needs rows on its first axis, each of 1 to {MAX_VALUES:,} values"
         )
@@ -94,7 +94,7 @@ def _values(path: StrPath, values: np.ndarray) -> np.ndarray:
 def _labels(path: StrPath, archive: NpzFile, part: str, rows: int) -> Texts:
     labels = _label_array(path, archive, "y", part, rows)
     if labels.shape not in ((rows,), (rows, 1)) or labels.dtype.kind not in "iuSU":
-        raise RescindError(
+        raise InvalidInput(
             f"y in {path} holds {labels.dtype} of shape {labels.shape}; "
             f"it needs one whole number or name for each of the {rows:,} rows"
         )
@@ -103,13 +103,13 @@ def _labels(path: StrPath, archive: NpzFile, part: str, rows: int) -> Texts:
     if labels.dtype.kind in "iu" and "classes" in archive:
         names = _label_array(path, archive, "classes", part, rows=0).ravel()
         if names.dtype.kind == "V":
-            raise RescindError(f"classes in {path} holds records; it needs a name for each class")
+            raise InvalidInput(f"classes in {path} holds records; it needs a name for each class")
         if ((used < 0) | (used >= len(names))).any():
-            raise RescindError(f"y in {path} points outside its {len(names)} classes; count from 0")
+            raise InvalidInput(f"y in {path} points outside its {len(names)} classes; count from 0")
         used = names[used]
     texts = np.strings.strip(used.astype(str))
     if (np.strings.str_len(texts) > MAX_WORD).any():
-        raise RescindError(f"{path} has a class name of over {MAX_WORD} characters; shorten it")
+        raise InvalidInput(f"{path} has a class name of over {MAX_WORD} characters; shorten it")
     return np.asarray(texts.astype(object)[places])
 
 
@@ -119,7 +119,7 @@ def _label_array(path: StrPath, archive: NpzFile, name: str, part: str, rows: in
     key = name if name in archive else f"{name}_{part}"
     entries = archive.zip.filelist if archive.zip else []
     if any(e.filename.removesuffix(".npy") == key and e.file_size > most for e in entries):
-        raise RescindError(
+        raise InvalidInput(
             f"{key} in {path} unpacks to over {most >> 20:,} MiB; "
             f"give one label for each row, and class names of at most {MAX_WORD} characters"
         )
@@ -130,4 +130,4 @@ def _array(path: StrPath, archive: NpzFile, name: str, part: str) -> np.ndarray:
     for key in (name, f"{name}_{part}"):
         if key in archive:
             return np.asarray(archive[key])
-    raise RescindError(f"{path} has no array {name!r}, only {archive.files[:8]}; rename it")
+    raise InvalidInput(f"{path} has no array {name!r}, only {archive.files[:8]}; rename it")

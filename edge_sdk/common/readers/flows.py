@@ -15,7 +15,7 @@ from edge_sdk.common.readers.lines import BadRow, OnBadRow, refuse
 from edge_sdk.common.readers.origins import Origin, origin_reader
 from edge_sdk.common.readers.table import HeaderScore, Row, Table, fold
 from edge_sdk.common.storage.files import StrPath
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 from protocol.model.encoder import Flows, Schema
 
 BATCH_ROWS = 512
@@ -122,7 +122,7 @@ class _RowParser:
         """CICFlowMeter writes one of its columns twice."""
         for column, other in self._twins:
             if fold(cells[column]) != fold(cells[other]):
-                raise RescindError(
+                raise InvalidInput(
                     f"{self._table.name} has the column {self._table.header[column]!r} twice, "
                     f"and they differ at line {line}; remove one"
                 )
@@ -149,7 +149,7 @@ class _RowParser:
             raise ValueError(f"{cell[:40]!r} in column {name!r} is not a number{hint}") from None
         self._decimal_marks.update(mark for mark in ".," if mark in cell)
         if len(self._decimal_marks) == 2:
-            raise RescindError(
+            raise InvalidInput(
                 f"{self._table.name} writes numbers with both '.' and ',' (see {cell[:40]!r} at "
                 f"line {line}); save it with one decimal mark and no digit groups"
             )
@@ -160,7 +160,7 @@ class _RowParser:
 
     def _check_points(self) -> None:
         if self._only_grouped and self._doubtful:
-            raise RescindError(
+            raise InvalidInput(
                 f"{self._table.name}, {self._doubtful} could have a decimal point or a digit "
                 "group; save the file without digit groups, and with commas between its cells"
             )
@@ -201,7 +201,7 @@ def _positions(table: Table, names: Sequence[str]) -> list[int]:
             if connections.covers(names)
             else "it needs a header with the columns that the fleet was created with"
         )
-        raise RescindError(
+        raise InvalidInput(
             f"{table.name} has no column {', '.join(map(repr, missing[:3]))}{more}; {needed}"
         )
     return [header.index(fold(name)) for name in names]

@@ -13,7 +13,7 @@ from edge_sdk.common.readers.origins import Origin
 from edge_sdk.common.readers.table import fold
 from edge_sdk.common.storage.files import legible
 from protocol.arrays import Ints
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput, NotFound
 from protocol.model.encoder import Flows, Schema
 from protocol.model.manifest import Classes
 
@@ -50,7 +50,7 @@ class Labelling:
     def _written(self, batch: Batch) -> Iterable[str | None]:
         if self.alerts:
             if len(batch.flows) and not (batch.origins and batch.origins[0].alerted):
-                raise RescindError(
+                raise InvalidInput(
                     f"{batch.source} is not Suricata's, so alerts cannot be joined to its flows"
                 )
             return [self._by_alert(self.alerts, origin) for origin in batch.origins]
@@ -74,7 +74,7 @@ def class_index(classes: Classes, name: str) -> int:
     for index, known in enumerate(classes.names):
         if fold(known) == fold(name):
             return index
-    raise RescindError(_unknown(classes, name))
+    raise NotFound(_unknown(classes, name))
 
 
 def classified(batch: Batch, classes: Classes, on_bad_row: OnBadRow = refuse) -> tuple[Flows, Ints]:
@@ -84,7 +84,7 @@ def classified(batch: Batch, classes: Classes, on_bad_row: OnBadRow = refuse) ->
     for place in np.flatnonzero(found < 0):
         problem = _unknown(classes, batch.flows.labels[place])
         if not batch.has_labels:
-            raise RescindError(
+            raise InvalidInput(
                 f"{batch.source} has no label column, so give --class or --alerts; "
                 f"as for its name, {problem}"
             )

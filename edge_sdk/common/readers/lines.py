@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from edge_sdk.common.storage.files import StrPath, unreadable
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 
 MAX_LINE = 2**20
 MOST_PACKING = 500  # real logs pack 5 to 50 times
@@ -20,7 +20,7 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 Line = tuple[int, str]
 
 
-class BadRow(RescindError):
+class BadRow(InvalidInput):
     @classmethod
     def at(cls, source: str, line: int, problem: object) -> "BadRow":
         return cls(f"{source}, line {line}: {problem}")
@@ -42,7 +42,7 @@ def open_lines(path: StrPath, on_bad_row: OnBadRow) -> Iterator[Iterator[Line]]:
             lines = _lines(_within_packing(str(path), pieces, raw) if packed else pieces)
             yield sound(str(path), _of_text(str(path), enumerate(lines, 1)), on_bad_row)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise RescindError(f"{path} is not a whole gzip file ({error}); copy it again") from error
+        raise InvalidInput(f"{path} is not a whole gzip file ({error}); copy it again") from error
     except OSError as error:
         raise unreadable(path, error) from error
 
@@ -86,7 +86,7 @@ def _of_text(source: str, lines: Iterator[Line]) -> Iterator[Line]:
     """A flaw in the first line shows another kind of file, of which no row would be right."""
     if first := next(lines, None):
         if flaw := _flaw(first[1]):
-            raise RescindError(f"{source} {flaw}")
+            raise InvalidInput(f"{source} {flaw}")
         yield first
         yield from lines
 
@@ -97,7 +97,7 @@ def _within_packing(source: str, pieces: Iterator[str], packed: IO[bytes]) -> It
         if (size := size + len(piece.encode(errors="surrogateescape"))) > allowed:
             allowed = _UNCHECKED + MOST_PACKING * packed.tell()
             if size > allowed:
-                raise RescindError(
+                raise InvalidInput(
                     f"{source} unpacks to over {MOST_PACKING} times its size, as no real log does; "
                     "if it is sound, unpack it yourself"
                 )

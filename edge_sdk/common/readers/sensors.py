@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from edge_sdk.common.readers.connections import HEADER, LABEL, EveFlow, ZeekConnection
 from edge_sdk.common.readers.lines import BadRow, Line, OnBadRow
 from edge_sdk.common.readers.table import Row, Table
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 
 _FIELDS = "#fields"
 _UNSET = frozenset({"-", "(empty)", ""})
@@ -93,7 +93,7 @@ def zeek_table(name: str, top: list[Line], lines: Iterable[Line], on_bad_row: On
 def _fields(name: str, line: str) -> list[str]:
     fields = line.lower().split()[1:]
     if missing := [each for each in _NEEDED if each not in fields]:
-        raise RescindError(f"{name} has no field {missing[0]!r}; give Zeek's conn.log, with tabs")
+        raise InvalidInput(f"{name} has no field {missing[0]!r}; give Zeek's conn.log, with tabs")
     return fields
 
 

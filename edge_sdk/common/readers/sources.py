@@ -10,7 +10,7 @@ from edge_sdk.common.readers.labels import Labelling, class_index, classified
 from edge_sdk.common.readers.lines import OnBadRow, refuse
 from edge_sdk.common.storage.files import StrPath
 from protocol.arrays import Ints
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 from protocol.model.encoder import Flows, Schema
 from protocol.model.manifest import Classes, Model
 
@@ -23,7 +23,7 @@ def read(
     is_file = isinstance(source, str | os.PathLike)
     if bool(schema.shape) != (is_file and is_array_file(str(source))):
         form = ".npz files of arrays" if schema.shape else "tables of flows, not arrays"
-        raise RescindError(f"this fleet takes {form}; give rows like those it was created with")
+        raise InvalidInput(f"this fleet takes {form}; give rows like those it was created with")
     if not isinstance(source, str | os.PathLike):
         return flows_from_mappings(source, schema, on_bad_row)
     if schema.shape:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from edge_sdk.common.readers.lines import BadRow, Line, OnBadRow
-from protocol.errors import RescindError
+from protocol.errors import InvalidInput
 
 MAX_COLUMNS = 4096
 TITLE_LINES = 50
@@ -52,7 +52,7 @@ def delimited(
         if line[1].strip()
     ]
     if not candidates:
-        raise RescindError(f"{name} is empty; give a CSV file with a header and rows")
+        raise InvalidInput(f"{name} is empty; give a CSV file with a header and rows")
     index, separator, header = max(candidates, key=lambda each: score(list(map(fold, each[2]))))
     heading, start = [top[index][1]], index + 1
     if columns and not _mostly_among(header, columns):
@@ -60,7 +60,7 @@ def delimited(
         start, separator, _ = min(filled, key=lambda c: (c[0], abs(len(c[2]) - len(columns))))
         heading, header = [], list(columns)
     if len(header) > MAX_COLUMNS:
-        raise RescindError(f"{name} has over {MAX_COLUMNS:,} columns; keep only the features")
+        raise InvalidInput(f"{name} has over {MAX_COLUMNS:,} columns; keep only the features")
     rows = _rows(name, itertools.chain(top[start:], rest), separator, on_bad_row)
     header = [cell.strip() for cell in header]
     return Table(name, header, separator, _without_headers(name, rows, header), heading)
@@ -70,7 +70,7 @@ def _cells(name: str, line: Line, separator: str) -> list[str]:
     try:
         return next(csv.reader([line[1]], delimiter=separator, skipinitialspace=True))
     except csv.Error as error:
-        raise RescindError(f"{name}, line {line[0]} is not CSV ({error})") from error
+        raise InvalidInput(f"{name}, line {line[0]} is not CSV ({error})") from error
 
 
 def _mostly_among(cells: list[str], columns: Sequence[str]) -> bool:
@@ -122,7 +122,7 @@ def _without_headers(name: str, rows: Iterator[Row], header: list[str]) -> Itera
         if fold(cells[0]) not in names or set(map(fold, cells)) != names:
             yield number, cells
         elif list(map(fold, cells)) != folded:
-            raise RescindError(
+            raise InvalidInput(
                 f"{name}, line {number} is a header with the columns in another order; "
                 "give the joined files one by one"
             )

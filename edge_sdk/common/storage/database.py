@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from protocol.errors import RescindError, StorageFault
+from protocol.errors import Damaged, RescindError, StorageFault
 
 T = TypeVar("T")
 Key = str | int
@@ -55,7 +55,7 @@ class Database:
         if (found := self._format) not in (format_version, *migrations):
             self.close()
             advice = "upgrade Rescind" if found > format_version else "it is damaged"
-            raise RescindError(f"{path} has format {found}, not {format_version}; {advice}")
+            raise Damaged(f"{path} has format {found}, not {format_version}; {advice}")
 
     def execute(self, sql: str, *parameters: object) -> list[Any]:
         with self._lock:
@@ -93,7 +93,7 @@ class Database:
             raise self.damaged(" ".join(found[0][0].split()))
 
     def damaged(self, how: object) -> RescindError:
-        return RescindError(f"{self._path} is damaged ({how}); restore it from a backup")
+        return Damaged(f"{self._path} is damaged ({how}); restore it from a backup")
 
     def scrub(self) -> None:
         """Empty the write-ahead log, which holds copies of deleted pages."""

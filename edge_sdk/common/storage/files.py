@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
-from protocol.errors import RescindError, StorageFault
+from protocol.errors import InvalidInput, NotFound, RescindError, StorageFault, WrongState
 
 StrPath = str | os.PathLike[str]
 
@@ -21,7 +21,7 @@ _MOVING = "moving"  # lists the staged names, once they begin to move into an ex
 _MEMOS = "memo-*"
 
 
-class FolderBusy(RescindError):
+class FolderBusy(WrongState):
     """Another process runs this folder."""
 
 
@@ -59,14 +59,14 @@ def read_bounded(path: StrPath, limit: int) -> bytes:
     try:
         with open(path, "rb") as file:
             if os.fstat(file.fileno()).st_size > limit:
-                raise RescindError(f"{path} is larger than the limit of {limit:,} bytes")
+                raise InvalidInput(f"{path} is larger than the limit of {limit:,} bytes")
             return file.read(limit)
     except OSError as error:
         raise unreadable(path, error) from error
 
 
 def unreadable(path: StrPath, error: OSError) -> RescindError:
-    return RescindError(f"cannot read {path}: {error.strerror or error}; check the path")
+    return NotFound(f"cannot read {path}: {error.strerror or error}; check the path")
 
 
 def legible(text: str) -> str:
@@ -80,12 +80,12 @@ def require_empty(folder: Path) -> None:
     if folder.is_dir():
         found = sorted(item.name for item in folder.iterdir() if not item.match(_WORKSHOPS))
         if found:
-            raise RescindError(
+            raise WrongState(
                 f"{folder} already exists and is not empty (it holds {found[0]}); "
                 "choose another folder"
             )
     elif folder.exists():
-        raise RescindError(f"{folder} already exists and is not empty; choose another folder")
+        raise WrongState(f"{folder} already exists and is not empty; choose another folder")
 
 
 @contextmanager
