@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from edge_sdk import verify
-from edge_sdk.verification import canary_z
-from protocol.encoder import Flows
-from protocol.model import Model
-from protocol.wipe import withdrawal_id
+from edge_sdk.common.verification import canary_z
+from protocol.model.encoder import Flows
+from protocol.model.manifest import Model
+from protocol.receipts.wipe import withdrawal_id
 from tests.coordinator.probes import assert_ledger_adds_up, entries
 
 LEAST_TRACE = 4  # the z from which a canary that is gone shows forgetting
@@ -218,7 +218,7 @@ class Witness:
         asked, store, exact = removal.request, self.fleet.store, removal.strength == "exact"
         number, lineage, names = asked.number, store.ledger.lineage, store.model.classes.names
         if asked.scope == "device":
-            booked = {*entries(store.database), *self._sheets()}
+            booked = {*entries(store.database), *self._statistics()}
             assert booked.isdisjoint(asked.subjects), f"request {number} left a ledger entry"
         if asked.of_devices and exact:
             rows = self._device_rows(removal)
@@ -239,7 +239,7 @@ class Witness:
         removed = set().union(*map(self._device_rows, self.receipts.values()))
         encoder, names = self.fleet.model.encoder, self.fleet.model.classes.names
         forgotten = {name for removal in self.receipts.values() for name in removal.masked}
-        for owner, filed in self._sheets().items():
+        for owner, owned in self._statistics().items():
             if disks := [disk for disk in self.disks if disk.pseudonym == owner]:
                 rows = set().union(*(disk.given for disk in disks)) - removed
                 rows = list(rows - of_classes(rows, forgotten))
@@ -247,7 +247,7 @@ class Witness:
                 allowed = Counter(
                     (row.label, leaf) for row, own in zip(rows, leaves, strict=True) for leaf in own
                 )
-                statistics = filed.sheet.open()
+                statistics = owned.packed.unpack()
                 cells = np.stack([*statistics.places(encoder.leaves), statistics.counts])
                 for label, leaf, _, count in cells[:, cells[1] == cells[2]].T.tolist():
                     assert count <= allowed[names[label], leaf], f"{disks[0].name} counts too many"
@@ -273,9 +273,9 @@ class Witness:
         stored = own_numbers(self.fleet)
         return {row for row in self.memory.own if row.numbers in stored}
 
-    def _sheets(self):
+    def _statistics(self):
         ledger = self.fleet.store.ledger
-        return ledger.sheets(ledger.draft())
+        return ledger.statistics(ledger.draft())
 
     @property
     def _public(self):

@@ -21,17 +21,17 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 from benchmarks.simulator import Simulator
 from coordinator import Coordinator, RescindError
-from coordinator.demo.synthetic import synthetic_dataset
-from coordinator.learning import widening
-from coordinator.methods import METHODS
-from coordinator.methods.arfu.method import arfu
-from coordinator.service import Service
-from coordinator.state.store import Store
-from edge_sdk import Device, withdrawing
-from edge_sdk.readers.flows import Batch
-from edge_sdk.worker import Worker
-from protocol.memory import Faults
-from protocol.topics import COORDINATOR
+from coordinator.demo.datasets import synthetic_dataset
+from coordinator.service.loop import Service
+from coordinator.store.folder import Store
+from coordinator.unlearning.arfu.method import arfu
+from coordinator.unlearning.registry import METHODS
+from edge_sdk import Device
+from edge_sdk.agent.worker import Worker
+from edge_sdk.common.readers.flows import Batch
+from edge_sdk.store import withdrawing
+from protocol.transport.memory import Faults
+from protocol.wire.topics import COORDINATOR
 from tests.coordinator.histories import Disk, Memory, Witness, flows_of, own_numbers, rows_of
 from tests.coordinator.probes import HASTY, exact_fleet
 from tests.support import DATASET, OWN_ROWS, SPLIT
@@ -62,7 +62,7 @@ class Fleet(Simulator):
         self.store = Store(self.folder / "fleet")
         self._link = self.broker.connect(self._topics.inbox(COORDINATOR))
         self.service = Service(self.store, self._link, entropy=self._entropy, methods=QUICK_METHODS)
-        self._link.actor = self.service.fleet.pump
+        self._link.actor = self.service.dispatcher.pump
 
 
 class History(RuleBasedStateMachine):
@@ -76,7 +76,8 @@ class History(RuleBasedStateMachine):
         self.fleet = fleet = Fleet.copy_of(template, root / "live", 1, methods=QUICK_METHODS)
         self.stack.callback(fleet.close)
         self._seed_secrets_and_clock()
-        self.operator, self.exact = Coordinator(fleet.folder / "fleet"), fleet.store.config.exact
+        self.operator = Coordinator(fleet.folder / "fleet")
+        self.exact = fleet.model.description.network == "exact"
         stored = own_numbers(fleet)
         memory = Memory({row for row in rows_of(OWN_ROWS) if row.numbers in stored}, {})
         self.witness, self.disks = Witness(fleet, memory, root / "receipts"), {}
@@ -231,7 +232,7 @@ class History(RuleBasedStateMachine):
             if next(looks) >= after:
                 raise Killed
 
-        self.fleet.service.fleet.should_stop = kill
+        self.fleet.service.dispatcher.should_stop = kill
         with suppress(Killed):
             self.work(SETTLE)
         self.fleet.halt()
@@ -377,16 +378,7 @@ def _records(rows):
 
 
 @pytest.fixture
-def network(hasty, monkeypatch):
-    """A network's graphs hold no weights, so one export for each number of classes will do."""
-    graphs, export = {}, widening.export
-
-    def export_once(network):
-        if network.classes not in graphs:
-            graphs[network.classes] = export(network)
-        return graphs[network.classes]
-
-    monkeypatch.setattr(widening, "export", export_once)
+def network(hasty):
     with closing(hasty()) as fleet:
         fleet.change_recipe(warm_start_steps=20, local_steps=3)
         _thin_own_rows(fleet, 8)
@@ -396,7 +388,10 @@ def network(hasty, monkeypatch):
 @pytest.fixture
 def exact(tmp_path):
     given = [flows[:150] for flows in SPLIT.devices]
-    with patch("coordinator.exact.base.TREES", 4), closing(exact_fleet(tmp_path)) as fleet:
+    with (
+        patch("coordinator.models.forest.growing.TREES", 4),
+        closing(exact_fleet(tmp_path)) as fleet,
+    ):
         for number, flows in enumerate(given):
             fleet.join(f"d{number}", flows)
         assert fleet.train().state == "published"
