@@ -2,67 +2,74 @@
 
 import os
 from pathlib import Path
+from typing import Annotated, Literal, get_args
 
-import click
+import typer
+from typer import Argument, Option
 
 from benchmarks import board
 from coordinator.service.extras import require_extra
-from edge_sdk.common.cli.shell import PATH, json_option, run, say, say_json, verbose_option
+from edge_sdk.common.cli.options import (
+    AsJson,
+    Verbose,
+    path_option,
+)
+from edge_sdk.common.cli.program import run, single
+from edge_sdk.common.cli.shell import say, say_json
 from protocol.errors import RescindError
 
-SUITES = (
-    "wire",
-    "device",
-    "methods",
-    "removal",
-    "audit",
-    "arfu",
-    "feddam",
-    "exact",
-    "faults",
-    "scale",
-)
+Suite = Literal[
+    "wire", "device", "methods", "removal", "audit", "arfu", "feddam", "exact", "faults", "scale"
+]
+SUITES = get_args(Suite)
+_CORES = os.cpu_count() or 1
+_WHERE = "Where it runs"  # a heading in the help
 
 
-def _seeds(_: click.Context, __: click.Parameter, text: str | None) -> list[int]:
-    parts = [part.strip() for part in text.split(",")] if text else []
-    if not all(part.isdecimal() for part in parts):
-        raise click.BadParameter("write whole numbers, as 1,2,3")
-    return list(dict.fromkeys(map(int, parts)))
-
-
-@click.command("rescind-bench")
-@click.argument("suite", type=click.Choice(SUITES))
-@click.option(
-    "--data", type=PATH, multiple=True, help="[default: the suite's own, in RESCIND_DATA]"
-)
-@click.option("--seeds", callback=_seeds, help="As 1,2,3.")
-@click.option("--out", type=PATH, default="results", show_default=True)
-@click.option("--jobs", type=click.IntRange(1), default=os.cpu_count(), help="Trials at once.")
-@click.option("--cluster", metavar="ADDRESS", help="Run them on this Dask scheduler's workers.")
-@click.option("--dir", "folder", type=PATH, help="For `device`: measure this joined device alone.")
-@json_option
-@verbose_option
 def bench(
-    suite: str,
-    data: tuple[Path, ...],
-    seeds: list[int],
-    out: Path,
-    jobs: int,
-    cluster: str | None,
-    folder: Path | None,
-    as_json: bool,
+    context: typer.Context,
+    suite: Annotated[Suite, Argument(metavar="SUITE", help=f"One of {', '.join(SUITES)}.")],
+    data: Annotated[
+        list[Path] | None,
+        path_option(help="Labelled flows.  [default: the suite's own, in RESCIND_DATA]"),
+    ] = None,
+    seeds: Annotated[
+        str, Option(metavar="1,2,3", help="Repeat the trials with each of these.")
+    ] = "",
+    out: Annotated[Path, path_option(help="The folder for tables, figures and the cache.")] = Path(
+        "results"
+    ),
+    jobs: Annotated[
+        int, Option(min=1, metavar="N", help="Trials at once.", rich_help_panel=_WHERE)
+    ] = _CORES,
+    cluster: Annotated[
+        str | None,
+        Option(
+            metavar="ADDRESS",
+            help="Run them on this Dask scheduler's workers.",
+            rich_help_panel=_WHERE,
+        ),
+    ] = None,
+    folder: Annotated[
+        Path | None,
+        path_option(
+            "--dir", help="For `device`: measure this joined device alone.", rich_help_panel=_WHERE
+        ),
+    ] = None,
+    as_json: AsJson = False,
+    verbose: Verbose = False,
 ) -> None:
     """Run a benchmark suite. It resumes from the cache in --out; delete that to start afresh."""
+    numbers = _seeds(seeds)
     if folder:
         if suite != "device":
-            raise click.UsageError("--dir goes with `device` only")
+            context.fail("--dir goes with `device` only")
         return _this_board(folder, as_json)
     require_extra("bench")
     from benchmarks.results import targets_table
     from benchmarks.runner import run_suite
 
-    report = run_suite(suite, data, seeds, out, jobs, cluster)
+    report = run_suite(suite, tuple(data or ()), numbers, out, jobs, cluster)
     if as_json:
         return say_json(report)
     for line in targets_table(report.targets).splitlines():
@@ -70,6 +77,13 @@ def bench(
     say(f"Tables are in {out / suite}.md, raw figures in {out / suite}.json")
     if not report.trials:
         raise RescindError("there was no data to measure; give --data, or set RESCIND_DATA")
+
+
+def _seeds(text: str) -> list[int]:
+    parts = [part.strip() for part in text.split(",")] if text else []
+    if not all(part.isdecimal() for part in parts):
+        raise typer.BadParameter("write whole numbers, as 1,2,3", param_hint="'--seeds'")
+    return list(dict.fromkeys(map(int, parts)))
 
 
 def _this_board(folder: Path, as_json: bool) -> None:
@@ -80,5 +94,8 @@ def _this_board(folder: Path, as_json: bool) -> None:
         say(f"{name:<22}{cost.found:>10,.2f}   floor {cost.floor:>8,.2f}: {board.FLOORS[name]}")
 
 
+rescind_bench = single("rescind-bench", bench)
+
+
 def main() -> None:
-    run(bench)
+    run(rescind_bench)

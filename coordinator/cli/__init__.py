@@ -3,7 +3,7 @@
 import sys
 
 from coordinator.service.extras import require_extra
-from edge_sdk.common.cli.shell import run
+from edge_sdk.common.cli.program import run
 from protocol.errors import RescindError
 
 
@@ -12,7 +12,7 @@ def main() -> None:
         require_extra()
     except RescindError as error:
         sys.exit(f"error: {error}")
-    from coordinator.cli.group import rescind
+    from coordinator.cli.commands import rescind
 
     sys.path.append("")  # for a user's own model, whose module may lie in the working folder
     run(rescind)

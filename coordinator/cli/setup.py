@@ -2,80 +2,124 @@
 
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import click
+import typer
+from typer import Argument, Option
 
 from coordinator.api import Coordinator
-from coordinator.cli import options
+from coordinator.cli.options import Compute, FleetFolder, Model
 from coordinator.demo import script
 from coordinator.fleet.embedded_broker import EMBEDDED
 from coordinator.fleet.pki import broker_files
-from edge_sdk.common.cli.shell import PATH, alerts_option, json_option, say, say_json
+from edge_sdk.common.cli.options import ALERTS, HERE, AsJson, path_argument, path_option
+from edge_sdk.common.cli.shell import say, say_json
+from edge_sdk.common.storage.files import read_bounded
+from protocol.errors import InvalidInput
+
+_DATA, _BROKER = "Data", "Broker"  # headings in the help
+
+Names = Annotated[list[str], Argument(metavar="NAMES...", help="The devices.")]
+PasswordFile = Annotated[
+    Path | None,
+    path_option(
+        help="Holds the password at a broker that someone else runs.", rich_help_panel=_BROKER
+    ),
+]
 
 
-@click.command()
-@click.option("--data", type=PATH, help="Labelled flows.  [default: UNSW-NB15, or synthetic]")
-@click.option("--devices", type=click.IntRange(3, 50), default=10, show_default=True)
-@click.option("--dir", "folder", type=PATH, help="A new folder.  [default: rescind-demo]")
-@options.model_option
-@click.option("--broker", default=EMBEDDED, show_default=True, help="Or mqtt://127.0.0.1:PORT.")
-@options.compute_option
-@json_option
+def _about_data(metavar: str, help: str) -> Any:
+    return Option(metavar=metavar, help=help, rich_help_panel=_DATA)
+
+
+def _about_broker(metavar: str, help: str) -> Any:
+    return Option(metavar=metavar, help=help, rich_help_panel=_BROKER)
+
+
 def demo(
-    data: Path | None,
-    devices: int,
-    folder: Path | None,
-    model: str,
-    broker: str,
-    compute: str,
-    as_json: bool,
+    data: Annotated[
+        Path | None, path_option(help="Labelled flows.  [default: UNSW-NB15, or synthetic]")
+    ] = None,
+    devices: Annotated[
+        int, Option(min=3, max=50, metavar="N", help="How many gateways to run.")
+    ] = 10,
+    folder: Annotated[
+        Path | None, path_option("--dir", help="A new folder.  [default: rescind-demo]")
+    ] = None,
+    model: Model = "edge",
+    broker: Annotated[str, Option(metavar="ADDRESS", help="Or mqtt://127.0.0.1:PORT.")] = EMBEDDED,
+    compute: Compute = "auto",
+    as_json: AsJson = False,
 ) -> None:
     """Train a fleet on this machine, remove two devices and a class, and prove it."""
     outcome = script.run(data, folder, devices=devices, model=model, broker=broker, compute=compute)
     (say_json if as_json else script.describe)(outcome)
 
 
-@click.command()
-@click.argument("folder", type=PATH)
-@click.option(
-    "--data",
-    type=PATH,
-    required=True,
-    multiple=True,
-    help="The coordinator's own labelled flows: a file or a folder.",
-)
-@click.option("--label", help="The column that holds the class.")
-@click.option("--benign", callback=options.comma_separated, help="Harmless classes, as A,B.")
-@click.option("--rare", callback=options.comma_separated, help="Classes to protect, as A,B.")
-@click.option(
-    "--columns", callback=options.comma_separated, help="Of files without a header, as A,B."
-)
-@click.option("--drop", callback=options.comma_separated, help="Columns to leave out, as A,B.")
-@alerts_option
-@click.option(
-    "--rename",
-    multiple=True,
-    callback=options.renamings,
-    metavar="OLD=NEW",
-    help="Read one label as another, on the devices too.",
-)
-@click.option("--topic-prefix", default="rescind", show_default=True)
-@options.model_option
-@click.option(
-    "--broker",
-    help="The address at which devices reach it, or `embedded` for a trial on one machine.  "
-    "[default: mqtts://THIS-HOST:8883]",
-)
-@click.option("--broker-ca", help="For someone else's broker: its CA as a PEM file, or `system`.")
-@click.option("--broker-user", default="", help="The coordinator's login there.")
-@options.password_option
-@click.option("--allow-plain-tcp", is_flag=True, help="Accept a remote broker without TLS.")
-@options.compute_option
-@json_option
-def init(folder: Path, data: tuple[Path, ...], as_json: bool, **choices: Any) -> None:
+def init(
+    folder: Annotated[Path, path_argument("FOLDER", "A new folder, for all of the fleet's state.")],
+    data: Annotated[
+        list[Path],
+        path_option(
+            help="The coordinator's own labelled flows: a file or a folder.", rich_help_panel=_DATA
+        ),
+    ],
+    label: Annotated[str | None, _about_data("COLUMN", "The column that holds the class.")] = None,
+    benign: Annotated[str, _about_data("A,B", "Harmless classes.")] = "",
+    rare: Annotated[str, _about_data("A,B", "Classes to protect.")] = "",
+    columns: Annotated[str, _about_data("A,B", "The columns of files without a header.")] = "",
+    drop: Annotated[str, _about_data("A,B", "Columns to leave out.")] = "",
+    alerts: Annotated[list[Path] | None, path_option(help=ALERTS, rich_help_panel=_DATA)] = None,
+    rename: Annotated[
+        list[str] | None, _about_data("OLD=NEW", "Read one label as another, on the devices too.")
+    ] = None,
+    broker: Annotated[
+        str | None,
+        _about_broker(
+            "ADDRESS",
+            "The address at which devices reach it, or `embedded` for a trial on one machine.  "
+            "[default: mqtts://THIS-HOST:8883]",
+        ),
+    ] = None,
+    broker_ca: Annotated[
+        str | None,
+        _about_broker("PATH", "For someone else's broker: its CA as a PEM file, or `system`."),
+    ] = None,
+    broker_user: Annotated[str, _about_broker("NAME", "The coordinator's login there.")] = "",
+    broker_password_file: PasswordFile = None,
+    allow_plain_tcp: Annotated[
+        bool,
+        Option(
+            "--allow-plain-tcp", help="Accept a remote broker without TLS.", rich_help_panel=_BROKER
+        ),
+    ] = False,
+    topic_prefix: Annotated[
+        str, _about_broker("TEXT", "What the fleet's topics begin with.")
+    ] = "rescind",
+    model: Model = "edge",
+    compute: Compute = "auto",
+    as_json: AsJson = False,
+) -> None:
     """Create a fleet, and fit its first model."""
-    status = Coordinator.create(folder, data, **choices).status()
+    status = Coordinator.create(
+        folder,
+        data,
+        label=label,
+        benign=_split(benign),
+        rare=_split(rare),
+        columns=_split(columns),
+        drop=_split(drop),
+        alerts=alerts or (),
+        rename=_renamings(rename or []),
+        model=model,
+        broker=broker,
+        broker_ca=broker_ca,
+        broker_user=broker_user,
+        broker_password=_password_in(broker_password_file),
+        allow_plain_tcp=allow_plain_tcp,
+        topic_prefix=topic_prefix,
+        compute=compute,
+    ).status()
     if as_json:
         return say_json(status)
     say(f"Data: {status.data}")
@@ -97,27 +141,31 @@ def init(folder: Path, data: tuple[Path, ...], as_json: bool, **choices: Any) ->
     say(f"Next: rescind enroll NAME --dir {folder}, and rescind serve --dir {folder}")
 
 
-@click.command()
-@click.argument("names", nargs=-1, required=True)
-@click.option("--replace", is_flag=True, help="For a device that has lost its keys.")
-@click.option("--broker-user", default="", help="The device's login.  [default: its name]")
-@options.password_option
-@options.folder_option
-@json_option
-def enroll(names: tuple[str, ...], folder: Path, as_json: bool, **choices: Any) -> None:
+def enroll(
+    names: Names,
+    replace: Annotated[
+        bool, Option("--replace", help="For a device that has lost its keys.")
+    ] = False,
+    folder: FleetFolder = HERE,
+    as_json: AsJson = False,
+    broker_user: Annotated[
+        str, _about_broker("NAME", "The device's login.  [default: its name]")
+    ] = "",
+    broker_password_file: PasswordFile = None,
+) -> None:
     """Write NAME.ticket, with which that device can join once, within a week."""
-    tickets = [str(path) for path in Coordinator(folder).enroll(*names, **choices)]
+    password = _password_in(broker_password_file)
+    written = Coordinator(folder).enroll(
+        *names, replace=replace, broker_user=broker_user, broker_password=password
+    )
+    tickets = [str(path) for path in written]
     if as_json:
         return say_json({"tickets": tickets})
     for ticket in tickets:
         say(f"Wrote {ticket}. Keep it secret; on the device run: rescind-edge join {ticket}")
 
 
-@click.command()
-@click.argument("names", nargs=-1, required=True)
-@options.folder_option
-@json_option
-def revoke(names: tuple[str, ...], folder: Path, as_json: bool) -> None:
+def revoke(names: Names, folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
     """Shut devices out, at once. `enroll --replace` lets one back in with new keys."""
     Coordinator(folder).revoke(*names)
     if as_json:
@@ -125,8 +173,26 @@ def revoke(names: tuple[str, ...], folder: Path, as_json: bool) -> None:
     say(f"Revoked {', '.join(names)}. What the model learned there stays until `rescind forget`.")
 
 
-@click.command()
-@options.folder_option
-def acl(folder: Path) -> None:
+def acl(folder: FleetFolder = HERE) -> None:
     """Print who may read and write which topics, for the broker's administrator."""
-    click.echo(Coordinator(folder).acl(), nl=False)
+    typer.echo(Coordinator(folder).acl(), nl=False)
+
+
+def _split(names: str) -> list[str]:
+    return [name.strip() for name in names.split(",") if name.strip()]
+
+
+def _renamings(pairs: list[str]) -> dict[str, str]:
+    parts = [pair.rpartition("=") for pair in pairs]
+    if not all(sign and new.strip() for _, sign, new in parts):
+        raise typer.BadParameter("write it as OLD=NEW", param_hint="'--rename'")
+    return {old: new for old, _, new in parts}
+
+
+def _password_in(path: Path | None) -> str:
+    if path is None:
+        return ""
+    password = read_bounded(path, 2**16).decode("utf-8-sig", "replace").rstrip("\r\n")
+    if not password or not password.isprintable() or "\ufffd" in password:
+        raise InvalidInput(f"{path} must hold the password alone, as one line of UTF-8")
+    return password

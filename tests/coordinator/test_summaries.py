@@ -4,14 +4,14 @@ import re
 import shutil
 
 import pytest
-from click.testing import CliRunner
 from msgspec.structs import replace
+from typer.testing import CliRunner
 
 from benchmarks.simulator import Simulator
 from coordinator import Coordinator
-from coordinator.cli import asking, inspection, operation
+from coordinator.cli import removal
+from coordinator.cli.commands import rescind
 from coordinator.demo import script
-from edge_sdk.common.cli.verify import verify_command
 from protocol.receipts.statement import Check
 
 
@@ -25,8 +25,8 @@ def suppressed(templates, tmp_path_factory):
     return fleet.store.folder
 
 
-def said(command, *arguments):
-    result = CliRunner().invoke(command, list(map(str, arguments)), catch_exceptions=False)
+def said(*arguments):
+    result = CliRunner().invoke(rescind, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0
     return result.output
 
@@ -39,14 +39,14 @@ def page_of(folder, tmp_path):
 def test_a_suppressed_removal_is_called_so_wherever_it_is_summed_up(suppressed, tmp_path, capsys):
     (request,) = Coordinator(suppressed).requests()
     page, shown = page_of(suppressed, tmp_path), request.removal.forgetting_shown
-    asking.follow(lambda **_: request, no_wait=False, as_json=False)
+    removal.follow(lambda **_: request, no_wait=False, as_json=False)
     proof = script.Proof("file", "Scan", "feddam", shown, [], request.removal.strength)
     script.describe(script.Outcome("", "", "", "Scan", [], [proof], 0))
     printed = capsys.readouterr().out
 
     summaries = [
-        said(verify_command("X"), request.receipt, "--dir", suppressed).splitlines()[-1],
-        said(inspection.requests, "--dir", suppressed),
+        said("verify", request.receipt, "--dir", suppressed).splitlines()[-1],
+        said("requests", "--dir", suppressed),
         re.search("Result: .*", printed)[0],
         re.search("is authentic.*", printed)[0],
         re.search('class="lead">[^<]*', page)[0],
@@ -60,12 +60,10 @@ def test_verify_and_devices_name_who_has_not_confirmed(suppressed, tmp_path):
     Coordinator(suppressed).export(1, tmp_path / "bundle")
     absent = Coordinator(suppressed).devices()[3].pseudonym
 
-    verified = said(verify_command("X"), tmp_path / "bundle", "--dir", suppressed)
+    verified = said("verify", tmp_path / "bundle", "--dir", suppressed)
 
     assert f"at signing: {absent}\nWipes still outstanding at export: {absent}\n" in verified
-    assert re.findall(
-        r"(d\d).*the latest model", said(inspection.devices, "--dir", suppressed)
-    ) == ["d3"]
+    assert re.findall(r"(d\d).*the latest model", said("devices", "--dir", suppressed)) == ["d3"]
 
 
 @pytest.mark.parametrize(
@@ -103,7 +101,7 @@ def test_a_dry_run_says_what_would_happen_and_whom_no_order_reaches(suppressed, 
     Coordinator(folder).revoke("d1")
 
     def preview(*arguments):
-        return said(operation.forget, *arguments, "--dry-run", "--dir", folder)
+        return said("forget", *arguments, "--dry-run", "--dir", folder)
 
     mixed, compromised = preview("--device", "d0", "d1"), preview("--device", "d0", "--compromised")
 

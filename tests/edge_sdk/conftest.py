@@ -1,3 +1,4 @@
+import gc
 import shutil
 import signal
 import sys
@@ -58,4 +59,5 @@ def edge(monkeypatch, capsys):
     monkeypatch.delenv("RESCIND_EDGE_DIR", raising=False)
     handler = signal.getsignal(signal.SIGTERM)
     yield run
+    gc.unfreeze()
     signal.signal(signal.SIGTERM, handler)

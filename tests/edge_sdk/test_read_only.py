@@ -18,7 +18,7 @@ from tests.support import SPLIT
 BOUND = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
 COMMANDS = """
 import importlib, json, sys
-from click.testing import CliRunner
+from typer.testing import CliRunner
 
 group = getattr(importlib.import_module(sys.argv[1]), sys.argv[2])
 for line in sys.stdin:
@@ -36,7 +36,7 @@ def reader():
         paths = [folder, *folder.rglob("*")]
         for path in paths:
             path.chmod(0o500 if path.is_dir() else 0o400)
-        module = "coordinator.cli.group" if program == "rescind" else "edge_sdk.cli.commands"
+        module = "coordinator.cli.commands" if program == "rescind" else "edge_sdk.cli"
         process = subprocess.Popen(
             [*BOUND, sys.executable, "-c", COMMANDS, module, program],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True,

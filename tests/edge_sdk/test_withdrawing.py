@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from edge_sdk import Device, RescindError, verify
-from edge_sdk.cli import withdrawing as command
+from edge_sdk.cli import withdrawal as command
 from edge_sdk.common.readers.admission import Added
 from edge_sdk.common.readers.flows import Batch
 from edge_sdk.common.storage.files import exclusive

@@ -3,15 +3,9 @@
 import logging
 from datetime import datetime, timezone
 
-import click
-
 from edge_sdk.common.cli.shell import printable, to_json
 
 _FIELDS = ("device", "request", "run", "model", "method")
-
-format_option = click.option(
-    "--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True
-)
 
 
 class _Text(logging.Formatter):

@@ -1,57 +1,19 @@
-"""Manners that every Rescind command shares: options, output, errors and signals."""
+"""What commands print: lines that cannot steer a terminal, JSON, and reports that both share."""
 
-import logging
-import signal
-import sqlite3
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any, TypeVar
 
-import click
 import msgspec
+import typer
 
 from edge_sdk.common.findings import Finding
 from edge_sdk.common.readers.admission import Added
 from edge_sdk.common.storage.files import legible
 from protocol.errors import RescindError, Unavailable
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-DEVICE_VARIABLE = "RESCIND_EDGE_DIR"
 _BAD_ROWS_SHOWN = 10
-
-# click would ask access(2), which overlooks the capability that deploy/rescind-edge reads with.
-PATH = click.Path(path_type=Path, readable=False)
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-verbose_option = click.option(
-    "--verbose",
-    is_flag=True,
-    expose_value=False,
-    callback=lambda _, __, on: logging.getLogger("rescind").setLevel(logging.DEBUG) if on else None,
-    help="Log more, and show tracebacks.",
-)
-
-
-def folder_option(variable: str, what: str) -> Callable[[F], F]:
-    return click.option(
-        "--dir", "folder", type=PATH, envvar=variable, default=".", show_envvar=True,
-        help=f"The {what}'s folder.  [default: .]",
-    )  # fmt: skip
-
-
-alerts_option = click.option(
-    "--alerts", type=PATH, multiple=True, help="Label flows by the alerts in this EVE log."
-)
-skip_option = click.option("--skip-bad-rows", is_flag=True, help="Take a file's other rows.")
-again_option = click.option(
-    "--again", is_flag=True, help="Also take flows that were withdrawn and have their receipt."
-)
-
-
-def labelling_options(command: F) -> F:
-    about = "The class of every flow, or with --alerts of those that raised one."
-    return click.option("--class", "label", help=about)(alerts_option(skip_option(command)))
 
 
 class BadRows:
@@ -89,11 +51,17 @@ def printable(text: object) -> str:
 
 
 def say(line: object, *, aside: bool = False) -> None:
-    click.echo(printable(line), err=aside)
+    typer.echo(printable(line), err=aside)
+
+
+def confirm(question: str) -> None:
+    """Ask on standard error, and abort unless the answer is yes."""
+    with redirect_stdout(sys.stderr):  # where typer puts the prompt's last character
+        typer.confirm(printable(question), abort=True, err=True)
 
 
 def say_json(report: object) -> None:
-    click.echo(msgspec.json.format(to_json(report)))
+    typer.echo(msgspec.json.format(to_json(report)))
 
 
 def to_json(report: object) -> bytes:
@@ -117,14 +85,3 @@ def report_findings(findings: list[Finding], as_json: bool) -> None:
             say(f"{finding.verdict:<8}{finding.link}: {finding.detail}")
     if broken := [finding.link for finding in findings if finding.verdict == "broken"]:
         raise Unavailable(f"broken: {', '.join(broken)}")
-
-
-def run(command: click.Command) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
-    try:
-        command()
-    except (RescindError, OSError, sqlite3.DatabaseError) as error:
-        if logging.getLogger("rescind").isEnabledFor(logging.DEBUG):
-            raise
-        say(f"error: {error}", aside=True)
-        sys.exit(1)

@@ -1,10 +1,13 @@
 """The `verify` command, which both programs offer."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Annotated
 
-import click
+from typer import Option
 
-from edge_sdk.common.cli.shell import PATH, json_option, say, say_json
+from edge_sdk.common.cli.options import HERE, AsJson, path_argument, path_option
+from edge_sdk.common.cli.shell import say, say_json
 from edge_sdk.common.storage.layout import KEY_FILE
 from edge_sdk.common.verification import Verification, verify
 from protocol.errors import NotFound, Unmet
@@ -13,24 +16,23 @@ from protocol.receipts.statement import Removal, sum_up
 _MOST_NAMED = 20
 
 
-def verify_command(folder_variable: str) -> click.Command:
-    @click.command("verify")
-    @click.argument("receipt", type=PATH)
-    @click.option("--key", type=PATH, help="The coordinator's public key.")
-    @click.option("--model", type=PATH, help="Repeat the canary test on this model file.")
-    @click.option("--strict", is_flag=True, help="Fail unless forgetting was shown.")
-    @click.option(
-        "--dir", "folder", type=PATH, envvar=folder_variable, default=".",
-        help="Without --key, use the key in this folder.",
-    )  # fmt: skip
-    @json_option
+def verify_command(folder_variable: str) -> Callable[..., None]:
     def command(
-        receipt: Path,
-        key: Path | None,
-        model: Path | None,
-        strict: bool,
-        folder: Path,
-        as_json: bool,
+        receipt: Annotated[Path, path_argument("RECEIPT", "Its file, or the exported folder.")],
+        key: Annotated[Path | None, path_option(help="The coordinator's public key.")] = None,
+        model: Annotated[
+            Path | None, path_option(help="Repeat the canary test on this model file.")
+        ] = None,
+        strict: Annotated[
+            bool, Option("--strict", help="Fail unless forgetting was shown.")
+        ] = False,
+        folder: Annotated[
+            Path,
+            path_option(
+                "--dir", envvar=folder_variable, help="Without --key, use the key in this folder."
+            ),
+        ] = HERE,
+        as_json: AsJson = False,
     ) -> None:
         """Check a receipt, or a folder from `rescind export`, offline."""
         if key is None and not (folder / KEY_FILE).is_file():

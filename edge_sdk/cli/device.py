@@ -1,36 +1,34 @@
-"""The commands of `rescind-edge`, each a thin layer over `Device`."""
+"""The commands that join a fleet, take part in it, and look after the device."""
 
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Annotated
 
-import click
+from typer import Option
 
-from edge_sdk.cli import detecting
-from edge_sdk.cli.withdrawing import withdraw
 from edge_sdk.common.cli import logs, shell
-from edge_sdk.common.cli.shell import PATH, json_option, say, say_json
-from edge_sdk.common.cli.verify import verify_command
+from edge_sdk.common.cli.options import (
+    HERE,
+    Again,
+    Alerts,
+    AsJson,
+    DeviceFolder,
+    FlowFiles,
+    Label,
+    LogFormat,
+    SkipBadRows,
+    path_argument,
+)
+from edge_sdk.common.cli.shell import say, say_json
 from edge_sdk.device import Device
 
-folder_option = shell.folder_option(shell.DEVICE_VARIABLE, "device")
 
-
-@click.group(
-    "rescind-edge",
-    commands=[detecting.detect, detecting.label, withdraw, verify_command(shell.DEVICE_VARIABLE)],
-)
-@click.version_option(package_name="rescind")
-@shell.verbose_option
-def rescind_edge() -> None:
-    """Take part in a Rescind fleet from this gateway."""
-
-
-@rescind_edge.command()
-@click.argument("ticket", type=PATH)
-@folder_option
-@json_option
-def join(ticket: Path, folder: Path, as_json: bool) -> None:
+def join(
+    ticket: Annotated[Path, path_argument("TICKET", "The file from `rescind enroll`.")],
+    folder: DeviceFolder = HERE,
+    as_json: AsJson = False,
+) -> None:
     """Join a fleet. The ticket works once."""
     status = Device.join(ticket, folder).status()
     if as_json:
@@ -38,40 +36,28 @@ def join(ticket: Path, folder: Path, as_json: bool) -> None:
     say(f"Joined fleet {status.fleet} as {status.name}. Next: rescind-edge add FILE --dir {folder}")
 
 
-@rescind_edge.command()
-@click.argument("files", nargs=-1, required=True, type=PATH)
-@shell.labelling_options
-@shell.again_option
-@folder_option
-@json_option
 def add(
-    files: tuple[Path, ...],
-    label: str | None,
-    alerts: tuple[Path, ...],
-    skip_bad_rows: bool,
-    again: bool,
-    folder: Path,
-    as_json: bool,
+    files: FlowFiles,
+    label: Label = None,
+    alerts: Alerts = None,
+    skip_bad_rows: SkipBadRows = False,
+    again: Again = False,
+    folder: DeviceFolder = HERE,
+    as_json: AsJson = False,
 ) -> None:
     """Store labelled flows on this device. Each file is stored whole or not at all."""
-    take = partial(Device(folder).add, label=label, alerts=alerts, again=again)
+    take = partial(Device(folder).add, label=label, alerts=alerts or (), again=again)
     shell.add_files(files, take, skip_bad_rows, as_json)
 
 
-@rescind_edge.command()
-@folder_option
-@logs.format_option
-def run(folder: Path, log_format: str) -> None:
+def run(folder: DeviceFolder = HERE, log_format: LogFormat = "text") -> None:
     """Train with the fleet and receive models, until stopped."""
     logs.start(log_format)
     with suppress(KeyboardInterrupt), Device(folder) as device:
         device.wait()
 
 
-@rescind_edge.command()
-@folder_option
-@json_option
-def status(folder: Path, as_json: bool) -> None:
+def status(folder: DeviceFolder = HERE, as_json: AsJson = False) -> None:
     """Show what this device holds."""
     report = Device(folder).status()
     if as_json:
@@ -91,15 +77,21 @@ def status(folder: Path, as_json: bool) -> None:
         say(f"Receipt: {receipt}")
 
 
-@rescind_edge.command()
-@click.option("--threads", type=click.IntRange(1), help="For a training step, and for detection.")
-@click.option("--rows", type=click.IntRange(1), help="The most distinct rows to store.")
-@click.option("--bytes-per-day", type=click.IntRange(0), help="Train no more after these; 0: any.")
-@folder_option
-@json_option
-def limits(folder: Path, as_json: bool, **changes: int | None) -> None:
+def limits(
+    threads: Annotated[
+        int | None, Option(min=1, metavar="N", help="For a training step, and for detection.")
+    ] = None,
+    rows: Annotated[
+        int | None, Option(min=1, metavar="N", help="The most distinct rows to store.")
+    ] = None,
+    bytes_per_day: Annotated[
+        int | None, Option(min=0, metavar="N", help="Train no more after these; 0: any.")
+    ] = None,
+    folder: DeviceFolder = HERE,
+    as_json: AsJson = False,
+) -> None:
     """Show or change what the agent may use."""
-    found = Device(folder).limit(**changes)
+    found = Device(folder).limit(threads=threads, rows=rows, bytes_per_day=bytes_per_day)
     if as_json:
         return say_json(found)
     say(f"Threads: {found.threads}")
@@ -107,10 +99,7 @@ def limits(folder: Path, as_json: bool, **changes: int | None) -> None:
     say(f"Bytes a day: {f'{found.bytes_per_day:,}' if found.bytes_per_day else 'no limit'}")
 
 
-@rescind_edge.command()
-@folder_option
-@json_option
-def doctor(folder: Path, as_json: bool) -> None:
+def doctor(folder: DeviceFolder = HERE, as_json: AsJson = False) -> None:
     """Try each link from here to the coordinator, and name the one that is broken."""
     shell.report_findings(Device(folder).doctor(), as_json)
 

@@ -5,25 +5,27 @@ import sys
 import threading
 from datetime import datetime, timezone
 from pathlib import Path
+from typing import Annotated
 
-import click
 import msgspec
+from typer import Argument, Option
 
 from edge_sdk.common.cli import shell
-from edge_sdk.common.cli.shell import PATH, json_option, say, say_json
+from edge_sdk.common.cli.options import HERE, Again, AsJson, DeviceFolder, path_argument
+from edge_sdk.common.cli.shell import say, say_json
 from edge_sdk.detection.following import STANDARD_INPUT
 from edge_sdk.device import Device
 from protocol.errors import InvalidInput
 
-_folder_option = shell.folder_option(shell.DEVICE_VARIABLE, "device")
 
-
-@click.command()
-@click.argument("file", type=PATH)
-@click.option("--all", "everything", is_flag=True, help="Print benign flows too.")
-@click.option("--follow", is_flag=True, help="Go on as the log grows and rotates, until stopped.")
-@_folder_option
-def detect(file: Path, everything: bool, follow: bool, folder: Path) -> None:
+def detect(
+    file: Annotated[Path, path_argument("FILE", "A file of flows, or a sensor's log.")],
+    everything: Annotated[bool, Option("--all", help="Print benign flows too.")] = False,
+    follow: Annotated[
+        bool, Option("--follow", help="Go on as the log grows and rotates, until stopped.")
+    ] = False,
+    folder: DeviceFolder = HERE,
+) -> None:
     """Print a JSON line for each flow that looks like an attack. FILE may be - for a pipe."""
     device, bad_rows, flows = Device(folder), shell.BadRows(), 0
     if live := follow or str(file) == STANDARD_INPUT:
@@ -48,13 +50,13 @@ def detect(file: Path, everything: bool, follow: bool, folder: Path) -> None:
         say(f"{file} holds no flows", aside=True)
 
 
-@click.command()
-@click.argument("ids", nargs=-1, required=True)
-@click.option("--class", "name", required=True, help="What these flows really are.")
-@shell.again_option
-@_folder_option
-@json_option
-def label(ids: tuple[str, ...], name: str, again: bool, folder: Path, as_json: bool) -> None:
+def label(
+    ids: Annotated[list[str], Argument(metavar="IDS...", help="The flows.")],
+    name: Annotated[str, Option("--class", metavar="NAME", help="What these flows really are.")],
+    again: Again = False,
+    folder: DeviceFolder = HERE,
+    as_json: AsJson = False,
+) -> None:
     """Store flows under their right class, by the ids that `detect` printed."""
     flows = Device(folder).label(ids, name, again=again)
     if as_json:

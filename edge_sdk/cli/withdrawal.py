@@ -3,26 +3,37 @@
 import os
 import sys
 from pathlib import Path
+from typing import Annotated
 
-import click
+import typer
+from typer import Option
 
-from edge_sdk.common.cli import shell
-from edge_sdk.common.cli.shell import PATH, json_option, printable, say, say_json
+from edge_sdk.common.cli.options import (
+    HERE,
+    AsJson,
+    DeviceFolder,
+    DryRun,
+    Yes,
+    path_option,
+)
+from edge_sdk.common.cli.shell import confirm, say, say_json
 from edge_sdk.common.storage.layout import KEY_FILE
 from edge_sdk.common.verification import verify
 from edge_sdk.device import Device
 from protocol.receipts.statement import sum_up
 
 
-@click.command()
-@click.option("--rows", type=PATH, help="Withdraw only the flows with the features in this file.")
-@click.option("--dry-run", is_flag=True, help="Only say what would go.")
-@click.option("--yes", is_flag=True, help="Do not ask.")
-@click.option("--timeout", type=click.FloatRange(0), help="Stop waiting after this many seconds.")
-@shell.folder_option(shell.DEVICE_VARIABLE, "device")
-@json_option
 def withdraw(
-    rows: Path | None, dry_run: bool, yes: bool, timeout: float | None, folder: Path, as_json: bool
+    rows: Annotated[
+        Path | None, path_option(help="Withdraw only the flows with the features in this file.")
+    ] = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    timeout: Annotated[
+        float | None, Option(min=0, metavar="SECONDS", help="Stop waiting after this long.")
+    ] = None,
+    folder: DeviceFolder = HERE,
+    as_json: AsJson = False,
 ) -> None:
     """Ask to be forgotten, and wait for the receipt."""
     device, flows = Device(folder), 0
@@ -35,9 +46,9 @@ def withdraw(
             say(f"This would withdraw and wipe {what}.", aside=as_json)
             if as_json:
                 say_json({"flows": count})
-            raise click.exceptions.Exit
+            raise typer.Exit
         if not yes:
-            _confirm(printable(f"Withdraw and wipe {what}? This cannot be undone"), rows)
+            _ask(f"Withdraw and wipe {what}? This cannot be undone", rows)
         say(
             f"Waiting for the coordinator to forget {_flows(count)}. "
             "The request stands if you stop.",
@@ -73,15 +84,15 @@ def _what_goes(count: int, rows: Path | None) -> str:
     return f"this device, its {_flows(count)} and its model"
 
 
-def _confirm(question: str, rows: Path | None) -> None:
+def _ask(question: str, rows: Path | None) -> None:
     if sys.stdin and sys.stdin.isatty():
-        click.confirm(question, abort=True, err=True)
+        confirm(question)
         return
     say(f"{question} [y/N]", aside=True)
     if not (answer := _piped_answer(rows)):
         say("warning: there is no input, so this goes ahead unconfirmed; give --yes", aside=True)
     elif answer.strip().lower() not in (b"y", b"yes"):
-        raise click.Abort
+        raise typer.Abort
 
 
 def _piped_answer(rows: Path | None) -> bytes:

@@ -1,24 +1,21 @@
-"""Commands that only look."""
+"""Commands that only look: the status, the lists and the report."""
 
 from datetime import datetime
 from pathlib import Path
-
-import click
+from typing import Annotated
 
 from coordinator.api import Coordinator
-from coordinator.cli.options import folder_option
+from coordinator.cli.options import FleetFolder
 from coordinator.reports import RequestReport, abridged
 from coordinator.store.records import now
 from coordinator.terminal import print_table
-from edge_sdk.common.cli.shell import json_option, report_findings, say, say_json
+from edge_sdk.common.cli.options import HERE, AsJson, path_option
+from edge_sdk.common.cli.shell import say, say_json
 from protocol.receipts.statement import sum_up
 from protocol.transport.mqtt import advice
 
 
-@click.command()
-@folder_option
-@json_option
-def status(folder: Path, as_json: bool) -> None:
+def status(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
     """Show the fleet at a glance."""
     fleet = Coordinator(folder).status()
     if as_json:
@@ -53,18 +50,7 @@ def status(folder: Path, as_json: bool) -> None:
         say(fleet.retraining_advice)
 
 
-@click.command()
-@folder_option
-@json_option
-def doctor(folder: Path, as_json: bool) -> None:
-    """Try each link from here to the devices, and name the one that is broken."""
-    report_findings(Coordinator(folder).doctor(), as_json)
-
-
-@click.command()
-@folder_option
-@json_option
-def devices(folder: Path, as_json: bool) -> None:
+def devices(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
     """List the devices."""
     members = Coordinator(folder).devices()
     if as_json:
@@ -87,10 +73,7 @@ def devices(folder: Path, as_json: bool) -> None:
     )
 
 
-@click.command()
-@folder_option
-@json_option
-def requests(folder: Path, as_json: bool) -> None:
+def requests(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
     """List the deletion requests, with why each waits or failed."""
     found = Coordinator(folder).requests()
     if as_json:
@@ -110,10 +93,7 @@ def requests(folder: Path, as_json: bool) -> None:
     )
 
 
-@click.command()
-@folder_option
-@json_option
-def models(folder: Path, as_json: bool) -> None:
+def models(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
     """List the released models, with their validation figures."""
     found = Coordinator(folder).models()
     if as_json:
@@ -132,6 +112,38 @@ def models(folder: Path, as_json: bool) -> None:
             for m in found
         ),
     )
+
+
+def classes(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
+    """Show each class, with its recall on the validation rows."""
+    found = Coordinator(folder).classes()
+    if as_json:
+        return say_json(found)
+    print_table(
+        ("Class", "Kind", "Coordinator's rows", "Devices' rows", "Recall"),
+        (
+            (
+                each.name,
+                "forgotten" if each.forgotten else "benign" if each.benign else "attack",
+                f"{each.own_rows:,}",
+                f"{each.device_rows:,}",
+                "" if each.recall is None else f"{each.recall:.1f}%",
+            )
+            for each in found
+        ),
+    )
+
+
+def report(
+    out: Annotated[Path, path_option(help="The file to write.")] = Path("report.html"),
+    folder: FleetFolder = HERE,
+    as_json: AsJson = False,
+) -> None:
+    """Write one HTML file about the fleet, its model and every removal."""
+    Coordinator(folder).report(out)
+    if as_json:
+        return say_json({"report": str(out)})
+    say(f"Wrote {out}. It needs no network, and names devices and classes.")
 
 
 def _detail(request: RequestReport) -> str:

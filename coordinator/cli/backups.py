@@ -1,16 +1,16 @@
-"""Commands that copy state out of a fleet's folder, and back."""
+"""Commands that copy a fleet's state to a file, and back."""
 
 import sys
 from pathlib import Path
-
-import click
+from typing import Annotated
 
 from coordinator import terminal
 from coordinator.api import Coordinator
-from coordinator.cli import options
+from coordinator.cli.options import Compute, FleetFolder
 from coordinator.reports import abridged
 from coordinator.service.backups import receipt_files
-from edge_sdk.common.cli.shell import PATH, json_option, say, say_json
+from edge_sdk.common.cli.options import HERE, AsJson, Yes, path_argument, path_option
+from edge_sdk.common.cli.shell import confirm, say, say_json
 from protocol.errors import InvalidInput
 
 _WITHOUT_RECEIPTS = (
@@ -19,37 +19,11 @@ _WITHOUT_RECEIPTS = (
 )
 
 
-@click.command()
-@click.option("--out", type=PATH, default="report.html", show_default=True)
-@options.folder_option
-@json_option
-def report(out: Path, folder: Path, as_json: bool) -> None:
-    """Write one HTML file about the fleet, its model and every removal."""
-    Coordinator(folder).report(out)
-    if as_json:
-        return say_json({"report": str(out)})
-    say(f"Wrote {out}. It needs no network, and names devices and classes.")
-
-
-@click.command()
-@click.argument("request", type=int)
-@click.option("--out", type=PATH, help="A new folder.  [default: request-REQUEST]")
-@options.folder_option
-@json_option
-def export(request: int, out: Path | None, folder: Path, as_json: bool) -> None:
-    """Bundle a receipt with today's model, and the proof that it descends from the cleaned one."""
-    out = out or Path(f"request-{request}")
-    Coordinator(folder).export(request, out)
-    if as_json:
-        return say_json({"bundle": str(out)})
-    say(f"Wrote {out}. An auditor runs: rescind-edge verify {out} --key coordinator.pub")
-
-
-@click.command()
-@click.argument("file", type=PATH)
-@options.folder_option
-@json_option
-def backup(file: Path, folder: Path, as_json: bool) -> None:
+def backup(
+    file: Annotated[Path, path_argument("FILE", "A new file.")],
+    folder: FleetFolder = HERE,
+    as_json: AsJson = False,
+) -> None:
     """Copy all state to a new file, also while the fleet is served."""
     Coordinator(folder).backup(file)
     if as_json:
@@ -57,25 +31,24 @@ def backup(file: Path, folder: Path, as_json: bool) -> None:
     say(f"Wrote {file}. It holds the fleet's keys, and data that is deleted later.")
 
 
-@click.command()
-@click.argument("file", type=PATH)
-@click.option(
-    "--receipts", type=PATH, multiple=True, help="Those issued since, as a folder or a file."
-)
-@click.option("--yes", is_flag=True, help="Do not ask.")
-@options.folder_option
-@options.compute_option
-@json_option
 def restore(
-    file: Path, receipts: tuple[Path, ...], yes: bool, folder: Path, compute: str, as_json: bool
+    file: Annotated[Path, path_argument("FILE", "From `rescind backup`.")],
+    receipts: Annotated[
+        list[Path] | None, path_option(help="Those issued since, as a folder or a file.")
+    ] = None,
+    yes: Yes = False,
+    folder: FleetFolder = HERE,
+    compute: Compute = "auto",
+    as_json: AsJson = False,
 ) -> None:
     """Create the folder --dir from a backup, and repeat the removals that were made since."""
+    receipts = receipts or []
     if not receipt_files(receipts):
         if not (yes or sys.stdin.isatty()):
             raise InvalidInput(f"{_WITHOUT_RECEIPTS}; give them, or accept that with --yes")
         say(f"{_WITHOUT_RECEIPTS}.", aside=True)
         if not yes:
-            click.confirm("Go on?", abort=True, err=True)
+            confirm("Go on?")
     with terminal.progress_bar("Restoring"):
         coordinator = Coordinator.restore(file, folder, receipts=receipts, compute=compute)
     status = coordinator.status()

@@ -1,0 +1,52 @@
+"""The commands of `rescind` by task, each a thin layer over `Coordinator`."""
+
+from coordinator.cli import backups, listings, removal, service, setup, training
+from coordinator.cli.options import FLEET_VARIABLE
+from edge_sdk.common.cli.program import group, program
+from edge_sdk.common.cli.verify import verify_command
+
+rescind = program(
+    "Train an intrusion detector across a fleet, and take data back out of it.",
+    {
+        "Set up a fleet": {
+            "demo": setup.demo,
+            "init": setup.init,
+            "enroll": setup.enroll,
+            "revoke": setup.revoke,
+            "acl": setup.acl,
+            "serve": service.serve,
+        },
+        "Train the detector": {
+            "train": training.train,
+            "rollback": training.rollback,
+            "false-alarms": training.false_alarms,
+            "data": group(
+                "Change the coordinator's own rows. No device's removal covers them.",
+                {"add": training.add_rows, "remove": removal.remove_rows},
+            ),
+            "classes": group(
+                "List the classes, or add one.",
+                {"list": listings.classes, "add": training.add_class},
+            ),
+        },
+        "Remove data, and prove it": {
+            "forget": removal.forget,
+            "requests": listings.requests,
+            "retry": removal.retry,
+            "export": removal.export,
+            "verify": verify_command(FLEET_VARIABLE),
+        },
+        "Look at the fleet": {
+            "status": listings.status,
+            "devices": listings.devices,
+            "models": listings.models,
+            "report": listings.report,
+        },
+        "Keep it running": {
+            "doctor": service.doctor,
+            "check-gpu": service.check_gpu,
+            "backup": backups.backup,
+            "restore": backups.restore,
+        },
+    },
+)

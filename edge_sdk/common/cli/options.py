@@ -1,0 +1,53 @@
+"""Options that both the coordinator's and the device's commands take."""
+
+import logging
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+HERE = Path()
+
+
+def path_option(*flags: str, help: str, metavar: str = "PATH", **settings: Any) -> Any:
+    # typer would ask access(2), which overlooks the capability that deploy/rescind-edge reads with.
+    return Option(*flags, help=help, metavar=metavar, readable=False, **settings)
+
+
+def path_argument(metavar: str, help: str) -> Any:
+    return Argument(metavar=metavar, help=help, readable=False)
+
+
+def _log_more(asked: bool) -> None:
+    if asked:
+        logging.getLogger("rescind").setLevel(logging.DEBUG)
+
+
+DEVICE_VARIABLE = "RESCIND_EDGE_DIR"
+DeviceFolder = Annotated[
+    Path, path_option("--dir", envvar=DEVICE_VARIABLE, help="The device's folder.")
+]
+
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Verbose = Annotated[
+    bool, Option("--verbose", callback=_log_more, help="Log more, and show tracebacks.")
+]
+LogFormat = Annotated[Literal["text", "json"], Option(help="Of the log on standard error.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Only say what would go.")]
+Yes = Annotated[bool, Option("--yes", help="Do not ask.")]
+
+FlowFiles = Annotated[list[Path], path_argument("FILES...", "Files of labelled flows.")]
+Label = Annotated[
+    str | None,
+    Option(
+        "--class",
+        metavar="NAME",
+        help="The class of every flow, or with --alerts of those that raised one.",
+    ),
+]
+ALERTS = "Label flows by the alerts in this EVE log."
+Alerts = Annotated[list[Path] | None, path_option(help=ALERTS)]
+SkipBadRows = Annotated[bool, Option("--skip-bad-rows", help="Take a file's other rows.")]
+Again = Annotated[
+    bool, Option("--again", help="Also take flows that were withdrawn and have their receipt.")
+]
