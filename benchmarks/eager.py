@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import torch
 
-from coordinator.models.neural.catalogue import build
 from coordinator.models.neural.classifier import Classifier
+from coordinator.models.neural.network import build
 
 BATCH = 64
 

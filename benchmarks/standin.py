@@ -18,8 +18,7 @@ from protocol.crypto.keys import Identity
 from protocol.model.manifest import MANIFEST_CONTEXT, Description, Manifest
 from protocol.model.tensors import Tensor
 from protocol.parsing import from_json
-from protocol.receipts.wipe import Wipe, acknowledgement
-from protocol.receipts.withdrawal import Withdrawal
+from protocol.receipts.withdrawal import Wipe, Withdrawal, acknowledgement
 from protocol.transport.link import Connected, Link
 from protocol.transport.mqtt import MqttLink
 from protocol.wire.channel import Backoff, Received

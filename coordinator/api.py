@@ -13,8 +13,9 @@ from coordinator.fleet import enrolment
 from coordinator.fleet.pki import broker_files
 from coordinator.fleet.pki.broker_choice import BrokerChoice
 from coordinator.models import family_of
-from coordinator.requests import bundles, own_rows, pipeline
+from coordinator.requests import own_rows, pipeline
 from coordinator.requests.intake import Intake
+from coordinator.requests.receipts import export
 from coordinator.service import amendments, backups, doctor
 from coordinator.service.extras import require_extra
 from coordinator.service.startup import Settings
@@ -288,7 +289,7 @@ class Coordinator:
 
     def export(self, request: int, folder: StrPath) -> None:
         """Write a receipt, today's model and the proof of its descent to a new folder."""
-        bundles.export(self._store, request, Path(folder))
+        export(self._store, request, Path(folder))
 
     def doctor(self) -> list[Finding]:
         """Try each link from here to the devices."""

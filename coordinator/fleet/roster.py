@@ -18,7 +18,7 @@ from protocol.crypto import certificates
 from protocol.crypto.keys import PublicKeys, Signed
 from protocol.errors import Rejected
 from protocol.model.manifest import Version
-from protocol.receipts.wipe import acknowledgement, withdrawal_id
+from protocol.receipts.withdrawal import acknowledgement, withdrawal_id
 from protocol.release import RELEASE
 from protocol.wire.channel import Backoff, Channel
 from protocol.wire.messages import (

@@ -10,7 +10,7 @@ from coordinator.store.records import Member, Request
 from edge_sdk.common.storage.database import Records
 from protocol.crypto.keys import Signed
 from protocol.receipts.statement import Removal
-from protocol.receipts.wipe import Confirmation, Confirmations, Wipe, confirms
+from protocol.receipts.withdrawal import Confirmation, Confirmations, Wipe, confirms
 
 
 class Installation(Struct, frozen=True):

@@ -1,6 +1,7 @@
-"""State what a removal did, ship its model, and sign its receipt."""
+"""State what a removal did, ship its model, sign its receipt, and export that."""
 
 import logging
+from pathlib import Path
 
 import msgspec
 
@@ -12,7 +13,11 @@ from coordinator.models import family_of
 from coordinator.store.folder import Store
 from coordinator.store.records import Request, now
 from coordinator.unlearning.method import Candidate, Method
+from edge_sdk.common.storage.files import new_folder, write_atomically
+from edge_sdk.common.storage.layout import MODEL_FILE
+from edge_sdk.common.verification import BUNDLED_DESCENT, BUNDLED_RECEIPT, BUNDLED_WIPES
 from protocol.crypto import dsse
+from protocol.errors import WrongState
 from protocol.receipts import receipt
 from protocol.receipts.log import ModelReleased, ReceiptIssued
 from protocol.receipts.statement import Cost, Removal
@@ -111,3 +116,28 @@ def _issue(store: Store, number: int, unconfirmed: list[str], shipping: Cost) ->
         request.move("deployed")
     facts = {"request": number, "method": removal.method, "model": str(removal.after.version)}
     log.info("request %(request)d is met by %(method)s in model %(model)s", facts, extra=facts)
+
+
+def export(store: Store, number: int, folder: Path) -> None:
+    """Bundle a receipt with today's model, and the proof that it descends from the cleaned one."""
+    with store.database.transaction():  # the model and the log of one moment
+        request, line = store.request(number), [r.entry for r in store.releases.values()]
+        if not request.receipt or request.removal is None:
+            raise WrongState(f"request {number} is {request.state}, and has no receipt yet")
+        if request.removal.after not in line:
+            again = [r.number for r in store.requests.values() if r.repeats == number]
+            raise WrongState(
+                f"this fleet was restored from before request {number}; "
+                + (f"export request {again[-1]}, which repeats it" if again else "use its receipt")
+            )
+        files = {
+            BUNDLED_RECEIPT: request.receipt,
+            MODEL_FILE: store.model.to_bytes(),
+            BUNDLED_DESCENT: msgspec.json.encode(
+                store.prove(line[line.index(request.removal.after) :])
+            ),
+            BUNDLED_WIPES: Wipes(store).confirmations(request.removal).sign(store.identity),
+        }
+    with new_folder(folder) as staging:
+        for name, content in files.items():
+            write_atomically(staging / name, content)

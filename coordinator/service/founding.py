@@ -5,8 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from coordinator.data.dataset import Dataset
-from coordinator.data.leaks import telling_columns
+from coordinator.data.dataset import Dataset, telling_columns
 from coordinator.fleet.enrolment import Entropy
 from coordinator.fleet.pki import broker_files, credentials
 from coordinator.fleet.pki.broker_choice import BrokerChoice

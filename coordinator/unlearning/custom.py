@@ -10,8 +10,8 @@ from coordinator.store.ledger import HOUSE, to_float
 from coordinator.training.environment import Environment
 from coordinator.training.fedavg import train_round
 from coordinator.training.learning_rates import LocalTraining
-from coordinator.unlearning.anchor import Anchor
 from coordinator.unlearning.method import Candidate, Job, Method
+from coordinator.unlearning.repair import Anchor
 from protocol.arrays import Floats
 from protocol.errors import Unmet
 

@@ -10,9 +10,8 @@ from coordinator.audit.decision import Policy
 from coordinator.store.ledger import HOUSE, Draft, Wear, to_float
 from coordinator.training.environment import Environment
 from coordinator.training.learning_rates import cosine
-from coordinator.unlearning.anchor import TRUE_LABEL_SHARE, Anchor
 from coordinator.unlearning.method import Candidate, Job, Method
-from coordinator.unlearning.recovery import recover, recovery_notes
+from coordinator.unlearning.repair import TRUE_LABEL_SHARE, Anchor, recover, recovery_notes
 from edge_sdk.common.learning.training import Optimiser
 from protocol.arrays import Floats
 from protocol.receipts.statement import Scope

@@ -6,7 +6,7 @@ from edge_sdk.common.storage.database import Records
 from edge_sdk.store.folder import DeviceStore
 from protocol.crypto.keys import Signed
 from protocol.model.manifest import Version
-from protocol.receipts.wipe import Wipe, acknowledgement
+from protocol.receipts.withdrawal import Wipe, acknowledgement
 
 
 class _Done(Struct):

@@ -11,7 +11,7 @@ from protocol.crypto.keys import from_pem
 from protocol.errors import InvalidInput, Rejected, VerificationError
 from protocol.model import canary
 from protocol.model.manifest import Model
-from protocol.receipts import receipt, wipe
+from protocol.receipts import receipt, withdrawal
 from protocol.receipts.statement import CanaryTest, Removal
 from protocol.wire.channel import MAX_MESSAGE
 
@@ -63,7 +63,7 @@ def verify(receipt_file: StrPath, key: StrPath, model: StrPath | None = None) ->
     outstanding = None
     if bundle and (bundle / BUNDLED_WIPES).exists():
         confirmations = read_bounded(bundle / BUNDLED_WIPES, MAX_MESSAGE)
-        outstanding = wipe.outstanding(confirmations, public, removal)
+        outstanding = withdrawal.outstanding(confirmations, public, removal)
     retests = [_retest(test, tested, removal) for test in removal.canaries]
     masked = {tested.classes.names[index] for index in tested.classes.masked}
     holds = all(retest.passed for retest in retests) and masked.issuperset(removal.masked)

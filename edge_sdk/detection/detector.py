@@ -12,11 +12,7 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct
 
-from edge_sdk.common.learning.inference import (
-    attack_scores,
-    decide,
-    probabilities,
-)
+from edge_sdk.common.learning.inference import attack_scores, decide, probabilities
 from edge_sdk.common.readers.flows import Batch
 from edge_sdk.common.readers.lines import OnBadRow
 from edge_sdk.common.readers.origins import Origin

@@ -12,7 +12,7 @@ from edge_sdk import verify
 from edge_sdk.common.verification import canary_z
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
-from protocol.receipts.wipe import withdrawal_id
+from protocol.receipts.withdrawal import withdrawal_id
 from tests.coordinator.probes import assert_ledger_adds_up, entries
 
 LEAST_TRACE = 4  # the z from which a canary that is gone shows forgetting

@@ -11,7 +11,7 @@ from coordinator.models.neural.base import network_of
 from coordinator.models.neural.network import Network
 from coordinator.unlearning.arfu import gpu_check, kernels
 from coordinator.unlearning.arfu.anatomy import Anatomy
-from coordinator.unlearning.arfu.belief import combine
+from coordinator.unlearning.arfu.method import combine
 from coordinator.unlearning.arfu.scheduler import jaccard, next_wave
 from edge_sdk.agent import forget_gradient
 from edge_sdk.common.learning.membership import matched_auc

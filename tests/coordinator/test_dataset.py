@@ -4,9 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from coordinator.data.dataset import load_dataset, write_flows
+from coordinator.data.dataset import load_dataset, telling_columns, write_flows
 from coordinator.data.encoder import fit_encoder
-from coordinator.data.leaks import telling_columns
 from coordinator.data.splitting import deal, feature_groups
 from protocol.errors import RescindError
 from protocol.model.encoder import Schema

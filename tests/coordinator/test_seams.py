@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from coordinator.audit.decision import Policy
-from coordinator.models.neural.catalogue import build
+from coordinator.models.neural.network import build
 from coordinator.store.ledger import HOUSE
 from coordinator.unlearning import registry, subtract
 from coordinator.unlearning.method import Method

@@ -14,7 +14,7 @@ from edge_sdk.common.storage.layout import KEY_FILE
 from edge_sdk.store.folder import DeviceStore
 from protocol.crypto import dsse
 from protocol.crypto.keys import Identity
-from protocol.receipts.wipe import Confirmation, Confirmations, Wipe
+from protocol.receipts.withdrawal import Confirmation, Confirmations, Wipe
 from protocol.wire.messages import CHECK_IN_SECONDS, Hello
 from tests.coordinator.probes import exact_fleet, holders, operator, restored, rows_as_stored
 from tests.support import SPLIT

@@ -16,7 +16,7 @@ from protocol.crypto.keys import Identity
 from protocol.errors import StorageFault
 from protocol.model.manifest import Model, Version
 from protocol.model.tensors import Tensor
-from protocol.receipts.wipe import Wipe, acknowledgement
+from protocol.receipts.withdrawal import Wipe, acknowledgement
 from protocol.transport.memory import MemoryBroker
 from protocol.wire.channel import Channel, Received
 from protocol.wire.envelope import Postbox

@@ -5,9 +5,8 @@ from msgspec.structs import replace
 
 from protocol.crypto import dsse
 from protocol.crypto.keys import Identity, framed, from_pem, to_pem
-from protocol.crypto.merkle import Tree, verify_inclusion
 from protocol.errors import RescindError, VerificationError
-from protocol.receipts.log import Excerpt
+from protocol.receipts.log import Excerpt, Tree, verify_inclusion
 
 SIGNER = Identity(b"signer")
 KEY = SIGNER.public.signing

@@ -14,7 +14,7 @@ from benchmarks.simulator import Simulator
 from benchmarks.suites.device import footprint
 from benchmarks.workspace import Figures, Workspace, model_of
 from coordinator.demo.datasets import UNSW_NB15
-from coordinator.models.neural.catalogue import build
+from coordinator.models.neural.network import build
 from coordinator.store.records import Recipe
 
 DATA = (UNSW_NB15,)

@@ -14,7 +14,7 @@ from coordinator.training import aggregation
 from coordinator.training.environment import Environment
 from coordinator.training.fedavg import train_round
 from coordinator.training.learning_rates import LocalTraining
-from coordinator.unlearning import recovery
+from coordinator.unlearning.repair import SCHEDULE
 from edge_sdk.common.learning import training
 from edge_sdk.common.learning.training import Examples
 from protocol.arrays import Floats, Ints, one_hot, softmax
@@ -109,5 +109,5 @@ class Lab:
         """The same rounds as follow our own methods."""
         return self.train(
             weights,
-            [LocalTraining(haste * each.learning_rate, each.steps) for each in recovery.SCHEDULE],
+            [LocalTraining(haste * each.learning_rate, each.steps) for each in SCHEDULE],
         )

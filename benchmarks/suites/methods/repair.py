@@ -7,7 +7,7 @@ from benchmarks.suites.methods.lab import Lab
 from coordinator.models.neural.network import to_numpy
 from coordinator.store.ledger import HOUSE, Draft
 from coordinator.training.learning_rates import LocalTraining, training_schedule
-from coordinator.unlearning import recovery
+from coordinator.unlearning.repair import SCHEDULE
 from edge_sdk.common.learning.training import Adam
 from protocol.arrays import Floats, Ints
 
@@ -33,7 +33,7 @@ def negate(lab: Lab, haste: float) -> Floats:
 def fused(lab: Lab, rate: float) -> Floats:
     """The others train low-rank adapters on the layers that move most, which are then merged."""
     weights, shares = lab.weights, lab.shares()
-    moves = sum(s * np.abs(lab.update(n, weights, recovery.SCHEDULE[0])) for n, s in shares.items())
+    moves = sum(s * np.abs(lab.update(n, weights, SCHEDULE[0])) for n, s in shares.items())
     matrices = [places for places in lab.layers.values() if places.ndim == 2]
     matrices = sorted(matrices, key=lambda p: -np.asarray(moves)[p].sum())[:_ADAPTED_LAYERS]
     adapters = [
@@ -43,7 +43,7 @@ def fused(lab: Lab, rate: float) -> Floats:
         )
         for places in matrices
     ]
-    for training in recovery.SCHEDULE:
+    for training in SCHEDULE:
         total = [(0 * up, 0 * down) for up, down in adapters]
         for name, share in shares.items():
             local = [(up.copy(), down.copy()) for up, down in adapters]

@@ -17,8 +17,8 @@ from coordinator.store.ledger import Draft, to_fixed
 from coordinator.training import release
 from coordinator.training.learning_rates import LocalTraining
 from coordinator.training.metrics import predictions_on
-from coordinator.unlearning import recovery
 from coordinator.unlearning.registry import METHODS
+from coordinator.unlearning.repair import SCHEDULE
 from edge_sdk.common.verification import canary_z
 from protocol.arrays import Floats
 from protocol.errors import RescindError
@@ -68,7 +68,7 @@ class _Trial:
         self._membership = cache(lambda: measures.membership_attack(space, lab.fleet, lab.leaver))
 
     def arms(self) -> dict[str, Figures]:
-        short = {"rounds": len(recovery.SCHEDULE), "local_steps": recovery.SCHEDULE[0].steps}
+        short = {"rounds": len(SCHEDULE), "local_steps": SCHEDULE[0].steps}
         arms: dict[str, Callable[[], Figures]] = {
             NOTHING: lambda: self._judge(self._lab.weights) | {"megabytes": 0, "seconds": 0},
             RETRAIN: partial(self._ours, "retrain"),

@@ -5,7 +5,7 @@ import numpy as np
 from coordinator.data.splitting import plain_digests
 from coordinator.models.family import Founding, ModelFamily, Widen
 from coordinator.models.forest import collecting, growing
-from coordinator.models.forest.graph import exact_graphs
+from coordinator.models.forest.ridge import exact_graphs
 from coordinator.store.ledger import Draft
 from coordinator.store.records import Recipe, own_source
 from coordinator.training.environment import Environment, NoQuorum

@@ -13,8 +13,7 @@ from coordinator.store.own_rows import OwnRows
 from coordinator.store.records import class_source
 from edge_sdk.common.learning.training import Examples
 from protocol.errors import InvalidInput
-from protocol.model.encoder import Encoder, Schema
-from protocol.model.forest import SPLIT, Forest
+from protocol.model.encoder import SPLIT, Encoder, Forest, Schema
 from protocol.model.statistics import Statistics
 
 TREES, LEAVES = 16, 128

@@ -1,11 +1,13 @@
 """The head, by ridge regression. Everything before the last division is integer arithmetic."""
 
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
 
 from edge_sdk.common.learning.training import MOST_IN_MEMORY
 from protocol.arrays import Floats, Ints
+from protocol.model.manifest import Graphs
 from protocol.model.statistics import Statistics
 
 FULL_WEIGHT = 2**12
@@ -13,6 +15,19 @@ _CLASS_UNIT = 2**15
 TILT = 0.35  # a row weighs its class's count to the minus this
 RIDGE = 20.0
 SHARPNESS = 7.0  # ridge outputs lie near 0 and 1, where a softmax would be almost flat
+_PREDICT = """
+<ir_version: 8, opset_import: ["" : 18]>
+predict (float[{size}] weights, float[rows, trees] inputs)
+    => (float[rows, {classes}] logits, float[rows, trees] features)
+<int64[2] layout = {{{leaves}, {classes}}}, int64[1] over_trees = {{1}}>
+{{
+    table = Reshape(weights, layout)
+    leaves = Cast<to = 7>(inputs)
+    votes = Gather(table, leaves)
+    logits = ReduceSum<keepdims = 0>(votes, over_trees)
+    features = Identity(inputs)
+}}
+"""
 
 
 def device_weight(statistics: Statistics) -> int:
@@ -48,3 +63,12 @@ def _sums(parts: Sequence[tuple[Statistics, int]], leaves: int, tilts: Ints) -> 
         np.add.at(pairs, first * leaves + second, weighted)
         singles[first[same], labels[same]] += weighted[same]
     return pairs.reshape(leaves, leaves), singles
+
+
+def exact_graphs(leaves: int, classes: int) -> Graphs:
+    """With which devices answer: a row's logits are the sum of its leaves' weights."""
+    from onnx import parser
+
+    size = leaves * classes
+    predict = parser.parse_model(_PREDICT.format(size=size, leaves=leaves, classes=classes))
+    return Graphs(zlib.compress(predict.SerializeToString()), zlib.compress(b""), size, 0, 0)

@@ -1,5 +1,7 @@
 """A torch module seen as a function of one flat weight vector, as ledger and wire see it."""
 
+import math
+import pkgutil
 from collections.abc import Callable
 
 import numpy as np
@@ -7,12 +9,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from coordinator.models.neural.catalogue import build
-from coordinator.models.neural.classifier import STATISTICS
+from coordinator.models.neural.classifier import STATISTICS, Classifier
+from coordinator.models.neural.transformer import EDGE, PAPER, FlowTransformer
 from edge_sdk.common.learning.runtime import Engine, runtime_for
 from protocol.arrays import Floats
-from protocol.errors import Unavailable
+from protocol.errors import InvalidInput, Unavailable
 from protocol.model.manifest import Graphs
+
+TRANSFORMERS = {"edge": EDGE, "paper": PAPER}
+_CNN = "coordinator.models.neural.cnn:cnn"
+_FACTORIES = {"cnn": _CNN}
+_MOVED = {"coordinator.networks.cnn:cnn": _CNN}  # under which release 0.1.0 stored the function
+_ROWS_AT_ONCE = 4096
 
 
 def compute_device(compute: str) -> torch.device:
@@ -78,9 +86,6 @@ def to_numpy(tensor: Tensor) -> Floats:
     return tensor.detach().cpu().numpy().copy()
 
 
-_ROWS_AT_ONCE = 4096
-
-
 class TorchEngine:
     """The coordinator's own gradient steps, on a GPU."""
 
@@ -104,3 +109,25 @@ class TorchEngine:
 def engine_for(graphs: Graphs, device: torch.device, network: Callable[[], Network]) -> Engine:
     """On a CPU the devices' runtime is about twice as fast as torch."""
     return runtime_for(graphs) if device.type == "cpu" else TorchEngine(network(), graphs)
+
+
+def build(name: str, shape: tuple[int, ...], classes: int, seed: int) -> Classifier:
+    """From its name: one of ours, or `package.module:factory`."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        if size := TRANSFORMERS.get(name):
+            body = FlowTransformer(size, math.prod(shape))
+            return Classifier(body, nn.Linear(size.width, classes))
+        if ":" not in name and name not in _FACTORIES:
+            names = ", ".join([*TRANSFORMERS, *_FACTORIES, "exact"])
+            raise InvalidInput(
+                f"there is no model {name!r}; choose from {names}, or give package.module:factory"
+            )
+        try:
+            module = pkgutil.resolve_name((_FACTORIES | _MOVED).get(name, name))(shape, classes)
+            if not isinstance(module, nn.Module):
+                raise InvalidInput(f"it is a {type(module).__name__}, not a torch module")
+            return Classifier.of(module, shape, classes)
+        except Exception as error:  # the user's code, which may raise anything
+            cause = str(error).partition("\n")[0]
+            raise InvalidInput(f"the model {name} cannot be used: {cause}") from error

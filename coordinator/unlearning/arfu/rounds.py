@@ -6,7 +6,6 @@ import numpy as np
 
 from coordinator.store.records import Request
 from coordinator.training.environment import DeviceFault, Environment, Participant
-from coordinator.unlearning.anchor import Anchor
 from coordinator.unlearning.arfu import dplcp
 from coordinator.unlearning.arfu.ahag import Conflict
 from coordinator.unlearning.arfu.anatomy import Anatomy
@@ -14,6 +13,7 @@ from coordinator.unlearning.arfu.dplcp import Policy
 from coordinator.unlearning.arfu.method import TRAJECTORY
 from coordinator.unlearning.arfu.mriva import Reference, draw_reference
 from coordinator.unlearning.arfu.profiles import Profile
+from coordinator.unlearning.repair import Anchor
 from edge_sdk.common.learning.training import Adam
 from protocol.arrays import Floats
 from protocol.errors import Rejected

@@ -6,14 +6,13 @@ from coordinator.models.neural.base import network_of
 from coordinator.store.ledger import HOUSE, to_float
 from coordinator.training.environment import DeviceFault, Environment
 from coordinator.training.learning_rates import cosine
-from coordinator.unlearning.anchor import Anchor
 from coordinator.unlearning.arfu import lira, scheduler
 from coordinator.unlearning.arfu.ahag import Attribution, attribute, find_conflict
 from coordinator.unlearning.arfu.anatomy import Anatomy
 from coordinator.unlearning.arfu.profiles import Profile
 from coordinator.unlearning.arfu.rounds import Leaver, Wave
 from coordinator.unlearning.method import Candidate, Job, close_entries
-from coordinator.unlearning.recovery import recover, recovery_notes
+from coordinator.unlearning.repair import Anchor, recover, recovery_notes
 from edge_sdk.common.learning.training import Adam
 from protocol.arrays import Floats
 from protocol.errors import Unmet
