@@ -116,13 +116,13 @@ class RepeatIntake(Intake):
         plan = self._plan(asked.scope, "auto")
         if exactly:  # every plan ends with an exact method
             plan = plan[-1:]
-        asked = self._asked(
+        again = self._asked(
             asked.scope,
             [member.pseudonym for member in members] or names,
             compromised=asked.compromised,
             consent=asked.consent,
         )
-        return self._file(Request(asked, names, sources, plan, repeats=asked.number), members)
+        return self._file(Request(again, names, sources, plan, repeats=asked.number), members)
 
 
 @contextmanager
