@@ -1,9 +1,10 @@
 """What each release stored still opens whole, and what it said is still understood."""
 
 import json
+import subprocess
+import sys
 import tarfile
 from contextlib import closing
-from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -20,9 +21,8 @@ from protocol.wire.envelope import Postbox
 from protocol.wire.messages import Chunk, Message, Want
 from protocol.wire.ticket import Ticket
 from tests.releases import networks
+from tests.releases.earlier import HERE, RELEASES, holds
 
-HERE = Path(__file__).parent
-RELEASES = ["0.1.0"]
 REPLIES = {
     "train": steps.Update,
     "tally": steps.Tallied,
@@ -39,22 +39,13 @@ REPLIES = {
 def release(request, tmp_path):
     for path in HERE.glob(f"{request.param}-*.tar.xz"):
         with tarfile.open(path) as archive:
-            archive.extractall(tmp_path, filter="tar")
-    return tmp_path
+            archive.extractall(tmp_path / request.param, filter="tar")
+    return tmp_path / request.param
 
 
 @pytest.fixture(params=["network", "exact"])
 def kept(request, release):
     return release / request.param
-
-
-def holds(new, old):
-    """Whether `new` says all that `old` said. It may say more."""
-    if isinstance(old, dict):
-        return all(key in new and holds(new[key], item) for key, item in old.items())
-    if isinstance(old, list):
-        return len(new) == len(old) and all(map(holds, new, old))
-    return new == old
 
 
 def test_the_folders_show_what_they_showed(kept):
@@ -135,3 +126,12 @@ def test_a_sealed_packet_opens(release):
     sender, plain, _ = postbox.unwrap((release / "hello.packet").read_bytes())
 
     assert (sender, msgspec.msgpack.decode(plain)["t"]) == ("d3", "hello")
+
+
+def test_all_that_it_offered_is_offered_still(release):
+    command = [sys.executable, HERE / "surface.py", release / "exact"]
+    today = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+    offered = (HERE / f"surface-{release.name}.txt").read_text().splitlines()
+
+    assert sorted(set(offered) - set(today.splitlines())) == []

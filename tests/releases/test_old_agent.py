@@ -1,0 +1,64 @@
+"""An earlier release's agent, as a real process, in a fleet that today's code serves."""
+
+import numpy as np
+
+from coordinator.demo.datasets import synthetic_dataset
+from coordinator.unlearning.arfu import profiles
+from tests.coordinator.probes import HASTY, exact_fleet
+from tests.support import SPLIT
+
+ROWS = synthetic_dataset(4000, seed=101).flows
+
+
+def train_with(fleet, old, **options):
+    """The old device adds rows, trains, and detects with the result. Returns its agent."""
+    old.add(ROWS)
+    agent = old.start()
+    assert fleet.train(**options).state == "published"
+    old.await_model()
+    assert np.mean(old.detect(SPLIT.test) == SPLIT.test.labels) > 0.8
+    return agent
+
+
+def assert_has_left(shell, old, agent):
+    status = old.json("status")
+    assert (status["removed"], status["model"], status["rows"]) == (True, None, {})
+    assert old.seen().state == "removed"
+    assert shell.stop(agent) == [0]
+    assert "Traceback" not in shell.logs()
+
+
+def test_it_trains_a_network_and_helps_to_undo_that(with_old_device, hasty, shell, monkeypatch):
+    monkeypatch.setitem(profiles.PROFILES, "calibrated", HASTY)
+    simulator = hasty("joined")
+    simulator.change_recipe(local_steps=40)
+    for name in ("d1", "d2", "d3"):  # among fewer, its canaries leave their trace sooner
+        simulator.stop(name)
+    fleet, old = with_old_device(simulator)
+    agent = train_with(fleet, old, rounds=8)
+
+    removal = old.withdraw()["removal"]
+
+    # Keys and canaries are fresh here, so the audit's verdict is left to the seeded tests.
+    first = [*removal["escalations"], removal][0]
+    checks = {check["name"]: check["figures"] for check in first["checks"]}
+    assert (first["method"], checks["trajectory"]["rounds"]) == ("arfu", HASTY.rounds)
+    assert "auc_after" in checks["membership"]
+    assert_has_left(shell, old, agent)
+
+
+def test_it_trains_the_exact_model_and_leaves_no_trace(with_old_device, shell, tmp_path):
+    fleet, old = with_old_device(exact_fleet(tmp_path))
+    before = fleet.status().model.digest
+    agent = train_with(fleet, old)
+
+    some = old.withdraw(ROWS[:50])
+    assert sum(old.json("status")["rows"].values()) == len(ROWS) - 50
+    rest = old.withdraw()
+
+    for verification, scope in ((some, "rows"), (rest, "device")):
+        removal = verification["removal"]
+        assert (removal["request"]["scope"], removal["method"]) == (scope, "exact")
+        assert verification["forgetting_shown"]
+    assert some["removal"]["after"]["digest"] != before == rest["removal"]["after"]["digest"]
+    assert_has_left(shell, old, agent)
