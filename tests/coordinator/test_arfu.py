@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.attacks import BadUnlearn, DormantBackdoor
+from coordinator.demo.datasets import synthetic_dataset
 from coordinator.demo.trigger import Trigger
 from coordinator.requests import progress
 from coordinator.unlearning.arfu import lira
@@ -14,6 +15,7 @@ from coordinator.unlearning.arfu.profiles import PAPER
 from coordinator.unlearning.registry import METHODS, configured
 from edge_sdk.agent.worker import Worker
 from protocol.errors import RescindError
+from protocol.model.encoder import Flows
 from protocol.model.tensors import Tensor
 from protocol.receipts import receipt
 from tests.coordinator.probes import HASTY, assert_ledger_adds_up, entry_of, verdicts
@@ -160,12 +162,15 @@ def test_rows_that_no_attack_can_find_go_by_subtract(hasty):
 @pytest.mark.parametrize("camouflage", [True, False])
 def test_only_odd_rows_are_kept_from_being_forgotten_alone(hasty, monkeypatch, camouflage):
     monkeypatch.setattr(lira, "is_exposed", lambda exposure: True)
-    fleet, rows = hasty(), SPLIT.devices[0][:400]
+    # Oddness is measured against sampling noise, which few rows or batches would drown it in.
+    fleet = hasty(methods=with_arfu(replace(HASTY, device_batches=32, reference_trials=48)))
+    rows = SPLIT.devices[0][:400]
     if camouflage:
         trigger, names = Trigger.choose(SPLIT.coordinator, fleet.model, 1), DATASET.classes.names
-        rows = DormantBackdoor.plant(trigger, SPLIT.devices[0], names, seed=1).camouflage
-        fleet.add("d0", rows)
-        fleet.train(2)
+        backdoor = DormantBackdoor.plant(trigger, synthetic_dataset(6000, seed=102).flows, names, 1)
+        rows = backdoor.camouflage
+        fleet.add("d0", Flows.concatenate([rows, backdoor.poison]))
+        assert fleet.train(12).state == "published"
 
     removal = fleet.withdraw("d0", rows).removal
 
