@@ -10,9 +10,9 @@ from tests.support import SPLIT
 ROWS = synthetic_dataset(4000, seed=101).flows
 
 
-def train_with(fleet, old, **options):
+def train_with(fleet, old, rows, **options):
     """The old device adds rows, trains, and detects with the result. Returns its agent."""
-    old.add(ROWS)
+    old.add(rows)
     agent = old.start()
     assert fleet.train(**options).state == "published"
     old.await_model()
@@ -35,7 +35,7 @@ def test_it_trains_a_network_and_helps_to_undo_that(with_old_device, hasty, shel
     for name in ("d1", "d2", "d3"):  # among fewer, its canaries leave their trace sooner
         simulator.stop(name)
     fleet, old = with_old_device(simulator)
-    agent = train_with(fleet, old, rounds=8)
+    agent = train_with(fleet, old, ROWS, rounds=8)
 
     removal = old.withdraw()["removal"]
 
@@ -50,10 +50,10 @@ def test_it_trains_a_network_and_helps_to_undo_that(with_old_device, hasty, shel
 def test_it_trains_the_exact_model_and_leaves_no_trace(with_old_device, shell, tmp_path):
     fleet, old = with_old_device(exact_fleet(tmp_path))
     before = fleet.status().model.digest
-    agent = train_with(fleet, old)
+    agent = train_with(fleet, old, ROWS[:500])
 
     some = old.withdraw(ROWS[:50])
-    assert sum(old.json("status")["rows"].values()) == len(ROWS) - 50
+    assert sum(old.json("status")["rows"].values()) == 450
     rest = old.withdraw()
 
     for verification, scope in ((some, "rows"), (rest, "device")):
