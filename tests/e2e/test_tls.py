@@ -8,6 +8,7 @@ import threading
 from contextlib import ExitStack, closing
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from cryptography import x509
@@ -191,6 +192,33 @@ def test_a_folder_that_has_moved_gets_a_new_configuration(tls, shell, start_mosq
     start_mosquitto("our #1 fleet/broker/mosquitto.conf", tls.url)
 
     tls.connect(tls.access("north"))
+
+
+STARTING = """
+import os, pathlib, signal, sys, time
+
+pathlib.Path("/proc/self/comm").write_text("mosquitto")
+pathlib.Path(sys.argv[1]).write_text(str(os.getpid()))
+print("listening", flush=True)
+while not os.path.exists("go-on"):
+    time.sleep(0.01)
+signal.signal(signal.SIGHUP, lambda *_: sys.exit(0))
+while True:
+    time.sleep(0.01)
+"""
+
+
+def test_a_broker_that_is_still_starting_is_reloaded_and_not_killed(found, shell, monkeypatch):
+    found("mqtts://127.0.0.1:8884")
+    Path("starting.py").write_text(STARTING)
+    broker = shell.start(f"python starting.py fleet/broker/{broker_files._PID_FILE}")
+    shell.await_output(broker, "listening")
+    waiting = SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: Path("go-on").touch())
+    monkeypatch.setattr(broker_files, "time", waiting)
+
+    broker_files.reload_mosquitto(Store(Path("fleet")))
+
+    assert broker.wait(60) == 0
 
 
 def test_no_one_else_can_read_a_key(tls):

@@ -3,6 +3,7 @@
 import os
 import pwd
 import signal
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from protocol.wire.topics import COORDINATOR
 FOLDER = "broker"
 CONFIGURATION = "mosquitto.conf"
 _PID_FILE = "mosquitto.pid"
+_START_SECONDS = 10.0
 
 _MOSQUITTO = """\
 # Written by Rescind, and rewritten when the fleet's folder moves. Put your own settings in conf.d/.
@@ -101,8 +103,22 @@ def reload_mosquitto(store: Store) -> None:
     with suppress(OSError, ValueError):
         pid = int((folder / _PID_FILE).read_text())
         # A crash leaves the file behind, and its number may have passed to another program.
-        if Path(f"/proc/{pid}/comm").read_text() == "mosquitto\n":
+        if Path(f"/proc/{pid}/comm").read_text() == "mosquitto\n" and _await_start(pid):
             os.kill(pid, signal.SIGHUP)
+
+
+def _await_start(pid: int) -> bool:
+    """Mosquitto writes its number and listens before it catches SIGHUP, which would kill it."""
+    deadline = time.monotonic() + _START_SECONDS
+    while time.monotonic() < deadline:
+        lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+        status = dict(line.split(":", 1) for line in lines)
+        if status["State"].split()[0] == "Z":
+            return False
+        if int(status["SigCgt"], 16) >> (signal.SIGHUP - 1) & 1:
+            return True
+        time.sleep(0.02)
+    return False
 
 
 def _holds(path: Path, text: str) -> bool:
