@@ -14,7 +14,7 @@ from coordinator.store.records import class_source
 from coordinator.training.metrics import predictions_on
 from edge_sdk.common.storage.layout import MODEL_FILE
 from tests.coordinator.probes import exact_fleet, holders, operator, restored, rows_as_stored
-from tests.support import DATASET, SPLIT
+from tests.support import DATASET, OWN_ROWS, SPLIT
 
 
 @pytest.fixture
@@ -43,9 +43,10 @@ def repeats(fleet):
 def test_a_backup_whose_rows_were_all_replaced_restores(request, model, file, backup, caplog):
     fleet = request.getfixturevalue("hasty" if model == "network" else model)
     fleet = fleet() if model == "network" else fleet
+    founding = OWN_ROWS if model == "network" else SPLIT.coordinator
     operator(fleet).backup(backup)
     operator(fleet).add_rows(file(SPLIT.test))
-    operator(fleet).remove_rows(file(SPLIT.coordinator), wait=False)
+    operator(fleet).remove_rows(file(founding), wait=False)
     fleet.settle()
     fleet.forget(["d1"] if model == "network" else [fleet.join("d1", SPLIT.devices[1]) or "d1"])
 
@@ -193,7 +194,7 @@ def test_rows_are_off_the_disk_while_their_request_still_waits(fleet, file):
 KILLED = """
 import os, sys
 from coordinator import Coordinator
-from coordinator.state.store import Store
+from coordinator.store.folder import Store
 
 coordinator = Coordinator(sys.argv[1])
 Store.write_files = lambda store: os.kill(os.getpid(), 9)

@@ -51,9 +51,8 @@ def test_forget_needs_one_kind_of_subject(shell):
 
 
 def test_a_dry_run_only_says_what_would_go(shell):
-    assert (
-        "d0, d1: out of" in shell.run("rescind forget --device d0 d1 --dry-run --dir fleet").stdout
-    )
+    said = shell.run("rescind forget --device d0 d1 --dry-run --dir fleet").stdout
+    assert said.startswith("d0, d1 would leave the model and the fleet")
 
 
 def test_rescind_without_its_extra_names_the_install_command(shell):

@@ -22,7 +22,7 @@ from protocol.transport.memory import MemoryBroker
 NAMES = ["coordinator.pub", "fleet.db", "receipts"]
 BUILD = """
 import os, pathlib, sys
-from edge_sdk.files import new_folder
+from edge_sdk.common.storage.files import new_folder
 
 folder, moves = pathlib.Path(sys.argv[1]), int(sys.argv[2])
 
