@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from coordinator.store.ledger import HOUSE, SCHEMA, Balance, Draft, Ledger, to_fixed
+from coordinator.store.records import Run
 from edge_sdk.common.storage.database import Database
 from protocol.errors import RescindError
 from protocol.model.encoder import Encoder, Schema
@@ -126,7 +127,8 @@ def test_the_released_weights_add_up_after_every_kind_of_operation(hasty):
         lambda: fleet.withdraw("d3"),
     ]:
         version = fleet.model.version
-        assert operation().state in ("published", "deployed")
+        done = operation()
+        assert done.state == ("published" if isinstance(done, Run) else "deployed")
         assert fleet.model.version > version
         assert_ledger_adds_up(fleet)
 

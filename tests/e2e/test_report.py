@@ -4,9 +4,8 @@ import json
 
 from selenium.webdriver.common.by import By
 
-from coordinator.unlearning.registry import METHODS
 from tests.browser import chromium, resize
-from tests.coordinator.probes import exact_fleet, operator, replacing
+from tests.coordinator.probes import exact_fleet, operator
 
 HOSTILE = "</td><img src=x onerror=alert(1)>{{7*7}}" + "W" * 90
 
@@ -19,10 +18,9 @@ def requested(browser):
     return [url for url in urls if not url.startswith(("data:", "chrome"))]
 
 
-def test_the_report_shows_each_removal_and_needs_nothing_else(simulate, tmp_path):
-    unaudited = replacing("arfu", METHODS["arfu"].run, required={"device": ()})
-    fleet, page = simulate(methods=unaudited), tmp_path / "report.html"
-    removals = [fleet.withdraw("d1").removal, fleet.forget_class("Scan").removal]
+def test_the_report_shows_each_removal_and_needs_nothing_else(fleet, tmp_path):
+    page = tmp_path / "report.html"
+    removals = [fleet.withdraw("d0").removal, fleet.forget_class("Scan").removal]
     fleet.intake.forget_devices(["d2"], method="auto", compromised=False, strict=False)
     operator(fleet).report(page)
     plain = exact_fleet(tmp_path)
