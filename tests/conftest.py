@@ -4,6 +4,8 @@ import os
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Or each of the hundreds of commands that the tests start would compile Rescind again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 import dataclasses
 import fcntl

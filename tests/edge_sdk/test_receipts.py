@@ -19,6 +19,8 @@ from protocol.receipts import receipt
 from protocol.receipts.log import Excerpt, leaf
 from protocol.receipts.withdrawal import Withdrawal
 
+pytestmark = pytest.mark.xdist_group("receipts")  # so that `real` is built once
+
 
 @pytest.fixture(scope="module")
 def real(templates, tmp_path_factory):
