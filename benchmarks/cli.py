@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from benchmarks import board
-from coordinator.service.extras import require_extra
+from coordinator.extras import require_extra
 from edge_sdk.common.cli.options import (
     AsJson,
     Verbose,

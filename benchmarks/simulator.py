@@ -15,7 +15,9 @@ from coordinator.data.dataset import Dataset
 from coordinator.fleet import enrolment
 from coordinator.fleet.pki import broker_files, credentials
 from coordinator.fleet.pki.broker_choice import BrokerChoice
+from coordinator.models import family_of
 from coordinator.requests.intake import Intake
+from coordinator.service import publishing
 from coordinator.service.founding import found
 from coordinator.service.loop import Service
 from coordinator.store.folder import Store
@@ -103,7 +105,7 @@ class Simulator:
         return self.store.model
 
     def change_recipe(self, **changes: Any) -> None:
-        config = replace(self.store.config, recipe=replace(self.store.config.recipe, **changes))
+        config = replace(self.store.configs["config"], recipe=replace(self.store.recipe, **changes))
         self.store.configs["config"] = self.store.config = config
 
     def join(self, name: str, flows: Flows, *, replace: bool = False) -> None:
@@ -136,13 +138,23 @@ class Simulator:
     def stop(self, name: str) -> None:
         self.agents.pop(name).channel.link.close()
 
-    def train(self, rounds: int | None = None, *, from_scratch: bool = False) -> Run:
-        number = self.store.runs.next_number()
-        self.store.runs[number] = Run(
-            number, rounds or self.store.config.recipe.rounds, from_scratch
-        )
+    def train(
+        self,
+        rounds: int | None = None,
+        *,
+        from_scratch: bool = False,
+        hold: bool = False,
+        switch_to: str = "",
+    ) -> Run:
+        recipe = family_of(switch_to).recipe(switch_to) if switch_to else self.store.recipe
+        number, rounds = self.store.runs.next_number(), rounds or recipe.rounds
+        self.store.runs[number] = Run(number, rounds, from_scratch, hold=hold, switch_to=switch_to)
         self.settle()
         return self.store.runs[number]
+
+    def promote(self) -> None:
+        publishing.promote(self.store)
+        self.settle()
 
     def forget(
         self,

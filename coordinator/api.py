@@ -1,4 +1,4 @@
-"""The coordinator's front door. Only `create`, `restore`, `add_class` and `start` load torch."""
+"""The coordinator's front door. Only work on a network loads torch."""
 
 import secrets
 import time
@@ -7,8 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from coordinator import reports
-from coordinator.data.dataset import Files, load_dataset
+from coordinator import reports, site_reports
+from coordinator.data.dataset import Files, load_dataset, without_rows
+from coordinator.extras import require_extra
 from coordinator.fleet import enrolment
 from coordinator.fleet.pki import broker_files
 from coordinator.fleet.pki.broker_choice import BrokerChoice
@@ -16,8 +17,7 @@ from coordinator.models import family_of
 from coordinator.requests import own_rows, pipeline
 from coordinator.requests.intake import Intake
 from coordinator.requests.receipts import export
-from coordinator.service import amendments, backups, doctor
-from coordinator.service.extras import require_extra
+from coordinator.service import amendments, backups, doctor, publishing
 from coordinator.service.startup import Settings
 from coordinator.store.folder import Store
 from coordinator.store.records import Run
@@ -29,13 +29,13 @@ from edge_sdk.common.readers.admission import Added
 from edge_sdk.common.readers.lines import refuse
 from edge_sdk.common.readers.sources import Source
 from edge_sdk.common.storage.files import StrPath, is_locked, require_empty, write_atomically
-from protocol.errors import InvalidInput, RescindError, Unavailable, Unmet
+from protocol.errors import InvalidInput, RescindError, Unavailable, Unmet, WrongState
 
 Report = TypeVar("Report", reports.RunReport, reports.RequestReport)
 
 MOST_ROUNDS = 10_000
 _POLL_SECONDS = 0.1
-_ENDED = ("published", "rejected", "deployed", "failed")
+_ENDED = ("published", "rejected", "held", "discarded", "deployed", "failed")
 
 
 class Coordinator:
@@ -76,8 +76,9 @@ class Coordinator:
     def create(
         cls,
         folder: StrPath,
-        data: Files,
+        data: Files = (),
         *,
+        classes: Sequence[str] = (),
         label: str | None = None,
         benign: Sequence[str] = (),
         rare: Sequence[str] = (),
@@ -85,7 +86,7 @@ class Coordinator:
         drop: Sequence[str] = (),
         alerts: Sequence[StrPath] = (),
         rename: Mapping[str, str] | None = None,
-        model: str | Callable[[tuple[int, ...], int], object] = "edge",
+        model: str | Callable[[tuple[int, ...], int], object] | None = None,
         broker: str | None = None,
         broker_ca: StrPath | None = None,
         broker_user: str = "",
@@ -96,21 +97,28 @@ class Coordinator:
     ) -> "Coordinator":
         """Found a fleet on `data`, the labelled flows that the coordinator itself may hold.
 
-        `model` is a name, or a function from a row's shape and the classes to a torch module.
+        `classes` are any others that the devices hold. With those alone, the fleet reads sensors.
+        `model` is a name, or a function from a row's shape and the classes to a torch module. It
+        is `edge` if there is `data`, and else `forest`.
         Without a `broker`, the fleet gets a Mosquitto configuration for this machine's name.
         """
         require_extra()
-        if not isinstance(model, str):
-            model = _importable_name(model)
+        if isinstance(classes, str):
+            raise InvalidInput("give the classes as a list")
+        if not (data or classes):
+            raise InvalidInput("give labelled flows with --data, or the attacks in --classes")
+        if not data and (label or columns or drop or alerts):
+            raise InvalidInput("--label, --columns, --drop and --alerts need --data")
+        model = _name_of(model or ("edge" if data else "forest"))
         require_empty(Path(folder))
         choice = BrokerChoice.of(
             broker, ca=broker_ca, user=broker_user, password=broker_password,
             allow_plain_tcp=allow_plain_tcp,
         )  # fmt: skip
-        dataset = load_dataset(
-            data, label=label, benign=benign, rare=rare, columns=columns, drop=drop, alerts=alerts,
-            rename=rename,
-        )  # fmt: skip
+        read = partial(load_dataset, data, label=label, columns=columns, drop=drop, alerts=alerts)
+        dataset = (read if data else without_rows)(
+            classes=classes, benign=benign, rare=rare, rename=rename
+        )
         from coordinator.service.founding import found
 
         found(
@@ -184,22 +192,58 @@ class Coordinator:
         *,
         rounds: int | None = None,
         from_scratch: bool = False,
+        hold: bool = False,
         wait: bool = True,
         on_progress: Callable[[reports.RunReport], object] | None = None,
     ) -> reports.RunReport:
+        """A model that is clearly worse at any site is held, which raises unless `hold` asks it."""
         store = self._store
-        rounds = store.config.recipe.rounds if rounds is None else rounds
-        if not 1 <= rounds <= MOST_ROUNDS:
-            raise InvalidInput(f"a run has 1 to {MOST_ROUNDS:,} rounds, not {rounds}")
-        family_of(store.config.network).check_rounds(rounds)
-        self._require_service(wait)
-        with store.database.transaction():
-            number = store.runs.next_number()
-            store.runs[number] = Run(number, rounds, from_scratch)
-        run = self._follow(lambda: reports.run(store.runs[number]), wait, on_progress)
-        if run.state in ("rejected", "failed"):
-            raise Unmet(f"training run {number} {run.state}, and the model stays: {run.note}")
-        return run
+        count = _checked_rounds(store.network, store.recipe.rounds if rounds is None else rounds)
+        return self._run(lambda n: Run(n, count, from_scratch, hold=hold), wait, on_progress)
+
+    def switch(
+        self,
+        model: str | Callable[[tuple[int, ...], int], object],
+        *,
+        rounds: int | None = None,
+        hold: bool = False,
+        wait: bool = True,
+        on_progress: Callable[[reports.RunReport], object] | None = None,
+    ) -> reports.RunReport:
+        """Train another model from scratch. The present one serves until that passes the gate."""
+        store, name = self._store, _name_of(model)
+        family = family_of(name)
+        if name == store.network:
+            raise WrongState(f"the fleet has the model {name} already; see `train --from-scratch`")
+        if family.needs_own_rows and not store.own_rows["seed"].labels:
+            raise WrongState(f"{name} needs rows at the coordinator; `rescind data add` some first")
+        count = _checked_rounds(name, family.recipe(name).rounds if rounds is None else rounds)
+        return self._run(
+            lambda n: Run(n, count, True, hold=hold, switch_to=name), wait, on_progress
+        )
+
+    def evaluate(self) -> site_reports.EvaluationReport:
+        """Have each site judge the model in service, and the held one if there is one.
+
+        While nobody serves, these are the last scores that they gave.
+        """
+        store = self._store
+        if is_locked(store.folder):
+            with store.database.transaction():
+                asked, done = store.evaluations
+                store.evaluations = asked + 1, done
+            while store.evaluations[1] <= asked:
+                self._pause()
+        return site_reports.evaluation(store)
+
+    def promote(self) -> reports.ModelReport:
+        """Put the held model in service."""
+        publishing.promote(self._store)
+        return reports.model(self._store.release)
+
+    def discard(self) -> reports.RunReport:
+        """Delete the held model."""
+        return reports.run(publishing.discard(self._store))
 
     def forget(
         self,
@@ -334,6 +378,27 @@ class Coordinator:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
+    def _run(
+        self,
+        run: Callable[[int], Run],
+        wait: bool,
+        on_progress: Callable[[reports.RunReport], object] | None,
+    ) -> reports.RunReport:
+        store = self._store
+        self._require_service(wait)
+        with store.database.transaction():
+            number = store.runs.next_number()
+            store.runs[number] = asked = run(number)
+        ended = self._follow(lambda: reports.run(store.runs[number]), wait, on_progress)
+        if ended.state == "held" and not asked.hold:
+            raise Unmet(
+                f"training run {number} is held, and the model stays. {ended.note} See `rescind "
+                "evaluate`, then `rescind promote` or `rescind discard`"
+            )
+        if ended.state in ("rejected", "failed", "discarded"):
+            raise Unmet(f"training run {number} {ended.state}, and the model stays: {ended.note}")
+        return ended
+
     def _require_service(self, wait: bool) -> None:
         if wait and not is_locked(self._store.folder):
             raise Unavailable(f"nobody serves {self._store.folder}; start `rescind serve` first")
@@ -364,20 +429,30 @@ class Coordinator:
         self, look: Callable[[], Report], wait: bool, on_progress: Callable[[Report], object] | None
     ) -> Report:
         while wait and (report := look()).state not in _ENDED:
-            if self._service:
-                self._service.wait(0)
-            if not is_locked(self._store.folder):
-                raise Unavailable(
-                    "the work is stored, but nobody serves; `rescind serve` will do it"
-                )
+            self._pause()
             if on_progress:
                 on_progress(report)
-            time.sleep(_POLL_SECONDS)
         return look()
 
+    def _pause(self) -> None:
+        if self._service:
+            self._service.wait(0)
+        if not is_locked(self._store.folder):
+            raise Unavailable("the work is stored, but nobody serves; `rescind serve` will do it")
+        time.sleep(_POLL_SECONDS)
 
-def _importable_name(factory: Callable[..., object]) -> str:
+
+def _checked_rounds(model: str, rounds: int) -> int:
+    if not 1 <= rounds <= MOST_ROUNDS:
+        raise InvalidInput(f"a run has 1 to {MOST_ROUNDS:,} rounds, not {rounds}")
+    family_of(model).check_rounds(rounds)
+    return rounds
+
+
+def _name_of(factory: str | Callable[..., object]) -> str:
     """The folder stores the name, since retraining a class needs a fresh module."""
+    if isinstance(factory, str):
+        return factory
     name = f"{factory.__module__}:{getattr(factory, '__qualname__', '<unnamed>')}"
     if "<" in name:
         raise InvalidInput("a model's factory is imported by its name; define it at a module's top")

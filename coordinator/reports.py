@@ -5,7 +5,10 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
+from coordinator import site_reports
 from coordinator.fleet.wipes import Wipes
+from coordinator.models import family_of
+from coordinator.site_reports import EvaluationReport, SiteReport
 from coordinator.store.folder import Store
 from coordinator.store.own_rows import PARTS
 from coordinator.store.records import Pulse, Release, Request, Run, now
@@ -13,6 +16,7 @@ from coordinator.unlearning import subtract
 from edge_sdk.common.storage.files import is_locked
 from protocol.receipts.statement import Attempt, Removal
 from protocol.transport.link import Outage
+from protocol.wire.messages import PROTOCOL
 
 _LATE = timedelta(hours=1)  # four check-ins
 
@@ -47,13 +51,14 @@ class RequestReport(Struct, frozen=True):
     receipt: str | None
     repeats: int  # after a restore, the request that it makes good again; else 0
     revoked: list[str] = []  # the subjects that no order to wipe can reach
+    sites: list[SiteReport] = []  # what each lost by it, for as long as that site stays
 
 
 class RunReport(Struct, frozen=True):
     number: int
     state: str
     rounds: int
-    curve: list[float]
+    curve: list[float]  # of zeros, if the coordinator has no validation row
     note: str
 
 
@@ -66,6 +71,11 @@ class ModelReport(Struct, frozen=True):
     false_alarms: float
     detected: float  # of the attack flows, as an attack of any class
     recalls: dict[str, float]
+    validation_rows: int | None = None  # distinct ones behind these figures, if that was recorded
+
+    @property
+    def is_validated(self) -> bool:
+        return self.validation_rows != 0
 
 
 class ClassReport(Struct, frozen=True):
@@ -104,6 +114,12 @@ class FleetReport(Struct, frozen=True):
     twins: dict[str, list[str]]  # the agents that claim one device's name
     outage: Outage | None
     retraining_advice: str  # empty while quick removals can be relied on
+    network: str = ""  # the name of the model
+    model_advice: str = ""
+    held: RunReport | None = None
+    evaluation: EvaluationReport | None = None
+    old_agents: list[str] = []  # they detect, train and count, but grow and judge nothing
+    not_in_model: list[str] = []  # active devices that hold rows, once any has taught it
 
 
 def devices(store: Store) -> list[DeviceReport]:
@@ -133,6 +149,7 @@ def devices(store: Store) -> list[DeviceReport]:
 
 def request(store: Store, record: Request) -> RequestReport:
     members = map(store.members.get, record.subjects if record.asked.of_devices else [])
+    removal = record.removal if record.receipt else None
     return RequestReport(
         number=record.number,
         scope=record.asked.scope,
@@ -143,10 +160,11 @@ def request(store: Store, record: Request) -> RequestReport:
         progress=record.progress,
         plan=[] if record.removal else record.plan,
         escalations=record.attempts,
-        removal=record.removal if record.receipt else None,
+        removal=removal,
         receipt=str(store.receipt_file(record)) if record.receipt else None,
         repeats=record.repeats,
         revoked=[member.name for member in members if member and member.revoked],
+        sites=site_reports.at_release(store, removal.after.version) if removal else [],
     )
 
 
@@ -160,7 +178,15 @@ def model(release: Release) -> ModelReport:
     )
     version, digest = str(release.entry.version), release.entry.digest
     return ModelReport(
-        version, digest, release.cause, release.released, f1, alarms, detected, release.recalls
+        version,
+        digest,
+        release.cause,
+        release.released,
+        f1,
+        alarms,
+        detected,
+        release.recalls,
+        release.rows,
     )
 
 
@@ -184,6 +210,9 @@ def fleet(store: Store) -> FleetReport:
     classes, members, requests = store.model.classes, devices(store), store.requests.unfinished()
     runs, schema, pulse = store.runs, store.model.encoder.schema, _pulse(store)
     latest = next(iter(runs.unfinished()), runs.get(runs.next_number() - 1))
+    active = [member for member in store.members.values() if member.state == "active"]
+    lineage, holders = store.ledger.lineage, [member for member in active if any(member.counts)]
+    outside = [member.name for member in holders if member.source not in lineage]
     return FleetReport(
         fleet=store.config.fleet.id,
         broker=store.config.fleet.broker,
@@ -211,11 +240,13 @@ def fleet(store: Store) -> FleetReport:
         twins=pulse.twins,
         outage=pulse.outage,
         retraining_advice=subtract.retraining_advice(store.ledger.wear),
+        network=store.network,
+        model_advice=family_of(store.network).advice(store.ledger.base),
+        held=run(runs[held.run]) if (held := store.held) else None,
+        evaluation=site_reports.evaluation(store),
+        old_agents=[m.name for m in active if m.model and m.speaks < PROTOCOL],
+        not_in_model=outside if len(outside) < len(holders) else [],
     )
-
-
-def abridged(items: list[str], most: int = 20) -> str:
-    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
 
 
 def _pulse(store: Store) -> Pulse:

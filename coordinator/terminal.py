@@ -53,7 +53,9 @@ def progress_bar(title: str) -> Iterator[Show]:
 
 def run_follower(show: Show) -> Callable[[RunReport], None]:
     def follow(run: RunReport) -> None:
-        latest = f"round {len(run.curve)}, macro-F1 {run.curve[-1]:.1f}" if run.curve else run.state
+        latest = (
+            f"round {len(run.curve)}, macro-F1 {run.curve[-1]:.1f}" if any(run.curve) else run.state
+        )
         show(latest, len(run.curve) / run.rounds)
 
     return follow

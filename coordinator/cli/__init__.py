@@ -2,7 +2,7 @@
 
 import sys
 
-from coordinator.service.extras import require_extra
+from coordinator.extras import require_extra
 from edge_sdk.common.cli.program import run
 from protocol.errors import RescindError
 

@@ -7,8 +7,8 @@ from typing import Annotated
 from coordinator import terminal
 from coordinator.api import Coordinator
 from coordinator.cli.options import Compute, FleetFolder
-from coordinator.reports import abridged
 from coordinator.service.backups import receipt_files
+from coordinator.wording import abridged
 from edge_sdk.common.cli.options import HERE, AsJson, Yes, path_argument, path_option
 from edge_sdk.common.cli.shell import confirm, say, say_json
 from protocol.errors import InvalidInput

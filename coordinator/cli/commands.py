@@ -18,6 +18,10 @@ rescind = program(
         },
         "Train the detector": {
             "train": training.train,
+            "evaluate": training.evaluate,
+            "promote": training.promote,
+            "discard": training.discard,
+            "switch": training.switch,
             "rollback": training.rollback,
             "false-alarms": training.false_alarms,
             "data": group(

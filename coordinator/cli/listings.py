@@ -6,9 +6,11 @@ from typing import Annotated
 
 from coordinator.api import Coordinator
 from coordinator.cli.options import FleetFolder
-from coordinator.reports import RequestReport, abridged
+from coordinator.cli.sites import describe_evaluation
+from coordinator.reports import RequestReport
 from coordinator.store.records import now
 from coordinator.terminal import print_table
+from coordinator.wording import abridged
 from edge_sdk.common.cli.options import HERE, AsJson, path_option
 from edge_sdk.common.cli.shell import say, say_json
 from protocol.receipts.statement import sum_up
@@ -26,7 +28,10 @@ def status(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
         say(f"The broker is OUT OF REACH: {advice(fleet.outage)}")
     figures = f"macro-F1 {model.macro_f1:.1f}, false alarms {model.false_alarms:.1f}%"
     budget = f" (budget {fleet.false_alarm_budget:g}%)" if fleet.false_alarm_budget else ""
-    say(f"Model {model.version}: validation {figures}{budget}")
+    rows = f"{model.validation_rows:,} of " if model.validation_rows else ""
+    own = f"validation {figures}{budget}, on {rows}the coordinator's rows"
+    judged = own if model.is_validated else "the coordinator has no rows to judge it by"
+    say(f"Model {model.version}: {judged}. Its kind is {fleet.network}.")
     say(f"Devices: {fleet.devices} active, {fleet.online} online")
     if run := fleet.training:
         say(f"Run {run.number}: {run.state}, {len(run.curve)} of {run.rounds} rounds. {run.note}")
@@ -36,6 +41,8 @@ def status(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
         "Yet to confirm the latest model or wipe": fleet.unconfirmed,
         "Late devices": [f"{name} (for {_age(since)})" for name, since in fleet.late.items()],
         "Not training": [f"{name} ({why})" for name, why in fleet.hindered.items()],
+        "Hold rows that the model has not learned from": fleet.not_in_model,
+        "Too old to grow trees, judge models or help in a switch": fleet.old_agents,
         "ONE IDENTITY, SEVERAL AGENTS": [
             f"{n} ({' and '.join(a)})" for n, a in fleet.twins.items()
         ],
@@ -46,8 +53,12 @@ def status(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
     for title, items in lists.items():
         if items:
             say(f"{title}: {abridged(items)}")
-    if fleet.retraining_advice:
-        say(fleet.retraining_advice)
+    if fleet.evaluation:
+        describe_evaluation(fleet.evaluation, in_full=False)
+    if fleet.held:
+        say(f"Run {fleet.held.number} is HELD: `rescind promote` or `rescind discard` settles it")
+    for line in filter(None, (fleet.model_advice, fleet.retraining_advice)):
+        say(line)
 
 
 def devices(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
@@ -106,8 +117,8 @@ def models(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
                 m.digest[:12],
                 _moment(m.released),
                 m.cause,
-                f"{m.macro_f1:.1f}",
-                f"{m.false_alarms:.1f}%",
+                f"{m.macro_f1:.1f}" if m.is_validated else "-",
+                f"{m.false_alarms:.1f}%" if m.is_validated else "-",
             )
             for m in found
         ),

@@ -14,8 +14,6 @@ FleetFolder = Annotated[
 Compute = Annotated[
     Literal["auto", "cpu", "cuda"], Option(help="Where the coordinator's own training steps run.")
 ]
-Model = Annotated[
-    str,
-    Option(metavar="NAME", help="edge, exact, paper, cnn, or your own as package.module:factory."),
-]
+MODELS = "forest, edge, exact, paper, cnn, or your own as package.module:factory."
+Model = Annotated[str, Option(metavar="NAME", help=MODELS)]
 NoWait = Annotated[bool, Option("--no-wait", help="Queue the work and return.")]

@@ -12,6 +12,7 @@ from typer import Argument, Option
 from coordinator import terminal
 from coordinator.api import Coordinator
 from coordinator.cli.options import FleetFolder, NoWait
+from coordinator.cli.sites import MOST_SHOWN, print_sites
 from coordinator.reports import RequestReport
 from edge_sdk.common.cli.options import HERE, AsJson, DryRun, Yes, path_argument, path_option
 from edge_sdk.common.cli.shell import confirm, say, say_json
@@ -130,6 +131,9 @@ def follow(ask: Callable[..., RequestReport], *, no_wait: bool, as_json: bool) -
         say_json(request)
     elif request.removal:
         describe_removal(request.removal)
+        if request.sites:
+            say("At each site, before > after:")
+            print_sites(request.sites[:MOST_SHOWN], recalls=False)
         say(f"Result: {sum_up(request.removal.strength, request.removal.forgetting_shown)}")
         say(f"Receipt: {request.receipt}")
     else:

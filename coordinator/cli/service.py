@@ -8,6 +8,7 @@ from typer import Option
 
 from coordinator.api import Coordinator
 from coordinator.cli.options import Compute, FleetFolder, Model
+from coordinator.extras import require_extra
 from coordinator.terminal import print_table
 from coordinator.unlearning import registry
 from coordinator.unlearning.arfu import profiles as arfu
@@ -92,6 +93,7 @@ def doctor(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
 
 def check_gpu(model: Model = "edge", as_json: AsJson = False) -> None:
     """Check CUDA against the CPU on each batched stage of arfu, and time both."""
+    require_extra("coordinator")
     from coordinator.models.neural.network import compute_device
     from coordinator.unlearning.arfu.gpu_check import compare
 

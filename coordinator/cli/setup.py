@@ -8,8 +8,9 @@ import typer
 from typer import Argument, Option
 
 from coordinator.api import Coordinator
-from coordinator.cli.options import Compute, FleetFolder, Model
+from coordinator.cli.options import MODELS, Compute, FleetFolder, Model
 from coordinator.demo import script
+from coordinator.extras import require_extra
 from coordinator.fleet.embedded_broker import EMBEDDED
 from coordinator.fleet.pki import broker_files
 from edge_sdk.common.cli.options import ALERTS, HERE, AsJson, path_argument, path_option
@@ -52,18 +53,23 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Train a fleet on this machine, remove two devices and a class, and prove it."""
+    require_extra("coordinator")
     outcome = script.run(data, folder, devices=devices, model=model, broker=broker, compute=compute)
     (say_json if as_json else script.describe)(outcome)
 
 
 def init(
+    context: typer.Context,
     folder: Annotated[Path, path_argument("FOLDER", "A new folder, for all of the fleet's state.")],
     data: Annotated[
-        list[Path],
+        list[Path] | None,
         path_option(
             help="The coordinator's own labelled flows: a file or a folder.", rich_help_panel=_DATA
         ),
-    ],
+    ] = None,
+    classes: Annotated[
+        str, _about_data("A,B", "Attack classes that the devices hold. Benign is implied.")
+    ] = "",
     label: Annotated[str | None, _about_data("COLUMN", "The column that holds the class.")] = None,
     benign: Annotated[str, _about_data("A,B", "Harmless classes.")] = "",
     rare: Annotated[str, _about_data("A,B", "Classes to protect.")] = "",
@@ -96,14 +102,20 @@ def init(
     topic_prefix: Annotated[
         str, _about_broker("TEXT", "What the fleet's topics begin with.")
     ] = "rescind",
-    model: Model = "edge",
+    model: Annotated[
+        str | None,
+        Option(metavar="NAME", help=f"{MODELS}  [default: edge with --data, else forest]"),
+    ] = None,
     compute: Compute = "auto",
     as_json: AsJson = False,
 ) -> None:
-    """Create a fleet, and fit its first model."""
+    """Create a fleet, from labelled flows or from the names of its classes."""
+    if not (data or _split(classes)):
+        context.fail("give --classes A,B for a fleet of sensors, or --data with labelled flows")
     status = Coordinator.create(
         folder,
-        data,
+        data or (),
+        classes=_split(classes),
         label=label,
         benign=_split(benign),
         rare=_split(rare),
@@ -134,7 +146,12 @@ def init(
     say(f"Classes: {', '.join(status.classes)} (benign: {', '.join(status.benign_classes)})")
     if status.rare_classes:
         say(f"Rare: {', '.join(status.rare_classes)}")
-    say(f"Model {status.model.version}: validation macro-F1 {status.model.macro_f1:.1f}")
+    if status.model.is_validated:
+        say(f"Model {status.model.version}: validation macro-F1 {status.model.macro_f1:.1f}")
+    if status.model_advice:
+        say(status.model_advice)
+    if data and not model:
+        say("This is the `edge` network. Where sites differ, `--model forest` does better.")
     say(f"Devices will connect to {status.broker}")
     if (configuration := folder / broker_files.FOLDER / broker_files.CONFIGURATION).exists():
         say(f"Start the broker: mosquitto -c {shlex.quote(str(configuration))}")

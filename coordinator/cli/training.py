@@ -1,5 +1,6 @@
 """Commands that improve the model: training, and its rows, classes and false alarms."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated
 
@@ -8,36 +9,74 @@ from typer import Argument, Option
 
 from coordinator import terminal
 from coordinator.api import Coordinator
-from coordinator.cli.options import FleetFolder, NoWait
+from coordinator.cli.options import MODELS, FleetFolder, NoWait
+from coordinator.cli.sites import describe_evaluation
+from coordinator.reports import RunReport
 from edge_sdk.common.cli import shell
 from edge_sdk.common.cli.options import HERE, Again, Alerts, AsJson, FlowFiles, Label, SkipBadRows
 from edge_sdk.common.cli.shell import say, say_json
 
+Rounds = Annotated[
+    int | None, Option(min=1, metavar="N", help="Rounds of federated averaging.  [default: 30]")
+]
+Hold = Annotated[bool, Option("--hold", help="Keep the model back for `promote` or `discard`.")]
+
 
 def train(
-    rounds: Annotated[
-        int | None, Option(min=1, metavar="N", help="Rounds of federated averaging.  [default: 30]")
-    ] = None,
+    rounds: Rounds = None,
     from_scratch: Annotated[
         bool, Option("--from-scratch", help="Start from the base, with an empty ledger.")
     ] = False,
+    hold: Hold = False,
     no_wait: NoWait = False,
     folder: FleetFolder = HERE,
     as_json: AsJson = False,
 ) -> None:
     """Train on the devices that are online, and release the model unless it is worse."""
     coordinator = Coordinator(folder)
-    with terminal.progress_bar("Training") as show:
-        run = coordinator.train(
-            rounds=rounds,
-            from_scratch=from_scratch,
-            wait=not no_wait,
-            on_progress=terminal.run_follower(show),
-        )
+    start = partial(coordinator.train, rounds=rounds, from_scratch=from_scratch, hold=hold)
+    _follow_run(coordinator, start, no_wait=no_wait, as_json=as_json)
+
+
+def switch(
+    model: Annotated[str, Option(metavar="NAME", help=MODELS)],
+    rounds: Rounds = None,
+    hold: Hold = False,
+    no_wait: NoWait = False,
+    folder: FleetFolder = HERE,
+    as_json: AsJson = False,
+) -> None:
+    """Train another model. The present one serves until that passes the gate."""
+    coordinator = Coordinator(folder)
+    start = partial(coordinator.switch, model, rounds=rounds, hold=hold)
+    _follow_run(coordinator, start, no_wait=no_wait, as_json=as_json)
+
+
+def evaluate(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
+    """Have each site judge the model in service, and the held one, on its held-back rows."""
+    coordinator = Coordinator(folder)
+    if not coordinator.status().serving:
+        say("Nobody serves the fleet, so the sites cannot be asked now.", aside=True)
+    found = coordinator.evaluate()
+    if as_json:
+        return say_json(found)
+    describe_evaluation(found, in_full=True)
+
+
+def promote(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
+    """Put the held model in service."""
+    model = Coordinator(folder).promote()
+    if as_json:
+        return say_json(model)
+    say(f"Model {model.version}, from {model.cause}, is in service")
+
+
+def discard(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
+    """Delete the held model."""
+    run = Coordinator(folder).discard()
     if as_json:
         return say_json(run)
-    result = f": {run.note}, validation macro-F1 {run.curve[-1]:.1f}" if run.curve else ""
-    say(f"Run {run.number} is {run.state}{result}")
+    say(f"The model of run {run.number} is discarded")
 
 
 def rollback(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
@@ -45,7 +84,8 @@ def rollback(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
     model = Coordinator(folder).rollback()
     if as_json:
         return say_json(model)
-    say(f"Model {model.version} is a {model.cause}: validation macro-F1 {model.macro_f1:.1f}")
+    figure = f": validation macro-F1 {model.macro_f1:.1f}" * model.is_validated
+    say(f"Model {model.version} is a {model.cause}{figure}")
 
 
 def add_rows(
@@ -90,7 +130,25 @@ def false_alarms(
     model = Coordinator(folder).limit_false_alarms(budget)
     if as_json:
         return say_json(model)
+    if not model.is_validated:
+        return say(f"Model {model.version} has {model.cause}")
     say(
         f"Model {model.version}: on the validation rows, {model.false_alarms:.2f}% false alarms "
         f"and {model.detected:.1f}% of attacks detected"
     )
+
+
+def _follow_run(
+    coordinator: Coordinator, start: Callable[..., RunReport], *, no_wait: bool, as_json: bool
+) -> None:
+    with terminal.progress_bar("Training") as show:
+        run = start(wait=not no_wait, on_progress=terminal.run_follower(show))
+    if as_json:
+        return say_json(run)
+    say(f"Run {run.number} is {run.state}" + f": {run.note}" * bool(run.note))
+    if any(run.curve):
+        say(f"On the coordinator's rows, validation macro-F1 {run.curve[-1]:.1f}")
+    if run.curve and (found := coordinator.status().evaluation):
+        describe_evaluation(found, in_full=False)
+    if run.state == "held":
+        say("Next: `rescind promote` or `rescind discard`")

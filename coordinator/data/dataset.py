@@ -12,9 +12,10 @@ from msgspec.structs import replace
 
 from coordinator.data.columns import Layout, survey
 from coordinator.data.presets import Preset
+from edge_sdk.common.readers import connections
 from edge_sdk.common.readers.alerts import read_alerts
 from edge_sdk.common.readers.arrays import Arrays, is_array_file, number_kind
-from edge_sdk.common.readers.flows import FORMULA, Batch
+from edge_sdk.common.readers.flows import FORMULA, MAX_WORD, Batch
 from edge_sdk.common.readers.labels import Labelling
 from edge_sdk.common.readers.lines import refuse
 from edge_sdk.common.readers.sources import read
@@ -55,8 +56,9 @@ def load_dataset(
     drop: Sequence[str] = (),
     alerts: Sequence[StrPath] = (),
     rename: Mapping[str, str] | None = None,
+    classes: Sequence[str] = (),
 ) -> Dataset:
-    """The first file decides the columns."""
+    """The first file decides the columns. `classes` are those that only the devices hold."""
     given = [data] if isinstance(data, str | os.PathLike) else data
     first, *others = files = flow_files(given)
     name = f"{first} with the other files" if others else str(first)
@@ -66,13 +68,12 @@ def load_dataset(
             f"{first} has no label column; name one with --label, join Suricata's with --alerts, "
             "or give a file for each class, named after it"
         )
-    renamed = {fold(old): new.strip() for old, new in (rename or {}).items()}
-    schema, preset = replace(layout.schema, renamed=layout.schema.renamed | renamed), layout.preset
+    schema, preset = _renaming(layout.schema, rename), layout.preset
     with read_alerts(alerts, refuse) as raised:
         labelling = Labelling(schema, None, raised, benign[0] if benign else "Benign")
         batches = (batch for file in files for batch in read(file, schema, labelled=True))
         flows = _gathered(name, labelling.apply(batches))
-    names = sorted(set(flows.labels))
+    names = _with_named(set(flows.labels), classes)
     if not 2 <= len(names) <= MAX_CLASSES:
         raise InvalidInput(
             f"{name} has {len(names)} class{'es' * (len(names) != 1)} in column {schema.label!r}; "
@@ -83,9 +84,47 @@ def load_dataset(
     benign = _named(names, benign, usual)
     if not benign and not schema.shape:
         raise InvalidInput(f"no class in {name} looks benign; name them with --benign")
-    classes = Classes(names, [names.index(each) for each in benign])
+    known = Classes(names, [names.index(each) for each in benign])
     rare = _named(names, rare, preset.rare)
-    return Dataset(preset.name or str(given[0]), schema, flows, classes, rare, layout.dropped)
+    return Dataset(preset.name or str(given[0]), schema, flows, known, rare, layout.dropped)
+
+
+def without_rows(
+    classes: Sequence[str],
+    *,
+    benign: Sequence[str] = (),
+    rare: Sequence[str] = (),
+    rename: Mapping[str, str] | None = None,
+) -> Dataset:
+    """On the features that the sensors give. Unless a benign class is named, there is `Benign`."""
+    names = _with_named(set(), [*classes, *benign])
+    names = names if _named(names, benign, _BENIGN_LABELS) else sorted([*names, "Benign"])
+    harmless = [names.index(each) for each in _named(names, benign, _BENIGN_LABELS)]
+    if len(harmless) == len(names):
+        raise InvalidInput("a detector needs an attack class; name one in --classes")
+    schema = _renaming(
+        Schema(connections.NUMERIC, connections.CATEGORICAL, connections.LABEL), rename
+    )
+    numbers = np.zeros((0, len(schema.numeric)), np.float32)
+    flows = Flows(numbers, np.zeros((0, len(schema.categorical)), object), np.zeros(0, object))
+    return Dataset("none", schema, flows, Classes(names, harmless), _named(names, rare, ()), {})
+
+
+def class_name(text: str) -> str:
+    if not (0 < len(name := text.strip()) <= MAX_WORD and name.isprintable()):
+        raise InvalidInput(f"a class's name has 1 to {MAX_WORD} printable characters")
+    return name
+
+
+def _with_named(found: set[str], named: Sequence[str]) -> list[str]:
+    """Of names that differ only in spelling, the first."""
+    spellings = [*found, *map(class_name, named)]
+    return sorted({fold(name): name for name in reversed(spellings)}.values())
+
+
+def _renaming(schema: Schema, rename: Mapping[str, str] | None) -> Schema:
+    renamed = {fold(old): new.strip() for old, new in (rename or {}).items()}
+    return replace(schema, renamed=schema.renamed | renamed)
 
 
 def flow_files(paths: Iterable[StrPath]) -> list[Path]:
@@ -155,14 +194,14 @@ def _inert(text: str) -> str:
 
 def telling_columns(dataset: Dataset) -> list[str]:
     """Those that alone tell attacks from benign flows, as no real measurement does."""
-    from sklearn.tree import DecisionTreeClassifier
-
     flows, classes, schema = dataset.flows, dataset.classes, dataset.schema
     is_benign = np.isin(flows.labels, [classes.names[index] for index in classes.benign])
     random = np.random.default_rng(0)
     sides = [random.permutation(np.flatnonzero(side)) for side in (is_benign, ~is_benign)]
     if schema.shape or (size := min(_ROWS_OF_A_SIDE, *map(len, sides))) < _LEAST_ROWS:
         return []
+    from sklearn.tree import DecisionTreeClassifier
+
     rows = np.concatenate([side[:size] for side in sides])
     columns = zip(
         [*schema.numeric, *schema.categorical],

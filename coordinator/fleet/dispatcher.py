@@ -41,6 +41,7 @@ class Patience:
 
     others_wait: Callable[[set[str]], bool]  # for these devices
     seconds: float = 20.0
+    for_all: bool = False  # while nobody waits, a quorum does not end the wait for the others
 
 
 @dataclass
@@ -150,7 +151,7 @@ class Dispatcher:
 
         `parse` checks a reply, and raises `Rejected` to drop it. With `vital`, no quorum will do.
         """
-        poll = Poll(parse, self.now())
+        poll, vital = Poll(parse, self.now()), vital or bool(patience and patience.for_all)
         version, excluded = self._store.model.version, self._store.excluded_classes()
         self._polls.append(poll)
         try:

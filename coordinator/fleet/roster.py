@@ -158,6 +158,7 @@ class Roster:
                 receipt_serial=hello.receipt,
                 release=hello.release,
                 hindrance=hello.hindrance,
+                speaks=hello.speaks,
             )
             self._wipes.hear(member, heard, hello.wipe, carried)
             if credentials.is_due(heard):

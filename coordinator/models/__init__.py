@@ -1,10 +1,10 @@
 """The kinds of model that a fleet can have. Nothing outside this folder tells them apart."""
 
 from coordinator.models.family import ModelFamily
-from coordinator.models.forest.family import ExactFamily
+from coordinator.models.forest.family import ExactFamily, ForestFamily
 from coordinator.models.neural.family import NeuralFamily
 
-_BY_NAME: dict[str, ModelFamily] = {"exact": ExactFamily()}
+_BY_NAME: dict[str, ModelFamily] = {"exact": ExactFamily(), "forest": ForestFamily()}
 
 
 def family_of(model: str) -> ModelFamily:

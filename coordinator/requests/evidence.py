@@ -23,7 +23,7 @@ def gather(store: Store, requests: list[Request], candidate: Candidate | None = 
 
 def _claim(store: Store, request: Request, reported: list[Check]) -> Claim:
     scope, sources = request.asked.scope, frozenset(request.sources)
-    tested = request.asked.of_devices and family_of(store.config.network).learns_canaries
+    tested = request.asked.of_devices and family_of(store.network).learns_canaries
     planted = _planted(store, request.subjects, sources & store.ledger.lineage) if tested else []
     return Claim(scope, sources, request.strict, store.label_of(request), planted, reported)
 

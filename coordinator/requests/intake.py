@@ -8,6 +8,7 @@ import msgspec
 
 from coordinator.fleet.enrolment import Entropy, issue_canary
 from coordinator.models import family_of
+from coordinator.models.family import ModelFamily
 from coordinator.requests import own_rows
 from coordinator.store.folder import Store
 from coordinator.store.own_rows import DIGEST
@@ -16,7 +17,7 @@ from coordinator.unlearning import registry
 from coordinator.unlearning.registry import METHODS, Methods
 from edge_sdk.common.readers.labels import class_index
 from protocol.crypto.keys import Signed
-from protocol.errors import Rejected, WrongState
+from protocol.errors import InvalidInput, Rejected, WrongState
 from protocol.receipts.log import RequestReceived
 from protocol.receipts.statement import Consent, DeletionRequest, Scope
 from protocol.receipts.withdrawal import Withdrawal
@@ -54,7 +55,7 @@ class Intake:
             if first and not first.removal and all(each == first for each in covering):
                 return self._tighten(first, plan, strict=strict, compromised=compromised)
             if any(each and each.removal for each in covering):
-                plan = registry.plan_after_approximate(method)
+                plan = registry.plan_after_approximate(self._family.books, method)
             asked = self._asked("device", [m.pseudonym for m in members], compromised=compromised)
             sources = self._all_sources(members)
             return self._file(
@@ -84,7 +85,8 @@ class Intake:
             ):
                 kind = "benign" if index in classes.benign else "attack"
                 raise WrongState(f"{name} is the last {kind} class, and a detector needs one")
-            if not self.store.own_rows["seed"].without([*classes.masked, index]).labels:
+            seed = self.store.own_rows["seed"].without([*classes.masked, index])
+            if self._family.needs_own_rows and not seed.labels:
                 raise WrongState(
                     f"{name} is the last class of which the coordinator has seed rows; "
                     "`rescind data add` others first"
@@ -117,7 +119,10 @@ class Intake:
             if sum(counted) >= _MOST_OPEN_WITHDRAWALS:
                 raise Rejected("oversized", "too many open withdrawals")
             asked = self._asked(withdrawal.scope, [member.pseudonym], consent=Consent(key, signed))
-            plan = self._plan(withdrawal.scope, self.withdrawal_method, withdrawn=True)
+            try:
+                plan = self._plan(withdrawal.scope, self.withdrawal_method, withdrawn=True)
+            except InvalidInput:  # the fleet has switched to a model that the method cannot serve
+                plan = self._plan(withdrawal.scope, "auto", withdrawn=True)
             request = Request(
                 asked, [name], self._all_sources([member]), plan, withdrawal=withdrawal.id
             )
@@ -147,12 +152,20 @@ class Intake:
             self.store.requests[number] = request
             return number
 
+    @property
+    def _family(self) -> ModelFamily:
+        return family_of(self.store.network)
+
     def _plan(
         self, scope: Scope, method: str, *, withdrawn: bool = False, compromised: bool = False
     ) -> list[str]:
-        books = family_of(self.store.config.network).books
         return registry.plan(
-            self.methods, books, scope, method, withdrawn=withdrawn, compromised=compromised
+            self.methods,
+            self._family.books,
+            scope,
+            method,
+            withdrawn=withdrawn,
+            compromised=compromised,
         )
 
     def _covering(self, member: Member) -> Request | None:
@@ -189,7 +202,7 @@ class Intake:
                 f"this fleet was restored from before request {earlier.number}; "
                 "name the request that repeats it"
             )
-        asked, plan = earlier.asked, registry.plan_after_approximate(method)
+        asked, plan = earlier.asked, registry.plan_after_approximate(self._family.books, method)
         members = list(map(self.store.member, earlier.subjects)) if asked.of_devices else []
         asked = self._asked(asked.scope, asked.subjects, consent=asked.consent)
         request = Request(asked, earlier.subjects, earlier.sources, plan, strict)

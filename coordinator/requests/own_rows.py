@@ -71,6 +71,7 @@ def digests_in(store: Store, source: Source) -> bytes:
 
 def delete(store: Store, joined: bytes, *, whatever_is_left: bool = False) -> None:
     doomed = split_digests(joined)
+    whatever_is_left |= not family_of(store.network).needs_own_rows
     for part in PARTS:
         rows = store.own_rows[part]
         held = digests(rows.flows, store.config.secret)
@@ -98,7 +99,7 @@ def _within_limit(rows: int) -> None:
 def _seed_part(store: Store, flows: Flows, held: list[OwnRows]) -> Mask:
     """A flow that is held already stays on its side."""
     seed, validation = (set(digests(part.flows, store.config.secret)) for part in held)
-    dealt = family_of(store.config.network).seed_part(flows, np.random.default_rng(len(seed)))
+    dealt = family_of(store.network).seed_part(flows, np.random.default_rng(len(seed)))
     pairs = zip(digests(flows, store.config.secret), dealt, strict=True)
     return np.array([each in seed or (new and each not in validation) for each, new in pairs], bool)
 

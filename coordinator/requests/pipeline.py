@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from coordinator.audit.decision import Decision, audit, foreseen_refusal
+from coordinator.audit.sites import sites_check
 from coordinator.fleet.dispatcher import Dispatcher
 from coordinator.fleet.pki import broker_files
 from coordinator.requests import purge, receipts, scheduler
@@ -17,8 +18,10 @@ from coordinator.requests.evidence import gather
 from coordinator.requests.progress import Overtaken, Tracker
 from coordinator.store.folder import Store
 from coordinator.store.records import Request
+from coordinator.store.scores import SiteCells
 from coordinator.training import release
 from coordinator.training.environment import Environment, Participant
+from coordinator.training.sites import ask_sites, briefly
 from coordinator.unlearning.method import Candidate, Job, Method
 from coordinator.unlearning.registry import Methods
 from protocol.errors import RescindError, StorageFault
@@ -58,6 +61,8 @@ class Pipeline:
 
     def advance(self, waiting: list[Request]) -> None:
         """Make one attempt, or conclude one that was committed."""
+        # It holds the data too, and must not be promoted over the removal.
+        self._store.end_hold("discarded", f"request {waiting[0].number} has purged its model")
         if committed := [request for request in waiting if request.stage == "shipping"]:
             return self._conclude(committed)
         if requests := self._schedule(waiting):
@@ -94,9 +99,11 @@ class Pipeline:
                 model, decisions = self._audit(job, method, candidate)
                 if any(decision.refusal for decision in decisions.values()):
                     return tracker.refuse(job.requests, _refusals(method, decisions))
+                scores = self._ask_sites(model, decisions)
                 with store.database.transaction():
                     check_terms()
                     self._commit(job, method, candidate, model, decisions, started)
+                    store.scores[model.version] = scores
         except StorageFault:  # no fault of the method, which is tried again
             raise
         except Overtaken:
@@ -122,6 +129,13 @@ class Pipeline:
         after = release.successor(store, candidate.draft, classes)
         return after, audit(before, after, gather(store, job.requests, candidate), method.policy)
 
+    def _ask_sites(self, model: Model, decisions: dict[int, Decision]) -> SiteCells:
+        """What each site loses is reported, but has no say."""
+        scores = ask_sites(self._env, model, briefly(self._env))
+        for decision in decisions.values():
+            decision.checks.append(sites_check(scores, model.classes))
+        return scores
+
     def _commit(
         self,
         job: Job,
@@ -138,6 +152,7 @@ class Pipeline:
             draft.wear = draft.wear.plus(removals=len(job.devices))
         before, cause = store.release.entry, f"request {', '.join(map(str, decisions))}"
         models = before, release.put_in_service(store, draft, model, cause)
+        store.owes_training |= candidate.needs_training
         for number, decision in decisions.items():
             with store.requests.edit(number) as request:
                 purge.purge(store, request, decision)

@@ -29,6 +29,7 @@ def purge_copies(
 def _purge_devices(store: Store, request: Request, decision: Decision) -> None:
     revealed = [test.canary for test in decision.canaries]
     for name in request.subjects:
+        store.scores.forget_site(name)
         with store.members.edit(name) as member:
             member.canaries = [canary for canary in member.canaries if canary not in revealed]
             if request.asked.scope == "device":
@@ -37,6 +38,7 @@ def _purge_devices(store: Store, request: Request, decision: Decision) -> None:
 
 
 def _purge_class(store: Store, index: int) -> None:
+    store.scores.forget_all()
     for part in PARTS:
         store.own_rows[part] = store.own_rows[part].without([index])
     for member in store.members.values():

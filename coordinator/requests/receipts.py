@@ -93,7 +93,7 @@ def _committed(request: Request) -> Removal:
 def _waits_for_devices(store: Store, request: Request) -> bool:
     """Not for an urgent removal, nor for one in which the wait would be most of the time."""
     by_operator = request.asked.scope == "device" and not request.withdrawal
-    instant = by_operator and family_of(store.config.network).removes_at_once
+    instant = by_operator and family_of(store.network).removes_at_once
     return not (request.asked.compromised or instant)
 
 

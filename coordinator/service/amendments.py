@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from coordinator.data.dataset import class_name
 from coordinator.models import family_of
 from coordinator.models.family import Widen
 from coordinator.store.folder import Store
 from coordinator.training import release
-from edge_sdk.common.readers.flows import MAX_WORD
 from edge_sdk.common.readers.table import fold
 from edge_sdk.common.storage.layout import MODEL_FILE
 from protocol.errors import InvalidInput, RescindError, WrongState
@@ -61,7 +61,7 @@ def set_budget(store: Store, percent: float | None) -> None:
 
 def add_class(store: Store, name: str, *, benign: bool) -> None:
     """Without changing the model's answers, or whose they are."""
-    old, name = store.model, name.strip()
+    old, name = store.model, class_name(name)
     _check_name(old, name)
     wider = _wider(store)  # slow, so outside the transaction
     with while_idle(store):
@@ -91,8 +91,6 @@ def release_wider(
 
 def _check_name(model: Model, name: str) -> None:
     names = list(map(fold, model.classes.names))
-    if not (0 < len(name) <= MAX_WORD and name.isprintable()):
-        raise InvalidInput(f"a class's name has 1 to {MAX_WORD} printable characters")
     if fold(name) in names:
         forgotten = names.index(fold(name)) in model.classes.masked
         raise WrongState(f"{name} is {'forgotten' if forgotten else 'a class'}; use another name")
@@ -103,4 +101,4 @@ def _check_name(model: Model, name: str) -> None:
 
 
 def _wider(store: Store) -> tuple[Graphs, Widen]:
-    return family_of(store.config.network).widen(store.model)
+    return family_of(store.network).widen(store.model)

@@ -6,6 +6,7 @@ from coordinator import reports
 from coordinator.fleet.pki import broker_files
 from coordinator.store.folder import Store
 from coordinator.store.records import now
+from coordinator.wording import abridged
 from edge_sdk.common.findings import Finding, broker_findings, disk, try_broker
 from protocol.release import RELEASE, is_newer
 from protocol.wire.topics import COORDINATOR
@@ -44,14 +45,12 @@ def _devices(store: Store, fleet: reports.FleetReport) -> list[Finding]:
     newer = [m.name for m in store.members.values() if is_newer(m.release, than=RELEASE)]
     found = [Finding("version", "ok", f"{RELEASE}, and no device is newer")]
     if newer:
-        detail = f"{RELEASE} is older than on {reports.abridged(newer)}; upgrade the coordinator"
+        detail = f"{RELEASE} is older than on {abridged(newer)}; upgrade the coordinator"
         found = [Finding("version", "warning", detail)]
     for name, agents in fleet.twins.items():
         detail = f"{' and '.join(agents)} both claim {name}; enroll one under another name"
         found.append(Finding("identity", "broken", detail))
     if fleet.late:
-        detail = (
-            f"{reports.abridged(list(fleet.late))} went silent; run `rescind-edge doctor` there"
-        )
+        detail = f"{abridged(list(fleet.late))} went silent; run `rescind-edge doctor` there"
         found.append(Finding("devices", "warning", detail))
     return found

@@ -1,4 +1,4 @@
-"""Create a fleet from the coordinator's own labelled rows."""
+"""Create a fleet from the coordinator's own labelled rows, or from its classes alone."""
 
 from contextlib import closing
 from pathlib import Path
@@ -10,13 +10,12 @@ from coordinator.fleet.enrolment import Entropy
 from coordinator.fleet.pki import broker_files, credentials
 from coordinator.fleet.pki.broker_choice import BrokerChoice
 from coordinator.models import family_of
-from coordinator.models.family import Founding
+from coordinator.models.family import Founding, ModelFamily
 from coordinator.store.folder import Store
 from coordinator.store.own_rows import OwnRows
-from coordinator.store.records import Config, Recipe
+from coordinator.store.records import Config, Recipe, own_source
 from coordinator.training import release
 from edge_sdk.common.storage.files import legible, new_folder
-from protocol.arrays import Mask
 from protocol.crypto.keys import Identity
 from protocol.errors import InvalidInput
 from protocol.model.manifest import Version
@@ -40,7 +39,7 @@ def found(
     recipe = recipe or family.recipe(model)
     identity, topics = Identity(entropy(32)), Topics(topic_prefix, entropy(6).hex())
     random = np.random.default_rng(list(entropy(16)))
-    seed_rows, validation_rows = _divide(dataset, family.seed_part(dataset.flows, random))
+    seed_rows, validation_rows = _divide(dataset, family, random)
     fleet = Fleet(topics.fleet, broker.url, topic_prefix, identity.public)
     config = Config(
         fleet,
@@ -56,20 +55,35 @@ def found(
 
     with new_folder(folder) as staging:
         draft, graphs = family.found(
-            Founding(model, dataset.schema, len(names), seed_rows, recipe, random, compute)
+            Founding(
+                model,
+                dataset.schema,
+                dataset.classes,
+                seed_rows,
+                own_source(0),
+                recipe,
+                random,
+                compute,
+            )
         )
         store = Store(staging, config)
         with closing(store.database):
             store.own_rows["seed"], store.own_rows["validation"] = seed_rows, validation_rows
-            first = release.sign(store, draft, dataset.classes, graphs, Version(1, 1))
-            release.put_in_service(store, draft, first, "the coordinator's rows alone")
+            first = release.sign(store, draft, dataset.classes, graphs, Version(1, 1), model)
+            cause = "the coordinator's rows alone" if len(dataset.flows) else "no rows"
+            release.put_in_service(store, draft, first, cause)
             store.credentials = credentials.first_credentials(fleet.id, broker)
             store.write_files()
             broker_files.refresh(store, home=folder)
 
 
-def _divide(dataset: Dataset, seed: Mask) -> tuple[OwnRows, OwnRows]:
-    if seed.all() or not seed.any():
+def _divide(
+    dataset: Dataset, family: ModelFamily, random: np.random.Generator
+) -> tuple[OwnRows, OwnRows]:
+    if family.needs_own_rows and not len(dataset.flows):
+        raise InvalidInput("this model needs rows at the coordinator; give --data, or use forest")
+    seed = family.seed_part(dataset.flows, random)
+    if family.needs_own_rows and (seed.all() or not seed.any()):
         raise InvalidInput("there are too few distinct rows to keep any for validation; add more")
     names = dataset.classes.names
     return OwnRows.of(dataset.flows[seed], names), OwnRows.of(dataset.flows[~seed], names)

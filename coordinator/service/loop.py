@@ -47,7 +47,7 @@ class Service:
         withdrawal_method: str = "auto",
         aggregate: Aggregate = clipped_mean,
     ) -> None:
-        family, intake = family_of(store.config.network), Intake(store, entropy, withdrawal_method)
+        family, intake = family_of(store.network), Intake(store, entropy, withdrawal_method)
         family.prepare(compute)
         self.dispatcher = Dispatcher(
             store, link, intake.withdrawal, family.largest_reply(store.model)
@@ -57,7 +57,7 @@ class Service:
             store,
             self.dispatcher,
             random,
-            engine=family.engine,
+            engine=lambda env: family_of(env.model.description.network).engine(env),
             compute=compute,
             aggregate=aggregate,
         )
@@ -96,18 +96,28 @@ class Service:
 
     def work(self) -> bool:
         """Do the next piece of work, if there is one."""
+        store = self._store  # whose model may have been switched, also by another process
+        self.dispatcher.channel.limit_messages(family_of(store.network).largest_reply(store.model))
         self.dispatcher.pump()
         waiting = self._store.waiting_requests()
         run = next(iter(self._store.runs.unfinished()), None)
         if not (run or waiting) and self.dispatcher.announced != self._store.release.entry.version:
-            self.dispatcher.announce(wait=False)  # a rollback, which another process made
+            self.dispatcher.announce(wait=False)  # a release that another process made
         if run and (run.state == "running" or not self._ahead_of(run, waiting)):
             self._trainer.carry_out(run)
         elif self._more_may_follow(waiting):
             self.idle(_GATHERING_SECONDS)
         elif waiting:
             self.pipeline.advance(waiting)
-        return bool(run or waiting)
+        elif store.evaluations[0] > store.evaluations[1]:
+            self._trainer.evaluate()
+        elif store.owes_training and self.env.has_quorum():
+            with store.database.transaction():
+                number, store.owes_training = store.runs.next_number(), False
+                store.runs[number] = Run(number, store.recipe.rounds, from_scratch=False)
+        else:
+            return False
+        return True
 
     def idle(self, seconds: float) -> None:
         end = self.dispatcher.now() + seconds

@@ -14,6 +14,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from coordinator import reports
+from coordinator.site_reports import SiteReport
 from coordinator.store.folder import Store
 from coordinator.store.records import now
 from protocol.errors import Unavailable
@@ -30,11 +31,16 @@ class _Fleet(Collector):
         oldest = min(fleet.waiting_since.values(), default=now())
         gauges = {
             "healthy": ("Whether /health passes", not self._troubles()),
-            "model_macro_f1": ("On the validation rows, in percent", fleet.model.macro_f1),
-            "model_false_alarms": ("On the validation rows, in percent", fleet.model.false_alarms),
+            "held_models": ("Awaiting `promote` or `discard`", fleet.held is not None),
             "model_released_timestamp_seconds": ("When", fleet.model.released.timestamp()),
             "oldest_request_age_seconds": ("Open or unmet", (now() - oldest).total_seconds()),
         }
+        if (model := fleet.model).is_validated:
+            about = "On the coordinator's validation rows, in percent"
+            gauges["model_macro_f1"] = about, model.macro_f1
+            gauges["model_false_alarms"] = about, model.false_alarms
+        if model.validation_rows is not None:
+            gauges["validation_rows"] = "Distinct ones; 0 if none can judge", model.validation_rows
         if expires := store.credentials.expires:
             gauges["certificate_expiry_timestamp_seconds"] = "The broker's", expires.timestamp()
         for name, (about, value) in gauges.items():
@@ -52,6 +58,32 @@ class _Fleet(Collector):
         yield _by(GaugeMetricFamily, "devices", "state", devices)
         yield _by(GaugeMetricFamily, "requests", "state", requests)
         yield _by(CounterMetricFamily, "dropped_messages", "reason", fleet.dropped_messages)
+        yield from _of_sites(fleet.evaluation.sites if fleet.evaluation else [])
+
+
+def _of_sites(sites: list[SiteReport]) -> Iterator[Metric]:
+    about = "On the site's held-back rows, in percent"
+    rows = GaugeMetricFamily(
+        "rescind_site_rows", "Distinct and held back", labels=["site", "class"]
+    )
+    recall = GaugeMetricFamily("rescind_site_recall", about, labels=["site", "model", "class"])
+    detected, alarms = (
+        GaugeMetricFamily(f"rescind_site_{name}", about, labels=["site", "model"])
+        for name in ("detected", "false_alarms")
+    )
+    for site in sites:
+        for name, count in site.class_rows.items():
+            rows.add_metric([site.name, name], count)
+        for model, figures in (("in_service", site.in_service), ("held", site.candidate)):
+            if figures is None:
+                continue
+            for family, value in ((detected, figures.detected), (alarms, figures.false_alarms)):
+                if value is not None:
+                    family.add_metric([site.name, model], value)
+            for name, value in figures.recalls.items():
+                recall.add_metric([site.name, model, name], value)
+    judging = GaugeMetricFamily("rescind_sites_judged", "0 if none could judge", len(sites))
+    yield from (judging, rows, detected, alarms, recall)
 
 
 def _by(

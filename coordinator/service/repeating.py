@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from coordinator.fleet.enrolment import issue_canary
+from coordinator.models import family_of
 from coordinator.requests.intake import Intake, sources_of
 from coordinator.service.amendments import release_wider
 from coordinator.service.loop import Service
@@ -129,7 +130,7 @@ class RepeatIntake(Intake):
 def _stand_in_row(store: Store) -> Iterator[None]:
     """With no seed row left, the base is fitted to one blank row, and so calls all flows alike."""
     seed, classes = store.own_rows["seed"], store.model.classes.masking(store.excluded_classes())
-    if seed.without(classes.masked).labels:
+    if seed.without(classes.masked).labels or not family_of(store.network).needs_own_rows:
         yield
         return
     label = min(classes.live, key=lambda index: index not in classes.benign)

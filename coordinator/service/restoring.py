@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 from coordinator.fleet.pki import broker_files
-from coordinator.reports import abridged
+from coordinator.models import family_of
 from coordinator.service.backups import receipt_files
 from coordinator.service.loop import Service
 from coordinator.service.repeating import RepeatIntake, subjects
@@ -18,6 +18,7 @@ from coordinator.store.ledger import Balance
 from coordinator.store.own_rows import PARTS
 from coordinator.store.records import Request
 from coordinator.training import release
+from coordinator.wording import abridged
 from edge_sdk.common.storage.files import new_folder, read_bounded, unreadable
 from protocol.errors import Damaged, RescindError, VerificationError
 from protocol.model.manifest import Version
@@ -146,7 +147,7 @@ def _warn_of_later_classes(store: Store, removals: list[Removal]) -> None:
 
 def _reconsider_base(store: Store, fitted: Balance) -> None:
     """A base that was fitted here lacks the rows that were added since the backup."""
-    if store.ledger.base == fitted:
+    if store.ledger.base == fitted or not family_of(store.network).needs_own_rows:
         return
     store.own_rows.start_generation()  # so that the next training from scratch fits another
     seed, validation = (sum(store.own_rows[part].copies) for part in PARTS)

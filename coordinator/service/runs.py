@@ -1,18 +1,23 @@
-"""A training run: rounds that survive a crash, then a release if the model is no worse."""
+"""A training run: rounds that survive a crash, and then the release gate."""
 
 import logging
 
-from coordinator.audit.utility import release_check
-from coordinator.fleet.dispatcher import Dispatcher
+from msgspec.structs import replace
+
+from coordinator.audit import gate
+from coordinator.fleet.dispatcher import Dispatcher, Patience
 from coordinator.models import family_of
+from coordinator.models.family import Founding
+from coordinator.service import publishing
 from coordinator.store.folder import Store
 from coordinator.store.ledger import Draft
-from coordinator.store.records import Run
+from coordinator.store.records import Design, Member, Run
+from coordinator.store.scores import HELD, LATEST
 from coordinator.training import release
-from coordinator.training.environment import Environment
-from edge_sdk.common.verification import canary_z
+from coordinator.training.environment import Environment, Switch
+from coordinator.training.sites import ask_sites
+from coordinator.wording import abridged
 from protocol.errors import RescindError, StorageFault
-from protocol.model.manifest import Model
 
 log = logging.getLogger("rescind.training")
 
@@ -20,43 +25,90 @@ log = logging.getLogger("rescind.training")
 class Trainer:
     def __init__(self, store: Store, dispatcher: Dispatcher, env: Environment) -> None:
         self._store, self._dispatcher, self._env = store, dispatcher, env
-        self._family = family_of(store.config.network)
 
     def carry_out(self, run: Run) -> None:
         store = self._store
         try:
-            if not run.released and (draft := self._train(run)):
-                self._release(run, draft)
+            if not run.released and (trained := self._train(run)):
+                self._judge(run, *trained)
         except StorageFault:  # no fault of the run, which goes on from its last round
             raise
         except Exception as error:  # a run's failure must not end the service
             unforeseen, facts = not isinstance(error, RescindError), {"run": run.number}
             log.error("run %d failed: %s", run.number, error, exc_info=unforeseen, extra=facts)
             run.state, run.note = "failed", str(error)
+        if run.state == "held":
+            return log.warning(
+                "run %d is held. %s", run.number, run.note, extra={"run": run.number}
+            )
         if store.runs[run.number].released:
             self._ship(run)
         with store.database.transaction():
             store.runs[run.number] = run
             store.ledger.discard_draft()
 
-    def _train(self, run: Run) -> Draft | None:
-        store, env, job = self._store, self._env, f"run {run.number}"
-        draft = store.ledger.resume(job)
+    def evaluate(self) -> None:
+        """The held model beside the one in service, or else that one alone."""
+        store, (asked, _) = self._store, self._store.evaluations
+        self._env.call_quorum()
+        with store.database.transaction():
+            served, held = store.model, store.held
+            draft = held and store.ledger.resume(publishing.job_name(store.runs[held.run]))
+        judged = served
+        if held and draft:
+            judged = release.successor(store, draft, served.classes, held.design)
+        scores = ask_sites(self._env, judged, self._patience(for_all=False))
+        with store.database.transaction():
+            if scores and (store.model.version, store.held) == (served.version, held):
+                store.scores[HELD if held else LATEST] = scores
+            store.evaluations = store.evaluations[0], asked
+
+    def _train(self, run: Run) -> tuple[Draft, Design | None] | None:
+        store, env, job = self._store, self._env, publishing.job_name(run)
+        store.end_hold("discarded", f"run {run.number} has taken its place")
+        # A switch starts again after a crash, since its graphs are stored only with its result.
+        draft, design = None if run.switch_to else store.ledger.resume(job), None
         done = len(draft.commitments) if draft else 0
         run.state, run.curve, run.note = "running", run.curve[:done], ""
         store.runs[run.number] = run
-        env.call_quorum()
-        draft = draft or self._family.begin_run(env, from_scratch=run.from_scratch)
-        for number in range(done, run.rounds):
-            if self._gives_way(run):
-                return None
-            self._family.train_round(env, draft, number, run.rounds)
-            run.curve.append(round(env.predictions(draft).macro_f1(), 2))
-            if number + 1 < run.rounds:  # the last is stored by its release
-                with store.database.transaction():
-                    store.ledger.save(draft, job)
-                    store.runs[run.number] = run
-        return draft
+        family, env.patience = family_of(run.switch_to or store.network), self._patience()
+        try:
+            if run.switch_to:
+                draft, design = self._begin_switch(run.switch_to)
+            env.call_quorum()
+            draft = draft or family.begin_run(env, from_scratch=run.from_scratch)
+            for number in range(done, run.rounds):
+                if self._gives_way(run):
+                    return None
+                draft = family.train_round(env, draft, number, run.rounds)
+                run.curve.append(round(env.predictions(draft).macro_f1(), 2))
+                if number + 1 < run.rounds:  # the last is stored by its release
+                    with store.database.transaction():
+                        store.ledger.save(draft, job)
+                        store.runs[run.number] = run
+        finally:
+            env.switch = None
+        return draft, design
+
+    def _begin_switch(self, network: str) -> tuple[Draft, Design]:
+        store, env, family = self._store, self._env, family_of(network)
+        family.prepare(env.compute)
+        usual, classes, source = family.recipe(network), store.model.classes, env.own_source
+        recipe = replace(
+            store.recipe, rounds=usual.rounds, learning_rate=usual.learning_rate, tilt=usual.tilt
+        )
+        rows = env.raw_seed_rows().required() if family.needs_own_rows else env.raw_seed_rows()
+        draft, graphs = family.found(
+            Founding(network, env.schema, classes, rows, source, recipe, env.random, env.compute)
+        )
+        design = Design(network, graphs, recipe)
+        env.switch = Switch(release.successor(store, draft, classes, design), recipe)
+        self._dispatcher.channel.limit_messages(family.largest_reply(env.model))
+        return draft, design
+
+    def _patience(self, *, for_all: bool = True) -> Patience:
+        """The largest site is the slowest, and matters most. But it keeps no removal waiting."""
+        return Patience(lambda _: bool(self._store.waiting_requests()), for_all=for_all)
 
     def _gives_way(self, run: Run) -> bool:
         """What a compromised device taught this run must never be released, so it starts again."""
@@ -66,24 +118,46 @@ class Trainer:
             run.note = f"it starts again after request {urgent[0].number}"
         return bool(urgent)
 
-    def _release(self, run: Run, draft: Draft) -> None:
+    def _judge(self, run: Run, draft: Draft, design: Design | None) -> None:
         store = self._store
-        model = release.successor(store, draft, store.model.classes)
-        judged = model.classes.masking(store.excluded_classes())
-        before = release.validation_predictions(store, store.model, judged)
-        check = release_check(before, release.validation_predictions(store, model, judged))
-        # A model that calls all flows alike, as after a restore without rows, is no standard.
-        if check.verdict == "failed" and len(set(before.predicted)) > 1:
-            run.state, run.note = "rejected", check.summary
-            return
+        model = release.successor(store, draft, store.model.classes, design)
+        scores = ask_sites(self._env, model, self._patience(for_all=False))
+        classes = model.classes.masking(store.excluded_classes())
+        ruling = gate.rule(
+            release.validation_predictions(store, store.model, classes),
+            release.validation_predictions(store, model, classes),
+            scores,
+            is_blank=family_of(store.network).is_blank(store.ledger.base),
+        )
+        note = " ".join(filter(None, [ruling.note, *draft.notes, self._left_out(draft)]))
         with store.database.transaction():
             if self._gives_way(run):
                 return
-            release.put_in_service(store, draft, model, f"training run {run.number}", undoable=True)
-            if self._family.learns_canaries:
-                self._record_peaks(model, draft)
-            run.released, run.note = True, f"model {model.version}"
+            if run.hold or ruling.outcome == "held":
+                publishing.hold(store, run, draft, design, scores)
+                run.state, run.note = "held", note
+            elif ruling.outcome == "rejected":
+                run.state, run.note = "rejected", note
+            else:
+                version = publishing.publish(store, run, draft, design, scores).version
+                run.released, run.note = True, f"model {version}" + f". {note}" * bool(note)
             store.runs[run.number] = run
+
+    def _left_out(self, draft: Draft) -> str:
+        """A word on the devices that have taught the model in service, but not this one."""
+        ledger = self._store.ledger
+
+        def has_part(member: Member) -> bool:
+            is_counted = not draft.totals or ledger.statistics_of(draft, member.pseudonym)
+            return member.source in draft.lineage and bool(is_counted)
+
+        taught, members = ledger.lineage, self._store.members.values()
+        staying = (m for m in members if m.state == "active" and m.source in taught)
+        names = [member.name for member in staying if not has_part(member)]
+        return (
+            f"What {abridged(names)} taught is left out, until a run in which it takes part."
+            * bool(names)
+        )
 
     def _ship(self, run: Run) -> None:
         """Whoever hears that the run is published may use its model, here or on a device."""
@@ -91,10 +165,3 @@ class Trainer:
         self._dispatcher.announce(wait=True)
         run.state = "published"
         log.info("run %d published %s", run.number, run.note, extra={"run": run.number})
-
-    def _record_peaks(self, model: Model, draft: Draft) -> None:
-        for member in self._store.members.values():
-            if member.state == "active" and member.source in draft.lineage:
-                z = canary_z(model, member.canaries[-1], model.classes.live)
-                member.peak_z = max(member.peak_z, z)
-                self._store.members[member.name] = member

@@ -54,7 +54,7 @@ def serve(folder: Path, settings: Settings) -> Background:
         with _advice_on_own_broker(store):
             link = stack.enter_context(closing(SoleLink(store, rivals)))
         # Only now is torch loaded: the refusals above are quick, and a rival has time to answer.
-        family_of(store.config.network).prepare(settings.compute)
+        family_of(store.network).prepare(settings.compute)
         with _advice_on_own_broker(store):
             link.connect()
         service = Service(

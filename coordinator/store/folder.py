@@ -6,17 +6,22 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
-from coordinator.store import ledger
+from coordinator.store import ledger, scores
 from coordinator.store.own_rows import OwnStore
 from coordinator.store.records import (
     Config,
     Credentials,
+    Design,
+    Held,
     Member,
     Pulse,
+    Recipe,
     Release,
     Request,
     Run,
+    RunState,
     own_source,
 )
 from edge_sdk.common.storage.database import Database, Key, Records
@@ -29,7 +34,7 @@ from protocol.receipts.log import Entry, Excerpt, leaf
 
 T = TypeVar("T")
 
-FORMAT = 1
+FORMAT = 2
 DATABASE = "fleet.db"
 
 _DOCUMENTS = ("meta", "members", "releases")
@@ -41,8 +46,10 @@ _SCHEMA = ";".join(
         *(f"CREATE INDEX unfinished_{t} ON {t} (key) WHERE unfinished" for t in _WORK),
         "CREATE TABLE log (place INTEGER PRIMARY KEY, entry BLOB UNIQUE)",
         ledger.SCHEMA,
+        scores.SCHEMA,
     ]
 )
+_MIGRATIONS = {1: [scores.SCHEMA]}
 
 
 class Work(Records[T]):
@@ -70,7 +77,9 @@ class Store:
         if not new and not (folder / DATABASE).is_file():
             raise NotFound(f"{folder} is not a fleet folder; run `rescind init` or give --dir")
         self.folder = folder
-        self.database = database = Database(folder / DATABASE, FORMAT, _SCHEMA if new else None)
+        self.database = database = Database(
+            folder / DATABASE, FORMAT, _SCHEMA if new else None, _MIGRATIONS
+        )
         self.configs = Records(database, "meta", Config)
         if new:
             self.configs["config"] = new
@@ -87,6 +96,8 @@ class Store:
         self.own_rows = OwnStore(database)
         self.pulses = Records(database, "meta", Pulse)
         self.ledger = ledger.Ledger(database)
+        self.scores = scores.ScoreBook(database)
+        self._holds = Records(database, "meta", Held)
         self._credentials = Records(database, "meta", Credentials)
         self._counters = Records(database, "meta", int)
         self._budgets = Records(database, "meta", float)
@@ -116,6 +127,53 @@ class Store:
         return own_source(self.own_rows.generation)
 
     @property
+    def network(self) -> str:
+        """The name of the model. Another process may have switched it, so not `config`'s."""
+        return self.model.description.network
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.configs["config"].recipe
+
+    def adopt(self, design: Design) -> None:
+        config = replace(self.configs["config"], network=design.network, recipe=design.recipe)
+        self.configs["config"] = config
+
+    @property
+    def held(self) -> Held | None:
+        return self._holds.get("held")
+
+    def hold(self, held: Held) -> None:
+        self._holds["held"] = held
+
+    def end_hold(self, state: RunState, note: str) -> None:
+        """The held model is deleted, if there is one."""
+        with self.database.transaction():
+            if held := self.held:
+                with self.runs.edit(held.run) as run:
+                    run.state, run.note = state, note
+                del self._holds["held"], self.scores[scores.HELD]
+                self.ledger.discard_draft()
+
+    @property
+    def owes_training(self) -> bool:
+        """A removal has left a model that detects nothing."""
+        return bool(self._counters.get("owes training"))
+
+    @owes_training.setter
+    def owes_training(self, owed: bool) -> None:
+        self._counters["owes training"] = int(owed)
+
+    @property
+    def evaluations(self) -> tuple[int, int]:
+        """How many the operator has asked for, and how many of those are done."""
+        return self._counters.get("evaluations") or 0, self._counters.get("evaluated") or 0
+
+    @evaluations.setter
+    def evaluations(self, asked_and_done: tuple[int, int]) -> None:
+        self._counters["evaluations"], self._counters["evaluated"] = asked_and_done
+
+    @property
     def release(self) -> Release:
         return self.releases[self.releases.next_number() - 1]
 
@@ -131,6 +189,8 @@ class Store:
             self._files["model"] = model.to_bytes()
             self.releases[self.releases.next_number()] = release
             self.append(release.entry)
+            self.end_hold("discarded", f"model {model.version} was released in its place")
+            del self.scores[scores.LATEST]
         self._model = None
 
     def member(self, name: str) -> Member:

@@ -3,6 +3,7 @@
 Amounts are 64-bit fixed point, so the equation is exact and no sum depends on its order.
 """
 
+import dataclasses
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -11,11 +12,13 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from edge_sdk.common.learning.training import MOST_IN_MEMORY
 from edge_sdk.common.storage.database import Database, Records
 from protocol.arrays import Floats, Ints
 from protocol.errors import Damaged, Unmet
 from protocol.model.encoder import Encoder
-from protocol.model.statistics import PackedStatistics
+from protocol.model.statistics import PackedStatistics, Statistics
+from protocol.model.trees import Tree
 
 SCHEMA = """
 CREATE TABLE entries (book TEXT, owner TEXT, amount BLOB, PRIMARY KEY (book, owner));
@@ -23,9 +26,11 @@ CREATE TABLE sheets (key PRIMARY KEY, record BLOB);
 CREATE TABLE earlier_sheets (key PRIMARY KEY, record BLOB)
 """
 HOUSE = "house"
+FULL_WEIGHT = 2**12  # of a row in a forest's totals
 _UNIT = 2.0**-32
 _LARGEST = 2.0**15  # still finite as float16
 _MOST_IN_MEMORY = 2**24  # values among a draft's changes
+_MOST_STORED_CELLS = 2**25  # well within what SQLite takes in one record
 
 
 def to_fixed(values: Floats) -> Ints:
@@ -56,6 +61,11 @@ class Wear(Struct, frozen=True):
         return Wear(self.rounds + rounds, self.removals + removals)
 
 
+class OwnedTree(Struct, frozen=True):
+    tree: Tree
+    sources: frozenset[str]  # the site that grew it, and the classes that it saw
+
+
 class Balance(Struct, frozen=True):
     """Weights, the encoder that they expect, and every source that shaped either."""
 
@@ -63,6 +73,7 @@ class Balance(Struct, frozen=True):
     encoder: Encoder
     lineage: frozenset[str]
     wear: Wear = Wear()
+    trees: list[OwnedTree | None] = []  # in the base of a forest that sites grow, place by place
 
     @property
     def weights(self) -> Floats:
@@ -74,11 +85,33 @@ class Balance(Struct, frozen=True):
 
 
 class OwnerStatistics(Struct, frozen=True):
-    """An owner's statistics for the `exact` model, whose solution is all booked to the house."""
+    """An owner's statistics for a forest, whose solution is all booked to the house."""
 
     owner: str
     source: str
     packed: PackedStatistics = msgspec.field(name="sheet")
+
+    def weighted(self) -> Statistics:
+        """However many rows a device claims, they weigh no more than it could train on."""
+        capped = FULL_WEIGHT * MOST_IN_MEMORY // max(1, sum(self.packed.rows))
+        weight = FULL_WEIGHT if self.owner == HOUSE else min(FULL_WEIGHT, capped)
+        return self.packed.unpack() * weight
+
+
+class _Totals(Struct, frozen=True):
+    """All owners' weighted statistics, so that a removal need not read every one of them."""
+
+    rows: list[int]
+    cells: bytes
+    counts: bytes
+
+    @classmethod
+    def of(cls, totals: Statistics) -> "_Totals":
+        return cls(totals.rows.tolist(), totals.cells.astype("<i4").tobytes(), _pack(totals.counts))
+
+    def unpack(self) -> Statistics:
+        cells = np.frombuffer(self.cells, "<i4").astype(np.int64)
+        return Statistics(np.array(self.rows, np.int64), cells, _unpack(self.counts))
 
 
 class _Saved(Struct, frozen=True):
@@ -86,6 +119,7 @@ class _Saved(Struct, frozen=True):
     balance: Balance
     base: Balance | None
     commitments: list[str]
+    statistics: dict[str, OwnerStatistics | None] = {}
 
 
 @dataclass
@@ -99,9 +133,9 @@ class Draft:
     wear: Wear = field(default_factory=Wear)
     commitments: list[str] = field(default_factory=list)  # one for each round
     changes: dict[str, Ints] = field(default_factory=dict)
-    statistics: dict[str, OwnerStatistics | None] = field(
-        default_factory=dict
-    )  # replaced, or dropped
+    statistics: dict[str, OwnerStatistics | None] = field(default_factory=dict)  # None: dropped
+    totals: Statistics | None = None  # as of the last solving
+    notes: list[str] = field(default_factory=list)  # for the operator
     saved: bool = False
     job: str = ""  # under which it was saved
 
@@ -112,6 +146,16 @@ class Draft:
     @property
     def weights(self) -> Floats:
         return to_float(self.total)
+
+    def copy(self) -> "Draft":
+        return dataclasses.replace(
+            self,
+            lineage=set(self.lineage),
+            commitments=list(self.commitments),
+            changes=dict(self.changes),
+            statistics=dict(self.statistics),
+            notes=list(self.notes),
+        )
 
     def book(self, owner: str, delta: Floats, sources: Iterable[str] = ()) -> None:
         self.post(owner, to_fixed(delta))
@@ -133,6 +177,7 @@ class Drafting:
         self._balances = Records(database, "meta", Balance)
         self._saved = Records(database, "meta", _Saved)
         self._statistics = Records(database, "sheets", OwnerStatistics)
+        self._totals = Records(database, "meta", _Totals)
 
     @property
     def base(self) -> Balance:
@@ -157,6 +202,25 @@ class Drafting:
         stored = {owned.owner: owned for owned in ([] if draft.base else self._statistics.values())}
         return {owner: owned for owner, owned in (stored | draft.statistics).items() if owned}
 
+    def statistics_of(self, draft: Draft, owner: str) -> OwnerStatistics | None:
+        is_known = draft.base or owner in draft.statistics
+        return draft.statistics.get(owner) if is_known else self._statistics.get(owner)
+
+    def totals(self, draft: Draft, classes: int) -> Statistics:
+        if draft.base or (stored := self._totals.get("totals")) is None:
+            nothing = Statistics(np.zeros(classes, np.int64), *np.zeros((2, 0), np.int64))
+            return Statistics.total(
+                nothing, (o.weighted() for o in self.statistics(draft).values())
+            )
+        changes = (
+            owned.weighted() * sign
+            for owner, new in draft.statistics.items()
+            if new != (old := self._statistics.get(owner))
+            for owned, sign in ((old, -1), (new, 1))
+            if owned
+        )
+        return Statistics.total(stored.unpack(), changes)
+
     def take_out(self, draft: Draft, owner: str) -> Ints:
         """Remove an owner's whole entry from the draft, and return it."""
         entry = np.zeros_like(draft.total) + draft.changes.get(owner, 0)
@@ -172,7 +236,9 @@ class Drafting:
                 self.discard_draft()
             for owner, amount in draft.changes.items():
                 self._add("draft", owner, amount)
-            self._saved["draft"] = _Saved(job, draft.balance(), draft.base, draft.commitments)
+            self._saved["draft"] = _Saved(
+                job, draft.balance(), draft.base, draft.commitments, draft.statistics
+            )
         draft.changes, draft.saved, draft.job = {}, True, job
 
     def book_all(self, draft: Draft, deltas: Iterable[tuple[str, Floats]]) -> None:
@@ -193,6 +259,7 @@ class Drafting:
             return None
         draft = _draft(saved.balance, saved.base)
         draft.commitments, draft.saved, draft.job = saved.commitments, True, job
+        draft.statistics = saved.statistics
         return draft
 
     def discard_draft(self) -> None:
@@ -231,6 +298,7 @@ class Ledger(Drafting):
                     self._statistics[owner] = owned
                 else:
                     del self._statistics[owner]
+            self._keep_totals(draft)
             for owner in self.owners("draft") if draft.saved else []:
                 self._add("live", owner, self._amount("draft", owner))
             for owner, amount in draft.changes.items():
@@ -251,6 +319,7 @@ class Ledger(Drafting):
             self._database.execute("DELETE FROM sheets")
             self._database.execute("INSERT INTO sheets SELECT * FROM earlier_sheets")
             self._forget_earlier()
+            del self._totals["totals"]
             return self.draft()
 
     def widen(self, wider: Callable[[Ints], Ints]) -> Draft:
@@ -264,6 +333,7 @@ class Ledger(Drafting):
             for owned in self._statistics.values():
                 wider_rows = replace(owned.packed, rows=[*owned.packed.rows, 0])
                 self._statistics[owned.owner] = replace(owned, packed=wider_rows)
+            del self._totals["totals"]
             self._balances["balance"] = replace(self._balances["balance"], amount=_pack(total))
             return self.draft()
 
@@ -273,6 +343,13 @@ class Ledger(Drafting):
             total += self._amount("live", owner)
         if _pack(total) != self._balances["balance"].amount:
             raise Damaged("the ledger does not add up to the model; retrain from scratch")
+
+    def _keep_totals(self, draft: Draft) -> None:
+        """Where none are kept, the next solving adds them up again."""
+        if draft.totals and len(draft.totals.cells) <= _MOST_STORED_CELLS:
+            self._totals["totals"] = _Totals.of(draft.totals)
+        elif draft.base or draft.statistics:
+            del self._totals["totals"]
 
     def _keep_earlier(self) -> None:
         for key in ("base", "balance"):

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from coordinator.store.authority import Authority
 from protocol.crypto.keys import PublicKeys
 from protocol.model.canary import Canary
-from protocol.model.manifest import Version
+from protocol.model.manifest import Graphs, Version
 from protocol.model.tensors import Codec
 from protocol.receipts.log import ModelReleased
 from protocol.receipts.statement import Attempt, DeletionRequest, Removal
@@ -19,6 +19,7 @@ from protocol.wire.ticket import Fleet
 RequestState = Literal[
     "received", "scheduled", "unlearning", "auditing", "escalated", "deployed", "failed"
 ]
+RunState = Literal["queued", "running", "published", "held", "discarded", "rejected", "failed"]
 Stage = RequestState | Literal["shipping"]
 
 # A way back to `scheduled` is a restart, an attempt that is made again, or `retry`.
@@ -113,6 +114,7 @@ class Member(Struct):
     release: str = ""
     hindrance: str = ""
     requests: list[int] = []
+    speaks: int = 1  # the version of the protocol, in its latest hello
 
     @property
     def source(self) -> str:
@@ -126,6 +128,11 @@ class Member(Struct):
 
 def device_source(pseudonym: str, generation: int) -> str:
     return f"device/{pseudonym}/{generation}"
+
+
+def device_of_source(source: str) -> str | None:
+    """Its pseudonym, if the source is a device."""
+    return source.split("/")[1] if source.startswith("device/") else None
 
 
 def own_source(generation: int) -> str:
@@ -176,14 +183,31 @@ class Run(Struct):
     number: int
     rounds: int
     from_scratch: bool
-    state: Literal["queued", "running", "published", "rejected", "failed"] = "queued"
+    state: RunState = "queued"
     curve: list[float] = []  # validation macro-F1 after each round
     note: str = ""
     released: bool = False  # its model is committed, though perhaps not shipped yet
+    hold: bool = False  # whatever the gate says
+    switch_to: str = ""  # the name of another model
 
     @property
     def ended(self) -> bool:
         return self.state not in ("queued", "running")
+
+
+class Design(Struct, frozen=True):
+    """The kind of model that a switch leads to."""
+
+    network: str
+    graphs: Graphs
+    recipe: Recipe
+
+
+class Held(Struct, frozen=True):
+    """A run whose model awaits the operator, as the ledger's saved draft."""
+
+    run: int
+    design: Design | None
 
 
 class Release(Struct, frozen=True):
@@ -196,6 +220,7 @@ class Release(Struct, frozen=True):
     false_alarms: float
     detected: float = 0.0  # of the attack flows, as an attack of any class
     recalls: dict[str, float] = {}
+    rows: int | None = None  # distinct validation rows behind these figures; format 1 kept none
 
 
 class Pulse(Struct, frozen=True):

@@ -3,26 +3,29 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from coordinator.fleet.dispatcher import Dispatcher, Patience, Poll
 from coordinator.store.folder import Store
 from coordinator.store.ledger import Draft, Drafting
 from coordinator.store.own_rows import NO_SEED_ROWS, OwnRows
 from coordinator.store.records import Member, Recipe
+from coordinator.training import release
 from coordinator.training.aggregation import Aggregate, clipped_mean
 from coordinator.training.metrics import Predictions
 from edge_sdk.common.learning.runtime import Engine
 from edge_sdk.common.learning.training import MOST_IN_MEMORY, Examples
 from protocol.arrays import Ints
 from protocol.errors import Rejected, Unavailable, WrongState
-from protocol.model.encoder import Encoder
-from protocol.model.manifest import Model
+from protocol.model.encoder import Encoder, Schema
+from protocol.model.manifest import Model, Unreleased
 from protocol.parsing import unpack
-from protocol.wire.steps import Step, Train
+from protocol.wire.messages import PROTOCOL
+from protocol.wire.steps import Step, Tally, Train
 
 T = TypeVar("T")
 
@@ -47,12 +50,20 @@ class Participant:
     source: str  # its present rows, as a lineage names them; empty once it is removed
     class_counts: list[int]
     is_reachable: bool  # neither revoked nor removed
+    is_old: bool = False  # its agent lacks the latest steps
 
     @classmethod
     def of(cls, member: Member) -> "Participant":
         reachable = not member.revoked and member.state != "removed"
         source = member.source if member.canaries else ""
-        return cls(member.name, member.pseudonym, source, member.counts, reachable)
+        return cls(
+            member.name,
+            member.pseudonym,
+            source,
+            member.counts,
+            reachable,
+            member.speaks < PROTOCOL,
+        )
 
     def counts(self, classes: int, excluded: list[int]) -> Ints:
         """Scaled down to the most rows that a device can train on."""
@@ -60,6 +71,13 @@ class Participant:
         counts[: len(self.class_counts)] = self.class_counts
         counts[excluded] = 0
         return np.ceil(counts * min(1, MOST_IN_MEMORY / max(counts.sum(), 1))).astype(np.int64)
+
+
+class Switch(NamedTuple):
+    """The model that a run works on in place of the one in service, as it begins."""
+
+    model: Model
+    recipe: Recipe
 
 
 class Environment:
@@ -81,6 +99,7 @@ class Environment:
         self.on_progress: Callable[[str, float], None] = lambda activity, share: None
         self.waits: dict[int, str] = {}  # why a request in hand is held back
         self.patience = Patience(lambda _: False)
+        self.switch: Switch | None = None
         self.cache: dict[str, tuple[Hashable, Any]] = {}
         self._store, self._dispatcher, self._engine = store, dispatcher, engine
 
@@ -88,8 +107,12 @@ class Environment:
 
     @property
     def model(self) -> Model:
-        """The one in service."""
-        return self._store.model
+        """The one in service, unless a run is switching to another."""
+        return self.switch.model if self.switch else self._store.model
+
+    @property
+    def schema(self) -> Schema:
+        return self.model.encoder.schema
 
     @property
     def engine(self) -> Engine:
@@ -97,7 +120,7 @@ class Environment:
 
     @property
     def recipe(self) -> Recipe:
-        return self._store.config.recipe
+        return self.switch.recipe if self.switch else self._store.recipe
 
     @property
     def classes(self) -> int:
@@ -116,8 +139,8 @@ class Environment:
         return {source for r in unfinished if r.asked.compromised for source in r.sources}
 
     def raw_seed_rows(self) -> OwnRows:
-        """For fitting an encoder."""
-        return self._store.own_rows["seed"].without(self.excluded_classes()).required()
+        """For fitting an encoder or growing trees. There may be none."""
+        return self._store.own_rows["seed"].without(self.excluded_classes())
 
     def seed_rows(self, encoder: Encoder, *, with_excluded: bool = False) -> Examples:
         rows = self._store.own_rows.examples("seed", encoder)
@@ -135,6 +158,11 @@ class Environment:
             self.engine, draft.weights, rows, classes.masking(self.excluded_classes())
         )
 
+    def preview(self, draft: Draft) -> Unreleased:
+        """As devices would get it, but unsigned."""
+        model = release.successor(self._store, draft, self.model.classes)
+        return Unreleased(model.description, model.parts)
+
     # The devices
 
     def active(self) -> list[Participant]:
@@ -142,8 +170,8 @@ class Environment:
 
     def present(self) -> list[Participant]:
         """Active devices that hold rows and can take a task now."""
-        able = (m for m in self._active() if any(m.counts) and not m.hindrance)
-        return [Participant.of(member) for member in able if self.is_online(member.name)]
+        able = (Participant.of(m) for m in self._active() if any(m.counts) and not m.hindrance)
+        return [d for d in able if self.is_online(d.name) and not (d.is_old and self.switch)]
 
     def is_online(self, name: str) -> bool:
         return name in self._dispatcher.roster.current
@@ -156,6 +184,9 @@ class Environment:
     def call_quorum(self) -> bool:
         """Whether a quorum of the devices that hold rows answers a roll call."""
         self.roll_call([member.name for member in self._active()])
+        return self.has_quorum()
+
+    def has_quorum(self) -> bool:
         holders = min(sum(any(m.counts) for m in self._active()), self.recipe.devices_per_round)
         return len(self.present()) >= max(1, self.recipe.quorum * holders)
 
@@ -171,14 +202,8 @@ class Environment:
         vital: bool = False,
         patience: Patience | None = None,
     ) -> AbstractContextManager[Poll[T]]:
-        """As `Dispatcher.asking`. A device that is asked to train gets its canary here."""
-        members = self._store.members
-        steps = {
-            name: msgspec.structs.replace(step, canary=members[name].canaries[-1])
-            if isinstance(step, Train)
-            else step
-            for name, step in steps.items()
-        }
+        """As `Dispatcher.asking`."""
+        steps = {name: self._completed(name, step) for name, step in steps.items()}
         return self._dispatcher.asking(steps, parse, seed, vital=vital, patience=patience)
 
     def ask(
@@ -230,6 +255,15 @@ class Environment:
         if name not in self.cache or self.cache[name][0] != key:
             self.cache[name] = key, make()
         return cast(T, self.cache[name][1])
+
+    def _completed(self, name: str, step: Step) -> Step:
+        """With the device's canary, and during a switch with the parts that it has not got."""
+        if isinstance(step, Train):
+            graphs = self.switch.model.graphs if self.switch else None
+            step = replace(step, canary=self._store.members[name].canaries[-1], graphs=graphs)
+        if isinstance(step, Train | Tally) and self.switch:
+            step = replace(step, encoder=step.encoder or self.model.encoder)
+        return step
 
     def _active(self) -> list[Member]:
         return [m for m in self._store.members.values() if m.state == "active" and not m.revoked]

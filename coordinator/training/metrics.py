@@ -1,5 +1,6 @@
 """How well a model's predictions match the labels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from edge_sdk.common.learning.training import Examples
 from protocol.arrays import Floats, Ints, Mask
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Classes, Model
+from protocol.wire.steps import Cell
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,13 @@ class Predictions:
     ) -> "Predictions":
         predicted = decide(live_probabilities(logits, classes), classes, threshold)
         return cls(rows.labels, predicted, rows.copies, classes)
+
+    @classmethod
+    def paired(cls, cells: Sequence[Cell], classes: Classes) -> tuple["Predictions", "Predictions"]:
+        """Before and after, from a site's scores."""
+        table = np.array([(c.label, c.before, c.after, c.rows) for c in cells], np.int64)
+        labels, before, after, rows = table.reshape(-1, 4).T
+        return cls(labels, before, rows, classes), cls(labels, after, rows, classes)
 
     def __getitem__(self, rows: Ints | Mask) -> "Predictions":
         return Predictions(self.labels[rows], self.predicted[rows], self.copies[rows], self.classes)

@@ -6,7 +6,7 @@ import numpy as np
 
 from coordinator.store.folder import Store
 from coordinator.store.ledger import Draft
-from coordinator.store.records import Release, now
+from coordinator.store.records import Design, Release, now
 from coordinator.training.metrics import Predictions
 from edge_sdk.common.learning.inference import attack_scores, live_probabilities
 from edge_sdk.common.learning.runtime import runtime_for
@@ -19,14 +19,21 @@ from protocol.model.tensors import Tensor
 from protocol.receipts.log import ModelReleased
 
 
-def sign(store: Store, draft: Draft, classes: Classes, graphs: Graphs, version: Version) -> Model:
+def sign(
+    store: Store,
+    draft: Draft,
+    classes: Classes,
+    graphs: Graphs,
+    version: Version,
+    network: str = "",
+) -> Model:
     weights = Tensor.encode(draft.weights, "float16")
     deployed = weights.decode(graphs.parameters)
     return Model.release(
         store.identity,
         fleet=store.config.fleet.id,
         version=version,
-        network=store.config.network,
+        network=network or store.network,
         classes=classes,
         graphs=graphs,
         encoder=draft.encoder,
@@ -35,10 +42,11 @@ def sign(store: Store, draft: Draft, classes: Classes, graphs: Graphs, version: 
     )
 
 
-def successor(store: Store, draft: Draft, classes: Classes) -> Model:
+def successor(store: Store, draft: Draft, classes: Classes, design: Design | None = None) -> Model:
     """The exact bytes that devices would get, so that audits judge those."""
     epoch, sequence = store.model.version
-    return sign(store, draft, classes, store.model.graphs, Version(epoch, sequence + 1))
+    graphs, network = (design.graphs, design.network) if design else (store.model.graphs, "")
+    return sign(store, draft, classes, graphs, Version(epoch, sequence + 1), network)
 
 
 def validation_predictions(store: Store, model: Model, classes: Classes) -> Predictions:
@@ -57,7 +65,7 @@ def put_in_service(
         parent = None if store.releases.next_number() == 1 else store.model.digest
         entry = ModelReleased(model.version, model.digest, parent)
         store.ledger.commit(draft, undoable=undoable)
-        store.put_in_service(model, Release(entry, cause, now(), *figures))
+        store.put_in_service(model, Release(entry, cause, now(), *figures, len(answers.labels)))
     return entry
 
 

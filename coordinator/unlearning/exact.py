@@ -1,52 +1,109 @@
-"""`exact`: leave the data's statistics out, and solve again. That is all a retraining would do."""
+"""`exact`: leave the data's trees and statistics out, and solve again."""
 
-import copy
 from typing import get_args
 
+from coordinator.audit import sites
 from coordinator.audit.decision import PROVENANCE, Policy
 from coordinator.audit.utility import release_check, wreck_note
-from coordinator.models.forest import collecting
+from coordinator.models.forest import collecting, seed_trees, site_trees
+from coordinator.models.forest.pruning import pruned
+from coordinator.models.forest.solving import solve
 from coordinator.store.ledger import Draft
 from coordinator.training.environment import Environment
+from coordinator.training.sites import ask_sites, briefly
 from coordinator.unlearning.method import Candidate, Job, Method, Occasion, call_fleet
+from protocol.model.trees import TREES
 from protocol.receipts.statement import Scope
 
 
 def _run(job: Job, env: Environment) -> Candidate:
-    return (_without_devices if job.devices else _regrown)(job, env)
+    if not env.ledger.base.trees:  # the seed rows grew them all
+        return (
+            _recounted(job, env, env.ledger.draft()) if job.devices else _from_seed_rows(job, env)
+        )
+    draft, had = pruned(env, job.sources), site_trees.standing(env.ledger.base)
+    if not job.devices:
+        site_trees.count_own_rows(env, draft)
+    candidate, left = (
+        _recounted(job, env, draft),
+        site_trees.standing(draft.base or env.ledger.base),
+    )
+    candidate.settings["trees_dropped"] = had - left
+    if left == had:
+        return candidate
+    if _calls_for_new_trees(job, left) and (regrown := _regrown(job, env, candidate.draft)):
+        regrown.settings["trees_dropped"] = had - left
+        return regrown
+    candidate.needs_training = not left
+    candidate.notes.append(
+        f"{left} of {TREES} trees are left, until the next training."
+        if left
+        else "No tree is left, so the model DETECTS NOTHING. It trains once devices are online."
+    )
+    return candidate
 
 
-def _without_devices(job: Job, env: Environment) -> Candidate:
+def _calls_for_new_trees(job: Job, left: int) -> bool:
+    """They take the whole fleet's time, which no departure waits for. Nor is one tree worth it."""
+    only_rows = all(request.asked.scope == "rows" for request in job.requests)
+    return not job.devices or (only_rows and left < TREES - 1)
+
+
+def _regrown(job: Job, env: Environment, current: Draft) -> Candidate | None:
+    holders = [d for d in env.active() if env.ledger.statistics_of(current, d.pseudonym)]
+    if not (env.call_quorum() and (draft := site_trees.regrown(env, current))):
+        return None
+    has_trees = site_trees.standing(current.base or env.ledger.base)
+    if has_trees and _is_worse(job, env, draft, current):
+        return None
+    counted = sum(bool(draft.statistics.get(device.pseudonym)) for device in holders)
+    return _candidate(draft, counted, len(holders))
+
+
+def _recounted(job: Job, env: Environment, draft: Draft) -> Candidate:
     """A device that withdrew only some rows counts the others again."""
-    known = env.ledger.statistics(draft := env.ledger.draft())
-    named = {device.name for device in job.devices}
-    staying = [
-        device for device in env.active() if device.name in named and device.pseudonym in known
-    ]
+    named, stored = {device.name for device in job.devices}, env.ledger.draft()
+    active = (device for device in env.active() if device.name in named)
+    staying = [d for d in active if env.ledger.statistics_of(stored, d.pseudonym)]
     env.roll_call([device.name for device in staying])
-    counted = len(collecting.collect(env, draft, staying, env.patience))
-    collecting.solve(env, draft)
-    # Utility cannot refuse this method, so a withdrawal would be a way past the release check.
-    if counted and _is_worse(env, draft):
-        draft, counted = env.ledger.draft(), 0
-        collecting.solve(env, draft)
-    return _candidate(draft, counted, len(staying))
+    if counted := collecting.collect(env, recounted := draft.copy(), staying, env.patience):
+        solve(env, recounted)
+        if not _is_worse(job, env, recounted, draft):
+            return _candidate(recounted, len(counted), len(staying))
+    solve(env, draft)
+    return _candidate(draft, 0, len(staying))
 
 
-def _regrown(job: Job, env: Environment) -> Candidate:
-    """A class or own rows have shaped the forest, and with it every device's statistics."""
+def _is_worse(job: Job, env: Environment, draft: Draft, without: Draft) -> bool:
+    """Utility cannot refuse this method, so new counts in it would be a way past the release gate.
+
+    What the removal itself costs shows `without` them too, and is not held against them.
+    """
+
+    def objectors(judged: Draft) -> set[str]:
+        scores = ask_sites(env, env.preview(judged), briefly(env))
+        found = {name for name, cells in scores.items() if sites.losses(cells, env.model.classes)}
+        return found - {device.name for device in job.devices}
+
+    def fails(before: Draft) -> bool:
+        return release_check(env.predictions(before), env.predictions(draft)).verdict == "failed"
+
+    is_failing, objecting = fails(env.ledger.draft()), objectors(draft)
+    if not (is_failing or objecting):
+        return False
+    solve(env, without := without.copy())
+    return (is_failing and fails(without)) or not objecting <= objectors(without)
+
+
+def _from_seed_rows(job: Job, env: Environment) -> Candidate:
+    """A class or own rows have shaped every tree, and with that every device's statistics."""
     call_fleet(job, env, "count their rows again")
-    base, devices = collecting.fresh_draft(env), env.active()
-    counted = len(collecting.collect(env, draft := copy.deepcopy(base), devices))
-    collecting.solve(env, draft)
+    base, devices = seed_trees.fresh_draft(env), env.active()
+    counted = len(collecting.collect(env, draft := base.copy(), devices))
+    solve(env, draft)
     if note := wreck_note(env.predictions(base), env.predictions(draft)):
         return Candidate(base, {"devices_counted_again": 0}, [note])
     return _candidate(draft, counted, len(devices))
-
-
-def _is_worse(env: Environment, draft: Draft) -> bool:
-    check = release_check(env.predictions(env.ledger.draft()), env.predictions(draft))
-    return check.verdict == "failed"
 
 
 def _candidate(draft: Draft, counted: int, wanted: int) -> Candidate:
@@ -56,7 +113,7 @@ def _candidate(draft: Draft, counted: int, wanted: int) -> Candidate:
 
 EXACT = Method(
     "exact",
-    "The data's statistics were left out, and the model was solved again.",
+    "The data's statistics and trees were left out, and the model was solved again.",
     Policy("exact", dict.fromkeys(get_args(Scope), (PROVENANCE,))),
     _run,
     default_for=get_args(Occasion),

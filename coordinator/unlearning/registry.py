@@ -86,8 +86,10 @@ def plan(
     return [*spared, first, *(name for name in usual if able.index(name) > able.index(first))]
 
 
-def plan_after_approximate(first: str) -> list[str]:
-    """A run from scratch may have made the removal exact since."""
+def plan_after_approximate(books: Books, first: str) -> list[str]:
+    """A run from scratch, or a switch, may have made the removal exact since."""
+    if books == EXACT.books:
+        return [EXACT.name]
     return [RETRAIN.name] if first == RETRAIN.name else [DISCARD.name, RETRAIN.name]
 
 

@@ -10,6 +10,7 @@ from coordinator.store.folder import Store
 from coordinator.store.records import now
 from coordinator.web import wording
 from coordinator.web.charts import line_chart
+from coordinator.wording import abridged, percentages
 from edge_sdk.common.cli.shell import printable
 from protocol.receipts.statement import Steering
 from protocol.release import RELEASE
@@ -23,7 +24,7 @@ def render(store: Store) -> str:
         fleet, devices = reports.fleet(store), reports.devices(store)
         requests = [reports.request(store, record) for record in store.requests.values()]
         models = map(reports.model, store.releases.values())
-        runs = [reports.run(run) for run in store.runs.values() if run.curve]
+        runs = [reports.run(run) for run in store.runs.values() if any(run.curve)]
         classes = reports.classes(store)
     troubled_first = sorted(devices, key=lambda device: device.up_to_date and not device.late)
     return (
@@ -52,7 +53,14 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(wording=wording, line_chart=line_chart, strayings=_strayings)
+    environment.globals.update(
+        wording=wording,
+        line_chart=line_chart,
+        strayings=_strayings,
+        percentages=percentages,
+        abridged=abridged,
+        most_sites=MOST_DEVICES,
+    )
     environment.filters.update(moment=_moment, grouped="{:,}".format, tenths="{:.1f}".format)
     return environment
 

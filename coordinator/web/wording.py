@@ -2,13 +2,15 @@
 
 from collections import Counter
 
-from coordinator.reports import FleetReport, RequestReport, abridged
+from coordinator.reports import FleetReport, RequestReport
 from coordinator.unlearning import registry
+from coordinator.wording import abridged
 from protocol.receipts.statement import Removal, sum_up
 
 QUESTIONS = {
     "canaries": "Has the model forgotten the secret test rows that only this device trained on?",
-    "utility": "Does the model still detect as well as before, on classes with enough rows?",
+    "utility": "Does the model still detect as well as before, on the coordinator's rows?",
+    "sites": "Does it still do as well at every site that could judge it?",
     "provenance": "Was the model built from nothing that the removed data had touched?",
     "forget accuracy": "Has the model stopped naming the class?",
     "forget loss": "Do the withdrawn rows now fit the model no better than unseen ones?",
@@ -66,12 +68,16 @@ def concerns(fleet: FleetReport) -> list[str]:
         "Silent for over an hour": list(fleet.late),
         "Yet to confirm the latest model or wipe": fleet.unconfirmed,
         "Not training": [f"{name} ({why})" for name, why in fleet.hindered.items()],
+        "Hold rows that the model has not learned from": fleet.not_in_model,
+        "Too old to grow trees, judge models or help in a switch": fleet.old_agents,
         "Several agents claim the name": list(fleet.twins),
     }
     found = [
         "The coordinator is not running, so no device counts as online." * (not fleet.serving),
         f"The broker is out of reach: {fleet.outage.detail}." if fleet.outage else "",
         *(f"{about}: {abridged(items)}." for about, items in lists.items() if items),
+        f"The model of run {fleet.held.number} is held. {fleet.held.note}" if fleet.held else "",
+        fleet.model_advice.replace("`", ""),
         fleet.retraining_advice.replace("`", ""),
     ]
     return list(filter(None, found))

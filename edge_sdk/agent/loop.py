@@ -26,6 +26,7 @@ from protocol.wire.channel import Backoff, Channel, Received
 from protocol.wire.envelope import Postbox
 from protocol.wire.messages import (
     CHECK_IN_SECONDS,
+    PROTOCOL,
     Deploy,
     Hello,
     Message,
@@ -135,7 +136,7 @@ class Agent:
                 revision=state.revision,
                 counts=store.rows.counts(classes, training_only=True),
                 model=model.version if model else None,
-                parts=list(model.parts) if model else [],
+                parts=list(model.parts | self._worker.judged_parts) if model else [],
                 withdrawals=[
                     pending.withdrawal.sign(store.identity, store.profile.fleet.id)
                     for pending in store.open_withdrawals()
@@ -146,6 +147,7 @@ class Agent:
                 release=RELEASE,
                 hindrance=self._hindrance(),
                 wipe=self._wiper.statement(model.version if model else None),
+                speaks=PROTOCOL,
             )
         self._announced, self._told_hindrance = state.revision, hello.hindrance
         # Each device has a pace of its own, so that a fleet does not check in all at once.
@@ -212,7 +214,7 @@ class Agent:
 
     def _install(self, deploy: Deploy) -> None:
         current = self._store.model()
-        held = current.parts.values() if current else ()
+        held = (current.parts | self._worker.judged_parts).values() if current else ()
         model = Model.assemble(deploy.manifest, [*held, *deploy.parts], self._store.key)
         if self._store.state.removed or (current and model.version <= current.version):
             raise Rejected("stale", "not a newer model")

@@ -1,11 +1,12 @@
 """Carry out the step that a task asks for, on the device's own rows."""
 
 import secrets
+import zlib
 
 import msgspec
 import numpy as np
 
-from edge_sdk.agent import counting, forget_gradient
+from edge_sdk.agent import forest, forget_gradient, scoring
 from edge_sdk.common.learning import aux_head, membership, training
 from edge_sdk.common.learning.aux_head import Frozen
 from edge_sdk.common.learning.runtime import Engine, runtime_for
@@ -14,7 +15,7 @@ from edge_sdk.store.folder import DeviceStore
 from protocol.arrays import Floats, Mask
 from protocol.errors import Rejected, RescindError
 from protocol.model.encoder import Encoder
-from protocol.model.manifest import Classes, Model
+from protocol.model.manifest import Classes, Model, Unreleased
 from protocol.model.tensors import Tensor
 from protocol.parsing import unpack
 from protocol.receipts.commitment import Commitment, Opening, Turn
@@ -23,12 +24,16 @@ from protocol.wire.steps import (
     Appraisal,
     Appraise,
     Commit,
+    Evaluate,
     Exposure,
     Familiarity,
+    Grow,
+    Grown,
     Infer,
     Overwrite,
     Overwritten,
     Reveal,
+    Scores,
     Step,
     Survey,
     Tallied,
@@ -55,6 +60,7 @@ class Worker:
         self.drop_caches()
 
     def drop_caches(self) -> None:
+        self.judged_parts: dict[str, bytes] = {}  # of a candidate, which need not be sent again
         self._encoded: tuple[Encoder, Examples] | None = None
         self._sides: dict[tuple[object, ...], tuple[Frozen, Frozen]] = {}
         self._withdrawn: dict[str, Examples] = {}
@@ -75,6 +81,10 @@ class Worker:
         match step:
             case Train():
                 return self.train(model, step, task.excluded, random)
+            case Grow():
+                return self.grow(model, step, task.excluded)
+            case Evaluate():
+                return self.evaluate(model, step, task.excluded)
             case Tally():
                 return self.tally(model, step, task.excluded)
             case Overwrite():
@@ -101,12 +111,21 @@ class Worker:
         self, model: Model, step: Train, excluded: list[int], random: np.random.Generator
     ) -> Update:
         examples = _some(self._examples(step.encoder or model.encoder).without(excluded))
-        delta = training.train(self._engine(model), examples, step, random)
+        engine = runtime_for(step.graphs or model.graphs, self.store.limits.threads)
+        delta = training.train(engine, examples, step, random)
         return Update(Tensor.encode(delta, step.weights.codec))
 
     def tally(self, model: Model, step: Tally, excluded: list[int]) -> Tallied:
-        encoder, classes = step.encoder or model.encoder, len(model.classes.names)
-        return counting.tally(self.store, encoder, classes, excluded, step.known)
+        return forest.tally(self.store, model, step, excluded)
+
+    def grow(self, model: Model, step: Grow, excluded: list[int]) -> Grown:
+        return forest.grow(self.store, model, step, excluded)
+
+    def evaluate(self, model: Model, step: Evaluate, excluded: list[int]) -> Scores:
+        parts = [*model.parts.values(), *map(zlib.decompress, step.parts)]
+        candidate = Unreleased.assemble(step.candidate, parts)
+        self.judged_parts = candidate.parts
+        return scoring.score(self.store, model, candidate, excluded)
 
     def overwrite(
         self,

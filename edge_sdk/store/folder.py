@@ -71,7 +71,7 @@ class Pending(Struct):
 
 
 class Reported(Struct, frozen=True):
-    """The statistics that were last sent for the `exact` model, so that changes can follow."""
+    """The statistics that were last sent for a forest, so that changes can follow."""
 
     packed: PackedStatistics = field(name="sheet")
     encoder: str  # its digest

@@ -182,16 +182,23 @@ class Rows:
                 inputs[page] = encoder.encode(_unpacked(numbers, words))
         return Examples(inputs, labels, copies)
 
-    def pages(self, index: int) -> Iterator[tuple[Flows, Ints]]:
-        """Every row of a class that is not withdrawn, with its copies."""
+    def pages(self, index: int, *, held_out: bool | None = None) -> Iterator[tuple[Flows, Ints]]:
+        """A class's rows that are not withdrawn, with their copies: of one side, or of both."""
         last, label = b"", dict(enumerate(self._labels())).get(index)
         while found := self._database.execute(
-            "SELECT digest, copies, numbers, words FROM rows "
-            "WHERE digest > ? AND label = ? AND withdrawal = '' ORDER BY digest LIMIT ?",
-            *(last, label, _PAGE),
+            "SELECT digest, copies, numbers, words FROM rows WHERE digest > ? AND label = ? "
+            "AND withdrawal = '' AND held_out = ifnull(?, held_out) ORDER BY digest LIMIT ?",
+            *(last, label, held_out, _PAGE),
         ):
             (*_, last), copies, numbers, words = zip(*found, strict=True)
             yield _unpacked(numbers, words), np.array(copies, np.int64)
+
+    def sample(self, index: int, most: int, *, held_out: bool) -> Iterator[Flows]:
+        """Pages of a class's first distinct rows. Their order is that of keyed hashes."""
+        for flows, _ in self.pages(index, held_out=held_out):
+            yield flows[:most]
+            if (most := most - len(flows)) <= 0:
+                return
 
     def digests(self, flows: Flows) -> list[bytes]:
         return [digest for digest, _, _ in self._packed(flows)]

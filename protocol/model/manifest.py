@@ -81,8 +81,44 @@ class _File(Struct, frozen=True):
     parts: list[bytes]
 
 
+class Predictor:
+    """What it takes to answer: a description, and the parts that it names."""
+
+    description: Description
+    parts: dict[str, bytes]
+
+    @property
+    def classes(self) -> Classes:
+        return self.description.classes
+
+    @cached_property
+    def graphs(self) -> Graphs:
+        return unpack(self.parts[self.description.graphs], msgspec.msgpack.Decoder(Graphs))
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return unpack(self.parts[self.description.encoder], msgspec.msgpack.Decoder(Encoder))
+
+    @cached_property
+    def weights(self) -> Floats:
+        tensor = unpack(self.parts[self.description.weights], msgspec.msgpack.Decoder(Tensor))
+        return tensor.decode(self.graphs.parameters)
+
+
 @dataclass(frozen=True)
-class Model:
+class Unreleased(Predictor):
+    """A model that is only being judged."""
+
+    description: Description
+    parts: dict[str, bytes]
+
+    @classmethod
+    def assemble(cls, description: Description, parts: Iterable[bytes]) -> "Unreleased":
+        return cls(description, _named_parts(description, parts))
+
+
+@dataclass(frozen=True)
+class Model(Predictor):
     signed: Signed
     manifest: Manifest
     description: Description
@@ -114,11 +150,7 @@ class Model:
         """Check the manifest's signature, then pick the parts that it names."""
         manifest = from_json(signed.verified(key, MANIFEST_CONTEXT), Manifest)
         description = from_json(manifest.description, Description)
-        offered = {sha256(part).hex(): part for part in parts}
-        named = (description.graphs, description.encoder, description.weights)
-        if not offered.keys() >= set(named):
-            raise Rejected("malformed", "a part of the model is missing or altered")
-        return cls(signed, manifest, description, {digest: offered[digest] for digest in named})
+        return cls(signed, manifest, description, _named_parts(description, parts))
 
     @classmethod
     def from_bytes(cls, data: bytes, key: bytes) -> "Model":
@@ -138,19 +170,10 @@ class Model:
     def version(self) -> Version:
         return self.manifest.version
 
-    @property
-    def classes(self) -> Classes:
-        return self.description.classes
 
-    @cached_property
-    def graphs(self) -> Graphs:
-        return unpack(self.parts[self.description.graphs], msgspec.msgpack.Decoder(Graphs))
-
-    @cached_property
-    def encoder(self) -> Encoder:
-        return unpack(self.parts[self.description.encoder], msgspec.msgpack.Decoder(Encoder))
-
-    @cached_property
-    def weights(self) -> Floats:
-        tensor = unpack(self.parts[self.description.weights], msgspec.msgpack.Decoder(Tensor))
-        return tensor.decode(self.graphs.parameters)
+def _named_parts(description: Description, parts: Iterable[bytes]) -> dict[str, bytes]:
+    offered = {sha256(part).hex(): part for part in parts}
+    named = (description.graphs, description.encoder, description.weights)
+    if not offered.keys() >= set(named):
+        raise Rejected("malformed", "a part of the model is missing or altered")
+    return {digest: offered[digest] for digest in named}

@@ -1,4 +1,4 @@
-"""The `exact` model's statistics: for each class, how many rows reach each pair of leaves.
+"""A forest's statistics: for each class, how many rows reach each pair of leaves.
 
 They are whole numbers, so sums of them are the same in any order, and differences are exact.
 """
@@ -11,7 +11,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta, Struct
 
-from protocol.arrays import Ints
+from protocol.arrays import Ints, Mask
 from protocol.crypto.keys import framed, sha256
 from protocol.errors import Rejected
 
@@ -43,28 +43,55 @@ class Statistics:
     @classmethod
     def count(cls, by_class: Iterable[Iterable[tuple[Ints, Ints]]], width: int) -> "Statistics":
         """Each class comes as pages of rows' leaves and copies."""
-        rows, cells, counts = [], [], []
+        rows, cells, counts = [], [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
         for label, pages in enumerate(by_class):
-            table, total = np.zeros(width * width, np.int64), 0
-            for leaves, copies in pages:
-                total += int(copies.sum())
-                for tree in range(leaves.shape[1]):
-                    pairs = leaves[:, tree, None] * width + leaves[:, tree:]
-                    np.add.at(table, pairs.ravel(), np.repeat(copies, pairs.shape[1]))
-            used = np.flatnonzero(table if total else table[:0])
+            total, strips = _count_pairs(pages, width)
             rows.append(total)
-            cells.append(used + label * width * width)
-            counts.append(table[used])
+            while strips:  # each is freed as it is read
+                strip = strips.pop(0)
+                first, second = np.nonzero(strip)
+                start = width - strip.shape[1]
+                cells.append((label * width + start + first) * width + start + second)
+                counts.append(strip[first, second])
         return cls(np.array(rows, np.int64), np.concatenate(cells), np.concatenate(counts))
 
+    @classmethod
+    def gathered(cls, rows: Ints, cells: Ints, counts: Ints) -> "Statistics":
+        """From cells in any order, which may repeat."""
+        distinct, places = np.unique(cells, return_inverse=True)
+        sums = np.zeros_like(distinct)
+        np.add.at(sums, places, counts)
+        return cls(rows, distinct, sums)
+
+    @classmethod
+    def total(cls, first: "Statistics", others: Iterable["Statistics"]) -> "Statistics":
+        """Most cells of a fleet's devices are known already, and those need no sorting."""
+        found = cls(first.rows.copy(), first.cells, first.counts.copy())
+        new: list[tuple[Ints, Ints]] = []
+        waiting = 0
+        for part in others:
+            places = np.searchsorted(found.cells, part.cells)
+            known = places < len(found.cells)
+            known[known] = found.cells[places[known]] == part.cells[known]
+            found.counts[places[known]] += part.counts[known]
+            found.rows[:] += part.rows
+            new.append((part.cells[~known], part.counts[~known]))
+            if (waiting := waiting + len(new[-1][0])) > len(found.cells):
+                found, new, waiting = found._with(new), [], 0
+        found = found._with(new) if waiting else found
+        return found.only(found.counts != 0)
+
     def __add__(self, other: "Statistics") -> "Statistics":
-        cells, places = np.unique(np.concatenate([self.cells, other.cells]), return_inverse=True)
-        counts = np.zeros_like(cells)
-        np.add.at(counts, places, np.concatenate([self.counts, other.counts]))
-        return Statistics(self.rows + other.rows, cells[counts != 0], counts[counts != 0])
+        return self.total(self, [other])
 
     def __sub__(self, other: "Statistics") -> "Statistics":
-        return self + Statistics(-other.rows, other.cells, -other.counts)
+        return self + other * -1
+
+    def __mul__(self, factor: int) -> "Statistics":
+        return Statistics(self.rows * factor, self.cells, self.counts * factor)
+
+    def only(self, kept: Mask) -> "Statistics":
+        return Statistics(self.rows, self.cells[kept], self.counts[kept])
 
     def places(self, width: int) -> tuple[Ints, Ints, Ints]:
         """Each cell's class and its two leaves."""
@@ -78,6 +105,27 @@ class Statistics:
     def pack(self) -> PackedStatistics:
         gaps = np.diff(self.cells, prepend=0)
         return PackedStatistics(self.rows.tolist(), len(gaps), _pack(gaps), _pack(self.counts))
+
+    def _with(self, new: list[tuple[Ints, Ints]]) -> "Statistics":
+        cells, counts = zip((self.cells, self.counts), *new, strict=True)
+        return self.gathered(self.rows, np.concatenate(cells), np.concatenate(counts))
+
+
+def _count_pairs(pages: Iterable[tuple[Ints, Ints]], width: int) -> tuple[int, list[np.ndarray]]:
+    """The rows, and for each tree a strip: its leaves by its own and all later ones.
+
+    A square table of 64-bit counts would take most of an agent's memory.
+    """
+    total, strips = 0, list[np.ndarray]()
+    for leaves, copies in pages:
+        size, amounts = width // leaves.shape[1], copies.astype(np.int32)
+        strips = strips or [np.zeros((size, width - at), np.int32) for at in range(0, width, size)]
+        total += int(copies.sum())
+        for tree, strip in enumerate(strips):
+            later = leaves[:, tree:] - tree * size
+            pairs = later[:, :1] * strip.shape[1] + later
+            np.add.at(strip.ravel(), pairs.ravel(), np.repeat(amounts, pairs.shape[1]))
+    return total, strips
 
 
 def _pack(values: Ints) -> bytes:

@@ -67,6 +67,9 @@ class Channel:
     def forget_transfers(self) -> None:
         self._outbox, self._inbox = Outbox(), Inbox(self._max_message)
 
+    def limit_messages(self, size: int) -> None:
+        self._max_message = self._inbox.max_size = size
+
     def _open(self, packet: bytes) -> Received | None:
         sender, plain, signature = self._postbox.unwrap(packet)
         if signature in self._seen:

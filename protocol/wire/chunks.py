@@ -76,12 +76,12 @@ class _Transfer:
 
 class Inbox:
     def __init__(self, max_size: int) -> None:
-        self._max_size = max_size
+        self.max_size = max_size
         self._open: dict[str, dict[bytes, _Transfer]] = {}
 
     def add(self, peer: str, chunk: Chunk, now: float) -> bytes | None:
         """The whole blob, once this chunk completes it."""
-        if chunk.size > self._max_size:
+        if chunk.size > self.max_size:
             raise Rejected("oversized")
         expected = min(CHUNK_SIZE, chunk.size - chunk.index * CHUNK_SIZE)
         if expected <= 0 or len(chunk.data) != expected:

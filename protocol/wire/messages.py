@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from protocol.crypto.keys import Bytes32, PublicKeys, Signed
 from protocol.model.manifest import Version
 
+PROTOCOL = 2  # 2 added `Grow`, `Evaluate`, `Train.graphs` and `Tally.training_only`
 MAX_CLASSES = 1024
 CHECK_IN_SECONDS = 900  # the longest that a running device stays silent
 
@@ -51,6 +52,7 @@ class Hello(_Message, frozen=True):
     release: Release = ""
     hindrance: ShortText = ""  # why it takes no training for now
     wipe: Signed | None = None  # what it has deleted, until a `Standing` has noted that
+    speaks: Count = 1  # its `PROTOCOL`
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):

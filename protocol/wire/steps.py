@@ -6,10 +6,15 @@ from msgspec import Meta, Struct, field
 
 from protocol.model.canary import Canary
 from protocol.model.encoder import Encoder
+from protocol.model.manifest import Description, Graphs
 from protocol.model.statistics import PackedStatistics
 from protocol.model.tensors import Tensor
-from protocol.wire.messages import ClassCounts, Count
+from protocol.model.trees import TREES, Tree
+from protocol.wire.messages import MAX_CLASSES, ClassCounts, Count
 
+MOST_JUDGED = 2000  # held-back rows of one class, on one device
+
+Label = Annotated[int, Meta(ge=0, lt=MAX_CLASSES)]
 StepCount = Annotated[int, Meta(ge=1, le=100_000)]
 Rate = Annotated[float, Meta(ge=0, le=1000)]
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -31,6 +36,7 @@ class Train(_Step, frozen=True):
     canary: Canary | None = None
     encoder: Encoder | None = None  # in place of the installed one, while retraining
     tilt: Share = 0.0  # a row is drawn in proportion to its class's count to the minus this
+    graphs: Graphs | None = None  # in place of the installed ones, while the fleet switches
 
 
 class Update(Struct, frozen=True):
@@ -151,10 +157,11 @@ class Exposure(Struct, frozen=True):
 
 
 class Tally(_Step, frozen=True):
-    """Count the rows for the `exact` model. The reply is `Tallied`."""
+    """Count the rows that reach each pair of a forest's leaves. The reply is `Tallied`."""
 
     known: bytes  # the digest of the statistics that the coordinator holds, or empty
     encoder: Encoder | None = None  # in place of the installed one
+    training_only: bool = False  # leave the held-back rows out
 
 
 class Tallied(Struct, frozen=True):
@@ -162,4 +169,36 @@ class Tallied(Struct, frozen=True):
     is_change: bool  # from the known statistics
 
 
-Step = Train | Tally | Overwrite | Appraise | Survey | Commit | Reveal | Infer
+class Grow(_Step, frozen=True):
+    """Grow trees on the rows that train. The reply is `Grown`."""
+
+    trees: Annotated[int, Meta(ge=1, le=TREES)]
+    seed: Count  # the same in every run, so that the same rows give the same trees
+
+
+class Grown(Struct, frozen=True):
+    trees: Annotated[list[Tree], Meta(max_length=TREES)]
+    classes: Annotated[list[Label], Meta(max_length=MAX_CLASSES)]  # whose rows shaped them
+
+
+class Evaluate(_Step, frozen=True):
+    """Answer the held-back rows with the installed model and a candidate. The reply is `Scores`."""
+
+    candidate: Description  # unsigned, so that it can never pass for a release
+    parts: list[bytes]  # those that the installed model lacks, each zlib-compressed
+
+
+class Cell(Struct, frozen=True, array_like=True):
+    """How many distinct rows of a class got this pair of answers."""
+
+    label: Label
+    before: Label
+    after: Label
+    rows: Annotated[int, Meta(ge=1, le=MOST_JUDGED)]
+
+
+class Scores(Struct, frozen=True):
+    cells: Annotated[list[Cell], Meta(max_length=2**14)]
+
+
+Step = Train | Grow | Tally | Evaluate | Overwrite | Appraise | Survey | Commit | Reveal | Infer

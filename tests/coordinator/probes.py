@@ -108,7 +108,7 @@ def exact_fleet(root, without=()):
         rare=[],
     )
     number = next(_folders)
-    with patch("coordinator.models.forest.growing.LEAVES", 64):  # only to be quick
+    with patch("coordinator.models.forest.seed_trees.LEAVES", 64):  # only to be quick
         return Simulator.create(root / str(number), own, seed=number, model="exact")
 
 
@@ -131,3 +131,13 @@ def restored(fleet, backup, *, with_receipts=True):
     again = Simulator(fleet.folder, seed=2)
     again.settle()
     return again
+
+
+def forest_fleet(root, sites=(), own=None, seed=1):
+    """With no rows at the coordinator, unless it has its `own`. The sites are d0, d1 and so on."""
+    dataset = dataclasses.replace(DATASET, flows=DATASET.flows[:0] if own is None else own)
+    fleet = Simulator.create(root / str(next(_folders)), dataset, seed=seed, model="forest")
+    for number, rows in enumerate(sites):
+        fleet.join(f"d{number}", rows)
+    fleet.settle()
+    return fleet

@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 
 from coordinator import Coordinator
 from coordinator.models.forest import collecting, ridge
-from coordinator.store.ledger import HOUSE
+from coordinator.models.forest.solving import SEED_GROWN
+from coordinator.store.ledger import FULL_WEIGHT, HOUSE, OwnerStatistics
 from edge_sdk.agent.worker import Worker
 from protocol.errors import RescindError
 from protocol.model.encoder import Flows
+from protocol.model.manifest import Classes
 from protocol.model.statistics import Statistics
 from protocol.wire.steps import Tallied
 from tests.coordinator.probes import assert_ledger_adds_up, exact_fleet, holders, logits_of, pieces
@@ -112,11 +114,15 @@ def test_the_head_is_the_ridge_solution_on_the_rows_themselves():
     labels = random.choice(3, 200, p=[0.7, 0.25, 0.05])
     by_class = ([(leaves[labels == c], np.ones((labels == c).sum(), int))] for c in range(3))
 
-    table = ridge.solve([(Statistics.count(by_class, 12), ridge.FULL_WEIGHT)], 12, [])
+    totals = Statistics.count(by_class, 12) * FULL_WEIGHT
+    table = SEED_GROWN.solve(totals, np.ones(12, bool), Classes(["a", "b", "c"], [0]))
 
-    features, weights = np.eye(12)[leaves].sum(axis=1), np.bincount(labels)[labels] ** -ridge.TILT
+    features, weights = (
+        np.eye(12)[leaves].sum(axis=1),
+        np.bincount(labels)[labels] ** -SEED_GROWN.tilt,
+    )
     weighted = features.T * weights / weights.mean()
-    gram = weighted @ features + ridge.RIDGE * np.eye(12)
+    gram = weighted @ features + SEED_GROWN.ridge * np.eye(12)
     expected = ridge.SHARPNESS * np.linalg.solve(gram, weighted @ np.eye(3)[labels])
     np.testing.assert_allclose(table.reshape(12, 3), expected, atol=1e-3)
 
@@ -214,12 +220,16 @@ def test_impossible_statistics_are_dropped_and_the_last_good_ones_stay(fleet):
 
 def test_a_device_weighs_no_more_than_30000_rows(fleet):
     own, honest = (packed_of(fleet, name).unpack() for name in ("d1", "d0"))
+    model = fleet.model
 
     def solved(claimed):
         times = claimed // int(honest.rows.sum())
-        loud = Statistics(honest.rows * times, honest.cells, honest.counts * times)
-        parts = [(own, ridge.FULL_WEIGHT), (loud, ridge.device_weight(loud))]
-        return ridge.solve(parts, fleet.model.encoder.leaves, [])
+        loud = OwnerStatistics("d0", "", (honest * times).pack())
+        totals, every_leaf = (
+            own * FULL_WEIGHT + loud.weighted(),
+            np.ones(model.encoder.leaves, bool),
+        )
+        return SEED_GROWN.solve(totals, every_leaf, model.classes)
 
     assert (
         np.abs(solved(3_000_000) - solved(30_000)).max()

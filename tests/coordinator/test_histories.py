@@ -389,7 +389,7 @@ def network(hasty):
 def exact(tmp_path):
     given = [flows[:150] for flows in SPLIT.devices]
     with (
-        patch("coordinator.models.forest.growing.TREES", 4),
+        patch("coordinator.models.forest.seed_trees.TREES", 4),
         closing(exact_fleet(tmp_path)) as fleet,
     ):
         for number, flows in enumerate(given):

@@ -1,11 +1,10 @@
-"""Bring the devices' statistics up to date, and solve the model from those that may count."""
+"""Bring the devices' statistics up to date."""
 
 import msgspec
 
 from coordinator.fleet.dispatcher import Patience
-from coordinator.models.forest import plausibility, ridge
-from coordinator.models.forest.growing import first_draft
-from coordinator.store.ledger import HOUSE, Draft, OwnerStatistics, to_fixed
+from coordinator.models.forest import plausibility
+from coordinator.store.ledger import Draft, OwnerStatistics
 from coordinator.training import aggregation
 from coordinator.training.environment import Environment, Participant
 from protocol.crypto.keys import sha256
@@ -17,59 +16,29 @@ from protocol.wire.steps import Tallied, Tally
 _REPLY = msgspec.msgpack.Decoder(Tallied)
 
 
-def fresh_draft(env: Environment) -> Draft:
-    """With a forest that no excluded class has shaped, and no device's statistics."""
-    source, encoder = env.own_source, env.model.encoder
-    return first_draft(
-        encoder.schema, env.raw_seed_rows(), env.classes, source, like=encoder.forest
-    )
-
-
-def is_outgrown(env: Environment) -> bool:
-    """Whether the coordinator has seed rows that the forest does not know."""
-    counted = env.ledger.statistics(env.ledger.draft())[HOUSE].packed.rows
-    return bool((env.seed_rows(env.ledger.base.encoder).counts(env.classes) > counted).any())
-
-
 def collect(
     env: Environment, draft: Draft, devices: list[Participant], patience: Patience | None = None
 ) -> list[Participant]:
     """Ask those of `devices` that are online. Returns the ones whose statistics are now current."""
-    online = [device for device in devices if env.is_online(device.name)]
-    known, most = env.ledger.statistics(draft), env.recipe.devices_per_round
+    online, most = [d for d in devices if env.is_online(d.name)], env.recipe.devices_per_round
     current = []
     for start in range(0, len(online), most):
         env.progress("collecting statistics", start / len(online))
-        current += _ask(env, draft, online[start : start + most], known, patience)
+        current += _ask(env, draft, online[start : start + most], patience)
     return current
 
 
-def solve(env: Environment, draft: Draft) -> None:
-    """The statistics of data under a request are dropped, whichever request is being served."""
-    welcome, excluded = {HOUSE, *(device.source for device in env.active())}, env.excluded_classes()
-    parts, draft.lineage = [], set((draft.base or env.ledger.base).lineage)
-    for owned in env.ledger.statistics(draft).values():
-        if owned.source not in welcome:
-            draft.statistics[owned.owner] = None
-            continue
-        statistics, own = owned.packed.unpack(), owned.owner == HOUSE
-        parts.append((statistics, ridge.FULL_WEIGHT if own else ridge.device_weight(statistics)))
-        draft.lineage.update(aggregation.class_sources(statistics.rows), [owned.source])
-    weights = ridge.solve(parts, draft.encoder.leaves, excluded)
-    draft.post(HOUSE, to_fixed(weights) - draft.total)
-
-
 def _ask(
-    env: Environment,
-    draft: Draft,
-    devices: list[Participant],
-    known: dict[str, OwnerStatistics],
-    patience: Patience | None,
+    env: Environment, draft: Draft, devices: list[Participant], patience: Patience | None
 ) -> list[Participant]:
-    held = {d.name: known[d.pseudonym].packed for d in devices if d.pseudonym in known}
+    known = ((d.name, env.ledger.statistics_of(draft, d.pseudonym)) for d in devices)
+    held = {name: owned.packed for name, owned in known if owned}
     encoder = None if draft.encoder == env.model.encoder else draft.encoder
+    holds_back = bool((draft.base or env.ledger.base).trees)  # `exact` counts every row
     steps = {
-        d.name: Tally(held[d.name].unpack().digest() if d.name in held else b"", encoder)
+        d.name: Tally(
+            held[d.name].unpack().digest() if d.name in held else b"", encoder, holds_back
+        )
         for d in devices
     }
     replies = env.ask(

@@ -1,19 +1,17 @@
 """The head, by ridge regression. Everything before the last division is integer arithmetic."""
 
 import zlib
-from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from edge_sdk.common.learning.training import MOST_IN_MEMORY
-from protocol.arrays import Floats, Ints
-from protocol.model.manifest import Graphs
+from coordinator.store.ledger import FULL_WEIGHT
+from protocol.arrays import Floats, Ints, Mask
+from protocol.model.manifest import Classes, Graphs
 from protocol.model.statistics import Statistics
+from protocol.model.trees import TREES
 
-FULL_WEIGHT = 2**12
 _CLASS_UNIT = 2**15
-TILT = 0.35  # a row weighs its class's count to the minus this
-RIDGE = 20.0
 SHARPNESS = 7.0  # ridge outputs lie near 0 and 1, where a softmax would be almost flat
 _PREDICT = """
 <ir_version: 8, opset_import: ["" : 18]>
@@ -30,42 +28,52 @@ predict (float[{size}] weights, float[rows, trees] inputs)
 """
 
 
-def device_weight(statistics: Statistics) -> int:
-    """However many rows a device claims, they weigh no more than it could train on elsewhere."""
-    return min(FULL_WEIGHT, FULL_WEIGHT * MOST_IN_MEMORY // max(1, int(statistics.rows.sum())))
+@dataclass(frozen=True)
+class Head:
+    ridge: float
+    tilt: float = 0.35  # a row weighs its class's count to the minus this
+
+    def solve(self, totals: Statistics, used: Mask, classes: Classes) -> Floats:
+        """A (leaves, classes) table, flat. Only the `used` leaves get weights."""
+        import scipy.linalg
+
+        rows = totals.rows.copy()
+        rows[classes.masked] = 0
+        if not (rows.any() and used.any()):
+            return blank(len(used), classes)
+        taught, tilts = np.flatnonzero(rows), np.zeros_like(rows)
+        tilts[taught] = np.ceil(_CLASS_UNIT * (rows[taught] / rows[taught].min()) ** -self.tilt)
+        pairs, singles = _sums(totals, used, tilts)
+        unit = int(rows @ tilts) / (int(rows.sum()) / FULL_WEIGHT)  # the mean weight of a row
+        gram = pairs / unit
+        gram[np.diag_indices_from(gram)] += self.ridge
+        table = np.zeros((len(used), len(rows)))
+        table[np.ix_(used, taught)] = scipy.linalg.cho_solve(
+            scipy.linalg.cho_factor(gram, lower=False), singles[:, taught] / unit
+        )
+        return (SHARPNESS * table).astype(np.float32).ravel()
 
 
-def solve(parts: Sequence[tuple[Statistics, int]], leaves: int, excluded: list[int]) -> Floats:
-    """A (leaves, classes) table, flat, from statistics and their weights."""
-    import scipy.linalg
-
-    rows = np.sum([statistics.rows * weight for statistics, weight in parts], axis=0)
-    rows[excluded] = 0
-    taught = np.flatnonzero(rows)
-    tilts = np.zeros_like(rows)
-    tilts[taught] = np.ceil(_CLASS_UNIT * (rows[taught] / rows[taught].min()) ** -TILT)
-    pairs, singles = _sums(parts, leaves, tilts)
-    unit = int(rows @ tilts) / (int(rows.sum()) / FULL_WEIGHT)  # the mean weight of a row
-    gram = pairs / unit + RIDGE * np.eye(leaves)
-    table = np.zeros((leaves, len(rows)))
-    table[:, taught] = scipy.linalg.cho_solve(
-        scipy.linalg.cho_factor(gram, lower=False), singles[:, taught] / unit
-    )
-    return (SHARPNESS * table).astype(np.float32).ravel()
+def blank(leaves: int, classes: Classes) -> Floats:
+    """With nothing to go on, it raises no alert."""
+    table = np.zeros((leaves, len(classes.names)), np.float32)
+    table[:, [index for index in classes.benign if index in classes.live][:1]] = SHARPNESS / TREES
+    return table.ravel()
 
 
-def _sums(parts: Sequence[tuple[Statistics, int]], leaves: int, tilts: Ints) -> tuple[Ints, Ints]:
-    """Weighted rows by pair of leaves, as an upper triangle, and by leaf and class."""
-    pairs, singles = np.zeros(leaves * leaves, np.int64), np.zeros((leaves, len(tilts)), np.int64)
-    for statistics, weight in parts:
-        labels, first, second = statistics.places(leaves)
-        weighted, same = statistics.counts * weight * tilts[labels], first == second
-        np.add.at(pairs, first * leaves + second, weighted)
-        singles[first[same], labels[same]] += weighted[same]
-    return pairs.reshape(leaves, leaves), singles
+def _sums(totals: Statistics, used: Mask, tilts: Ints) -> tuple[Ints, Ints]:
+    """Weighted rows by pair of used leaves, as an upper triangle, and by leaf and class."""
+    labels, first, second = totals.places(len(used))
+    kept, number, size = used[first] & used[second], np.cumsum(used) - 1, int(used.sum())
+    labels, first, second = labels[kept], number[first[kept]], number[second[kept]]
+    weighted, same = totals.counts[kept] * tilts[labels], first == second
+    pairs, singles = np.zeros(size * size, np.int64), np.zeros((size, len(tilts)), np.int64)
+    np.add.at(pairs, first * size + second, weighted)
+    singles[first[same], labels[same]] = weighted[same]
+    return pairs.reshape(size, size), singles
 
 
-def exact_graphs(leaves: int, classes: int) -> Graphs:
+def forest_graphs(leaves: int, classes: int) -> Graphs:
     """With which devices answer: a row's logits are the sum of its leaves' weights."""
     from onnx import parser
 

@@ -49,7 +49,7 @@ def clean_base(env: Environment) -> Balance:
     source = env.own_source  # read before the rows, which may change meanwhile
     if source in base.lineage and base.lineage.isdisjoint(map(class_source, excluded)):
         return base
-    rows = env.raw_seed_rows()
+    rows = env.raw_seed_rows().required()
     encoder = fit_encoder(base.encoder.schema, rows.flows, like=base.encoder)
     examples, network = rows.examples(encoder), network_of(env)
     return fit_base(

@@ -4,10 +4,11 @@ import numpy as np
 
 from coordinator.data.encoder import fit_encoder
 from coordinator.data.splitting import deal
+from coordinator.extras import require_extra
 from coordinator.models.family import Founding, ModelFamily, Widen
 from coordinator.models.neural.base import clean_base, fit_base, network_of
 from coordinator.store.ledger import Draft
-from coordinator.store.records import Recipe, own_source
+from coordinator.store.records import Recipe
 from coordinator.training import fedavg
 from coordinator.training.environment import Environment
 from coordinator.training.learning_rates import training_schedule
@@ -34,11 +35,11 @@ class NeuralFamily(ModelFamily):
 
         encoder = fit_encoder(founding.schema, founding.seed_rows.flows)
         device = compute_device(founding.compute)
-        network = Network(founding.model, encoder.shape, founding.classes, device)
+        network = Network(founding.model, encoder.shape, len(founding.classes.names), device)
         graphs, rows = export(network), founding.seed_rows.examples(encoder)
         engine = engine_for(graphs, device, lambda: network)
         base = fit_base(
-            network, engine, encoder, rows, founding.recipe, founding.random, own_source(0)
+            network, engine, encoder, rows, founding.recipe, founding.random, founding.source
         )
         return Draft.from_base(base), graphs
 
@@ -48,11 +49,13 @@ class NeuralFamily(ModelFamily):
         provisional = env.own_source not in ledger.base.lineage and not ledger.wear.rounds
         return Draft.from_base(clean_base(env)) if from_scratch or provisional else ledger.draft()
 
-    def train_round(self, env: Environment, draft: Draft, number: int, rounds: int) -> None:
+    def train_round(self, env: Environment, draft: Draft, number: int, rounds: int) -> Draft:
         fedavg.train_round(env, draft, training_schedule(env.recipe, rounds)[number])
+        return draft
 
     def widen(self, model: Model) -> tuple[Graphs, Widen]:
         """The new logit is the others' mean. That never wins, and each entry keeps its part."""
+        require_extra("coordinator")
         from coordinator.models.neural.export import export
         from coordinator.models.neural.network import Network, compute_device
 
@@ -79,6 +82,7 @@ class NeuralFamily(ModelFamily):
         """Any number will do."""
 
     def prepare(self, compute: str) -> None:
+        require_extra("coordinator")
         from coordinator.models.neural.network import compute_device
 
         compute_device(compute)

@@ -5,7 +5,7 @@ import numpy as np
 from edge_sdk.common.learning.runtime import runtime_for
 from protocol.arrays import Floats, Ints, softmax
 from protocol.model.encoder import Flows
-from protocol.model.manifest import Classes, Model
+from protocol.model.manifest import Classes, Predictor
 
 
 def live_probabilities(logits: Floats, classes: Classes) -> Floats:
@@ -14,14 +14,14 @@ def live_probabilities(logits: Floats, classes: Classes) -> Floats:
     return softmax(masked)
 
 
-def probabilities(model: Model, flows: Flows, threads: int = 1) -> Floats:
+def probabilities(model: Predictor, flows: Flows, threads: int = 1) -> Floats:
     engine = runtime_for(model.graphs, threads)
     logits, _ = engine.predict(model.weights, model.encoder.encode(flows))
     return live_probabilities(logits, model.classes)
 
 
-def verdicts(model: Model, flows: Flows) -> Ints:
-    return decide(probabilities(model, flows), model.classes, model.description.threshold)
+def verdicts(model: Predictor, flows: Flows, threads: int = 1) -> Ints:
+    return decide(probabilities(model, flows, threads), model.classes, model.description.threshold)
 
 
 def attack_scores(chances: Floats, classes: Classes) -> np.ndarray:

@@ -47,12 +47,12 @@ class Database:
                 )
         except sqlite3.DatabaseError as error:
             raise self._explain(error) from error
-        while self._format in migrations and not self.read_only:
+        while self.format in migrations and not self.read_only:
             with self.transaction():
-                if (found := self._format) in migrations:  # unless another process was first
+                if (found := self.format) in migrations:  # unless another process was first
                     for statement in (*migrations[found], f"PRAGMA user_version = {found + 1}"):
                         self.execute(statement)
-        if (found := self._format) not in (format_version, *migrations):
+        if (found := self.format) not in (format_version, *migrations):
             self.close()
             advice = "upgrade Rescind" if found > format_version else "it is damaged"
             raise Damaged(f"{path} has format {found}, not {format_version}; {advice}")
@@ -106,7 +106,7 @@ class Database:
             self._connection.close()
 
     @property
-    def _format(self) -> int:
+    def format(self) -> int:
         return int(self.execute("PRAGMA user_version")[0][0])
 
     @property

@@ -1,5 +1,7 @@
-"""The forest, and the model of the seed rows alone. Both are functions of the set of seed rows:
-no order, chance or forgotten class has a say, so any two fleets with those rows agree.
+"""The trees of `exact`, and its model of the seed rows alone.
+
+Both are functions of the set of seed rows: no order, chance or forgotten class has a say, so any
+two fleets with those rows agree.
 """
 
 import msgspec
@@ -7,45 +9,51 @@ import numpy as np
 
 from coordinator.data.encoder import fit_encoder
 from coordinator.data.splitting import plain_digests
-from coordinator.models.forest import ridge
-from coordinator.store.ledger import HOUSE, Balance, Draft, OwnerStatistics
+from coordinator.models.forest import solving
+from coordinator.store.ledger import HOUSE, Balance, Draft
 from coordinator.store.own_rows import OwnRows
 from coordinator.store.records import class_source
+from coordinator.training.environment import Environment
 from edge_sdk.common.learning.training import Examples
-from protocol.errors import InvalidInput
-from protocol.model.encoder import SPLIT, Encoder, Forest, Schema
-from protocol.model.statistics import Statistics
+from protocol.model.encoder import SPLIT, Forest, Schema
+from protocol.model.manifest import Classes
 
 TREES, LEAVES = 16, 128
-_MOST_CLASSES = (
-    2**31 // (TREES * LEAVES) ** 2
-)  # packed statistics count their way to a cell in 32 bits
 _TILT = 0.8  # while growing, so that rare classes get leaves of their own
 _INPUTS_PER_SPLIT = 0.4
 
 
-def check_classes(classes: int) -> None:
-    if classes > _MOST_CLASSES:
-        raise InvalidInput(f"the exact model takes up to {_MOST_CLASSES} classes; use another")
+def fresh_draft(env: Environment) -> Draft:
+    """With a forest that no excluded class has shaped, and no device's statistics."""
+    source, encoder = env.own_source, env.model.encoder
+    return first_draft(
+        encoder.schema, env.raw_seed_rows(), env.model.classes, source, like=encoder.forest
+    )
+
+
+def is_outgrown(env: Environment) -> bool:
+    """Whether the coordinator has seed rows that the forest does not know."""
+    own = env.ledger.statistics_of(env.ledger.draft(), HOUSE)
+    held = env.seed_rows(env.ledger.base.encoder).counts(env.classes)
+    return own is None or bool((held > own.packed.rows).any())
 
 
 def first_draft(
-    schema: Schema, seed: OwnRows, classes: int, source: str, like: Forest | None = None
+    schema: Schema, seed: OwnRows, classes: Classes, source: str, like: Forest | None = None
 ) -> Draft:
     """A forest that is grown again keeps its size, which the fleet's graphs expect."""
     trees, leaves = (like.trees, like.leaves) if like else (TREES, LEAVES)
-    check_classes(classes)
     digests = plain_digests(seed.required().flows)
     order = np.array(sorted(range(len(digests)), key=lambda row: (digests[row], seed.labels[row])))
     plain = fit_encoder(schema, seed.flows[order])
     encoder = msgspec.structs.replace(
         plain, forest=_grow(seed.examples(plain)[order], trees, leaves)
     )
-    own = _count(encoder, seed.examples(encoder), classes)
-    weights = ridge.solve([(own, ridge.FULL_WEIGHT)], encoder.leaves, excluded=[])
+    own = solving.own_statistics(seed, encoder, len(classes.names), HOUSE)
+    weights = solving.SEED_GROWN.solve(own.weighted(), np.ones(encoder.leaves, bool), classes)
     lineage = [source, *map(class_source, set(seed.labels))]
     draft = Draft.from_base(Balance.of(weights, encoder, lineage))
-    draft.statistics[HOUSE] = OwnerStatistics(HOUSE, HOUSE, own.pack())
+    draft.statistics[HOUSE] = own
     return draft
 
 
@@ -66,9 +74,3 @@ def _grow(rows: Examples, trees: int, leaves: int) -> Forest:
         used["low"] = number[tree.children_left[inner]]
         used["high"] = number[tree.children_right[inner]]
     return Forest(trees, leaves, splits.tobytes())
-
-
-def _count(encoder: Encoder, rows: Examples, classes: int) -> Statistics:
-    by_class = (rows[rows.labels == label] for label in range(classes))
-    pages = ([(each.inputs.astype(np.int64), each.copies)] for each in by_class)
-    return Statistics.count(pages, encoder.leaves)

@@ -4,26 +4,19 @@ from importlib.util import find_spec
 
 from protocol.errors import Unavailable
 
-_COORDINATOR = (
-    "torch",
-    "onnx",
-    "onnxscript",
-    "rich",
-    "jinja2",
-    "amqtt",
-    "scipy",
-    "sklearn",
-    "prometheus_client",
-)
+_SERVER = ("onnx", "rich", "jinja2", "amqtt", "scipy", "sklearn", "prometheus_client")
+_COORDINATOR = ("torch", "onnxscript", *_SERVER)
 _LIBRARIES = {
+    "server": _SERVER,
     "coordinator": _COORDINATOR,
     "bench": (*_COORDINATOR, "matplotlib", "lightgbm", "distributed"),
 }
 
 
-def require_extra(extra: str = "coordinator") -> None:
+def require_extra(extra: str = "server") -> None:
     if missing := [name for name in _LIBRARIES[extra] if find_spec(name) is None]:
+        wider = ", or '.[coordinator]' for networks too" * (extra == "server")
         raise Unavailable(
             f"this install lacks {missing[0]}; "
-            f"run `pip install '.[{extra}]'` in Rescind's source folder"
+            f"in Rescind's source folder, run `pip install '.[{extra}]'`{wider}"
         )

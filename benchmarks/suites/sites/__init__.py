@@ -1,0 +1,1 @@
+"""`sites`: every model on real sites."""

@@ -1,0 +1,58 @@
+"""Solve a draft's model from the statistics that may count."""
+
+import numpy as np
+
+from coordinator.models.forest.ridge import Head
+from coordinator.store.ledger import HOUSE, Balance, Draft, OwnerStatistics, to_fixed
+from coordinator.store.own_rows import OwnRows
+from coordinator.store.records import device_of_source
+from coordinator.training.aggregation import class_sources
+from coordinator.training.environment import Environment
+from protocol.model.encoder import Encoder
+from protocol.model.manifest import Classes
+from protocol.model.statistics import Statistics
+from protocol.model.trees import LEAVES
+
+SEED_GROWN, SITE_GROWN = Head(ridge=20), Head(ridge=2, tilt=0.2)
+_PAGE = 2**14
+
+
+def solve(env: Environment, draft: Draft) -> None:
+    """The statistics of data under a request are dropped, whichever request is being served."""
+    ledger, welcome = env.ledger, {HOUSE, env.own_source, *(d.source for d in env.active())}
+    counted = {source: device_of_source(source) for source in draft.lineage}
+    for owner in {HOUSE, *draft.statistics, *(counted[s] for s in counted.keys() - welcome)}:
+        if owner and (owned := ledger.statistics_of(draft, owner)) and owned.source not in welcome:
+            draft.statistics[owner] = None
+    base, changed = draft.base or ledger.base, {HOUSE, *draft.statistics}
+    draft.lineage = {
+        *base.lineage,
+        *(s for s, owner in counted.items() if owner and owner not in changed and s in welcome),
+        *(owned.source for owner in changed if (owned := ledger.statistics_of(draft, owner))),
+    }
+    classes = env.model.classes.masking(env.excluded_classes())
+    solve_from(ledger.totals(draft, env.classes), draft, base, classes)
+
+
+def solve_from(totals: Statistics, draft: Draft, base: Balance, classes: Classes) -> None:
+    if base.trees:
+        sizes = [len(owned.tree.splits) + 1 if owned else 0 for owned in base.trees]
+        head, used = SITE_GROWN, (np.arange(LEAVES) < np.array(sizes)[:, None]).ravel()
+    else:
+        head, used = SEED_GROWN, np.ones(base.encoder.leaves, bool)
+    draft.totals = totals
+    draft.lineage.update(class_sources(totals.rows))
+    draft.post(HOUSE, to_fixed(head.solve(totals, used, classes)) - draft.total)
+
+
+def own_statistics(rows: OwnRows, encoder: Encoder, classes: int, source: str) -> OwnerStatistics:
+    examples = rows.examples(encoder)
+    by_class = (examples[examples.labels == label] for label in range(classes))
+    pages = (
+        [
+            (each.inputs[at : at + _PAGE].astype(np.int64), each.copies[at : at + _PAGE])
+            for at in range(0, len(each), _PAGE)
+        ]
+        for each in by_class
+    )
+    return OwnerStatistics(HOUSE, source, Statistics.count(pages, encoder.leaves).pack())

@@ -1,0 +1,51 @@
+"""Have the sites judge a model beside the one in service, each on its held-back rows."""
+
+import zlib
+from collections import Counter
+
+import msgspec
+
+from coordinator.fleet.dispatcher import Patience
+from coordinator.training.environment import Environment
+from protocol.errors import Rejected
+from protocol.model.manifest import Predictor
+from protocol.parsing import unpack
+from protocol.wire.steps import MOST_JUDGED, Cell, Evaluate, Scores
+
+_REPLY = msgspec.msgpack.Decoder(Scores)
+
+
+def ask_sites(env: Environment, candidate: Predictor, patience: Patience) -> dict[str, list[Cell]]:
+    """By name, those that answered and hold such rows."""
+    lacking = [part for digest, part in candidate.parts.items() if digest not in env.model.parts]
+    step = Evaluate(candidate.description, list(map(zlib.compress, lacking)))
+    asked, classes = [device for device in env.present() if not device.is_old], env.classes
+    most, found = env.recipe.devices_per_round, dict[str, list[Cell]]()
+    for start in range(0, len(asked), most):
+        if patience.seconds > 0:
+            steps = {device.name: step for device in asked[start : start + most]}
+            found |= env.ask(steps, lambda data: _checked(data, classes), 0, patience)
+    # Rows that a request has covered meanwhile have no say, and their scores are not kept.
+    excluded, unchanged = env.excluded_classes(), {device.source for device in env.active()}
+    kept = (
+        (device.name, [cell for cell in found.get(device.name, []) if cell.label not in excluded])
+        for device in asked
+        if device.source in unchanged
+    )
+    return {name: cells for name, cells in kept if cells}
+
+
+def briefly(env: Environment) -> Patience:
+    """For a removal, which no site may hold up for longer than a roll call."""
+    return Patience(lambda _: True, env.recipe.roll_call_seconds)
+
+
+def _checked(data: bytes, classes: int) -> list[Cell]:
+    cells, rows = unpack(data, _REPLY).cells, Counter[int]()
+    for cell in cells:
+        rows[cell.label] += cell.rows
+        if max(cell.label, cell.before, cell.after) >= classes:
+            raise Rejected("malformed", "a score is of a class that the fleet lacks")
+    if max(rows.values(), default=0) > MOST_JUDGED:
+        raise Rejected("oversized", "too many rows were judged")
+    return cells
