@@ -170,8 +170,8 @@ class Environment:
 
     def present(self) -> list[Participant]:
         """Active devices that hold rows and can take a task now."""
-        able = (Participant.of(m) for m in self._active() if any(m.counts) and not m.hindrance)
-        return [d for d in able if self.is_online(d.name) and not (d.is_old and self.switch)]
+        able = (m for m in self._active() if any(m.counts) and not m.hindrance)
+        return [Participant.of(member) for member in able if self.is_online(member.name)]
 
     def is_online(self, name: str) -> bool:
         return name in self._dispatcher.roster.current

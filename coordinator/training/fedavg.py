@@ -67,6 +67,9 @@ def _attempt(
 
 def _sample(env: Environment, excluded: list[int], benched: Collection[str]) -> list[Participant]:
     classes, present = env.classes, (d for d in env.present() if d.name not in benched)
-    able = [device for device in present if device.counts(classes, excluded).any()]
+    # An old agent can train only the graphs that it has installed.
+    able = [
+        d for d in present if d.counts(classes, excluded).any() and not (d.is_old and env.switch)
+    ]
     chosen = env.random.permutation(len(able))[: env.recipe.devices_per_round]
     return [able[index] for index in sorted(chosen)]

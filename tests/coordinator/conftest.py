@@ -1,10 +1,14 @@
+from contextlib import closing
+
 import pytest
 
 from coordinator.training.learning_rates import LocalTraining
 from coordinator.unlearning import repair, subtract
 from coordinator.unlearning.arfu.method import arfu
 from coordinator.unlearning.registry import METHODS
-from tests.coordinator.probes import HASTY
+from edge_sdk.common.learning import trees
+from tests.coordinator.probes import HASTY, forest_fleet
+from tests.support import SPLIT
 
 
 @pytest.fixture
@@ -20,3 +24,17 @@ def hasty(simulate, monkeypatch):
         return fleet
 
     return open_copy
+
+
+@pytest.fixture
+def small_trees(monkeypatch):
+    """Only to be quick."""
+    monkeypatch.setattr(trees, "LEAVES", 12)
+
+
+@pytest.fixture
+def forest(small_trees, tmp_path):
+    """Four sites have trained a forest, and the coordinator has no rows."""
+    with closing(forest_fleet(tmp_path, SPLIT.devices)) as fleet:
+        assert fleet.train().state == "published"
+        yield fleet
