@@ -49,7 +49,7 @@ class Statistics:
             rows.append(total)
             while strips:  # each is freed as it is read
                 strip = strips.pop(0)
-                first, second = np.nonzero(strip)
+                first, second = np.divmod(np.flatnonzero(strip != 0), strip.shape[1])
                 start = width - strip.shape[1]
                 cells.append((label * width + start + first) * width + start + second)
                 counts.append(strip[first, second])

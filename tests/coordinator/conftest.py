@@ -1,7 +1,9 @@
 from contextlib import closing
+from unittest.mock import patch
 
 import pytest
 
+from benchmarks.simulator import Simulator
 from coordinator.training.learning_rates import LocalTraining
 from coordinator.unlearning import repair, subtract
 from coordinator.unlearning.arfu.method import arfu
@@ -9,6 +11,8 @@ from coordinator.unlearning.registry import METHODS
 from edge_sdk.common.learning import trees
 from tests.coordinator.probes import HASTY, forest_fleet
 from tests.support import SPLIT
+
+FEW_LEAVES = 12  # only to be quick
 
 
 @pytest.fixture
@@ -28,13 +32,22 @@ def hasty(simulate, monkeypatch):
 
 @pytest.fixture
 def small_trees(monkeypatch):
-    """Only to be quick."""
-    monkeypatch.setattr(trees, "LEAVES", 12)
+    monkeypatch.setattr(trees, "LEAVES", FEW_LEAVES)
+
+
+@pytest.fixture(scope="session")
+def _trained_forest(tmp_path_factory):
+    root = tmp_path_factory.mktemp("forest")
+    with (
+        patch.object(trees, "LEAVES", FEW_LEAVES),
+        closing(forest_fleet(root, SPLIT.devices)) as fleet,
+    ):
+        assert fleet.train().state == "published"
+    return fleet.folder
 
 
 @pytest.fixture
-def forest(small_trees, tmp_path):
+def forest(_trained_forest, small_trees, tmp_path):
     """Four sites have trained a forest, and the coordinator has no rows."""
-    with closing(forest_fleet(tmp_path, SPLIT.devices)) as fleet:
-        assert fleet.train().state == "published"
+    with closing(Simulator.copy_of(_trained_forest, tmp_path / "forest", seed=1)) as fleet:
         yield fleet

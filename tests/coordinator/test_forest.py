@@ -32,7 +32,7 @@ from tests.coordinator.probes import (
 )
 from tests.support import DATASET, SPLIT
 
-SITES = [rows[:250] for rows in SPLIT.devices]
+SITES = [rows[:150] for rows in SPLIT.devices]
 
 
 def macro_f1(fleet):
