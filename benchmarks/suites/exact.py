@@ -6,25 +6,17 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-import numpy as np
-from lightgbm import LGBMClassifier
-
-from benchmarks import measures
+from benchmarks import measures, pooled
 from benchmarks.results import Target, Trial, arms_table, by_data, paired, target, values
 from benchmarks.simulator import Simulator
 from benchmarks.workspace import Figures, Workspace, model_of
-from coordinator.data.encoder import fit_encoder
 from coordinator.demo.datasets import RT_IOT2022, UNSW_NB15
 from coordinator.demo.script import most_common_attack
-from coordinator.store.own_rows import OwnRows
 from coordinator.store.records import Recipe
-from coordinator.training.metrics import Predictions
-from protocol.model.encoder import Flows
 
 DATA = (UNSW_NB15, RT_IOT2022)
 SEEDS = (1, 2, 3)
 _LARGE_FLEET = 100
-_LIGHTGBM_TILTS = (0.0, 0.35, 0.5)
 
 
 def workspaces(space: Workspace, first_seed: bool) -> list[Workspace]:
@@ -36,7 +28,7 @@ def measure(space: Workspace) -> dict[str, Figures]:
     large.folder.mkdir(exist_ok=True)
     arms = {
         "coordinator alone": lambda: measures.quality(space, model_of(space.joined())),
-        "pooled LightGBM": lambda: _lightgbm(space),
+        "pooled LightGBM": lambda: pooled.lightgbm(space.dataset, space.split, space.seed),
         "exact": lambda: _train(space),
         "edge": lambda: _train(space.variant("edge", model="edge", recipe=Recipe())),
         "one of 100 leaves, all offline": lambda: _remove_device(large, online=False),
@@ -60,30 +52,6 @@ def _train(space: Workspace) -> Figures:
             "megabytes": (fleet.broker.bytes_carried - carried) / 1e6,
             **measures.quality(space, fleet.model),
         }
-
-
-def _lightgbm(space: Workspace) -> Figures:
-    """On all rows but the test rows, with the class weights that do best on the coordinator's."""
-    devices, own, classes = space.split.devices, space.split.coordinator, space.dataset.classes
-    encoder = fit_encoder(space.dataset.schema, Flows.concatenate([*devices, own]))
-
-    def answers(taught: list[Flows], asked: Flows, tilt: float) -> Predictions:
-        rows, test = (
-            OwnRows.of(flows, classes.names).examples(encoder)
-            for flows in (Flows.concatenate(taught), asked)
-        )
-        weights = rows.copies * rows.counts(len(classes.names))[rows.labels] ** -tilt
-        booster = LGBMClassifier(
-            n_estimators=150, reg_lambda=1, colsample_bytree=0.5, random_state=space.seed,
-            n_jobs=1, verbose=-1,
-        ).fit(rows.inputs, rows.labels, weights * rows.copies.sum() / weights.sum())  # fmt: skip
-        return Predictions(
-            test.labels, np.asarray(booster.predict(test.inputs)), test.copies, classes
-        )
-
-    tilt = max(_LIGHTGBM_TILTS, key=lambda tilt: answers(devices, own, tilt).macro_f1())
-    found = answers([*devices, own], space.split.test, tilt)
-    return {"macro_f1": found.macro_f1(), "false_alarms": found.false_alarms()}
 
 
 def _remove_device(space: Workspace, *, online: bool) -> Figures:
