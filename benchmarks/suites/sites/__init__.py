@@ -1,1 +1,66 @@
-"""`sites`: every model on real sites."""
+"""`sites`: every model on real sites, the forest's removals and memory, and the release gate."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from benchmarks.suites.sites import crowds, gate, leaving, memory, quality, report
+from benchmarks.suites.sites.report import describe, targets
+from benchmarks.suites.sites.spaces import DealtSpace, SiteSpace, with_model
+from benchmarks.suites.sites.splits import IOT_23, TON_IOT, is_site_set
+from benchmarks.workspace import Figures, Workspace
+from coordinator.demo.datasets import RT_IOT2022, UNSW_NB15
+
+__all__ = ["DATA", "SEEDS", "describe", "measure", "targets", "workspaces"]
+
+DATA = (TON_IOT, IOT_23, UNSW_NB15, RT_IOT2022)
+SEEDS = (1, 2, 3)
+_DRAWS, _POISONED_RUNS, _INSTALMENTS, _FURTHER_RUNS = 10, 2, 10, 3
+_REPEATS = 3  # of a timed removal
+
+Arms = dict[str, Callable[[], Figures]]
+
+
+def workspaces(space: Workspace, first_seed: bool) -> list[Workspace]:
+    if is_site_set(space.data):
+        return [SiteSpace(space.data, space.seed, space.folder, is_first=first_seed)]
+    return [DealtSpace(space.data, space.seed, space.folder)]
+
+
+def measure(space: Workspace) -> dict[str, Figures]:
+    return {name: space.figures(name, arm) for name, arm in arms(space).items()}
+
+
+def arms(space: Workspace) -> Arms:
+    """The cheap ones first."""
+    found: Arms = {
+        model: partial(quality.first_run, with_model(space, model)) for model in ("forest", "exact")
+    }
+    if not isinstance(space, SiteSpace):
+        return found
+    forest, edge = with_model(space, "forest"), with_model(space, "edge")
+    found |= {
+        report.POOLED: partial(quality.lightgbm, forest),
+        report.HALF_LEAVE: partial(leaving.half_leave, forest),
+        report.HALVED: partial(gate.halved_recall, forest, _DRAWS),
+        report.POISONED: partial(gate.poisoned_runs, forest, _POISONED_RUNS),
+        report.HONEST_FOREST: partial(gate.honest_instalments, forest, _INSTALMENTS),
+        report.ALONE: partial(quality.each_alone, forest),
+    }
+    if space.data.name == Path(TON_IOT).name:
+        found |= _at_scale(space)
+    return found | {
+        "edge": partial(quality.first_run, edge),
+        report.HONEST_EDGE: partial(gate.honest_further_runs, edge, _FURTHER_RUNS),
+    }
+
+
+def _at_scale(space: SiteSpace) -> Arms:
+    cut, (*sizes, largest) = with_model(space, "forest", pieces=report.PIECES), report.CROWDS
+    found: Arms = {report.CUT: partial(quality.first_run, cut)}
+    found |= {report.among(n): partial(crowds.removal_times, cut, n, _REPEATS) for n in sizes}
+    if space.is_first:
+        found[report.among(largest)] = partial(crowds.removal_times, cut, largest, 1)
+        forest = with_model(space, "forest")
+        found[report.MEMORY] = partial(memory.agent_peak, forest, report.COUNTED_ROWS)
+    return found

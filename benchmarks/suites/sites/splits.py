@@ -61,6 +61,7 @@ class SiteSplit:
     dataset: Dataset  # with the home site's training rows
     training: dict[str, Flows]
     test: dict[str, Flows]
+    home: str
 
 
 def is_site_set(path: Path) -> bool:
@@ -80,7 +81,7 @@ def site_split(path: Path, seed: int, *, tuning: bool = False) -> SiteSplit:
     labels = sorted(set(flows.labels))
     classes = Classes(labels, [labels.index(known.benign)])
     dataset = Dataset(path.name, known.schema, training[known.home], classes, [], {})
-    return SiteSplit(dataset, training, test)
+    return SiteSplit(dataset, training, test, known.home)
 
 
 @cache

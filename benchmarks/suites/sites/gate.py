@@ -1,0 +1,122 @@
+"""How often the release gate holds a harmful run, and how often an honest one."""
+
+from collections import Counter
+from contextlib import closing
+
+import numpy as np
+
+from benchmarks.simulator import Simulator
+from benchmarks.suites.sites.quality import train_and_promote, trained
+from benchmarks.suites.sites.spaces import SiteSpace
+from benchmarks.workspace import Figures
+from coordinator.audit import gate
+from coordinator.store.folder import Store
+from coordinator.store.scores import HELD
+from coordinator.training.metrics import Predictions
+from edge_sdk.common.cli.shell import say
+from protocol.model.encoder import Flows
+from protocol.wire.steps import Cell
+
+HELD_BACK = 50
+_POISON_COPIES = 5
+_SHORT_ROUNDS = 3
+
+Sites = dict[str, list[Cell]]
+
+
+def halved_recall(space: SiteSpace, draws: int) -> Figures:
+    """For each class of each site with enough held-back rows, so many made-up runs.
+
+    A run changes nothing else. A lost attack row is called another attack, which is the hardest
+    case: the site detects as many attacks as before.
+    """
+    sites, classes = _served_scores(space), space.dataset.classes
+    random, nothing = np.random.default_rng(space.seed), Predictions.paired([], classes)[0]
+    runs = held = 0
+    for site, label in _victims(sites):
+        answers = [c.before for c in sites[site] if c.label == label for _ in range(c.rows)]
+        rest = [cell for cell in sites[site] if cell.label != label]
+        wrong = [index for index in classes.live if index not in (label, *classes.benign)]
+        for _ in range(draws):
+            before = random.choice(answers, HELD_BACK, replace=False)
+            if not (before == label).any():  # there is no recall to halve
+                continue
+            lost = (before == label) & (random.random(HELD_BACK) < 0.5)
+            after = np.where(lost, random.choice(wrong), before)
+            pairs = Counter(zip(before.tolist(), after.tolist(), strict=True))
+            cells = [*rest, *(Cell(label, *pair, rows) for pair, rows in pairs.items())]
+            ruling = gate.rule(nothing, nothing, sites | {site: cells}, is_blank=False)
+            runs, held = runs + 1, held + (ruling.outcome != "released")
+    return {"runs": runs, "held": held}
+
+
+def poisoned_runs(space: SiteSpace, most: int) -> Figures:
+    """A device joins that calls one site's rows of an attack benign, where few are held back."""
+    classes, found = space.dataset.classes, Counter[str]()
+    attacked = [pair for pair in _victims(_served_scores(space)) if pair[1] not in classes.benign]
+    for site, label in attacked[:most]:
+        rows = space.rows[site][space.rows[site].labels == classes.names[label]]
+        lies = np.full(len(rows), classes.names[classes.benign[0]], object)
+        poison = Flows.concatenate([Flows(rows.numbers, rows.words, lies)] * _POISON_COPIES)
+        with space.scratch(trained(space)) as copy, closing(Simulator(copy, space.seed)) as fleet:
+            fleet.join("poisoner", poison)
+            fleet.settle()
+            is_held = fleet.train().state == "held"
+            cells = fleet.store.scores[HELD if is_held else fleet.model.version][site].cells
+        before, after = (each.among([label]) for each in Predictions.paired(cells, classes))
+        if after.accuracy() <= before.accuracy() / 2 < before.accuracy():
+            found.update(runs=1, held=is_held)
+        else:
+            found.update(milder=1, milder_held=is_held)
+    return {name: found[name] for name in ("runs", "held", "milder", "milder_held")}
+
+
+def honest_instalments(space: SiteSpace, instalments: int) -> Figures:
+    """Every site adds a random part of its rows before each run. The first run has no rival."""
+    random = np.random.default_rng(space.seed)
+    parts = {name: random.integers(instalments, size=len(r)) for name, r in space.rows.items()}
+    held = new_trees = 0
+    with space.scratch(space.founded()) as copy, closing(Simulator(copy, space.seed)) as fleet:
+        for part in range(instalments):
+            for name, rows in space.rows.items():
+                (fleet.add if part else fleet.join)(name, rows[parts[name] == part])
+            fleet.settle()
+            trees, is_held = fleet.model.encoder, _is_held(fleet)
+            held += part > 0 and is_held
+            new_trees += part > 0 and fleet.model.encoder != trees
+    return {"runs": instalments - 1, "held": held, "new_trees": new_trees}
+
+
+def honest_further_runs(space: SiteSpace, runs: int) -> Figures:
+    """Short ones, on the same rows."""
+    with space.scratch(trained(space)) as copy, closing(Simulator(copy, space.seed)) as fleet:
+        return {"runs": runs, "held": sum(_is_held(fleet, _SHORT_ROUNDS) for _ in range(runs))}
+
+
+def _is_held(fleet: Simulator, rounds: int | None = None) -> bool:
+    """Or rejected."""
+    run = train_and_promote(fleet, rounds)
+    if run.state != "published":
+        say(f"honest run {run.number} was {run.state}: {run.note}", aside=True)
+    return run.state != "published"
+
+
+def _served_scores(space: SiteSpace) -> Sites:
+    """The trained model beside itself, as the sites have scored it."""
+    store, sites = Store(trained(space) / "fleet"), Sites()
+    with closing(store.database):
+        for site, score in store.scores[store.model.version].items():
+            answers = Counter[tuple[int, int]]()
+            for cell in score.cells:
+                answers[cell.label, cell.after] += cell.rows
+            sites[site] = [Cell(label, said, said, n) for (label, said), n in answers.items()]
+    return sites
+
+
+def _victims(sites: Sites) -> list[tuple[str, int]]:
+    """Each site's classes with enough held-back rows, those with the fewest first."""
+    rows = Counter[tuple[str, int]]()
+    for site, cells in sites.items():
+        for cell in cells:
+            rows[site, cell.label] += cell.rows
+    return sorted((pair for pair in rows if rows[pair] >= HELD_BACK), key=rows.__getitem__)
