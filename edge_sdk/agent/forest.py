@@ -11,8 +11,10 @@ from protocol.arrays import Ints
 from protocol.crypto.keys import sha256
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
-from protocol.model.statistics import Statistics
+from protocol.model.statistics import PackedStatistics
 from protocol.wire.steps import Grow, Grown, Tallied, Tally
+
+_MOST_COMPARED = 150_000  # cells; working out the change of more takes too much memory
 
 
 def grow(store: DeviceStore, model: Model, step: Grow, excluded: list[int]) -> Grown:
@@ -34,13 +36,15 @@ def tally(store: DeviceStore, model: Model, step: Tally, excluded: list[int]) ->
             yield encoder.encode(flows).astype(np.int64), copies
 
     with store.database.transaction():
-        now = Statistics.count(map(pages, range(len(model.classes.names))), encoder.leaves)
-        packed, last = now.pack(), store.reported.get("reported")
+        by_class = map(pages, range(len(model.classes.names)))
+        packed = PackedStatistics.count(by_class, encoder.leaves, str(store.folder))
+        last = store.reported.get("reported")
         store.reported["reported"] = Reported(
             packed,
             sha256(msgspec.msgpack.encode(encoder)).hex(),
             [pending.withdrawal.id for pending in store.withdrawals.values()],
         )
-    if last and (earlier := last.packed.unpack()).digest() == step.known:
-        return Tallied((now - earlier).pack(), is_change=True)
+    is_small = last and max(packed.size, last.packed.size) <= _MOST_COMPARED
+    if last and is_small and (earlier := last.packed.unpack()).digest() == step.known:
+        return Tallied((packed.unpack() - earlier).pack(), is_change=True)
     return Tallied(packed, is_change=False)

@@ -4,9 +4,10 @@ They are whole numbers, so sums of them are the same in any order, and differenc
 """
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Annotated
+from tempfile import SpooledTemporaryFile
+from typing import IO, Annotated
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -17,6 +18,9 @@ from protocol.errors import Rejected
 
 MOST_CELLS = 2**23
 MOST_ROWS = 10**8
+_MOST_SPOOLED, _ROWS_AT_ONCE = 2**20, 2048  # bytes, and rows
+
+Pages = Iterable[tuple[Ints, Ints]]  # of one class: its rows' leaves, and their copies
 
 
 class PackedStatistics(Struct, frozen=True):
@@ -26,6 +30,23 @@ class PackedStatistics(Struct, frozen=True):
     size: Annotated[int, Meta(ge=0, le=MOST_CELLS)]
     gaps: bytes  # between the cells
     counts: bytes
+
+    @classmethod
+    def count(
+        cls, by_class: Iterable[Pages], width: int, scratch: str | None = None
+    ) -> "PackedStatistics":
+        """In little memory: a large class waits in a nameless file in the `scratch` folder."""
+        rows, gaps, counts, last = [], bytearray(), bytearray(), 0
+        for label, pages in enumerate(by_class):
+            with SpooledTemporaryFile(_MOST_SPOOLED, dir=scratch) as spool:
+                total, trees = _spool(pages, spool)
+                rows.append(total)
+                for cells, found in _pair_counts(spool, trees, width):
+                    gaps += np.diff(cells + label * width**2, prepend=last).astype("<i4").tobytes()
+                    counts += found.astype("<i4").tobytes()
+                    last = int(cells[-1]) + label * width**2
+        packed = (_pack(np.frombuffer(values, "<i4")) for values in (gaps, counts))
+        return cls(rows, len(gaps) // 4, next(packed), next(packed))
 
     def unpack(self) -> "Statistics":
         gaps, counts = (_unpack(data, self.size) for data in (self.gaps, self.counts))
@@ -41,19 +62,8 @@ class Statistics:
     counts: Ints
 
     @classmethod
-    def count(cls, by_class: Iterable[Iterable[tuple[Ints, Ints]]], width: int) -> "Statistics":
-        """Each class comes as pages of rows' leaves and copies."""
-        rows, cells, counts = [], [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
-        for label, pages in enumerate(by_class):
-            total, strips = _count_pairs(pages, width)
-            rows.append(total)
-            while strips:  # each is freed as it is read
-                strip = strips.pop(0)
-                first, second = np.divmod(np.flatnonzero(strip != 0), strip.shape[1])
-                start = width - strip.shape[1]
-                cells.append((label * width + start + first) * width + start + second)
-                counts.append(strip[first, second])
-        return cls(np.array(rows, np.int64), np.concatenate(cells), np.concatenate(counts))
+    def count(cls, by_class: Iterable[Pages], width: int) -> "Statistics":
+        return PackedStatistics.count(by_class, width).unpack()
 
     @classmethod
     def gathered(cls, rows: Ints, cells: Ints, counts: Ints) -> "Statistics":
@@ -111,26 +121,43 @@ class Statistics:
         return self.gathered(self.rows, np.concatenate(cells), np.concatenate(counts))
 
 
-def _count_pairs(pages: Iterable[tuple[Ints, Ints]], width: int) -> tuple[int, list[np.ndarray]]:
-    """The rows, and for each tree a strip: its leaves by its own and all later ones.
+def _row_type(trees: int) -> np.dtype:
+    return np.dtype([("leaves", "<u2", (trees,)), ("copies", "<i4")])
 
-    A square table of 64-bit counts would take most of an agent's memory.
-    """
-    total, strips = 0, list[np.ndarray]()
+
+def _spool(pages: Pages, spool: IO[bytes]) -> tuple[int, int]:
+    """How many rows there were, and how many trees."""
+    total = trees = 0
     for leaves, copies in pages:
-        size, amounts = width // leaves.shape[1], copies.astype(np.int32)
-        strips = strips or [np.zeros((size, width - at), np.int32) for at in range(0, width, size)]
-        total += int(copies.sum())
-        for tree, strip in enumerate(strips):
-            later = leaves[:, tree:] - tree * size
-            pairs = later[:, :1] * strip.shape[1] + later
-            np.add.at(strip.ravel(), pairs.ravel(), np.repeat(amounts, pairs.shape[1]))
-    return total, strips
+        total, trees = total + int(copies.sum()), leaves.shape[1]
+        rows = np.empty(len(leaves), _row_type(trees))
+        rows["leaves"], rows["copies"] = leaves, copies
+        spool.write(rows.tobytes())
+    return total, trees
 
 
-def _pack(values: Ints) -> bytes:
+def _pair_counts(spool: IO[bytes], trees: int, width: int) -> Iterator[tuple[Ints, np.ndarray]]:
+    """Cells and counts, for one tree at a time: its leaves by its own and all later ones."""
+    kind = _row_type(trees)
+    for tree in range(trees):
+        start = tree * (size := width // trees)
+        strip = np.zeros(size * (across := width - start), np.int32)
+        spool.seek(0)
+        while len(rows := np.frombuffer(spool.read(_ROWS_AT_ONCE * kind.itemsize), kind)):
+            later = rows["leaves"][:, tree:].astype(np.int64) - start
+            pairs = later[:, :1] * across + later
+            np.add.at(strip, pairs.ravel(), np.repeat(rows["copies"], pairs.shape[1]))
+        if len(used := np.flatnonzero(strip != 0)):
+            yield (start + used // across) * width + start + used % across, strip[used]
+
+
+def _pack(values: np.ndarray) -> bytes:
     """All first bytes, then all second bytes and so on: most of those planes are zero."""
-    return zlib.compress(values.astype("<i4").view(np.uint8).reshape(-1, 4).T.tobytes())
+    planes, packer = (
+        values.astype("<i4", copy=False).view(np.uint8).reshape(-1, 4).T,
+        zlib.compressobj(),
+    )
+    return b"".join([*(packer.compress(plane.tobytes()) for plane in planes), packer.flush()])
 
 
 def _unpack(data: bytes, size: int) -> Ints:

@@ -65,7 +65,9 @@ def assert_it_is_what_the_rows_give(fleet, names):
         for name in names
     }
     stored = fleet.store.ledger.statistics(fleet.store.ledger.draft())
-    assert {owner: owned.packed for owner, owned in stored.items()} == counted
+    assert {owner: owned.packed.unpack().digest() for owner, owned in stored.items()} == {
+        owner: packed.unpack().digest() for owner, packed in counted.items()
+    }
     first, *others = (
         OwnerStatistics(owner, "", each).weighted() for owner, each in counted.items()
     )

@@ -56,7 +56,7 @@ def sample(kind, default=None):
         case inspect.BoolType():
             return default is not True
         case inspect.IntType():
-            return 2**33 if kind.le is None else kind.le
+            return (kind.lt or 2**33) - 1 if kind.le is None else kind.le
         case inspect.FloatType():
             return 0.123
         case inspect.DateTimeType():

@@ -5,7 +5,7 @@ import pytest
 from benchmarks.simulator import reconfigure
 from coordinator import Coordinator
 from edge_sdk import Device
-from tests.coordinator.conftest import hasty  # noqa: F401
+from tests.coordinator.conftest import hasty, small_trees  # noqa: F401
 from tests.e2e.conftest import mosquitto, shell, start_mosquitto  # noqa: F401
 from tests.e2e.processes import until
 from tests.releases import earlier

@@ -5,6 +5,7 @@ import numpy as np
 from coordinator.demo.datasets import synthetic_dataset
 from coordinator.unlearning.arfu import profiles
 from tests.coordinator.probes import HASTY, exact_fleet
+from tests.e2e.processes import until
 from tests.support import SPLIT
 
 ROWS = synthetic_dataset(4000, seed=101).flows
@@ -61,4 +62,22 @@ def test_it_trains_the_exact_model_and_leaves_no_trace(with_old_device, shell, t
         assert (removal["request"]["scope"], removal["method"]) == (scope, "exact")
         assert verification["forgetting_shown"]
     assert some["removal"]["after"]["digest"] != before == rest["removal"]["after"]["digest"]
+    assert_has_left(shell, old, agent)
+
+
+def test_it_follows_a_switch_to_the_forest(with_old_device, hasty, small_trees, shell):
+    fleet, old = with_old_device(hasty("joined"))
+    old.add(ROWS[:500])
+    agent = old.start()
+    until(lambda: old.seen().rows and old.seen().online, "its rows")
+
+    fleet.switch("forest", hold=True)
+    fleet.promote()
+
+    old.await_model()
+    assert np.mean(old.detect(SPLIT.test) == SPLIT.test.labels) > 0.8
+    status = fleet.status()
+    assert (status.old_agents, status.not_in_model) == (["old"], [])
+    assert status.evaluation.unjudged == {"old": "its agent is too old"}
+    assert old.withdraw()["removal"]["strength"] == "exact"
     assert_has_left(shell, old, agent)

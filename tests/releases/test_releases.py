@@ -128,10 +128,19 @@ def test_a_sealed_packet_opens(release):
     assert (sender, msgspec.msgpack.decode(plain)["t"]) == ("d3", "hello")
 
 
+# A fleet can be founded without data too. With data, its model is still `edge`.
+LOOSENED = [
+    "coordinator.Coordinator.create: model defaults to 'edge'",
+    "coordinator.Coordinator.create: requires folder, data",
+    "rescind init --model: defaults to edge",
+    "rescind init: requires --data, argument 1",
+]
+
+
 def test_all_that_it_offered_is_offered_still(release):
     command = [sys.executable, HERE / "surface.py", release / "exact"]
     today = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
     offered = (HERE / f"surface-{release.name}.txt").read_text().splitlines()
 
-    assert sorted(set(offered) - set(today.splitlines())) == []
+    assert sorted(set(offered) - set(today.splitlines())) == sorted(LOOSENED)
