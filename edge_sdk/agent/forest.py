@@ -14,7 +14,7 @@ from protocol.model.manifest import Model
 from protocol.model.statistics import PackedStatistics
 from protocol.wire.steps import Grow, Grown, Tallied, Tally
 
-_MOST_COMPARED = 150_000  # cells; working out the change of more takes too much memory
+_MOST_COMPARED = 100_000  # cells; working out the change of more takes too much memory
 
 
 def grow(store: DeviceStore, model: Model, step: Grow, excluded: list[int]) -> Grown:

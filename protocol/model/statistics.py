@@ -6,6 +6,8 @@ They are whole numbers, so sums of them are the same in any order, and differenc
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from io import BytesIO
 from tempfile import SpooledTemporaryFile
 from typing import IO, Annotated
 
@@ -18,7 +20,7 @@ from protocol.errors import Rejected
 
 MOST_CELLS = 2**23
 MOST_ROWS = 10**8
-_MOST_SPOOLED, _ROWS_AT_ONCE = 2**20, 2048  # bytes, and rows
+_MOST_SPOOLED, _ROWS_AT_ONCE = 2**18, 2048  # bytes, and rows
 
 Pages = Iterable[tuple[Ints, Ints]]  # of one class: its rows' leaves, and their copies
 
@@ -35,18 +37,19 @@ class PackedStatistics(Struct, frozen=True):
     def count(
         cls, by_class: Iterable[Pages], width: int, scratch: str | None = None
     ) -> "PackedStatistics":
-        """In little memory: a large class waits in a nameless file in the `scratch` folder."""
-        rows, gaps, counts, last = [], bytearray(), bytearray(), 0
-        for label, pages in enumerate(by_class):
-            with SpooledTemporaryFile(_MOST_SPOOLED, dir=scratch) as spool:
-                total, trees = _spool(pages, spool)
-                rows.append(total)
-                for cells, found in _pair_counts(spool, trees, width):
-                    gaps += np.diff(cells + label * width**2, prepend=last).astype("<i4").tobytes()
-                    counts += found.astype("<i4").tobytes()
-                    last = int(cells[-1]) + label * width**2
-        packed = (_pack(np.frombuffer(values, "<i4")) for values in (gaps, counts))
-        return cls(rows, len(gaps) // 4, next(packed), next(packed))
+        """In little memory: what grows large waits in nameless files in the `scratch` folder."""
+        spooled, rows, last = partial(SpooledTemporaryFile, _MOST_SPOOLED, dir=scratch), [], 0
+        with spooled() as gaps, spooled() as counts:
+            for label, pages in enumerate(by_class):
+                with spooled() as spool:
+                    total, trees = _spool(pages, spool)
+                    rows.append(total)
+                    for cells, found in _pair_counts(spool, trees, width):
+                        cells += label * width**2
+                        gaps.write(np.diff(cells, prepend=last).astype("<i4").tobytes())
+                        counts.write(found.astype("<i4").tobytes())
+                        last = int(cells[-1])
+            return cls(rows, gaps.tell() // 4, _pack(gaps), _pack(counts))
 
     def unpack(self) -> "Statistics":
         gaps, counts = (_unpack(data, self.size) for data in (self.gaps, self.counts))
@@ -113,8 +116,9 @@ class Statistics:
         return sha256(framed("rescind/statistics", *arrays))
 
     def pack(self) -> PackedStatistics:
-        gaps = np.diff(self.cells, prepend=0)
-        return PackedStatistics(self.rows.tolist(), len(gaps), _pack(gaps), _pack(self.counts))
+        numbers = np.diff(self.cells, prepend=0), self.counts
+        gaps, counts = (_pack(BytesIO(each.astype("<i4").tobytes())) for each in numbers)
+        return PackedStatistics(self.rows.tolist(), len(self.cells), gaps, counts)
 
     def _with(self, new: list[tuple[Ints, Ints]]) -> "Statistics":
         cells, counts = zip((self.cells, self.counts), *new, strict=True)
@@ -151,13 +155,14 @@ def _pair_counts(spool: IO[bytes], trees: int, width: int) -> Iterator[tuple[Int
             yield (start + used // across) * width + start + used % across, strip[used]
 
 
-def _pack(values: np.ndarray) -> bytes:
-    """All first bytes, then all second bytes and so on: most of those planes are zero."""
-    planes, packer = (
-        values.astype("<i4", copy=False).view(np.uint8).reshape(-1, 4).T,
-        zlib.compressobj(),
-    )
-    return b"".join([*(packer.compress(plane.tobytes()) for plane in planes), packer.flush()])
+def _pack(values: IO[bytes]) -> bytes:
+    """Of 32-bit numbers: all first bytes, then all second and so on. Most such planes are zero."""
+    packer, pieces = zlib.compressobj(), []
+    for plane in range(4):
+        values.seek(0)
+        while chunk := values.read(_MOST_SPOOLED):
+            pieces.append(packer.compress(chunk[plane::4]))
+    return b"".join([*pieces, packer.flush()])
 
 
 def _unpack(data: bytes, size: int) -> Ints:

@@ -13,7 +13,7 @@ from protocol.model.manifest import Classes
 from protocol.model.statistics import Statistics
 from protocol.model.trees import LEAVES
 
-SEED_GROWN, SITE_GROWN = Head(ridge=20), Head(ridge=2, tilt=0.2)
+SEED_GROWN, SITE_GROWN = Head(ridge=20), Head(ridge=2, tilt=0.3)
 _PAGE = 2**14
 
 

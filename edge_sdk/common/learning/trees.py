@@ -28,7 +28,9 @@ _TILT = 0.8  # a row weighs its class's count to the minus this, so that rare cl
 _CONTRAST_WEIGHT = 0.03  # beside the real rows' 1
 _MOVED = 0.3  # of a contrast row's numbers
 _OTHER_WORD = -1
+_MOST_AT_ONCE = 2**14  # values in one histogram, for a gateway's memory
 
+Table = NDArray[np.int32]  # rows by columns: levels of the grid, and then the words' codes
 Weights = NDArray[np.float64]
 
 
@@ -44,11 +46,11 @@ def grow(schema: Schema, by_class: Sequence[Flows], count: int, seed: int) -> li
     sizes = np.array([len(rows) for rows in by_class])
     labels = np.repeat(np.arange(len(sizes)), sizes)
     words = _common_words(flows)
-    codes = [
-        [words.get((column, word), _OTHER_WORD) for column, word in enumerate(row)]
-        for row in flows.words
-    ]
-    table = np.hstack([levels(flows.numbers, ports), np.array(codes, np.int64)])
+    table = np.empty((len(flows), len(ports) + flows.words.shape[1]), np.int32)
+    for column in range(len(ports)):
+        table[:, column] = levels(flows.numbers[:, column], ports[column])
+    for column, texts in enumerate(flows.words.T):
+        table[:, len(ports) + column] = [words.get((column, text), _OTHER_WORD) for text in texts]
     weights = sizes[labels] ** -_TILT
 
     def tree(number: int) -> Tree:
@@ -75,75 +77,76 @@ def _common_words(flows: Flows) -> dict[tuple[int, str], int]:
     return {pair: code for code, pair in enumerate(common)}
 
 
-def _contrast(table: Ints, ports: Mask, random: np.random.Generator) -> Ints:
+def _contrast(table: Table, ports: Mask, random: np.random.Generator) -> Table:
     """Rows that the site never sees. Against them, even one class grows a tree: its fence."""
     rows = random.permuted(table, axis=0)
-    numbers = rows[:, : len(ports)]
-    octaves = random.normal(size=numbers.shape) * (random.random(numbers.shape) < _MOVED)
-    moved = np.where(ports, numbers * 2**octaves, numbers + STEPS_PER_OCTAVE * octaves)
-    numbers[:] = np.rint(moved).clip(-(2**16), 2**16)
+    for values, is_port in zip(rows.T, ports, strict=False):
+        octaves = random.normal(size=len(rows)) * (random.random(len(rows)) < _MOVED)
+        moved = values * 2**octaves if is_port else values + STEPS_PER_OCTAVE * octaves
+        values[:] = np.rint(moved).clip(-(2**16), 2**16)
     return rows
 
 
 class _Sample:
-    """Each column's distinct values are bins on one line, so one histogram serves a whole node."""
+    """Each column's distinct values are bins on one line, so one histogram serves many columns."""
 
-    def __init__(self, table: Ints, labels: Ints, weights: Weights, numeric: int) -> None:
-        self.table, self.numeric = table, numeric
+    def __init__(self, table: Table, labels: Ints, weights: Weights, numeric: int) -> None:
+        self.size, self.numeric = len(table), numeric
         self._labels, self._weights, self._classes = labels, weights, int(labels.max()) + 1
-        found = [np.unique(column, return_inverse=True) for column in table.T]
-        sizes = [len(values) for values, _ in found]
-        self._values = np.concatenate([values for values, _ in found])
-        self._columns = np.repeat(np.arange(len(found)), sizes)
-        self._bins = (
-            np.stack([places for _, places in found]) + np.cumsum([0, *sizes[:-1]])[:, None]
-        )
+        distinct, self._bins = list[Table](), np.empty(table.T.shape, np.int32)
+        for column, values in enumerate(table.T):
+            found, places = np.unique(values, return_inverse=True)
+            self._bins[column] = places + sum(map(len, distinct))
+            distinct.append(found)
+        self._values = np.concatenate(distinct)
+        self._columns = np.repeat(np.arange(len(distinct)), list(map(len, distinct)))
 
     def best_cut(self, rows: Ints, random: np.random.Generator) -> _Cut | None:
         """By Gini, among some of the columns, or else among the others."""
         if (self._labels[rows] == self._labels[rows[0]]).all():
             return None
+
+        def among(columns: Ints) -> _Cut | None:
+            step = max(1, _MOST_AT_ONCE // len(rows))
+            cuts = (self._cut(rows, columns[at : at + step]) for at in range(0, len(columns), step))
+            return max(filter(None, cuts), default=None)
+
         columns = random.permutation(len(self._bins))
         some = max(1, int(_COLUMNS_PER_SPLIT * len(columns)))
-        return self._cut(rows, columns[:some]) or self._cut(rows, columns[some:])
+        return among(columns[:some]) or among(columns[some:])
 
     def goes_high(self, rows: Ints, cut: _Cut) -> Mask:
-        values = self.table[rows, cut.column]
+        values = self._values[self._bins[cut.column, rows]]
         return np.asarray(values > cut.value if cut.column < self.numeric else values == cut.value)
 
     def _cut(self, rows: Ints, columns: Ints) -> _Cut | None:
-        if not len(columns):
-            return None
-        bins, labels, weights = (
-            self._bins[columns][:, rows],
-            self._labels[rows],
-            self._weights[rows],
-        )
+        bins, labels = self._bins[np.ix_(columns, rows)], self._labels[rows]
         is_used = np.bincount(bins.ravel(), minlength=len(self._values)) > 0
-        column, value = self._columns[is_used], self._values[is_used]
-        cells = (np.cumsum(is_used) - 1)[bins] * self._classes + labels
-        histogram = np.bincount(
-            cells.ravel(), np.tile(weights, len(columns)), len(value) * self._classes
-        ).reshape(len(value), -1)
-        whole = np.bincount(labels, weights, self._classes).astype(np.float64)
-        # Every column's bins add up to the whole node.
-        below = histogram.cumsum(axis=0) - np.outer(
-            np.searchsorted(np.sort(columns), column), whole
-        )
+        column, value, weights = self._columns[is_used], self._values[is_used], self._weights[rows]
         is_word, has_next = column >= self.numeric, np.append(column[1:] == column[:-1], False)
-        has_other = has_next | np.roll(has_next, 1)
+        has_other = has_next | np.append(False, has_next[:-1])
         able = np.flatnonzero(np.where(is_word, has_other & (value != _OTHER_WORD), has_next))
         if not len(able):
             return None
-        one_side = np.where(is_word[able, None], histogram[able], below[able])
-        gains = _purity(one_side) + _purity(whole - one_side) - _purity(whole)
+        cells = (np.cumsum(is_used) - 1)[bins] * self._classes + labels
+        one_side = np.bincount(
+            cells.ravel(), np.tile(weights, len(columns)), len(value) * self._classes
+        ).reshape(len(value), -1)
+        for number in columns[columns < self.numeric]:  # below a level, where a word stands alone
+            own = one_side[slice(*np.searchsorted(column, [number, number + 1]))]
+            own.cumsum(axis=0, out=own)
+        gains = _gini_gains(one_side, np.bincount(labels, weights, self._classes), able)
         best = able[gains.argmax()]
         midway = value[best] if is_word[best] else (value[best] + value[best + 1]) // 2
         return _Cut(float(gains.max()), int(column[best]), int(midway))
 
 
-def _purity(by_class: np.ndarray) -> np.ndarray:
-    return np.asarray((by_class**2).sum(axis=-1) / by_class.sum(axis=-1))
+def _gini_gains(one_side: np.ndarray, whole: np.ndarray, able: Ints) -> np.ndarray:
+    """From each class's weight on one side of each cut, and in the whole node."""
+    weight, squares = one_side.sum(axis=1)[able], np.einsum("ij,ij->i", one_side, one_side)[able]
+    other_squares = whole @ whole - 2 * (one_side @ whole)[able] + squares
+    purity = squares / weight + other_squares / (whole.sum() - weight)
+    return np.asarray(purity - whole @ whole / whole.sum())
 
 
 def _best_first(sample: _Sample, words: list[tuple[int, str]], random: np.random.Generator) -> Tree:
@@ -155,7 +158,7 @@ def _best_first(sample: _Sample, words: list[tuple[int, str]], random: np.random
         if cut := sample.best_cut(rows, random):
             heapq.heappush(waiting, (-cut.gain, node, cut, rows))
 
-    consider(0, np.arange(len(sample.table)))
+    consider(0, np.arange(sample.size))
     while waiting and len(made) < LEAVES - 1:
         _, node, cut, rows = heapq.heappop(waiting)
         made[node], high = cut, sample.goes_high(rows, cut)
