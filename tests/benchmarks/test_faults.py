@@ -1,5 +1,6 @@
 """A short run of the fault suite, and its accounting against books that were cooked."""
 
+import itertools
 import shutil
 from contextlib import closing
 
@@ -8,7 +9,7 @@ import pytest
 
 from benchmarks.suites import faults
 from benchmarks.suites.faults.accounting import miscounted
-from benchmarks.suites.faults.episode import Episode
+from benchmarks.suites.faults.episode import NEWCOMER, Episode
 from benchmarks.suites.faults.rig import FAULTS, Rig
 from benchmarks.witness import Sent
 from protocol.model.tensors import Tensor
@@ -20,16 +21,21 @@ def test_one_fault_of_each_kind_loses_nothing(templates, tmp_path):
     require(shutil.which(MOSQUITTO), "mosquitto")
     shutil.copytree(templates / "joined", tmp_path, dirs_exist_ok=True)
     held = {f"d{number}": rows for number, rows in enumerate(SPLIT.devices)}
+    order = itertools.cycle(FAULTS[::-1])
 
     with closing(Rig(tmp_path, seed=1)) as rig:
-        episode = Episode(rig, held, SPLIT.test, seed=1, order=iter(FAULTS[::-1]))
-        episode.add(SPLIT.test)
-        episode.train(rounds=12, faults=6)
+        episode = Episode(rig, held, SPLIT.test, seed=1, order=lambda phase: next(order))
+        episode.join(times=1)
+        episode.add(SPLIT.test, NEWCOMER)
+        episode.train(rounds=6, faults=2)
+        episode.switch("forest")
         episode.forget_device()
         figures = episode.figures()
 
-    assert {name: figures[name] for name in faults.NEVER} == dict.fromkeys(faults.NEVER, 0)
-    assert (figures["faults"], figures["runs_published"], figures["receipts"]) == (10, 1, 1)
+    assert {name: figures.get(name, 0) for name in faults.NEVER} == dict.fromkeys(faults.NEVER, 0)
+    assert (figures["faults"], figures["runs"], figures["receipts"]) == (12, 2, 1)
+    struck = {name.partition("/")[2] for name in figures}
+    assert struck >= {"growing", "evaluating", "switching"}
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
-"""Carry packets between the devices' topics and the coordinator's, and mislay them on asked."""
+"""Carry packets between the devices' topics and the coordinator's, and mislay them if asked."""
 
 import random
 import threading
+from collections import Counter
 from typing import Any
 
 import paho.mqtt.client as paho
@@ -16,6 +17,7 @@ DEVICES_PREFIX = "far"
 class Relay:
     def __init__(self, broker: str, prefix: str, seed: int) -> None:
         self.faults, self.mislaid = Faults(), 0
+        self.carried = Counter[str]()  # packets to and from each device
         self._across = {prefix: DEVICES_PREFIX, DEVICES_PREFIX: prefix}
         self._random = random.Random(seed)
         client = self._client = paho.Client(CallbackAPIVersion.VERSION2)
@@ -35,6 +37,7 @@ class Relay:
     def _forward(self, client: paho.Client, _: Any, message: paho.MQTTMessage) -> None:
         prefix, _, rest = message.topic.partition("/")
         packet, chance = (f"{self._across[prefix]}/{rest}", message.payload, 1), self._random.random
+        self.carried[rest.rpartition("/")[2]] += 1
         if chance() < self.faults.drop:
             pass
         elif chance() < self.faults.repeat:

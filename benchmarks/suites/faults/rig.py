@@ -9,15 +9,17 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from benchmarks.processes import Process, mosquitto, python
 from benchmarks.proxy import Line, proxy
 from benchmarks.simulator import reconfigure
 from benchmarks.suites.faults.relay import DEVICES_PREFIX, Relay
-from benchmarks.witness import Installed, Sent
+from benchmarks.witness import Installed, News, Sent, trap_file
 from coordinator.fleet.embedded_broker import free_address
 from protocol.transport.broker import Node
 from protocol.transport.memory import Faults
+from protocol.wire.ticket import Ticket
 
 _MISLAID = {
     "lost messages": Faults(drop=0.5),
@@ -36,7 +38,7 @@ FAULTS = (
     "reordered messages",
     "device's disk full",
 )
-_NEWS = msgspec.json.Decoder(Sent | Installed)
+_NEWS = msgspec.json.Decoder(News)
 
 
 class Rig:
@@ -46,20 +48,43 @@ class Rig:
         self.folder, self.crashes = folder, 0
         self.sent: list[tuple[str, Sent]] = []
         self.installed: set[str] = set()
-        self.adding: Process | None = None  # a device's faults strike its `add` too
+        self.trapped: dict[str, str] = {}  # by step, the first device that waits before it
+        self.command: Process | None = None  # a device's faults strike its `join` or `add` too
         self._random, self._line = random.Random(seed), Line()
         self._cures: list[tuple[float, Callable[[], object]]] = []
         self._down: set[Process] = set()
         with ExitStack() as stack:
             self._start(stack, seed)
-            self.close = stack.pop_all().close
+            self._stack = stack.pop_all()
+
+    def close(self) -> None:
+        if self.command:
+            self.command.close()
+        self._stack.close()
 
     @property
     def healed(self) -> bool:
         return not self._cures
 
+    def readdress(self, file: Path) -> None:
+        """A ticket's device has to go through the proxy and the relay too."""
+        ticket = Ticket.from_bytes(file.read_bytes())
+        fleet = replace(ticket.fleet, broker=self._far, topic_prefix=DEVICES_PREFIX)
+        file.write_bytes(replace(ticket, fleet=fleet).to_bytes())
+
+    def start_agent(self, name: str) -> None:
+        self._start_agent(self._stack, self.folder / "devices" / name)
+
+    def set_trap(self, step: str) -> None:
+        """Devices wait before this step, which is over too soon to be hit by chance."""
+        self.trapped.pop(step, None)
+        trap_file(self.folder / "devices", step).touch()
+
+    def open_trap(self, step: str) -> None:
+        trap_file(self.folder / "devices", step).unlink()
+
     def inject(self, fault: str, device: str) -> None:
-        at_device = [self._agents[device], *filter(None, [self.adding])]
+        at_device = list(filter(None, [self._agents.get(device), self.command]))
         cure: Callable[[], object]
         match fault:
             case "kill coordinator" | "kill broker" | "kill device":
@@ -67,7 +92,8 @@ class Rig:
                 first, *others = victims.get(fault, at_device)
                 for victim in (first, *others):
                     victim.close()
-                self._down.add(first)
+                if first is not self.command:
+                    self._down.add(first)
                 cure = partial(self._revive, first)
             case "coordinator's disk full" | "device's disk full":
                 filled = at_device if fault.startswith("device") else [self.coordinator]
@@ -113,16 +139,17 @@ class Rig:
         )
         self._broker = stack.enter_context(closing(mosquitto(configuration, url)))
         self.relay = stack.enter_context(closing(Relay(url, "rescind", seed)))
-        far = stack.enter_context(proxy(url, self._line))
+        far = self._far = stack.enter_context(proxy(url, self._line))
         reconfigure(self.folder, broker=url, devices_broker=far, devices_prefix=DEVICES_PREFIX)
         serve = python("coordinator", "serve", "--dir", self.folder / "fleet")
         self.coordinator = stack.enter_context(closing(Process(serve)))
-        self._agents = {
-            path.name: stack.enter_context(
-                closing(Process(python("benchmarks.witness", path), partial(self._hear, path.name)))
-            )
-            for path in sorted(self.folder.glob("devices/*"))
-        }
+        self._agents: dict[str, Process] = {}
+        for path in sorted(self.folder.glob("devices/*")):
+            self._start_agent(stack, path)
+
+    def _start_agent(self, stack: ExitStack, path: Path) -> None:
+        agent = Process(python("benchmarks.witness", path), partial(self._hear, path.name))
+        self._agents[path.name] = stack.enter_context(closing(agent))
 
     def _revive(self, process: Process) -> None:
         if process in self._down:
@@ -134,8 +161,10 @@ class Rig:
             news = _NEWS.decode(line)
             if isinstance(news, Sent):
                 self.sent.append((device, news))
-            else:
+            elif isinstance(news, Installed):
                 self.installed.add(news.digest)
+            else:
+                self.trapped.setdefault(news.step, device)
 
 
 def _limit_files(processes: list[Process], size: int) -> None:
