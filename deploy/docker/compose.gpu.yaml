@@ -1,5 +1,8 @@
 # docker compose -f compose.yaml -f compose.gpu.yaml up -d
 x-gpu: &gpu
+  build:
+    args:
+      EXTRA: coordinator
   deploy:
     resources:
       reservations:

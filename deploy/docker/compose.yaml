@@ -9,6 +9,8 @@ x-coordinator: &coordinator
   build:
     context: ../..
     dockerfile: deploy/docker/coordinator.Dockerfile
+    args:
+      EXTRA: ${RESCIND_EXTRA:-server}
   volumes:
     - fleet:/var/lib/rescind
     # Flows come in and tickets go out through this folder, which user 1000 must own.

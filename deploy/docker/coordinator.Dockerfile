@@ -1,6 +1,8 @@
 FROM python:3.11-slim-bookworm
+# `server` runs forests. Networks need `coordinator`, which adds torch.
+ARG EXTRA=server
 COPY . /source
-RUN pip install --no-cache-dir --constraint /source/constraints.txt '/source[coordinator]' \
+RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[$EXTRA]" \
     && useradd --uid 1000 rescind \
     && install -d -m 0700 -o rescind /var/lib/rescind
 USER rescind

@@ -38,5 +38,7 @@ def test_a_unit_is_valid_and_hardened(name, tmp_path):
 
 def test_compose_is_valid_with_and_without_a_gpu():
     folder, files = ROOT / "deploy/docker", ("-f", "compose.yaml", "-f", "compose.gpu.yaml")
-    assert "nvidia" not in run("docker-compose", *files[:2], "config", cwd=folder).stdout
-    assert "nvidia" in run("docker-compose", *files, "config", cwd=folder).stdout
+    plain = run("docker-compose", *files[:2], "config", cwd=folder).stdout
+    with_gpu = run("docker-compose", *files, "config", cwd=folder).stdout
+    assert ("nvidia" in plain, "EXTRA: server" in plain) == (False, True)
+    assert ("nvidia" in with_gpu, "EXTRA: server" in with_gpu) == (True, False)
