@@ -36,6 +36,15 @@ class Shell:
         self._environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         self._environment["RESCIND_DATA"] = str(folder / "no-data")
 
+    def hide(self, *packages):
+        """From now on commands run as if these were not installed."""
+        (site := self.folder / "site").mkdir()
+        (site / "sitecustomize.py").write_text(
+            f"import sys\nsys.modules.update(dict.fromkeys({packages!r}))\n"
+        )
+        paths = filter(None, [str(site), self._environment.get("PYTHONPATH")])
+        self._environment["PYTHONPATH"] = os.pathsep.join(paths)
+
     def run(self, line, status=0):
         done = subprocess.run(
             ["bash", "-o", "pipefail", "-c", line],

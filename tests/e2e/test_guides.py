@@ -65,13 +65,14 @@ def test_the_pages_commands_build_a_fleet_and_end_in_three_receipts(shell, tmp_p
     assert "Traceback" not in shell.logs()
 
 
-def test_unlabelled_logs_lead_to_an_alert_and_a_receipt(shell, tmp_path):
-    for kind in ("Benign", "Scan"):
-        write_log(tmp_path / "captures" / f"{kind}.log", connections(600, kind))
-    write_log(tmp_path / "quiet.log", connections(300, "Benign", first=1000))
-    write_log(tmp_path / "eve.json", connections(300, "Benign", "Scan", first=2000), "eve")
-    write_log(tmp_path / "flood.log", connections(200, "Flood", first=3000), "json")
+def test_unlabelled_logs_lead_to_an_alert_and_a_receipt_without_torch(shell, tmp_path):
+    write_log(tmp_path / "quiet.log", connections(600, "Benign"))
+    write_log(tmp_path / "eve.json", connections(600, "Benign", "Scan", first=2000), "eve")
+    write_log(tmp_path / "flood.log", connections(300, "Flood", first=3000), "json")
     write_log(tmp_path / "conn.log", live := connections(200, "Benign", "Scan", first=4000))
+    write_log(tmp_path / "office.log", connections(600, "Benign", first=5000))
+    shell.hide("torch", "onnxscript")
+    assert "ModuleNotFoundError" in shell.run("python -c 'import torch'", status=1).stderr
 
     running = follow_the_page(shell, DOCS / "sensors.md")
 
@@ -83,9 +84,9 @@ def test_unlabelled_logs_lead_to_an_alert_and_a_receipt(shell, tmp_path):
     piped = shell.run("cat conn.log | rescind-edge detect - --all --dir zeek").stdout
     assert piped.count("\n") == len(live)
     requests = shell.json("rescind requests --dir fleet")
-    assert [(r["scope"], r["state"]) for r in requests] == [
-        ("device", "deployed"),
-        ("own", "deployed"),
+    assert [(r["scope"], r["removal"]["strength"]) for r in requests] == [
+        ("device", "exact"),
+        ("own", "exact"),
     ]
     assert "Device suricata" in (tmp_path / "report.html").read_text()
     assert shell.stop(*running) == [0] * 4

@@ -66,7 +66,7 @@ def test_the_manuals_commands_lead_from_nothing_to_a_tls_fleet_and_its_restore(s
     found = metrics(port)
     assert (found["rescind_requests", "met"], found["rescind_healthy",]) == (1, 1)
     events = [json.loads(line) for line in shell.output(running["rescind"]).splitlines()]
-    assert [event["method"] for event in events if event.get("request") == 1] == ["discard"]
+    assert [event["method"] for event in events if event.get("request") == 1] == ["exact"]
     assert fetch(port, "/health")[0] == 200
 
     shell.stop(running.pop("mosquitto"))
