@@ -10,7 +10,7 @@ from coordinator.store.folder import Store
 from coordinator.store.records import now
 from coordinator.web import wording
 from coordinator.web.charts import line_chart
-from coordinator.wording import abridged, percentages
+from coordinator.wording import abridged
 from edge_sdk.common.cli.shell import printable
 from protocol.receipts.statement import Steering
 from protocol.release import RELEASE
@@ -57,7 +57,6 @@ def _environment() -> jinja2.Environment:
         wording=wording,
         line_chart=line_chart,
         strayings=_strayings,
-        percentages=percentages,
         abridged=abridged,
         most_sites=MOST_DEVICES,
     )

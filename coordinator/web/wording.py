@@ -1,6 +1,7 @@
 """Plain words for what receipts and reports say in Rescind's terms."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from coordinator.reports import FleetReport, RequestReport
 from coordinator.unlearning import registry
@@ -42,13 +43,20 @@ def results(removals: list[Removal]) -> str:
 
 
 def utility_figures(removal: Removal) -> list[tuple[str, float, float, str]]:
-    """Name, before, after and unit of each figure that the utility check states."""
-    figures = next((check.figures for check in removal.checks if check.name == "utility"), {})
+    """Name, before, after and unit of each figure from the coordinator's rows and the sites'."""
+    stated = {check.name: check.figures for check in removal.checks}
     return [
-        (name, figures[f"{key}_before"], figures[f"{key}_after"], unit)
+        (name + where, figures[f"{key}_before"], figures[f"{key}_after"], unit)
+        for check, where in (("utility", ""), ("sites", " at the sites"))
         for key, (name, unit) in _FIGURES.items()
-        if f"{key}_before" in figures
+        if f"{key}_before" in (figures := stated.get(check, {}))
     ]
+
+
+def shift(percents: Iterable[float | None], digits: int = 1) -> str:
+    """One figure, or how it goes from one model to the next if it changes."""
+    shown = (f"{value:.{digits}f}%" for value in percents if value is not None)
+    return " → ".join(dict.fromkeys(shown)) or "-"
 
 
 def title(request: RequestReport) -> str:
