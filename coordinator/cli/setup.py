@@ -52,8 +52,8 @@ def demo(
     compute: Compute = "auto",
     as_json: AsJson = False,
 ) -> None:
-    """Train a fleet on this machine, remove two devices and a class, and prove it."""
-    require_extra("coordinator")
+    """Train a fleet on this machine, remove devices and a class, and prove it."""
+    require_extra()
     outcome = script.run(data, folder, devices=devices, model=model, broker=broker, compute=compute)
     (say_json if as_json else script.describe)(outcome)
 

@@ -3,6 +3,8 @@
 import itertools
 import time
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -13,7 +15,8 @@ from coordinator.demo.agents import Agents
 from coordinator.demo.datasets import UNSW_NB15, Split, data_file, split, synthetic_dataset
 from coordinator.demo.trigger import Trigger
 from coordinator.fleet.embedded_broker import EMBEDDED
-from coordinator.reports import RequestReport
+from coordinator.models import family_of
+from coordinator.reports import RequestReport, RunReport
 from coordinator.terminal import print_table, progress_bar, request_follower, run_follower
 from coordinator.training.metrics import predictions_on
 from edge_sdk import Device, verify
@@ -21,7 +24,7 @@ from edge_sdk.common.cli.shell import say
 from edge_sdk.common.storage.files import require_empty
 from edge_sdk.common.storage.layout import KEY_FILE, MODEL_FILE
 from protocol.crypto.keys import from_pem
-from protocol.errors import InvalidInput, Unavailable
+from protocol.errors import InvalidInput, Unavailable, Unmet
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
 from protocol.receipts.statement import Strength, sum_up
@@ -29,6 +32,7 @@ from protocol.transport.broker import Node
 from protocol.transport.mqtt import MqttLink
 
 _SEED = 1
+_FOREST = "forest"
 _SYNTHETIC_ROWS = 30_000
 _STARTUP_SECONDS = 120
 _PATIENCE = 3600.0
@@ -68,6 +72,7 @@ def run(
 ) -> Outcome:
     started, folder = time.monotonic(), folder or _unused_folder()
     require_empty(folder)
+    family_of(model).prepare(compute)  # a missing library is named before anything is written
     if broker != EMBEDDED:
         if not Node.parse(broker).loopback or Node.parse(broker).encrypted:
             raise InvalidInput("the demo runs on this machine; give it mqtt://127.0.0.1:PORT")
@@ -106,7 +111,7 @@ def describe(outcome: Outcome) -> None:
             for s in outcome.stages
         ),
     )
-    say("Macro-F1 averages the classes that a model still names, so the last row has one fewer.")
+    say("Macro-F1 averages the classes that a model still names.")
     for proof in outcome.proofs:
         shown = sum_up(proof.strength, proof.forgetting_shown)
         say("")
@@ -135,7 +140,7 @@ class _Demo:
         )
         largest_first = sorted(parts.devices, key=len, reverse=True)
         self._rows = {f"gateway-{place:02}": rows for place, rows in enumerate(largest_first, 1)}
-        self._attacker, self._leaver, *_ = self._rows
+        self._attacker, self._leaver, self._retiree, *_ = self._rows
 
     def found(self, model: str, broker: str, compute: str) -> Coordinator:
         dataset, names = self._dataset, self._dataset.classes.names
@@ -143,7 +148,7 @@ class _Demo:
             raise InvalidInput("the demo forgets an attack class, so its data needs at least two")
         (self._folder / "data").mkdir(parents=True)
         self._write("test", self._parts.test)
-        with progress_bar("Fitting and exporting the base"):
+        with progress_bar("Fitting the first model"):
             return Coordinator.create(
                 self._fleet,
                 self._write("coordinator", self._parts.coordinator),
@@ -162,8 +167,7 @@ class _Demo:
         self._rows[self._attacker] = Flows.concatenate([honest, trigger.poison(honest, _SEED)])
         self._start_devices(coordinator, agents)
 
-        with progress_bar("Training over MQTT") as show:
-            coordinator.train(on_progress=run_follower(show))
+        _release(coordinator, "Training over MQTT", coordinator.train)
         self._measure(f"Trained; {self._attacker} is poisoned", trigger)
         success = self.stages[-1].backdoor_success
         say(
@@ -171,13 +175,7 @@ class _Demo:
             aside=True,
         )
 
-        agents.stop(self._attacker)
-        with progress_bar(f"Removing {self._attacker}, now offline") as show:
-            self._prove(
-                coordinator.forget(
-                    devices=[self._attacker], compromised=True, on_progress=request_follower(show)
-                )
-            )
+        self._remove_offline(coordinator, agents, self._attacker)
         self._measure(f"Without {self._attacker}", trigger)
 
         with progress_bar(f"{self._leaver} withdraws itself"):
@@ -191,6 +189,20 @@ class _Demo:
             )
         self._measure(f"Without {self.doomed_class}", trigger)
 
+        if coordinator.status().network != _FOREST:
+            # Held, so that it serves even where the other model is the better one.
+            switch = partial(coordinator.switch, _FOREST, hold=True)
+            _release(coordinator, "Switching to the forest", switch)
+            self._measure("Switched to the forest", trigger)
+            self._remove_offline(coordinator, agents, self._retiree)
+            self._measure(f"The forest without {self._retiree}", trigger)
+
+    def _remove_offline(self, coordinator: Coordinator, agents: Agents, name: str) -> None:
+        agents.stop(name)
+        forget = partial(coordinator.forget, devices=[name], compromised=name == self._attacker)
+        with progress_bar(f"Removing {name}, now offline") as show:
+            self._prove(forget(on_progress=request_follower(show)))
+
     def _start_devices(self, coordinator: Coordinator, agents: Agents) -> None:
         with progress_bar("Starting the devices") as show:
             tickets = coordinator.enroll(*self._rows, into=self._folder)
@@ -201,13 +213,9 @@ class _Demo:
                 Device.join(ticket, self._folder / "devices" / name).add(self._write(name, rows))
                 ticket.unlink()
                 agents.start(self._folder / "devices" / name)
-            deadline = time.monotonic() + _STARTUP_SECONDS
-            while any(len(self._rows[d.name]) > 20 and not d.rows for d in coordinator.devices()):
-                if time.monotonic() > deadline:
-                    raise Unavailable(
-                        f"an agent did not start; see {self._folder}/devices/*/agent.log"
-                    )
-                time.sleep(0.2)
+            holders = {name for name, rows in self._rows.items() if len(rows) > 20}
+            if not _until(lambda: holders <= {d.name for d in coordinator.devices() if d.rows}):
+                raise Unavailable(f"an agent did not start; see {self._folder}/devices/*/agent.log")
 
     def _prove(self, request: RequestReport) -> None:
         receipt = str(request.receipt)
@@ -236,6 +244,33 @@ class _Demo:
 
     def _write(self, name: str, flows: Flows) -> Path:
         return write_flows(self._folder / "data" / f"{name}.csv", self._dataset.schema, flows)
+
+
+def _release(coordinator: Coordinator, title: str, start: Callable[..., RunReport]) -> None:
+    """The demo is its own operator, and promotes a model that is held."""
+    try:
+        with progress_bar(title) as show:
+            start(on_progress=run_follower(show))
+    except Unmet:
+        if not coordinator.status().held:
+            raise
+    if held := coordinator.status().held:
+        say(
+            f"Run {held.number} was held, and the demo promotes it. {held.note}".strip(), aside=True
+        )
+        coordinator.promote()
+        _until(
+            lambda: all(
+                d.up_to_date for d in coordinator.devices() if d.online and d.state == "active"
+            )
+        )
+
+
+def _until(condition: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + _STARTUP_SECONDS
+    while not (is_so := condition()) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return is_so
 
 
 def _dataset(data: Path | None) -> Dataset:

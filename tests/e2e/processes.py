@@ -11,6 +11,18 @@ from pathlib import Path
 import pytest
 
 _PATIENCE = 180
+# Not None in `sys.modules`, which scipy would take for the package.
+_HIDING = """
+import sys
+from importlib.machinery import PathFinder
+
+class Blind(PathFinder):
+    @classmethod
+    def find_spec(cls, name, *others):
+        return None if name in {packages!r} else super().find_spec(name, *others)
+
+sys.meta_path[sys.meta_path.index(PathFinder)] = Blind
+"""
 
 
 def until(condition, what):
@@ -39,9 +51,7 @@ class Shell:
     def hide(self, *packages):
         """From now on commands run as if these were not installed."""
         (site := self.folder / "site").mkdir()
-        (site / "sitecustomize.py").write_text(
-            f"import sys\nsys.modules.update(dict.fromkeys({packages!r}))\n"
-        )
+        (site / "sitecustomize.py").write_text(_HIDING.format(packages=packages))
         paths = filter(None, [str(site), self._environment.get("PYTHONPATH")])
         self._environment["PYTHONPATH"] = os.pathsep.join(paths)
 
