@@ -255,9 +255,7 @@ def _release(coordinator: Coordinator, title: str, start: Callable[..., RunRepor
         if not coordinator.status().held:
             raise
     if held := coordinator.status().held:
-        say(
-            f"Run {held.number} was held, and the demo promotes it. {held.note}".strip(), aside=True
-        )
+        say(f"The demo promotes the held model of run {held.number}.", aside=True)
         coordinator.promote()
         _until(
             lambda: all(
