@@ -8,11 +8,14 @@ import numpy as np
 import pytest
 
 from benchmarks.suites import faults
+from benchmarks.suites.faults import recount
 from benchmarks.suites.faults.accounting import miscounted
 from benchmarks.suites.faults.episode import NEWCOMER, Episode
 from benchmarks.suites.faults.rig import FAULTS, Rig
 from benchmarks.witness import Sent
 from protocol.model.tensors import Tensor
+from protocol.wire.steps import Cell
+from tests.coordinator.probes import exact_fleet
 from tests.e2e.conftest import MOSQUITTO
 from tests.support import SPLIT, require
 
@@ -57,3 +60,17 @@ def test_the_accounting_finds_an_update_that_counted_twice(weights, rounds, erro
     ]
 
     assert miscounted({"a": np.array(weights) @ deltas}, sent, {"a": 9}, 9, rounds) == errors
+
+
+def test_the_recount_finds_rows_that_counted_twice(tmp_path):
+    with closing(exact_fleet(tmp_path)) as fleet:
+        fleet.join("a", SPLIT.devices[0][:300])
+        assert fleet.train().released
+        store, device, classes = fleet.store, fleet.devices["a"], len(fleet.model.classes.names)
+        rows = [list(device.rows.pages(label)) for label in range(classes)]
+        cells = store.scores[fleet.model.version]["a"].cells
+
+        assert recount.miscounted_statistics(store, {"a": [rows]}) == 0
+        assert recount.miscounted_statistics(store, {"a": [[2 * pages for pages in rows]]}) == 1
+        assert not recount.misjudged(cells, device, fleet.model)
+        assert recount.misjudged([*cells, Cell(0, 0, 0, 1)], device, fleet.model)
