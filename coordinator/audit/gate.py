@@ -21,8 +21,19 @@ class Ruling:
     note: str = ""
 
 
-def rule(before: Predictions, after: Predictions, sites: SiteCells, *, is_blank: bool) -> Ruling:
-    """`before` and `after` are on the coordinator's validation rows, of which there may be none."""
+def rule(
+    before: Predictions,
+    after: Predictions,
+    sites: SiteCells,
+    *,
+    is_blank: bool = False,
+    is_first: bool = False,
+) -> Ruling:
+    """`before` and `after` are on the coordinator's validation rows, of which there may be none.
+
+    A first model of the fleet's follows one that the coordinator's rows alone have shaped, and
+    which may well suit the site that they came from better.
+    """
     if not (sites or len(before.labels)):
         return Ruling("released", "Nothing could judge it: no site answered with held-back rows.")
     if is_blank:
@@ -37,9 +48,9 @@ def rule(before: Predictions, after: Predictions, sites: SiteCells, *, is_blank:
         return Ruling("released")
     figures = site_scores.fleet_figures(sites, before.classes) if sites else [(0.0, 0.0)]
     is_better = all(new > old + MARGIN for old, new in figures)
-    is_outclassed = is_better and all(new >= _OUTCLASSED * old for old, new in figures)
+    is_outclassed = is_first or all(new >= _OUTCLASSED * old for old, new in figures)
     concerns = f"{at_sites} {at_home}".strip()
-    if is_outclassed or (is_better and not at_sites):
+    if is_better and (is_outclassed or not at_sites):
         old, new = figures[0]
         gain = f"But at all sites together, macro-F1 rose from {old:.1f} to {new:.1f}."
         return Ruling("released", f"{concerns} {gain}")

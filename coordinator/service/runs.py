@@ -11,7 +11,7 @@ from coordinator.models.family import Founding
 from coordinator.service import publishing
 from coordinator.store.folder import Store
 from coordinator.store.ledger import Draft
-from coordinator.store.records import Design, Member, Run
+from coordinator.store.records import Design, Member, Run, device_of_source
 from coordinator.store.scores import HELD, LATEST
 from coordinator.training import release
 from coordinator.training.environment import Environment, Switch
@@ -128,6 +128,7 @@ class Trainer:
             release.validation_predictions(store, model, classes),
             scores,
             is_blank=family_of(store.network).is_blank(store.ledger.base),
+            is_first=not any(map(device_of_source, store.ledger.lineage)),
         )
         note = " ".join(filter(None, [ruling.note, *draft.notes, self._left_out(draft)]))
         with store.database.transaction():

@@ -9,7 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from coordinator import Coordinator
-from coordinator.models.forest import collecting, ridge
+from coordinator.models.forest import ridge
 from coordinator.models.forest.solving import SEED_GROWN
 from coordinator.store.ledger import FULL_WEIGHT, HOUSE, OwnerStatistics
 from edge_sdk.agent.worker import Worker
@@ -187,7 +187,7 @@ def test_a_withdrawal_is_no_way_past_the_release_check(fleet):
 
 
 def test_a_removal_that_keeps_the_statistics_is_refused(fleet, monkeypatch):
-    monkeypatch.setattr(collecting, "solve", lambda env, draft: None)
+    monkeypatch.setattr("coordinator.unlearning.exact.solve", lambda env, draft: None)
 
     request = fleet.forget(["d0"])
 

@@ -70,6 +70,15 @@ def test_it_takes_more_than_one_site_to_overrule_an_objection():
     assert outcome([victim, praise, praise]) == outcome([praise, praise], wrecked) == "released"
 
 
+def test_a_model_that_no_device_has_taught_gives_way_to_one_that_the_fleet_prefers():
+    home = [Cell(SCAN, SCAN, SCAN, 20), Cell(SCAN, SCAN, FLOOD, 20)]
+    sites = dict(enumerate([home, *[[*STEADY, Cell(FLOOD, BENIGN, FLOOD, 200)]] * 2]))
+
+    assert rule(*NO_ROWS, sites).outcome == "held"
+    assert rule(*NO_ROWS, sites, is_first=True).outcome == "released"
+    assert rule(*NO_ROWS, {0: home, 1: sites[1]}, is_first=True).outcome == "held"
+
+
 def poison(fleet):
     """d0 teaches that the other sites' floods are benign."""
     floods = Flows.concatenate([rows[rows.labels == "Flood"] for rows in SPLIT.devices[1:]])
