@@ -2,6 +2,7 @@
 
 from coordinator.audit.decision import Decision
 from coordinator.fleet.dispatcher import Dispatcher
+from coordinator.models import family_of
 from coordinator.store.folder import Store
 from coordinator.store.own_rows import PARTS
 from coordinator.store.records import Request
@@ -20,7 +21,10 @@ def purge_copies(
 ) -> None:
     """After the commit: the model's file, the write-ahead log, and what is held in memory."""
     store.write_files()
-    store.database.scrub()
+    # Rebuilding the file takes longer than such a removal, so the service does it when it is idle.
+    at_once = family_of(store.network).removes_at_once
+    store.owes_rebuilding = at_once and all(request.asked.of_devices for request in requests)
+    store.database.scrub(rebuild=not store.owes_rebuilding)
     dispatcher.channel.forget_transfers()
     if not all(request.asked.of_devices for request in requests):
         env.cache.clear()

@@ -109,6 +109,9 @@ class Service:
             self.idle(_GATHERING_SECONDS)
         elif waiting:
             self.pipeline.advance(waiting)
+        elif store.owes_rebuilding:
+            store.database.scrub()
+            store.owes_rebuilding = False
         elif store.evaluations[0] > store.evaluations[1]:
             self._trainer.evaluate()
         elif store.owes_training and self.env.has_quorum():

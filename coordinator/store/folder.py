@@ -165,6 +165,14 @@ class Store:
         self._counters["owes training"] = int(owed)
 
     @property
+    def owes_rebuilding(self) -> bool:
+        return bool(self._counters.get("owes rebuilding"))
+
+    @owes_rebuilding.setter
+    def owes_rebuilding(self, owed: bool) -> None:
+        self._counters["owes rebuilding"] = int(owed)
+
+    @property
     def evaluations(self) -> tuple[int, int]:
         """How many the operator has asked for, and how many of those are done."""
         return self._counters.get("evaluations") or 0, self._counters.get("evaluated") or 0

@@ -182,9 +182,9 @@ class DeviceStore:
             or any(rows for index, rows in enumerate(last.packed.rows) if index not in kept)
         ):
             del self.reported["reported"]
-        if earlier is None or earlier.classes.masked != classes.masked:
+        if forgets := earlier is None or earlier.classes.masked != classes.masked:
             forget_flows(self.folder)
-        self.database.scrub()
+        self.database.scrub(rebuild=forgets)
         while not self._put_in_service(model):
             self.database.scrub()
         self._loaded = None

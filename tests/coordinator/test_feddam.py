@@ -110,7 +110,7 @@ def test_a_device_leaves_by_feddam_but_its_canaries_deny_the_proof(fleet):
 
     assert (removal.method, removal.forgetting_shown) == ("feddam", False)
     assert {check.name: check.verdict for check in removal.checks} == {
-        "forget loss": "passed", "utility": "passed", "canaries": "failed",
+        "forget loss": "passed", "utility": "passed", "canaries": "failed", "sites": "passed",
     }  # fmt: skip
     assert entry_of(fleet, "d0") is None
     assert_ledger_adds_up(fleet)

@@ -95,8 +95,14 @@ class Database:
     def damaged(self, how: object) -> RescindError:
         return Damaged(f"{self._path} is damaged ({how}); restore it from a backup")
 
-    def scrub(self) -> None:
-        """Empty the write-ahead log, which holds copies of deleted pages."""
+    def scrub(self, *, rebuild: bool = True) -> None:
+        """Leave no copy of what was deleted.
+
+        The write-ahead log holds old pages. And SQLite zeroes a deleted record, but not the place
+        that it had before a page was split: only rebuilding the file does.
+        """
+        if rebuild:
+            self.execute("VACUUM")
         ((busy, _, _),) = self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         if busy:
             raise StorageFault("another program holds the database open for reading; close it")
