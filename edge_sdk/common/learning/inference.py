@@ -15,8 +15,14 @@ def live_probabilities(logits: Floats, classes: Classes) -> Floats:
 
 
 def probabilities(model: Predictor, flows: Flows, threads: int = 1) -> Floats:
-    engine = runtime_for(model.graphs, threads)
-    logits, _ = engine.predict(model.weights, model.encoder.encode(flows))
+    inputs = model.encoder.encode(flows)
+    if model.encoder.forest:  # its graph is this sum, for which onnxruntime would take 11 MiB
+        table = model.weights.reshape(model.encoder.leaves, -1)
+        logits = np.zeros((len(inputs), table.shape[1]), np.float32)
+        for leaves in inputs.T.astype(np.int64):
+            logits += table[leaves]
+    else:
+        logits, _ = runtime_for(model.graphs, threads).predict(model.weights, inputs)
     return live_probabilities(logits, model.classes)
 
 
