@@ -132,3 +132,13 @@ def test_a_device_request_escalates(simulate, cause):
 def test_a_compromised_device_is_never_asked_to_help(fleet):
     with pytest.raises(RescindError, match="use subtract"):
         fleet.forget(["d0"], method="feddam", compromised=True)
+
+
+def test_a_strength_that_only_just_forgets_is_the_last_choice():
+    narrow, clear = (
+        Outcome(SimpleNamespace(strength=strength), retained, "", {}, is_narrow)
+        for strength, retained, is_narrow in ((1, 95, True), (3, 94, False))
+    )
+
+    assert choose([narrow, clear], slack=0) is clear
+    assert choose([narrow], slack=0) is narrow

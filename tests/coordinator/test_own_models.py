@@ -4,6 +4,7 @@ import dataclasses
 from contextlib import closing
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from torch import nn
@@ -96,6 +97,7 @@ def test_a_resnet18_exports_and_steps():
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
+    onnxruntime.set_seed(1)  # of its dropout, which the simulator's seed does not reach
     folder = tmp_path_factory.mktemp("perceptron")
     own = dataclasses.replace(DATASET, flows=OWN_ROWS)
     fleet = Simulator.create(folder, own, 1, model="tests.models:perceptron", recipe=RECIPE)

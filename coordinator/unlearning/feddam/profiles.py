@@ -17,6 +17,7 @@ class Profile(Struct, frozen=True):
     own_targets: bool = True  # devices aim at the model's own outputs, not at labels
     root_weights: bool = True  # devices weigh by the square root of their rows
     tie_slack: float = 0.25  # points of accuracy within which a class's stronger overwrite wins
+    headroom: float = 0.75  # of the tolerance for a class, kept free where a strength allows it
     gentler_retry: bool = True  # if even the weakest overwrite of a class costs accuracy
     loss_bound: float | None = None  # that rows must cross; without one, their held-out loss
     rounds: int = 5
@@ -38,7 +39,13 @@ class Profile(Struct, frozen=True):
 
 CALIBRATED = Profile()
 PAPER = Profile(
-    "paper", own_targets=False, root_weights=False, tie_slack=0, gentler_retry=False, loss_bound=1.5
+    "paper",
+    own_targets=False,
+    root_weights=False,
+    tie_slack=0,
+    headroom=0,
+    gentler_retry=False,
+    loss_bound=1.5,
 )
 PROFILES = {profile.name: profile for profile in (CALIBRATED, PAPER)}
 AGGREGATIONS: dict[str, Aggregation] = {name: name for name in get_args(Aggregation)}

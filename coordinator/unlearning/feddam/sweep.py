@@ -24,6 +24,7 @@ class Outcome:
     retain_accuracy: float
     shortfall: str  # why it does not count as forgetting, or empty
     checks: dict[str, Check]  # by the device that made them
+    is_narrow: bool = False  # so that the audit, on other rows, may well find otherwise
 
 
 def sweep(job: Job, env: Environment, profile: Profile) -> list[Outcome]:
@@ -61,6 +62,7 @@ def choose(outcomes: list[Outcome], *, slack: float) -> Outcome:
     forgetful = [outcome for outcome in outcomes if not outcome.shortfall]
     if not forgetful:
         raise Unmet(f"no overwrite strength sufficed. At the last: {outcomes[-1].shortfall}")
+    forgetful = [outcome for outcome in forgetful if not outcome.is_narrow] or forgetful
     enough = max(outcome.retain_accuracy for outcome in forgetful) - slack
     return max((o for o in forgetful if o.retain_accuracy >= enough), key=lambda o: o.run.strength)
 
@@ -94,7 +96,8 @@ def _judge(run: Run, seed_rows: Frozen) -> Outcome:
         accuracy = predictions.among([job.label]).accuracy()
         remembered = accuracy > class_accuracy.tolerance(classes)
         shortfall = f"Accuracy on the class is {accuracy:.1f}%." * remembered
-        return Outcome(run, retained, shortfall, {})
+        is_narrow = accuracy > (1 - run.profile.headroom) * class_accuracy.tolerance(classes)
+        return Outcome(run, retained, shortfall, {}, is_narrow)
     head = Tensor.encode(run.head, "float16")
     steps = {name: Appraise(head, run.profile.blend, what) for name, what in targets(job).items()}
     appraisals = env.ask_all(steps, Appraisal)
