@@ -13,7 +13,8 @@ from protocol.model.tensors import Tensor
 from protocol.parsing import unpack
 from protocol.wire.steps import Update
 
-_CLIP = 3.0  # times the length of the house's own update, which no device can influence
+# The longest update. No one device moves the median far, and none has a say in the house's own.
+_OVER_MEDIAN, _OVER_HOUSE = 1.5, 3.0
 _UPDATE = msgspec.msgpack.Decoder(Update)
 
 
@@ -44,7 +45,8 @@ def clipped_mean(
 ) -> Iterator[Floats]:
     own_share, *others = shares(rows)
     yield own_share * own
-    bound = _CLIP * float(np.linalg.norm(own))
+    lengths = [_length(own), *(_length(update.delta) for update in updates)]
+    bound = min(_OVER_HOUSE * lengths[0], _OVER_MEDIAN * float(np.median(lengths)))
     for update, share in zip(updates, others, strict=True):
         yield share * clipped(update.delta, bound)
 
@@ -60,7 +62,7 @@ def shares(rows: Iterable[float]) -> list[float]:
 
 
 def clipped(delta: Floats, bound: float) -> Floats:
-    norm = float(np.linalg.norm(delta.astype(np.float64)))
+    norm = _length(delta)
     return delta if norm <= bound else (delta * np.float64(bound / norm)).astype(np.float32)
 
 
@@ -72,3 +74,7 @@ def round_commitment(previous: list[str], digests: Mapping[str, bytes]) -> str:
     """Chains every accepted reply of a job, by pseudonym."""
     fields = (field for pair in sorted(digests.items()) for field in pair)
     return sha256(framed("rescind/round", *previous[-1:], *fields)).hex()
+
+
+def _length(delta: Floats) -> float:
+    return float(np.linalg.norm(delta.astype(np.float64)))

@@ -8,6 +8,7 @@ import pytest
 from coordinator.fleet.dispatcher import Stopped
 from coordinator.models.neural import family
 from coordinator.store.ledger import HOUSE, to_float
+from coordinator.training.aggregation import Contribution, clipped_mean
 from coordinator.training.learning_rates import LocalTraining
 from edge_sdk.common.storage.layout import MODEL_FILE
 from protocol.model.tensors import Tensor
@@ -80,16 +81,26 @@ def test_a_broken_update_is_counted_and_dropped(hasty, value, surplus, reason):
     assert fleet.service.dispatcher.channel.drops[reason] == 1
 
 
-def test_a_huge_update_is_clipped_to_three_times_the_houses_own(hasty):
+def test_a_huge_update_is_clipped_to_half_as_long_again_as_the_median(hasty):
     fleet = hasty("joined")
     values = np.full(fleet.model.graphs.parameters, 1e38, np.float32)
     meddle(fleet, "d0", lambda _: Update(Tensor.encode(values, "float32")))
 
     assert fleet.train(1).state == "published"
-    house = np.linalg.norm(to_float(entries(fleet.store.database)[HOUSE]))
-    rows = sum(fleet.store.members["d0"].counts) / sum(fleet.store.own_rows["seed"].copies)
-    booked = np.linalg.norm(to_float(entry_of(fleet, "d0")))
-    assert booked == pytest.approx(3 * np.sqrt(rows) * house, rel=1e-3)
+    rows = {m.pseudonym: sum(m.counts) for m in fleet.store.members.values()}
+    rows[HOUSE] = sum(fleet.store.own_rows["seed"].copies)
+    booked = entries(fleet.store.database)
+    lengths = {o: np.linalg.norm(to_float(booked[o])) / np.sqrt(n) for o, n in rows.items()}
+    hostile = lengths[fleet.store.members["d0"].pseudonym]
+    assert hostile == pytest.approx(1.5 * np.median(list(lengths.values())), rel=1e-3)
+
+
+def test_even_a_hostile_majority_is_clipped_to_three_times_the_houses_own():
+    own, huge = np.ones(4, np.float32), Tensor.encode(np.full(4, 1e6, np.float32), "float32")
+
+    house, *others = clipped_mean(own, [Contribution(huge, 4, b"")] * 3, [1] * 4)
+
+    np.testing.assert_allclose(others, [3 * house] * 3, rtol=1e-6)
 
 
 def test_lost_repeated_and_reordered_packets_do_not_change_the_result(hasty):

@@ -129,9 +129,12 @@ def test_a_wrecked_retraining_gives_way_to_the_base(hasty):
     fleet = hasty()
     fleet.change_recipe(rounds=3, local_steps=20)
     size = fleet.model.graphs.parameters
-    meddle(
-        fleet, "d1", lambda sent: Update(Tensor.encode(-100 * sent.delta.decode(size), "float32"))
-    )
+    for name in ("d1", "d2"):  # one alone is clipped to the median
+        meddle(
+            fleet,
+            name,
+            lambda sent: Update(Tensor.encode(-100 * sent.delta.decode(size), "float32")),
+        )
 
     removal = fleet.forget(["d0"], method="retrain").removal
 
