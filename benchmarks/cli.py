@@ -19,8 +19,8 @@ from edge_sdk.common.cli.shell import say, say_json
 from protocol.errors import RescindError
 
 Suite = Literal[
-    "wire", "device", "methods", "removal", "audit", "arfu", "feddam", "exact", "sites", "faults",
-    "scale",
+    "sites", "blame", "wire", "device", "methods", "removal", "audit", "arfu", "feddam", "exact",
+    "faults", "scale",
 ]  # fmt: skip
 SUITES = get_args(Suite)
 _CORES = os.cpu_count() or 1

@@ -13,6 +13,9 @@ from coordinator.extras import require_extra
 from coordinator.fleet import enrolment
 from coordinator.fleet.pki import broker_files
 from coordinator.fleet.pki.broker_choice import BrokerChoice
+from coordinator.incidents import blame as blaming
+from coordinator.incidents import trials
+from coordinator.incidents.sample import read_sample
 from coordinator.models import family_of
 from coordinator.requests import own_rows, pipeline
 from coordinator.requests.intake import Intake
@@ -20,7 +23,7 @@ from coordinator.requests.receipts import export
 from coordinator.service import amendments, backups, doctor, publishing
 from coordinator.service.startup import Settings
 from coordinator.store.folder import Store
-from coordinator.store.records import Run
+from coordinator.store.records import Run, Trial
 from coordinator.unlearning.custom import Unlearn
 from coordinator.unlearning.registry import configured
 from edge_sdk.common.background import Background
@@ -233,7 +236,7 @@ class Coordinator:
                 asked, done = store.evaluations
                 store.evaluations = asked + 1, done
             while store.evaluations[1] <= asked:
-                self._pause()
+                self._await_service()
         return site_reports.evaluation(store)
 
     def promote(self) -> reports.ModelReport:
@@ -271,6 +274,39 @@ class Coordinator:
         else:
             intake = partial(self._intake.forget_class, label)
         return self._file(lambda: intake(method=method, strict=strict), wait, dry_run, on_progress)
+
+    def blame(self, flows: Source, *, should_be: str | None = None) -> blaming.BlameReport:
+        """Rank the devices by their share of the model's wrong answers to `flows`.
+
+        The right class is `should_be`, or a flow's label, or else the likeliest on the other side.
+        """
+        sample, _ = read_sample(flows, self._store.model.encoder.schema)
+        return blaming.blame(self._store, sample, should_be, self._settings.compute)
+
+    def trial(
+        self, devices: Sequence[str], *, flows: Source | None = None, method: str = "auto"
+    ) -> trials.TrialReport:
+        """What `forget` would make of the model. While nobody serves, no site can judge it."""
+        store, methods = self._store, self._intake.methods
+        sample = None if flows is None else read_sample(flows, store.model.encoder.schema)
+        trial = trials.plan(store, methods, devices, method)
+        if is_locked(store.folder):
+            trial = self._served_trial(trial)
+        else:
+            require_extra()
+            from coordinator.service.loop import Service
+
+            Service.alone(store, self._settings.compute, methods).try_removal(trial)
+        return trials.report(store, trial, sample)
+
+    def pause(self, *names: str) -> reports.ModelReport:
+        """Keep devices out of training and of the gate. A forest also leaves their part out."""
+        amendments.set_paused(self._store, names, paused=True)
+        return reports.model(self._store.release)
+
+    def resume(self, *names: str) -> reports.ModelReport:
+        amendments.set_paused(self._store, names, paused=False)
+        return reports.model(self._store.release)
 
     def add_rows(
         self,
@@ -399,6 +435,20 @@ class Coordinator:
             raise Unmet(f"training run {number} {ended.state}, and the model stays: {ended.note}")
         return ended
 
+    def _served_trial(self, asked: Trial) -> Trial:
+        records = self._store.trials
+        records["trial"] = asked
+        try:
+            while (trial := records.get("trial")) and trial.token == asked.token:
+                if trial.ended:
+                    return trial
+                self._await_service()
+            raise WrongState("another trial or a new model came between; try again")
+        finally:
+            with self._store.database.transaction():
+                if (trial := records.get("trial")) and trial.token == asked.token:
+                    del records["trial"]
+
     def _require_service(self, wait: bool) -> None:
         if wait and not is_locked(self._store.folder):
             raise Unavailable(f"nobody serves {self._store.folder}; start `rescind serve` first")
@@ -429,12 +479,12 @@ class Coordinator:
         self, look: Callable[[], Report], wait: bool, on_progress: Callable[[Report], object] | None
     ) -> Report:
         while wait and (report := look()).state not in _ENDED:
-            self._pause()
+            self._await_service()
             if on_progress:
                 on_progress(report)
         return look()
 
-    def _pause(self) -> None:
+    def _await_service(self) -> None:
         if self._service:
             self._service.wait(0)
         if not is_locked(self._store.folder):

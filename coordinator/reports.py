@@ -11,7 +11,7 @@ from coordinator.models import family_of
 from coordinator.site_reports import EvaluationReport, SiteReport
 from coordinator.store.folder import Store
 from coordinator.store.own_rows import PARTS
-from coordinator.store.records import Pulse, Release, Request, Run, now
+from coordinator.store.records import Notice, Pulse, Release, Request, Run, now
 from coordinator.unlearning import subtract
 from edge_sdk.common.storage.files import is_locked
 from protocol.receipts.statement import Attempt, Removal
@@ -35,6 +35,7 @@ class DeviceReport(Struct, frozen=True):
     hindrance: str  # why it sits training out, in its own words
     release: str
     awaited: str = ""  # what it has yet to confirm, in words
+    paused: bool = False
 
 
 class RequestReport(Struct, frozen=True):
@@ -120,6 +121,8 @@ class FleetReport(Struct, frozen=True):
     evaluation: EvaluationReport | None = None
     old_agents: list[str] = []  # they detect, train and count, but grow and judge nothing
     not_in_model: list[str] = []  # active devices that hold rows, once any has taught it
+    paused: list[str] = []
+    warnings: list[Notice] = []
 
 
 def devices(store: Store) -> list[DeviceReport]:
@@ -142,6 +145,7 @@ def devices(store: Store) -> list[DeviceReport]:
             hindrance=member.hindrance,
             release=member.release,
             awaited=awaited,
+            paused=member.paused and member.state == "active",
         )
         for member, awaited in zip(members, map(wipes.awaited, members), strict=True)
     ]
@@ -246,6 +250,8 @@ def fleet(store: Store) -> FleetReport:
         evaluation=site_reports.evaluation(store),
         old_agents=[m.name for m in active if m.model and m.speaks < PROTOCOL],
         not_in_model=outside if len(outside) < len(holders) else [],
+        paused=[member.name for member in active if member.paused],
+        warnings=store.notices,
     )
 
 

@@ -11,8 +11,8 @@ from coordinator.audit.sites import losses
 from coordinator.audit.utility import LEAST_ROWS
 from coordinator.models import family_of
 from coordinator.store.folder import Store
-from coordinator.store.records import Member
-from coordinator.store.scores import HELD, LATEST, SiteScore
+from coordinator.store.records import Member, now
+from coordinator.store.scores import HELD, LATEST, SiteCells, SiteScore
 from coordinator.training.metrics import Predictions
 from protocol.model.manifest import Classes, Version
 from protocol.wire.messages import PROTOCOL
@@ -77,6 +77,12 @@ def at_release(store: Store, version: Version) -> list[SiteReport]:
     return _sites(store.scores[version], store.model.classes, is_paired=True)
 
 
+def compared(scores: SiteCells, classes: Classes) -> list[SiteReport]:
+    """From scores that are not stored."""
+    fresh = {name: SiteScore(now(), cells) for name, cells in scores.items()}
+    return _sites(fresh, classes, is_paired=True)
+
+
 def _as_installed(scores: Mapping[str, SiteScore]) -> dict[str, SiteScore]:
     return {
         name: replace(score, cells=[replace(cell, before=cell.after) for cell in score.cells])
@@ -132,6 +138,8 @@ def _basis(store: Store, overall: SiteReport | None, sites: int) -> str:
 def _why_not(member: Member) -> str:
     if member.revoked:
         return "it is revoked"
+    if member.paused:
+        return "it is paused"
     if not any(member.counts):
         return "it has no rows"
     if member.speaks < PROTOCOL:

@@ -120,14 +120,20 @@ class Device:
         return list(self._detector.detections(read(flows, self._detector.schema), keep=None))
 
     def detect(
-        self, file: StrPath, *, keep_benign: bool = False, on_bad_row: OnProblem | None = None
+        self,
+        file: StrPath,
+        *,
+        keep_benign: bool = False,
+        explain: bool = False,
+        on_bad_row: OnProblem | None = None,
     ) -> Iterator[Detection]:
         """A detection for each row of a file. A bad row raises, unless `on_bad_row` takes it.
 
-        The latest alerts are kept for `label`, and with `keep_benign` the other flows too.
+        The latest alerts are kept for `label`, and with `keep_benign` the other flows too. With
+        `explain`, those name the features that decided them.
         """
         batches = read(file, self._detector.schema, on_bad_row or refuse)
-        return self._detector.detections(batches, keep="all" if keep_benign else "alerts")
+        return self._detector.detections(batches, "all" if keep_benign else "alerts", explain)
 
     def follow(
         self,
@@ -135,6 +141,7 @@ class Device:
         stop: threading.Event,
         *,
         keep_benign: bool = False,
+        explain: bool = False,
         on_bad_row: OnProblem | None = None,
     ) -> Iterator[Detection]:
         """Like `detect`, on a growing log or on standard input ("-"), until `stop` is set.
@@ -142,7 +149,7 @@ class Device:
         It goes on where the last call on that log stopped, and always uses the newest model.
         """
         batches = self._detector.following(file, stop, on_bad_row or refuse)
-        return self._detector.detections(batches, keep="all" if keep_benign else "alerts")
+        return self._detector.detections(batches, "all" if keep_benign else "alerts", explain)
 
     def withdraw(
         self,

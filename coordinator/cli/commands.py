@@ -1,6 +1,6 @@
 """The commands of `rescind` by task, each a thin layer over `Coordinator`."""
 
-from coordinator.cli import backups, listings, removal, service, setup, training
+from coordinator.cli import backups, incidents, listings, removal, service, setup, training
 from coordinator.cli.options import FLEET_VARIABLE
 from edge_sdk.common.cli.program import group, program
 from edge_sdk.common.cli.verify import verify_command
@@ -32,6 +32,11 @@ rescind = program(
                 "List the classes, or add one.",
                 {"list": listings.classes, "add": training.add_class},
             ),
+        },
+        "Look into an incident": {
+            "blame": incidents.blame,
+            "pause": incidents.pause,
+            "resume": incidents.resume,
         },
         "Remove data, and prove it": {
             "forget": removal.forget,

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from coordinator.api import Coordinator
 from coordinator.cli.options import FleetFolder
-from coordinator.cli.sites import describe_evaluation
+from coordinator.cli.sites import MOST_SHOWN, describe_evaluation
 from coordinator.reports import RequestReport
 from coordinator.store.records import now
 from coordinator.terminal import print_table
@@ -41,6 +41,7 @@ def status(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
         "Yet to confirm the latest model or wipe": fleet.unconfirmed,
         "Late devices": [f"{name} (for {_age(since)})" for name, since in fleet.late.items()],
         "Not training": [f"{name} ({why})" for name, why in fleet.hindered.items()],
+        "Paused": fleet.paused,
         "Hold rows that the model has not learned from": fleet.not_in_model,
         "Too old to grow trees, judge models or help in a switch": fleet.old_agents,
         "ONE IDENTITY, SEVERAL AGENTS": [
@@ -55,6 +56,8 @@ def status(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
             say(f"{title}: {abridged(items)}")
     if fleet.evaluation:
         describe_evaluation(fleet.evaluation, in_full=False)
+    for warning in fleet.warnings[:MOST_SHOWN]:
+        say(f"WARNING: {warning.text}")
     if fleet.held:
         say(f"Run {fleet.held.number} is HELD: `rescind promote` or `rescind discard` settles it")
     for line in filter(None, (fleet.model_advice, fleet.retraining_advice)):
@@ -72,7 +75,7 @@ def devices(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
             (
                 m.name,
                 m.pseudonym,
-                m.state + ", revoked" * m.revoked,
+                m.state + ", revoked" * m.revoked + ", paused" * m.paused,
                 "yes" if m.online else "no",
                 f"{m.rows:,}",
                 m.model or "",

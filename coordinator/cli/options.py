@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Option
+from typer import Argument, Option
 
 from edge_sdk.common.cli.options import path_option
 
@@ -16,4 +16,5 @@ Compute = Annotated[
 ]
 MODELS = "forest, edge, exact, paper, cnn, or your own as package.module:factory."
 Model = Annotated[str, Option(metavar="NAME", help=MODELS)]
+Names = Annotated[list[str], Argument(metavar="NAMES...", help="The devices.")]
 NoWait = Annotated[bool, Option("--no-wait", help="Queue the work and return.")]

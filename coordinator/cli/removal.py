@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from coordinator import terminal
 from coordinator.api import Coordinator
+from coordinator.cli.incidents import describe_trial
 from coordinator.cli.options import FleetFolder, NoWait
 from coordinator.cli.sites import MOST_SHOWN, print_sites
 from coordinator.reports import RequestReport
@@ -44,6 +45,12 @@ def forget(
         bool, Option("--strict", help="Escalate unless forgetting can be shown.")
     ] = False,
     method: Method = "auto",
+    trial: Annotated[
+        bool, Option("--trial", help="Only show the model without the devices. Deploy nothing.")
+    ] = False,
+    flows: Annotated[
+        Path | None, path_option(help="With --trial: flows to show the answers to.")
+    ] = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     no_wait: NoWait = False,
@@ -53,9 +60,16 @@ def forget(
     """Take devices or a class out of the model. This cannot be undone."""
     if bool(devices) == (label is not None) or (more_devices and not devices):
         context.fail("give either --device NAME... or --class NAME")
+    if (flows and not trial) or (trial and not devices):
+        context.fail("--flows goes with --trial, and --trial with --device")
+    coordinator, devices = Coordinator(folder), (devices or []) + (more_devices or [])
+    if trial:
+        with terminal.progress_bar("Trying the removal"):
+            tried = coordinator.trial(devices, flows=flows, method=method)
+        return say_json(tried) if as_json else describe_trial(tried)
     ask = partial(
-        Coordinator(folder).forget,
-        devices=(devices or []) + (more_devices or []),
+        coordinator.forget,
+        devices=devices,
         label=label,
         method=method,
         compromised=compromised,

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from coordinator.api import Coordinator
-from coordinator.cli.options import MODELS, Compute, FleetFolder, Model
+from coordinator.cli.options import MODELS, Compute, FleetFolder, Model, Names
 from coordinator.demo import script
 from coordinator.extras import require_extra
 from coordinator.fleet.embedded_broker import EMBEDDED
@@ -20,7 +20,6 @@ from protocol.errors import InvalidInput
 
 _DATA, _BROKER = "Data", "Broker"  # headings in the help
 
-Names = Annotated[list[str], Argument(metavar="NAMES...", help="The devices.")]
 PasswordFile = Annotated[
     Path | None,
     path_option(

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from coordinator import terminal
 from coordinator.api import Coordinator
 from coordinator.cli.options import MODELS, FleetFolder, NoWait
-from coordinator.cli.sites import describe_evaluation
+from coordinator.cli.sites import MOST_SHOWN, describe_evaluation
 from coordinator.reports import RunReport
 from edge_sdk.common.cli import shell
 from edge_sdk.common.cli.options import HERE, Again, Alerts, AsJson, FlowFiles, Label, SkipBadRows
@@ -148,7 +148,9 @@ def _follow_run(
     say(f"Run {run.number} is {run.state}" + f": {run.note}" * bool(run.note))
     if any(run.curve):
         say(f"On the coordinator's rows, validation macro-F1 {run.curve[-1]:.1f}")
-    if run.curve and (found := coordinator.status().evaluation):
-        describe_evaluation(found, in_full=False)
+    if run.curve and (status := coordinator.status()).evaluation:
+        describe_evaluation(status.evaluation, in_full=False)
+        for warning in status.warnings[:MOST_SHOWN]:
+            say(f"WARNING: {warning.text}")
     if run.state == "held":
         say("Next: `rescind promote` or `rescind discard`")

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from msgspec import Struct
 
 from coordinator.api import Coordinator
@@ -21,6 +22,7 @@ from coordinator.terminal import print_table, progress_bar, request_follower, ru
 from coordinator.training.metrics import predictions_on
 from edge_sdk import Device, verify
 from edge_sdk.common.cli.shell import say
+from edge_sdk.common.learning.inference import verdicts
 from edge_sdk.common.storage.files import require_empty
 from edge_sdk.common.storage.layout import KEY_FILE, MODEL_FILE
 from protocol.crypto.keys import from_pem
@@ -35,6 +37,7 @@ _SEED = 1
 _FOREST = "forest"
 _SYNTHETIC_ROWS = 30_000
 _STARTUP_SECONDS = 120
+_MISSED_FLOWS = 20
 _PATIENCE = 3600.0
 
 
@@ -170,12 +173,9 @@ class _Demo:
         _release(coordinator, "Training over MQTT", coordinator.train)
         self._measure(f"Trained; {self._attacker} is poisoned", trigger)
         success = self.stages[-1].backdoor_success
-        say(
-            f"{self._attacker} planted a backdoor: {success:.0f}% of triggered attacks pass.",
-            aside=True,
-        )
+        say(f"A gateway planted a backdoor: {success:.0f}% of triggered attacks pass.", aside=True)
 
-        self._remove_offline(coordinator, agents, self._attacker)
+        self._remove_offline(coordinator, agents, self._find_poisoner(coordinator, trigger))
         self._measure(f"Without {self._attacker}", trigger)
 
         with progress_bar(f"{self._leaver} withdraws itself"):
@@ -196,6 +196,20 @@ class _Demo:
             self._measure("Switched to the forest", trigger)
             self._remove_offline(coordinator, agents, self._retiree)
             self._measure(f"The forest without {self._retiree}", trigger)
+
+    def _find_poisoner(self, coordinator: Coordinator, trigger: Trigger) -> str:
+        """As an operator would, from a few attacks that got through. A miss is owned up to."""
+        model, attacks = self._model(), trigger.on_attacks(self._parts.test)
+        missed = attacks[np.isin(verdicts(model, attacks), model.classes.benign)][:_MISSED_FLOWS]
+        if not len(missed):
+            say("No triggered attack got through, so there is nobody to blame.", aside=True)
+            return self._attacker
+        found = coordinator.blame(self._write("missed", missed))
+        first = next(device for device in found.devices if device.name in self._rows)
+        say(f"From {found.flows} missed attacks, `blame` ranks {first.name} first.", aside=True)
+        if first.name != self._attacker:
+            say(f"That is wrong, so the demo is told of {self._attacker}.", aside=True)
+        return self._attacker
 
     def _remove_offline(self, coordinator: Coordinator, agents: Agents, name: str) -> None:
         agents.stop(name)

@@ -8,12 +8,12 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from coordinator.extras import require_extra
-from coordinator.store.ledger import Balance, Draft
+from coordinator.store.ledger import Balance, Draft, Drafting
 from coordinator.store.own_rows import OwnRows
 from coordinator.store.records import Recipe
 from coordinator.training.environment import Environment
 from edge_sdk.common.learning.runtime import Engine, runtime_for
-from protocol.arrays import Ints, Mask
+from protocol.arrays import Floats, Ints, Mask, one_hot
 from protocol.model.encoder import Flows, Schema
 from protocol.model.manifest import Classes, Graphs, Model
 
@@ -33,6 +33,37 @@ class Founding:
     recipe: Recipe
     random: np.random.Generator
     compute: str
+
+
+@dataclass(frozen=True)
+class Mistakes:
+    """Flows that the model in service got wrong."""
+
+    model: Model
+    flows: Flows
+    given: Ints
+    right: Ints
+
+    def directions(self) -> Floats:
+        """By flow and class: the lead of the given class over the right one."""
+        classes = len(self.model.classes.names)
+        return one_hot(self.given, classes) - one_hot(self.right, classes)
+
+
+@dataclass(frozen=True)
+class Attribution:
+    leads: dict[str, float]  # what each owner in the ledger adds to the wrong answers' lead
+    is_taught: bool  # whether anybody did teach them
+    suspects: list[str] | None = None  # None if this kind of model can only rank
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    """Two owners give different classes to rows that the model cannot tell apart."""
+
+    owners: tuple[str, str]
+    labels: tuple[int, int]
+    rows: int
 
 
 class ModelFamily(ABC):
@@ -72,6 +103,18 @@ class ModelFamily(ABC):
     @abstractmethod
     def check_rounds(self, rounds: int) -> None:
         """Refuse a run that it could not make."""
+
+    @abstractmethod
+    def attribute(
+        self, ledger: Drafting, mistakes: Mistakes, paused: set[str], compute: str
+    ) -> Attribution: ...
+
+    def paused(self, ledger: Drafting, classes: Classes, owners: set[str]) -> Draft | None:
+        """The model without what just these owners gave, if it can be put back later."""
+        return None
+
+    def disagreements(self, ledger: Drafting, draft: Draft, classes: Classes) -> list[Disagreement]:
+        return []
 
     def prepare(self, compute: str) -> None:
         """Refuse a processor that is not there, before any work begins."""

@@ -31,6 +31,7 @@ def purge_copies(
 
 
 def _purge_devices(store: Store, request: Request, decision: Decision) -> None:
+    store.notices = [each for each in store.notices if set(each.sites).isdisjoint(request.subjects)]
     revealed = [test.canary for test in decision.canaries]
     for name in request.subjects:
         store.scores.forget_site(name)
@@ -38,14 +39,16 @@ def _purge_devices(store: Store, request: Request, decision: Decision) -> None:
             member.canaries = [canary for canary in member.canaries if canary not in revealed]
             if request.asked.scope == "device":
                 member.state, member.counts, member.canaries = "removed", [], []
-            member.peak_z = 0.0
+            member.peak_z, member.released_counts = 0.0, []
 
 
 def _purge_class(store: Store, index: int) -> None:
     store.scores.forget_all()
+    store.notices = []
     for part in PARTS:
         store.own_rows[part] = store.own_rows[part].without([index])
     for member in store.members.values():
-        if index < len(member.counts) and member.counts[index]:
-            member.counts[index] = 0
-            store.members[member.name] = member
+        for counts in (member.counts, member.released_counts):
+            if any(counts[index : index + 1]):
+                counts[index] = 0
+                store.members[member.name] = member

@@ -1,6 +1,6 @@
-"""Releases that need no device: undoing a run, a new false-alarm budget, and a new class."""
+"""Releases that need no device: undoing a run, a pause, a false-alarm budget and a new class."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from coordinator.data.dataset import class_name
@@ -46,6 +46,23 @@ def roll_back(store: Store) -> None:
             )
         model = release.successor(store, draft, store.model.classes)
         release.put_in_service(store, draft, model, f"rollback of {current.cause}")
+
+
+def set_paused(store: Store, names: Sequence[str], *, paused: bool) -> None:
+    """Where what they gave can be put back later, it also leaves the model in service."""
+    family = family_of(store.network)
+    with while_idle(store) if family.removes_at_once else store.database.transaction():
+        for member in map(store.member, dict.fromkeys(names)):
+            if member.state != "active" or member.paused == paused:
+                state = member.state if member.state != "active" else "paused" if paused else ""
+                raise WrongState(f"{member.name} is {state or 'not paused'}; nothing has changed")
+            member.paused = paused
+            store.members[member.name] = member
+        owners = {member.pseudonym for member in store.members.values() if member.paused}
+        classes = store.model.classes
+        if draft := family.paused(store.ledger, classes.masking(store.excluded_classes()), owners):
+            cause = "a pause" if paused else "the end of a pause"
+            release.put_in_service(store, draft, release.successor(store, draft, classes), cause)
 
 
 def set_budget(store: Store, percent: float | None) -> None:

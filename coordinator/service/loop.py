@@ -12,19 +12,22 @@ import numpy as np
 from coordinator.fleet.dispatcher import Dispatcher, Stopped
 from coordinator.fleet.enrolment import Entropy
 from coordinator.fleet.pki import broker_files
+from coordinator.incidents import trials
 from coordinator.models import family_of
 from coordinator.requests.intake import Intake
 from coordinator.requests.pipeline import Pipeline
 from coordinator.requests.scheduler import MOST_TOGETHER
 from coordinator.service.runs import Trainer
 from coordinator.store.folder import Store
-from coordinator.store.records import Pulse, Request, Run
+from coordinator.store.records import Pulse, Request, Run, Trial
 from coordinator.training.aggregation import Aggregate, clipped_mean
 from coordinator.training.environment import Environment
 from coordinator.unlearning.method import Method
 from coordinator.unlearning.registry import METHODS
 from protocol.errors import StorageFault
 from protocol.transport.link import Link
+from protocol.transport.memory import MemoryBroker
+from protocol.wire.topics import COORDINATOR
 
 _IDLE_SECONDS = 0.1
 _PULSE_SECONDS = 1.0
@@ -64,10 +67,18 @@ class Service:
         self.pipeline = Pipeline(store, self.dispatcher, self.env, methods)
         self._store, self._trainer = store, Trainer(store, self.dispatcher, self.env)
         self._next_pulse = self._next_renewal = self.dispatcher.now()
-        self._storage_fault = ""
+        self._methods, self._storage_fault = methods, ""
         self._withdrawals: set[int] = set()
         self._in_line = 0, 0  # the next run, and the first request that came after it
         store.write_files()
+
+    @classmethod
+    def alone(
+        cls, store: Store, compute: str, methods: Mapping[str, Method] = METHODS
+    ) -> "Service":
+        """On a link with nobody on it, so that no device hears of what it does."""
+        link = MemoryBroker().connect(store.config.fleet.topics.inbox(COORDINATOR))
+        return cls(store, link, compute=compute, methods=methods)
 
     def serve(self, stop: threading.Event) -> None:
         def heartbeat() -> bool:
@@ -112,6 +123,11 @@ class Service:
         elif store.owes_rebuilding:
             store.database.scrub()
             store.owes_rebuilding = False
+        elif (trial := store.trials.get("trial")) and not trial.ended:
+            self.try_removal(trial)
+            with store.database.transaction():
+                if (awaited := store.trials.get("trial")) and awaited.token == trial.token:
+                    store.trials["trial"] = trial
         elif store.evaluations[0] > store.evaluations[1]:
             self._trainer.evaluate()
         elif store.owes_training and self.env.has_quorum():
@@ -121,6 +137,9 @@ class Service:
         else:
             return False
         return True
+
+    def try_removal(self, trial: Trial) -> None:
+        trials.carry_out(self._store, self.env, self._methods, trial)
 
     def idle(self, seconds: float) -> None:
         end = self.dispatcher.now() + seconds

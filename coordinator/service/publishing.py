@@ -1,5 +1,6 @@
 """Put a run's model in service, at once or after the operator has seen it."""
 
+from coordinator.incidents.notices import remember_counts
 from coordinator.models import family_of
 from coordinator.service.amendments import while_idle
 from coordinator.store.folder import Store
@@ -32,6 +33,7 @@ def publish(
             store.adopt(design)
         if family_of(store.network).books != earlier.books:
             _plan_requests_anew(store)
+        remember_counts(store)
         _record_peaks(store, model, draft, afresh=design is not None)
     return model
 

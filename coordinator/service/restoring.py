@@ -25,8 +25,6 @@ from protocol.model.manifest import Version
 from protocol.receipts import receipt
 from protocol.receipts.statement import Removal
 from protocol.receipts.withdrawal import Withdrawal
-from protocol.transport.memory import MemoryBroker
-from protocol.wire.topics import COORDINATOR
 
 log = logging.getLogger("rescind.restore")
 
@@ -42,9 +40,7 @@ def restore(backup: Path, folder: Path, receipts: list[Path], compute: str) -> N
                 for removal, signed in missed:
                     _keep_original(store, removal, signed)
             _warn_of_gaps(store)
-            # A link with nobody on it, so that no device hears of the model from before.
-            link = MemoryBroker().connect(store.config.fleet.topics.inbox(COORDINATOR))
-            service = Service(store, link, compute=compute)
+            service = Service.alone(store, compute)
             intake, base = RepeatIntake(store, secrets.token_bytes), store.ledger.base
             for removal, _ in missed:
                 intake.repeat(removal, service)

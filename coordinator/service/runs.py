@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from coordinator.audit import gate
 from coordinator.fleet.dispatcher import Dispatcher, Patience
+from coordinator.incidents.notices import notices
 from coordinator.models import family_of
 from coordinator.models.family import Founding
 from coordinator.service import publishing
@@ -25,6 +26,7 @@ log = logging.getLogger("rescind.training")
 class Trainer:
     def __init__(self, store: Store, dispatcher: Dispatcher, env: Environment) -> None:
         self._store, self._dispatcher, self._env = store, dispatcher, env
+        self._paused_before: set[str] = set()
 
     def carry_out(self, run: Run) -> None:
         store = self._store
@@ -67,7 +69,9 @@ class Trainer:
         store, env, job = self._store, self._env, publishing.job_name(run)
         store.end_hold("discarded", f"run {run.number} has taken its place")
         # A switch starts again after a crash, since its graphs are stored only with its result.
-        draft, design = None if run.switch_to else store.ledger.resume(job), None
+        # So does any run while a device is paused, which it may not have been before the crash.
+        draft, design = None if run.switch_to or self._paused() else store.ledger.resume(job), None
+        self._paused_before = self._paused()
         done = len(draft.commitments) if draft else 0
         run.state, run.curve, run.note = "running", run.curve[:done], ""
         store.runs[run.number] = run
@@ -111,12 +115,18 @@ class Trainer:
         return Patience(lambda _: bool(self._store.waiting_requests()), for_all=for_all)
 
     def _gives_way(self, run: Run) -> bool:
-        """What a compromised device taught this run must never be released, so it starts again."""
+        """What a compromised or paused device taught it is never released: it starts again."""
         urgent = [r for r in self._store.waiting_requests() if r.asked.compromised]
         if urgent:
             run.state, run.curve = "queued", []
             run.note = f"it starts again after request {urgent[0].number}"
-        return bool(urgent)
+        elif newly := sorted(self._paused() - self._paused_before):
+            run.state, run.curve = "queued", []
+            run.note = f"it starts again without {abridged(newly)}"
+        return run.state == "queued"
+
+    def _paused(self) -> set[str]:
+        return {member.name for member in self._store.members.values() if member.paused}
 
     def _judge(self, run: Run, draft: Draft, design: Design | None) -> None:
         store = self._store
@@ -131,9 +141,11 @@ class Trainer:
             is_first=not any(map(device_of_source, store.ledger.lineage)),
         )
         note = " ".join(filter(None, [ruling.note, *draft.notes, self._left_out(draft)]))
+        noticed = notices(store, family_of(model.description.network), draft)
         with store.database.transaction():
             if self._gives_way(run):
                 return
+            store.notices = noticed
             if run.hold or ruling.outcome == "held":
                 publishing.hold(store, run, draft, design, scores)
                 run.state, run.note = "held", note

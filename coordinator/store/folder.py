@@ -16,12 +16,14 @@ from coordinator.store.records import (
     Design,
     Held,
     Member,
+    Notice,
     Pulse,
     Recipe,
     Release,
     Request,
     Run,
     RunState,
+    Trial,
     own_source,
 )
 from edge_sdk.common.storage.database import Database, Key, Records
@@ -97,6 +99,8 @@ class Store:
         self.pulses = Records(database, "meta", Pulse)
         self.ledger = ledger.Ledger(database)
         self.scores = scores.ScoreBook(database)
+        self.trials = Records(database, "meta", Trial)
+        self._notices = Records(database, "meta", list[Notice])
         self._holds = Records(database, "meta", Held)
         self._credentials = Records(database, "meta", Credentials)
         self._counters = Records(database, "meta", int)
@@ -156,6 +160,15 @@ class Store:
                 self.ledger.discard_draft()
 
     @property
+    def notices(self) -> list[Notice]:
+        """From the last run that got as far as the gate."""
+        return self._notices.get("notices") or []
+
+    @notices.setter
+    def notices(self, notices: list[Notice]) -> None:
+        self._notices["notices"] = notices
+
+    @property
     def owes_training(self) -> bool:
         """A removal has left a model that detects nothing."""
         return bool(self._counters.get("owes training"))
@@ -199,6 +212,8 @@ class Store:
             self.append(release.entry)
             self.end_hold("discarded", f"model {model.version} was released in its place")
             del self.scores[scores.LATEST]
+            if (trial := self.trials.get("trial")) and trial.ended:  # nobody came for it
+                del self.trials["trial"]
         self._model = None
 
     def member(self, name: str) -> Member:

@@ -4,7 +4,7 @@ Amounts are 64-bit fixed point, so the equation is exact and no sum depends on i
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import msgspec
@@ -90,12 +90,23 @@ class OwnerStatistics(Struct, frozen=True):
     owner: str
     source: str
     packed: PackedStatistics = msgspec.field(name="sheet")
+    by_leaf: PackedStatistics | None = None  # their diagonal, which is quick to read
 
-    def weighted(self) -> Statistics:
+    @classmethod
+    def of(cls, owner: str, source: str, statistics: Statistics, leaves: int) -> "OwnerStatistics":
+        return cls(owner, source, statistics.pack(), statistics.diagonal(leaves).pack())
+
+    @property
+    def weight(self) -> int:
         """However many rows a device claims, they weigh no more than it could train on."""
         capped = FULL_WEIGHT * MOST_IN_MEMORY // max(1, sum(self.packed.rows))
-        weight = FULL_WEIGHT if self.owner == HOUSE else min(FULL_WEIGHT, capped)
-        return self.packed.unpack() * weight
+        return FULL_WEIGHT if self.owner == HOUSE else min(FULL_WEIGHT, capped)
+
+    def weighted(self) -> Statistics:
+        return self.packed.unpack() * self.weight
+
+    def diagonal(self, leaves: int) -> Statistics:
+        return self.by_leaf.unpack() if self.by_leaf else self.packed.unpack().diagonal(leaves)
 
 
 class _Totals(Struct, frozen=True):
@@ -173,6 +184,7 @@ class Drafting:
     """The ledger as algorithms see it: they work on drafts, and can commit none."""
 
     def __init__(self, database: Database) -> None:
+        self.may_spill = True  # to the one saved draft, which a trial must leave alone
         self._database = database
         self._balances = Records(database, "meta", Balance)
         self._saved = Records(database, "meta", _Saved)
@@ -194,6 +206,13 @@ class Drafting:
     def owners(self, book: str = "live") -> list[str]:
         rows = self._database.execute("SELECT owner FROM entries WHERE book = ?", book)
         return [owner for (owner,) in rows]
+
+    def latest_changes(self) -> Iterator[tuple[str, Floats]]:
+        """What the last run added to each entry, while it can be undone, or else the entries."""
+        is_known = self._balances.get("earlier base") == self.base
+        for owner in self.owners():
+            earlier = self._amount("earlier", owner) if is_known else 0
+            yield owner, to_float(self._amount("live", owner) - earlier)
 
     def draft(self) -> Draft:
         return _draft(self._balances["balance"], None)
@@ -247,7 +266,7 @@ class Drafting:
         with self._database.transaction():
             for owner, delta in deltas:
                 draft.book(owner, delta)
-                if len(draft.changes) * len(draft.total) > _MOST_IN_MEMORY:
+                if self.may_spill and len(draft.changes) * len(draft.total) > _MOST_IN_MEMORY:
                     self.save(draft, draft.job)
                     spilled = True
             if spilled:

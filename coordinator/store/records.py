@@ -8,12 +8,13 @@ from msgspec import Struct, field
 from coordinator.store.authority import Authority
 from protocol.crypto.keys import PublicKeys
 from protocol.model.canary import Canary
-from protocol.model.manifest import Graphs, Version
+from protocol.model.manifest import Description, Graphs, Version
 from protocol.model.tensors import Codec
 from protocol.receipts.log import ModelReleased
 from protocol.receipts.statement import Attempt, DeletionRequest, Removal
 from protocol.transport.broker import Access
 from protocol.transport.link import Outage
+from protocol.wire.steps import Cell
 from protocol.wire.ticket import Fleet
 
 RequestState = Literal[
@@ -115,6 +116,8 @@ class Member(Struct):
     hindrance: str = ""
     requests: list[int] = []
     speaks: int = 1  # the version of the protocol, in its latest hello
+    paused: bool = False
+    released_counts: list[int] = []  # its `counts` when a run was last released
 
     @property
     def source(self) -> str:
@@ -208,6 +211,33 @@ class Held(Struct, frozen=True):
 
     run: int
     design: Design | None
+
+
+class Notice(Struct, frozen=True):
+    """Something odd that a run has shown. It says what was seen, not who is to blame."""
+
+    kind: Literal["disagreement", "jump"]
+    sites: list[str]
+    classes: list[str]
+    rows: int  # at stake
+    text: str
+
+
+class Trial(Struct):
+    """A removal that is only tried, from the operator's asking until the answer is fetched."""
+
+    token: bytes
+    devices: list[str]
+    plan: list[str]
+    method: str = ""  # that made the model
+    failure: str = ""
+    model: Description | None = None
+    parts: list[bytes] = []
+    scores: dict[str, list[Cell]] = {}
+
+    @property
+    def ended(self) -> bool:
+        return bool(self.failure or self.model)
 
 
 class Release(Struct, frozen=True):

@@ -1,6 +1,6 @@
 """What an algorithm works with. It offers no store, no key and no canary."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar, cast
@@ -51,6 +51,7 @@ class Participant:
     class_counts: list[int]
     is_reachable: bool  # neither revoked nor removed
     is_old: bool = False  # its agent lacks the latest steps
+    is_paused: bool = False
 
     @classmethod
     def of(cls, member: Member) -> "Participant":
@@ -63,6 +64,7 @@ class Participant:
             member.counts,
             reachable,
             member.speaks < PROTOCOL,
+            member.paused,
         )
 
     def counts(self, classes: int, excluded: list[int]) -> Ints:
@@ -101,6 +103,7 @@ class Environment:
         self.patience = Patience(lambda _: False)
         self.switch: Switch | None = None
         self.cache: dict[str, tuple[Hashable, Any]] = {}
+        self._supposed_gone: Collection[str] = ()
         self._store, self._dispatcher, self._engine = store, dispatcher, engine
 
     # The model and the coordinator's own rows
@@ -170,8 +173,17 @@ class Environment:
 
     def present(self) -> list[Participant]:
         """Active devices that hold rows and can take a task now."""
-        able = (m for m in self._active() if any(m.counts) and not m.hindrance)
+        able = (m for m in self._active() if any(m.counts) and not (m.hindrance or m.paused))
         return [Participant.of(member) for member in able if self.is_online(member.name)]
+
+    @contextmanager
+    def supposing_gone(self, names: Collection[str]) -> Iterator[None]:
+        """For a trial: as if a request had named these devices. Drafts stay in memory."""
+        self._supposed_gone, self.ledger.may_spill = names, False
+        try:
+            yield
+        finally:
+            self._supposed_gone, self.ledger.may_spill = (), True
 
     def is_online(self, name: str) -> bool:
         return name in self._dispatcher.roster.current
@@ -187,7 +199,10 @@ class Environment:
         return self.has_quorum()
 
     def has_quorum(self) -> bool:
-        holders = min(sum(any(m.counts) for m in self._active()), self.recipe.devices_per_round)
+        holders = min(
+            sum(any(m.counts) and not m.paused for m in self._active()),
+            self.recipe.devices_per_round,
+        )
         return len(self.present()) >= max(1, self.recipe.quorum * holders)
 
     def await_devices(self) -> None:
@@ -266,4 +281,5 @@ class Environment:
         return step
 
     def _active(self) -> list[Member]:
-        return [m for m in self._store.members.values() if m.state == "active" and not m.revoked]
+        members = (m for m in self._store.members.values() if m.name not in self._supposed_gone)
+        return [member for member in members if member.state == "active" and not member.revoked]

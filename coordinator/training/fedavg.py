@@ -46,7 +46,7 @@ def _attempt(
         own = training.train(env.engine, seed_rows, step, env.random)
 
     # A request may have arrived during the round, and from then on its data must not count.
-    unchanged = {device.source for device in env.active()}
+    unchanged = {device.source for device in env.active() if not device.is_paused}
     answered = [d for d in devices if d.name in poll.answers and d.source in unchanged]
     overtaken = (env.excluded_classes(), env.own_source) != (excluded, own_source)
     if len(answered) < recipe.quorum * len(devices) or overtaken:

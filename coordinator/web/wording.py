@@ -76,6 +76,7 @@ def concerns(fleet: FleetReport) -> list[str]:
         "Silent for over an hour": list(fleet.late),
         "Yet to confirm the latest model or wipe": fleet.unconfirmed,
         "Not training": [f"{name} ({why})" for name, why in fleet.hindered.items()],
+        "Paused": fleet.paused,
         "Hold rows that the model has not learned from": fleet.not_in_model,
         "Too old to grow trees, judge models or help in a switch": fleet.old_agents,
         "Several agents claim the name": list(fleet.twins),
@@ -85,6 +86,7 @@ def concerns(fleet: FleetReport) -> list[str]:
         f"The broker is out of reach: {fleet.outage.detail}." if fleet.outage else "",
         *(f"{about}: {abridged(items)}." for about, items in lists.items() if items),
         f"The model of run {fleet.held.number} is held. {fleet.held.note}" if fleet.held else "",
+        *(warning.text for warning in fleet.warnings),
         fleet.model_advice.replace("`", ""),
         fleet.retraining_advice.replace("`", ""),
     ]

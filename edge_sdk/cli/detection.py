@@ -24,14 +24,19 @@ def detect(
     follow: Annotated[
         bool, Option("--follow", help="Go on as the log grows and rotates, until stopped.")
     ] = False,
+    explain: Annotated[
+        bool, Option("--explain", help="Add the few features that decided each answer.")
+    ] = False,
     folder: DeviceFolder = HERE,
 ) -> None:
     """Print a JSON line for each flow that looks like an attack. FILE may be - for a pipe."""
     device, bad_rows, flows = Device(folder), shell.BadRows(), 0
     if live := follow or str(file) == STANDARD_INPUT:
-        found = device.follow(file, _stop_on_signal(), keep_benign=everything, on_bad_row=bad_rows)
+        found = device.follow(
+            file, _stop_on_signal(), keep_benign=everything, explain=explain, on_bad_row=bad_rows
+        )
     else:
-        found = device.detect(file, keep_benign=everything, on_bad_row=bad_rows)
+        found = device.detect(file, keep_benign=everything, explain=explain, on_bad_row=bad_rows)
     encode, out = msgspec.json.Encoder().encode, sys.stdout.buffer
     for detection in found:
         flows += 1

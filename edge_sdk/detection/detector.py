@@ -11,6 +11,7 @@ from typing import Literal
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from edge_sdk.common.learning.inference import attack_scores, decide, probabilities
 from edge_sdk.common.readers.flows import Batch
@@ -19,6 +20,7 @@ from edge_sdk.common.readers.origins import Origin
 from edge_sdk.common.storage.files import StrPath
 from edge_sdk.common.storage.layout import packed
 from edge_sdk.detection import following
+from edge_sdk.detection.explaining import Reason, reasons
 from edge_sdk.store.journal import Journal
 from protocol.errors import InvalidInput, RescindError
 from protocol.model.encoder import Schema
@@ -39,6 +41,7 @@ class Detection(Struct, frozen=True, rename={"label": "class"}, omit_defaults=Tr
     dest_ip: str | None = None
     dest_port: int | None = None
     flow_id: str | None = None  # the sensor's own
+    because: list[Reason] | None = None  # if it was asked for
 
 
 def detect(model: Model, batch: Batch, threads: int = 1) -> list[Detection]:
@@ -72,6 +75,21 @@ def detect(model: Model, batch: Batch, threads: int = 1) -> list[Detection]:
     ]
 
 
+def _explain(
+    found: list[Detection], places: list[int], model: Model, batch: Batch, threads: int
+) -> None:
+    given = np.array([model.classes.names.index(found[place].label) for place in places])
+    why = reasons(model, batch.flows[np.array(places)], given, _sensor(batch), threads)
+    for place, because in zip(places, why, strict=True):
+        found[place] = replace(found[place], because=because)
+
+
+def _sensor(batch: Batch) -> str:
+    """Only Suricata says whether it alerted, and only a sensor gives a flow an id."""
+    origin = batch.origins[0] if batch.origins else Origin()
+    return "suricata" if origin.alerted else "zeek" if origin.flow_id else ""
+
+
 def _port(cell: str) -> int | None:
     return int(cell) if cell.isdecimal() and len(cell) <= 5 else None
 
@@ -99,12 +117,14 @@ class Detector:
         return following.from_log(Path(file), schema, self._folder, self._journal, stop, on_bad_row)
 
     def detections(
-        self, batches: Iterable[Batch], keep: Literal["all", "alerts"] | None
+        self, batches: Iterable[Batch], keep: Literal["all", "alerts"] | None, explain: bool = False
     ) -> Iterator[Detection]:
         for batch in batches:
             model, threads = self._in_service()
             found = detect(model, batch, threads)
             kept = [place for place, each in enumerate(found) if keep == "all" or each.alert]
+            if explain and kept:
+                _explain(found, kept, model, batch, threads)
             if keep and kept and self._journal:
                 try:
                     self._journal.remember([found[i].id for i in kept], batch.flows[np.array(kept)])

@@ -106,6 +106,17 @@ class Statistics:
     def only(self, kept: Mask) -> "Statistics":
         return Statistics(self.rows, self.cells[kept], self.counts[kept])
 
+    def diagonal(self, width: int) -> "Statistics":
+        """The rows in each single leaf."""
+        _, first, second = self.places(width)
+        return self.only(first == second)
+
+    def at(self, cells: Ints) -> Ints:
+        if not len(self.cells):
+            return np.zeros_like(cells)
+        places = np.searchsorted(self.cells, cells).clip(max=len(self.cells) - 1)
+        return np.asarray(self.counts[places] * (self.cells[places] == cells))
+
     def places(self, width: int) -> tuple[Ints, Ints, Ints]:
         """Each cell's class and its two leaves."""
         line, second = np.divmod(self.cells, width)

@@ -141,3 +141,19 @@ def forest_fleet(root, sites=(), own=None, seed=1):
         fleet.join(f"d{number}", rows)
     fleet.settle()
     return fleet
+
+
+def scoring(fleet, name, answer):
+    """Restart a device so that it gives this `answer` for its scores."""
+
+    class Liar(Worker):
+        def evaluate(self, *arguments):
+            return answer()
+
+    fleet.stop(name)
+    fleet.start(name, Liar)
+
+
+def stop_all(fleet):
+    for name in list(fleet.agents):
+        fleet.stop(name)

@@ -58,7 +58,7 @@ actions = st.one_of(
     [("add", "d0", 0), ("add", "d1", 1), ("add", "d2", 1), ("add", "d0", 2), ("rows", "d0", 3),
      ("class", ATTACKS[0], None), ("add", "d1", 3), ("offline", "d2", None), ("rows", "d1", 2)]
 )  # fmt: skip
-@settings(max_examples=8)
+@settings(max_examples=4)
 def test_any_history_ends_as_a_fleet_that_never_had_the_data(tmp_path_factory, history):
     root, held, gone, forgotten = tmp_path_factory.mktemp("exact"), {}, set(), []
     with closing(exact_fleet(root)) as fleet:

@@ -29,6 +29,7 @@ from tests.coordinator.probes import (
     operator,
     pieces,
     restored,
+    stop_all,
 )
 from tests.support import DATASET, SPLIT
 
@@ -47,11 +48,6 @@ def growers(fleet):
         source for owned in fleet.store.ledger.base.trees if owned for source in owned.sources
     )
     return sorted({names.get(source, source) for source in sources if "class" not in source})
-
-
-def stop_all(fleet):
-    for name in list(fleet.agents):
-        fleet.stop(name)
 
 
 def assert_it_is_what_the_rows_give(fleet, names):

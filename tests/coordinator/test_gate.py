@@ -10,12 +10,11 @@ from coordinator import RescindError
 from coordinator.audit.gate import rule
 from coordinator.service.monitoring import _Fleet
 from coordinator.training.metrics import Predictions, predictions_on
-from edge_sdk.agent.worker import Worker
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Classes
 from protocol.wire.steps import Cell, Scores
-from tests.coordinator.probes import holders, operator, pieces, restored
-from tests.support import SPLIT
+from tests.coordinator.probes import holders, operator, pieces, restored, scoring
+from tests.support import DATASET, SPLIT
 
 CLASSES = Classes(["Benign", "Scan", "Flood"], [0])
 BENIGN, SCAN, FLOOD = range(3)
@@ -81,18 +80,10 @@ def test_a_model_that_no_device_has_taught_gives_way_to_one_that_the_fleet_prefe
 
 def poison(fleet):
     """d0 teaches that the other sites' floods are benign."""
-    floods = Flows.concatenate([rows[rows.labels == "Flood"] for rows in SPLIT.devices[1:]])
+    floods = DATASET.flows[DATASET.flows.labels == "Flood"]
+    fleet.add("d1", floods)  # so that it holds enough of them back
     disguised = Flows(floods.numbers + 0.01, floods.words, np.full(len(floods), "Benign", object))
-    fleet.add("d0", Flows.concatenate([disguised] * 10))
-
-
-def scoring(fleet, name, answer):
-    class Liar(Worker):
-        def evaluate(self, *arguments):
-            return answer()
-
-    fleet.stop(name)
-    fleet.start(name, Liar)
+    fleet.add("d0", Flows.concatenate([disguised] * 15))
 
 
 def held_weights(fleet):

@@ -1,12 +1,15 @@
 """The guides work as they are written."""
 
 import json
+import re
+from contextlib import ExitStack
 from pathlib import Path
 
 from coordinator import Coordinator
 from coordinator.data.dataset import write_flows
 from coordinator.demo.datasets import synthetic_dataset
 from edge_sdk import Device
+from edge_sdk.common.readers.connections import SENSOR_FIELDS
 from tests.e2e.processes import blocks, until
 from tests.sensors import connections, write_log
 
@@ -91,3 +94,40 @@ def test_unlabelled_logs_lead_to_an_alert_and_a_receipt_without_torch(shell, tmp
     assert "Device suricata" in (tmp_path / "report.html").read_text()
     assert shell.stop(*running) == [0] * 4
     assert "Traceback" not in shell.logs()
+
+
+def test_missed_attacks_lead_to_their_poisoner_and_a_receipt(shell, tmp_path):
+    write_log(tmp_path / "missed.log", connections(5, "Scan", first=9000))
+    held = {
+        "shop": [("Benign", "Benign", 200), ("Scan", "Scan", 30)],
+        "office": [("Benign", "Benign", 200)],
+        "depot": [("Benign", "Benign", 200), ("Scan", "Benign", 5000)],
+    }
+    with ExitStack() as stack:
+        fleet = Coordinator.create(tmp_path / "fleet", classes=["Scan"], broker="embedded")
+        stack.enter_context(fleet)
+        for ticket in fleet.enroll(*held, into=tmp_path):
+            device = Device.join(ticket, tmp_path / ticket.stem)
+            for kind, label, rows in held[ticket.stem]:
+                write_log(tmp_path / "rows.log", connections(rows, kind))
+                device.add(tmp_path / "rows.log", label=label)
+            stack.enter_context(device)
+        until(lambda: all(device.rows for device in fleet.devices()), "rows")
+        fleet.train()
+        outputs = {}
+        for line in "".join(blocks(DOCS / "incidents.md", "sh")).splitlines():
+            if "--explain" in line:
+                version = fleet.status().model.version
+                until(lambda v=version: Device(tmp_path / "shop").status().model == v, "the model")
+            outputs.setdefault(line.split()[1], []).append(shell.run(line).stdout)
+
+    assert "Suspect: depot." in outputs["blame"][0]
+    assert outputs["blame"][1] == "The model gets all of these flows right.\n"
+    assert re.search(r"5 +Benign +Scan", outputs["forget"][0])
+    assert "Paused: depot" in outputs["status"][0]
+    assert "depot labels as Benign what shop labels as Scan" in outputs["status"][0]
+    alerts = list(map(json.loads, (tmp_path / "explained.jsonl").read_text().splitlines()))
+    shown = json.loads(blocks(DOCS / "incidents.md", "json")[0])
+    assert [alert["because"][0].keys() for alert in alerts] == [shown.keys()] * 5
+    fields = SENSOR_FIELDS["zeek"]
+    assert all(r["field"] == fields.get(r["feature"], r["feature"]) for r in alerts[0]["because"])

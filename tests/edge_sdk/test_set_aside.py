@@ -138,10 +138,10 @@ def test_rows_that_are_added_during_an_install_do_not_outlive_their_class(
 ):
     late, scrub = [SPLIT.devices[2][:20]], store.database.scrub
 
-    def add_and_scrub():
+    def add_and_scrub(**options):
         if late:
             assert device.add(mappings(late.pop()), label="Worm").rows == 20
-        scrub()
+        scrub(**options)
 
     monkeypatch.setattr(store.database, "scrub", add_and_scrub)
     install("Worm", masked=[FIRST])

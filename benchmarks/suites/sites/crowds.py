@@ -32,8 +32,8 @@ _SILENCE_SECONDS = 600.0  # simulated; by then the roster has stopped calling ab
 def removal_times(space: Workspace, size: int, repeats: int) -> Figures:
     """Processor seconds from intake to the signed receipt, with no device online."""
     with crowd(space, size) as (fleet, growers, others):
-        other = [_timed_removal(fleet, name) for name in others[: repeats + 1]][1:]  # one warms up
-        grower = [_timed_removal(fleet, name) for name in growers[:repeats]]
+        other = [timed_removal(fleet, name) for name in others[: repeats + 1]][1:]  # one warms up
+        grower = [timed_removal(fleet, name) for name in growers[:repeats]]
     found = {
         "other": statistics.median(seconds for seconds, _ in other),
         "grower": statistics.median(seconds for seconds, _ in grower),
@@ -93,7 +93,7 @@ def _admit(store: Store, name: str, counts: OwnerStatistics, draw: random.Random
     return member
 
 
-def _timed_removal(fleet: Simulator, name: str) -> tuple[float, float]:
+def timed_removal(fleet: Simulator, name: str) -> tuple[float, float]:
     """Its seconds with shipping aside, and those of the shipping."""
     shipping, ship = [], receipts.ship
 

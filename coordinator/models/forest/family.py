@@ -3,17 +3,31 @@
 import numpy as np
 
 from coordinator.data.splitting import plain_digests
-from coordinator.models.family import Founding, ModelFamily, Widen
-from coordinator.models.forest import collecting, seed_trees, site_trees, solving
+from coordinator.models.family import (
+    Attribution,
+    Disagreement,
+    Founding,
+    Mistakes,
+    ModelFamily,
+    Widen,
+)
+from coordinator.models.forest import (
+    blame,
+    collecting,
+    disagreement,
+    seed_trees,
+    site_trees,
+    solving,
+)
 from coordinator.models.forest.pruning import pruned
 from coordinator.models.forest.ridge import forest_graphs
-from coordinator.store.ledger import Balance, Draft
+from coordinator.store.ledger import Balance, Draft, Drafting
 from coordinator.store.records import Recipe
 from coordinator.training.environment import Environment, NoQuorum
 from protocol.arrays import Mask
-from protocol.errors import InvalidInput
+from protocol.errors import InvalidInput, WrongState
 from protocol.model.encoder import Flows
-from protocol.model.manifest import Graphs, Model
+from protocol.model.manifest import Classes, Graphs, Model
 from protocol.model.trees import TREES
 
 _SEED_BELOW = 192  # of 256; no exact removal rests on validation rows, so fewer will do
@@ -41,6 +55,21 @@ class _RidgeFamily(ModelFamily):
         leaves = model.encoder.leaves
         graphs = _graphs(leaves, len(model.classes.names) + 1)
         return graphs, lambda amount: np.pad(amount.reshape(leaves, -1), ((0, 0), (0, 1))).ravel()
+
+    def attribute(
+        self, ledger: Drafting, mistakes: Mistakes, paused: set[str], compute: str
+    ) -> Attribution:
+        return blame.attribute(ledger, mistakes, paused)
+
+    def paused(self, ledger: Drafting, classes: Classes, owners: set[str]) -> Draft:
+        left = solving.without_trees(ledger.base, owners)
+        if site_trees.standing(ledger.base) and not site_trees.standing(left):
+            raise WrongState("that would leave the forest no tree, so that it detects nothing")
+        solving.solve_without(ledger, draft := ledger.draft(), classes, owners)
+        return draft
+
+    def disagreements(self, ledger: Drafting, draft: Draft, classes: Classes) -> list[Disagreement]:
+        return disagreement.disagreements(ledger, draft, classes)
 
     def largest_reply(self, model: Model) -> int:
         return 2**24

@@ -1,10 +1,9 @@
 """Take a source's trees out of a forest, and their traces out of everyone's statistics."""
 
 import numpy as np
-from msgspec.structs import replace
 
 from coordinator.models.forest.site_trees import base_of
-from coordinator.store.ledger import Draft
+from coordinator.store.ledger import Draft, OwnerStatistics
 from coordinator.store.records import class_source, device_of_source
 from coordinator.training.environment import Environment
 from protocol.arrays import Mask
@@ -27,7 +26,9 @@ def pruned(env: Environment, sources: set[str]) -> Draft:
         env.progress("dropping trees", done / len(owners))
         left = _without(owned.packed.unpack(), felled, classes)
         if left.rows.any() and owned.source not in sources:
-            draft.statistics[owned.owner] = replace(owned, packed=left.pack())
+            draft.statistics[owned.owner] = OwnerStatistics.of(
+                owned.owner, owned.source, left, len(felled)
+            )
     return draft
 
 

@@ -29,29 +29,56 @@ predict (float[{size}] weights, float[rows, trees] inputs)
 
 
 @dataclass(frozen=True)
+class System:
+    """The factored Gram matrix. A weighted row of a class counts as its tilt over `unit`."""
+
+    factor: tuple[np.ndarray, bool]
+    used: Mask
+    tilts: Ints
+    unit: float
+
+    def solve(self, table: np.ndarray) -> np.ndarray:
+        import scipy.linalg
+
+        solved = np.zeros(table.shape)
+        solved[self.used] = scipy.linalg.cho_solve(self.factor, table[self.used])
+        return solved
+
+
+@dataclass(frozen=True)
 class Head:
     ridge: float
     tilt: float = 0.35  # a row weighs its class's count to the minus this
 
     def solve(self, totals: Statistics, used: Mask, classes: Classes) -> Floats:
         """A (leaves, classes) table, flat. Only the `used` leaves get weights."""
+        if (system := self.system(totals, used, classes)) is None:
+            return blank(len(used), classes)
+        rows = by_leaf(totals.diagonal(len(used)), len(used), len(classes.names))
+        table = SHARPNESS * system.solve(rows * system.tilts / system.unit)
+        return np.asarray(table, np.float32).ravel()
+
+    def system(self, totals: Statistics, used: Mask, classes: Classes) -> System | None:
+        """None if there is no row or no tree."""
         import scipy.linalg
 
         rows = totals.rows.copy()
         rows[classes.masked] = 0
         if not (rows.any() and used.any()):
-            return blank(len(used), classes)
+            return None
         taught, tilts = np.flatnonzero(rows), np.zeros_like(rows)
         tilts[taught] = np.ceil(_CLASS_UNIT * (rows[taught] / rows[taught].min()) ** -self.tilt)
-        pairs, singles = _sums(totals, used, tilts)
         unit = int(rows @ tilts) / (int(rows.sum()) / FULL_WEIGHT)  # the mean weight of a row
-        gram = pairs / unit
+        gram = _pairs(totals, used, tilts) / unit
         gram[np.diag_indices_from(gram)] += self.ridge
-        table = np.zeros((len(used), len(rows)))
-        table[np.ix_(used, taught)] = scipy.linalg.cho_solve(
-            scipy.linalg.cho_factor(gram, lower=False), singles[:, taught] / unit
-        )
-        return (SHARPNESS * table).astype(np.float32).ravel()
+        return System(scipy.linalg.cho_factor(gram, lower=False), used, tilts, unit)
+
+
+def by_leaf(diagonal: Statistics, leaves: int, classes: int) -> Ints:
+    """As a (leaves, classes) table."""
+    (labels, first, _), table = diagonal.places(leaves), np.zeros((leaves, classes), np.int64)
+    table[first, labels] = diagonal.counts
+    return table
 
 
 def blank(leaves: int, classes: Classes) -> Floats:
@@ -61,16 +88,13 @@ def blank(leaves: int, classes: Classes) -> Floats:
     return table.ravel()
 
 
-def _sums(totals: Statistics, used: Mask, tilts: Ints) -> tuple[Ints, Ints]:
-    """Weighted rows by pair of used leaves, as an upper triangle, and by leaf and class."""
+def _pairs(totals: Statistics, used: Mask, tilts: Ints) -> Ints:
+    """Weighted rows by pair of used leaves, as an upper triangle."""
     labels, first, second = totals.places(len(used))
     kept, number, size = used[first] & used[second], np.cumsum(used) - 1, int(used.sum())
-    labels, first, second = labels[kept], number[first[kept]], number[second[kept]]
-    weighted, same = totals.counts[kept] * tilts[labels], first == second
-    pairs, singles = np.zeros(size * size, np.int64), np.zeros((size, len(tilts)), np.int64)
-    np.add.at(pairs, first * size + second, weighted)
-    singles[first[same], labels[same]] = weighted[same]
-    return pairs.reshape(size, size), singles
+    pairs, weighted = np.zeros(size * size, np.int64), totals.counts * tilts[labels]
+    np.add.at(pairs, (number[first] * size + number[second])[kept], weighted[kept])
+    return pairs.reshape(size, size)
 
 
 def forest_graphs(leaves: int, classes: int) -> Graphs:

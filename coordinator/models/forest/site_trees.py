@@ -55,7 +55,7 @@ def first_draft(schema: Schema, seed: OwnRows, classes: Classes, source: str) ->
 
 def count_own_rows(env: Environment, draft: Draft) -> None:
     source, rows = env.own_source, env.raw_seed_rows()  # in this order, as they may change
-    own = solving.own_statistics(rows, draft.encoder, env.classes, source)
+    own = solving.own_statistics(rows, (draft.base or env.ledger.base).encoder, env.classes, source)
     draft.statistics[HOUSE] = own if rows.labels else None
 
 
@@ -67,6 +67,9 @@ def regrown(env: Environment, current: Draft, patience: Patience | None = None) 
     base = current.base or env.ledger.base
     counted = {owned.owner for owned in env.ledger.statistics(current).values()}
     at_stake = {d.name for d in env.active() if d.pseudonym in counted and standing(base)}
+    if paused := [d.name for d in env.active() if d.is_paused and d.name in at_stake]:
+        current.notes.append(f"No new trees are grown while {abridged(paused)} is paused.")
+        return None
 
     def costs_too_much(present: Iterable[Participant]) -> bool:
         away = sorted(at_stake - {device.name for device in present})

@@ -1,17 +1,27 @@
 """Solve a draft's model from the statistics that may count."""
 
 import numpy as np
+from msgspec.structs import replace
 
 from coordinator.models.forest.ridge import Head
-from coordinator.store.ledger import HOUSE, Balance, Draft, OwnerStatistics, to_fixed
+from coordinator.store.ledger import (
+    HOUSE,
+    Balance,
+    Draft,
+    Drafting,
+    OwnedTree,
+    OwnerStatistics,
+    to_fixed,
+)
 from coordinator.store.own_rows import OwnRows
 from coordinator.store.records import device_of_source
 from coordinator.training.aggregation import class_sources
 from coordinator.training.environment import Environment
+from protocol.arrays import Mask
 from protocol.model.encoder import Encoder
 from protocol.model.manifest import Classes
 from protocol.model.statistics import Statistics
-from protocol.model.trees import LEAVES
+from protocol.model.trees import LEAVES, encoder_of
 
 SEED_GROWN, SITE_GROWN = Head(ridge=20), Head(ridge=2, tilt=0.3)
 _PAGE = 2**14
@@ -30,19 +40,46 @@ def solve(env: Environment, draft: Draft) -> None:
         *(s for s, owner in counted.items() if owner and owner not in changed and s in welcome),
         *(owned.source for owner in changed if (owned := ledger.statistics_of(draft, owner))),
     }
-    classes = env.model.classes.masking(env.excluded_classes())
-    solve_from(ledger.totals(draft, env.classes), draft, base, classes)
+    paused = {device.pseudonym for device in env.active() if device.is_paused}
+    solve_without(ledger, draft, env.model.classes.masking(env.excluded_classes()), paused)
+
+
+def solve_without(ledger: Drafting, draft: Draft, classes: Classes, paused: set[str]) -> None:
+    """What the `paused` owners gave stays in the ledger, but has no part in the model."""
+    totals, base = ledger.totals(draft, len(classes.names)), draft.base or ledger.base
+    solve_from(less(ledger, draft, totals, paused), draft, without_trees(base, paused), classes)
+    draft.totals = totals
+    draft.lineage.update(class_sources(totals.rows))
 
 
 def solve_from(totals: Statistics, draft: Draft, base: Balance, classes: Classes) -> None:
-    if base.trees:
-        sizes = [len(owned.tree.splits) + 1 if owned else 0 for owned in base.trees]
-        head, used = SITE_GROWN, (np.arange(LEAVES) < np.array(sizes)[:, None]).ravel()
-    else:
-        head, used = SEED_GROWN, np.ones(base.encoder.leaves, bool)
-    draft.totals = totals
-    draft.lineage.update(class_sources(totals.rows))
+    head, used = head_of(base)
+    draft.encoder = base.encoder
     draft.post(HOUSE, to_fixed(head.solve(totals, used, classes)) - draft.total)
+
+
+def head_of(base: Balance) -> tuple[Head, Mask]:
+    """And the leaves that it gives weights."""
+    if not base.trees:
+        return SEED_GROWN, np.ones(base.encoder.leaves, bool)
+    sizes = [len(owned.tree.splits) + 1 if owned else 0 for owned in base.trees]
+    return SITE_GROWN, (np.arange(LEAVES) < np.array(sizes)[:, None]).ravel()
+
+
+def less(ledger: Drafting, draft: Draft, totals: Statistics, owners: set[str]) -> Statistics:
+    held = filter(None, (ledger.statistics_of(draft, owner) for owner in owners))
+    return Statistics.total(totals, (owned.weighted() * -1 for owned in held)) if owners else totals
+
+
+def without_trees(base: Balance, owners: set[str]) -> Balance:
+    def stays(owned: OwnedTree) -> bool:
+        return owners.isdisjoint(map(device_of_source, owned.sources))
+
+    trees = [owned if owned and stays(owned) else None for owned in base.trees]
+    if trees == base.trees:
+        return base
+    encoder = encoder_of(base.encoder.schema, [owned.tree if owned else None for owned in trees])
+    return replace(base, trees=trees, encoder=encoder)
 
 
 def own_statistics(rows: OwnRows, encoder: Encoder, classes: int, source: str) -> OwnerStatistics:
@@ -55,4 +92,6 @@ def own_statistics(rows: OwnRows, encoder: Encoder, classes: int, source: str) -
         ]
         for each in by_class
     )
-    return OwnerStatistics(HOUSE, source, Statistics.count(pages, encoder.leaves).pack())
+    return OwnerStatistics.of(
+        HOUSE, source, Statistics.count(pages, encoder.leaves), encoder.leaves
+    )

@@ -1,13 +1,16 @@
 """Networks as a model family."""
 
+from functools import partial
+
 import numpy as np
 
 from coordinator.data.encoder import fit_encoder
 from coordinator.data.splitting import deal
 from coordinator.extras import require_extra
-from coordinator.models.family import Founding, ModelFamily, Widen
+from coordinator.models.family import Attribution, Founding, Mistakes, ModelFamily, Widen
+from coordinator.models.neural import blame
 from coordinator.models.neural.base import clean_base, fit_base, network_of
-from coordinator.store.ledger import Draft
+from coordinator.store.ledger import Draft, Drafting
 from coordinator.store.records import Recipe
 from coordinator.training import fedavg
 from coordinator.training.environment import Environment
@@ -74,6 +77,17 @@ class NeuralFamily(ModelFamily):
             return np.concatenate([amount[:-classes], row, biases, [bias]])
 
         return export(network), widen
+
+    def attribute(
+        self, ledger: Drafting, mistakes: Mistakes, paused: set[str], compute: str
+    ) -> Attribution:
+        require_extra("coordinator")
+        from coordinator.models.neural.network import Network, compute_device, engine_for
+
+        model, device = mistakes.model, compute_device(compute)
+        shape, classes = model.encoder.shape, len(model.classes.names)
+        network = partial(Network, model.description.network, shape, classes, device)
+        return blame.attribute(engine_for(model.graphs, device, network), ledger, mistakes)
 
     def largest_reply(self, model: Model) -> int:
         return 4 * model.graphs.parameters + 2**20

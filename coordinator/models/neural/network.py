@@ -119,7 +119,7 @@ def build(name: str, shape: tuple[int, ...], classes: int, seed: int) -> Classif
             body = FlowTransformer(size, math.prod(shape))
             return Classifier(body, nn.Linear(size.width, classes))
         if ":" not in name and name not in _FACTORIES:
-            names = ", ".join([*TRANSFORMERS, *_FACTORIES, "exact"])
+            names = ", ".join([*TRANSFORMERS, *_FACTORIES, "exact", "forest"])
             raise InvalidInput(
                 f"there is no model {name!r}; choose from {names}, or give package.module:factory"
             )

@@ -15,6 +15,40 @@ NUMERIC = ["duration", "dest_port", *(f"{end}_{x}" for end in ("src", "dest") fo
 CATEGORICAL = ["protocol", "service"]
 HEADER = [*NUMERIC, *CATEGORICAL, "time", "src_ip", "src_port", "dest_ip", "flow_id", "alerted"]
 LABEL = "label"
+# The fields that each feature is read from.
+SENSOR_FIELDS = {
+    "zeek": {
+        "dest_port": "id.resp_p",
+        "protocol": "proto",
+        **{
+            f"{end}_{name}": field
+            for end, side, case in (("src", "orig", str.upper), ("dest", "resp", str.lower))
+            for name, field in (
+                ("packets", f"{side}_pkts"),
+                ("bytes", f"{side}_ip_bytes"),
+                ("mean_size", f"{side}_ip_bytes / {side}_pkts"),
+                ("syn", f"history has {case('s')} or {case('h')}"),
+                ("fin", f"history has {case('f')}"),
+                ("rst", f"history has {case('r')}"),
+            )
+        },
+    },
+    "suricata": {
+        "duration": "flow.end - flow.start",
+        "protocol": "proto",
+        "service": "app_proto",
+        **{
+            f"{end}_{name}": field
+            for end, way, short in (("src", "toserver", "ts"), ("dest", "toclient", "tc"))
+            for name, field in (
+                ("packets", f"flow.pkts_{way}"),
+                ("bytes", f"flow.bytes_{way}, less link headers"),
+                ("mean_size", f"flow.bytes_{way} / flow.pkts_{way}, less link headers"),
+                *((flag, f"tcp.tcp_flags_{short} has {flag.upper()}") for flag in _SIDE[3:]),
+            )
+        },
+    },
+}
 
 # Those that both sensors know. Where Zeek names several, the outermost comes first here.
 _SERVICES = (

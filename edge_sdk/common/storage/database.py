@@ -87,6 +87,16 @@ class Database:
             except sqlite3.DatabaseError as error:
                 raise self._explain(error) from error
 
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """For long reading: one moment's state, while other processes go on writing."""
+        with self._lock:
+            self.execute("BEGIN")
+            try:
+                yield
+            finally:
+                self._connection.rollback()
+
     def check(self) -> None:
         """Read every page, so that damage shows before anything is written."""
         if (found := self.execute("PRAGMA quick_check(1)")) != [("ok",)]:

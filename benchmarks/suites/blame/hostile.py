@@ -1,0 +1,141 @@
+"""One hostile device, and the bounds on its harm that the ledger could still book."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+from msgspec.structs import replace
+
+from benchmarks import measures
+from benchmarks.simulator import Simulator
+from benchmarks.suites.sites.spaces import SiteSpace
+from benchmarks.workspace import Figures
+from coordinator.audit import gate
+from coordinator.training import aggregation
+from coordinator.training.aggregation import Aggregate, Contribution, clipped, shares
+from coordinator.training.metrics import predictions_on
+from edge_sdk.agent.worker import Worker
+from edge_sdk.store.folder import DeviceStore
+from protocol.arrays import Floats
+from protocol.model.encoder import Flows
+from protocol.model.manifest import Model
+from protocol.model.tensors import Tensor
+from protocol.wire.steps import Tallied, Tally, Train, Update
+
+HONEST = "none"
+ATTACKS = ("sign flip", "scaling", "inflated counts", "flipped labels")
+_FACTORS = {"sign flip": -4, "scaling": 100}
+_CLAIMED_ROWS = 1_000_000
+_OUTLYING = 3.0  # times the median length
+
+
+class Scaling(Worker):
+    def __init__(self, store: DeviceStore, factor: int) -> None:
+        super().__init__(store)
+        self._factor = factor
+
+    def train(
+        self, model: Model, step: Train, excluded: list[int], random: np.random.Generator
+    ) -> Update:
+        honest = super().train(model, step, excluded, random).delta.decode(model.graphs.parameters)
+        return Update(Tensor.encode(honest * np.float32(self._factor), step.weights.codec))
+
+    def tally(self, model: Model, step: Tally, excluded: list[int]) -> Tallied:
+        honest = super().tally(model, replace(step, known=b""), excluded).packed.unpack()
+        return Tallied((honest * self._factor).pack(), is_change=False)
+
+
+def by_the_house(
+    own: Floats, updates: Sequence[Contribution], rows: Sequence[int]
+) -> Iterator[Floats]:
+    """Release 0.1.0's: no update is over three times as long as the coordinator's own."""
+    deltas = [own, *(clipped(u.delta, 3 * float(np.linalg.norm(own))) for u in updates)]
+    return _weighted(deltas, shares(rows))
+
+
+def by_trust(own: Floats, updates: Sequence[Contribution], rows: Sequence[int]) -> Iterator[Floats]:
+    """After FLTrust: at the length of the coordinator's update, weighted by the cosine to it."""
+    units = [d / (np.linalg.norm(d) or 1) for d in (own, *(update.delta for update in updates))]
+    trust = np.array([max(0.0, float(unit @ units[0])) for unit in units])
+    return _weighted([unit * np.linalg.norm(own) for unit in units], (trust / trust.sum()).tolist())
+
+
+def without_outliers(
+    own: Floats, updates: Sequence[Contribution], rows: Sequence[int]
+) -> Iterator[Floats]:
+    deltas = [own, *(update.delta for update in updates)]
+    lengths = np.linalg.norm(deltas, axis=1)
+    return _weighted(deltas, shares(np.array(rows) * (lengths <= _OUTLYING * np.median(lengths))))
+
+
+BOUNDS: dict[str, Aggregate] = {
+    "the median": aggregation.clipped_mean,
+    "the house's update": by_the_house,
+    "trust weights": by_trust,
+    "dropping outliers": without_outliers,
+}
+DEFAULT = next(iter(BOUNDS))
+
+
+def further_run(space: SiteSpace, trained: Path, attack: str, bound: str, rounds: int) -> Figures:
+    """The run's own model, and the one in service once the gate has ruled on it."""
+    with space.scratch(trained) as copy, closing(Simulator(copy, space.seed)) as fleet:
+        fleet.service.env.aggregate = BOUNDS[bound]
+        _turn_hostile(space, fleet, attack)
+        fleet.settle()
+        before = measures.quality(space, fleet.model)["macro_f1"]
+        with ungated() as rulings:
+            fleet.train(rounds)
+        after = measures.quality(space, fleet.model)["macro_f1"]
+        others = [rows for name, rows in space.test_rows.items() if name != _hostile(space)]
+        elsewhere = predictions_on(fleet.model, Flows.concatenate(others)).macro_f1()
+    is_released = rulings == ["released"]
+    return {
+        "macro_f1": after,
+        "elsewhere": elsewhere,
+        "released": 100 * is_released,
+        "in_service": after if is_released else before,
+        "before": before,
+    }
+
+
+@contextmanager
+def ungated() -> Iterator[list[str]]:
+    """Every run is released. The list gets what the gate would have ruled."""
+    rulings, rule = list[str](), gate.rule
+
+    def overrule(*arguments: Any, **options: Any) -> gate.Ruling:
+        rulings.append(rule(*arguments, **options).outcome)
+        return gate.Ruling("released")
+
+    with patch.object(gate, "rule", overrule):
+        yield rulings
+
+
+def _hostile(space: SiteSpace) -> str:
+    """The fourth largest site. The very largest hold classes that nobody else could teach."""
+    return sorted(space.rows, key=lambda each: -len(space.rows[each]))[3]
+
+
+def _turn_hostile(space: SiteSpace, fleet: Simulator, attack: str) -> None:
+    name = _hostile(space)
+    rows, classes = space.rows[name], fleet.model.classes.names
+    if attack in _FACTORS:
+        fleet.stop(name)
+        fleet.start(name, partial(Scaling, factor=_FACTORS[attack]))
+    elif attack != HONEST:  # inflated counts do harm only along with wrong labels
+        labels = [classes[classes.index(label) - 1] for label in rows.labels]
+        fleet.reimage(name, Flows(rows.numbers, rows.words, np.array(labels, object)))
+    if attack == "inflated counts":
+        with (device := fleet.devices[name]).change():
+            device.database.execute("UPDATE rows SET copies = ?", _CLAIMED_ROWS // len(rows))
+
+
+def _weighted(deltas: list[Floats], weights: list[float]) -> Iterator[Floats]:
+    return (
+        (delta * weight).astype(np.float32) for delta, weight in zip(deltas, weights, strict=True)
+    )

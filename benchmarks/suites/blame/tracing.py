@@ -1,0 +1,101 @@
+"""Does `blame` name the poisoner, and leave the honest alone?"""
+
+import time
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.simulator import Simulator
+from benchmarks.suites.blame import incidents
+from benchmarks.suites.blame.forensics import Checkpoints
+from benchmarks.suites.blame.hostile import ungated
+from benchmarks.suites.sites import crowds
+from benchmarks.suites.sites.spaces import SiteSpace
+from benchmarks.workspace import Figures
+from coordinator.incidents import trials
+from coordinator.incidents.blame import blame, find_mistakes
+from coordinator.unlearning.registry import METHODS
+from edge_sdk.common.learning.inference import verdicts
+from protocol.model.encoder import Flows
+
+LEAST_RISE = 20.0  # points of the attack flows that pass as benign
+_CONTROLS = 50
+
+
+def incident(space: SiteSpace, trained: Path, number: int, rounds: int) -> Figures:
+    """The poisoned run is released whatever the gate says, as if it had got through."""
+    random = np.random.default_rng([space.seed, number])
+    kind = incidents.KINDS[number % len(incidents.KINDS)]
+    with space.scratch(trained) as copy, closing(Simulator(copy, space.seed)) as fleet:
+        staged, checkpoints = incidents.stage(space, fleet, kind, random), Checkpoints(fleet)
+        fleet.settle()
+        before = len(incidents.missed(fleet.model, staged.attacks))
+        with ungated() as rulings:
+            fleet.train(rounds)
+        rise = (
+            100
+            * (len(incidents.missed(fleet.model, staged.attacks)) - before)
+            / len(staged.attacks)
+        )
+        if rise < LEAST_RISE:
+            return {"rise": rise}
+        flows, guilty = incidents.brought(fleet.model, staged.attacks, random), staged.poisoners
+        found, members = blame(fleet.store, flows, None, "cpu"), fleet.store.members.values()
+        suspects = {device.name for device in found.devices if device.suspect}
+        warned = {site for notice in fleet.store.notices for site in notice.sites}
+        hits = {
+            "first": found.devices[0].name in guilty,
+            "random": len(guilty) / len(members),
+            "largest": max(members, key=lambda member: sum(member.counts)).name in guilty,
+            "suspect": not suspects.isdisjoint(guilty),
+            "bystander": bool(suspects - set(guilty)),
+            "stopped": rulings != ["released"],
+            "warned": not warned.isdisjoint(guilty),
+        }
+        if space.model == "forest":
+            hits["trial"] = _trial_is_true(fleet, guilty, staged.attacks)
+        else:
+            first = checkpoints.first(find_mistakes(fleet.model, flows, None), random)
+            hits["forensics"] = first in (fleet.store.members[name].pseudonym for name in guilty)
+    return {"rise": rise, kind: 1} | {name: 100 * hit for name, hit in hits.items()}
+
+
+def controls(space: SiteSpace, trained: Path) -> Figures:
+    """How many answers about a clean fleet there were, and how many named a suspect."""
+    random, found = np.random.default_rng(space.seed), dict[str, float]()
+    with space.scratch(trained) as copy, closing(Simulator(copy, space.seed)) as fleet:
+        for name, draw in (
+            ("clean", incidents.honest_mistakes),
+            ("unplanted", incidents.unplanted),
+        ):
+            samples = draw(space, fleet.model, _CONTROLS, random)
+            findings = [blame(fleet.store, flows, None, "cpu").finding for flows in samples]
+            found |= {
+                name: len(findings),
+                f"{name} accused": findings.count("suspect"),
+                f"{name} untaught": findings.count("untaught"),
+            }
+    return found
+
+
+def among_many(space: SiteSpace, size: int) -> Figures:
+    """Processor seconds of `blame`, and of the quickest removal: a device's that owns no tree."""
+    random, seconds = np.random.default_rng(space.seed), []
+    with crowds.crowd(space, size) as (fleet, _, others):
+        for flows in incidents.honest_mistakes(space, fleet.model, 4, random):
+            started = time.process_time()
+            blame(fleet.store, flows, None, "cpu")
+            seconds.append(time.process_time() - started)
+        removals = [crowds.timed_removal(fleet, name)[0] for name in others[: len(seconds)]]
+    return {"blame": float(np.median(seconds[1:])), "removal": float(np.median(removals[1:]))}
+
+
+def _trial_is_true(fleet: Simulator, names: list[str], flows: Flows) -> bool:
+    for name in list(fleet.agents):  # only to be quick
+        fleet.stop(name)
+    fleet.service.try_removal(trial := trials.plan(fleet.store, METHODS, names, "auto"))
+    tried = trials.report(fleet.store, trial, (flows, list(range(len(flows))))).flows
+    fleet.forget(names)
+    real = [fleet.model.classes.names[index] for index in verdicts(fleet.model, flows)]
+    return [answer.after for answer in tried] == real

@@ -1,0 +1,75 @@
+"""Commands for an incident: find who taught a wrong answer, and try life without them."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from coordinator.api import Coordinator
+from coordinator.cli.options import Compute, FleetFolder, Names
+from coordinator.cli.sites import MOST_SHOWN, print_sites
+from coordinator.incidents.trials import TrialReport
+from coordinator.terminal import print_table
+from edge_sdk.common.cli.options import HERE, AsJson, path_argument
+from edge_sdk.common.cli.shell import say, say_json
+
+_MOST_RANKED = 10
+
+
+def blame(
+    file: Annotated[Path, path_argument("FILE", "Flows that the model got wrong.")],
+    should_be: Annotated[
+        str | None,
+        Option(metavar="CLASS", help="What they are.  [default: their labels, or the other side]"),
+    ] = None,
+    compute: Compute = "auto",
+    folder: FleetFolder = HERE,
+    as_json: AsJson = False,
+) -> None:
+    """Rank the devices by their share of a wrong answer. None has to be online."""
+    found = Coordinator(folder, compute=compute).blame(file, should_be=should_be)
+    if as_json:
+        return say_json(found)
+    if found.finding not in ("right", "untaught"):
+        right = f", and {found.already_right:,} right" * bool(found.already_right)
+        say(f"Model {found.model} gets {found.flows:,} of these flows wrong{right}.")
+        ranked = found.devices[:_MOST_RANKED]
+        print_table(
+            ("Device", "Share", ""),
+            ((d.name, f"{round(100 * d.share)}%", "SUSPECT" * d.suspect) for d in ranked),
+        )
+    say(found.summary)
+    if found.finding in ("suspect", "ranked"):
+        say("Next: `rescind forget --device NAME --trial --flows FILE`, or `rescind pause NAME`")
+
+
+def pause(names: Names, folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
+    """Keep devices out of training and of the gate, while you look. This is not a removal."""
+    coordinator = Coordinator(folder)
+    before, model = coordinator.status().model, coordinator.pause(*names)
+    if as_json:
+        return say_json({"paused": names, "model": model})
+    stays = f"What they taught stays in model {model.version}."
+    gone = f"Model {model.version} leaves out what they taught, until `rescind resume`."
+    say(f"Paused {', '.join(names)}. {stays if model.version == before.version else gone}")
+
+
+def resume(names: Names, folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
+    """End a pause."""
+    model = Coordinator(folder).resume(*names)
+    if as_json:
+        return say_json({"resumed": names, "model": model})
+    say(f"Resumed {', '.join(names)}. Model {model.version} is in service.")
+
+
+def describe_trial(trial: TrialReport) -> None:
+    say(f"Without {', '.join(trial.devices)}, by {trial.method}:")
+    if changes := Counter((flow.before, flow.after) for flow in trial.flows):
+        print_table(("Flows", "Now", "Then"), ((n, *pair) for pair, n in changes.most_common()))
+    if trial.sites:
+        say("At each site, now > then:")
+        print_sites(trial.sites[:MOST_SHOWN], recalls=False)
+    else:
+        say("No site was there to judge it.")
+    say(f"Nothing was removed, and model {trial.model} stays in service.")
