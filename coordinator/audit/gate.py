@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from coordinator.audit import sites as site_scores
-from coordinator.audit.sites import SiteCells
 from coordinator.audit.utility import MARGIN, release_check
+from coordinator.store.scores import SiteCells
 from coordinator.training.metrics import Predictions
 from coordinator.wording import abridged
 

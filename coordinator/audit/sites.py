@@ -1,9 +1,10 @@
 """What the sites' scores say of a new model. Any one site may be lying."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from coordinator.store.scores import SiteCells
 from coordinator.training.metrics import Predictions
 from protocol.arrays import Mask
 from protocol.model.manifest import Classes
@@ -14,8 +15,6 @@ NAME = "sites"
 _CHANCE = 1e-3  # that so lopsided a loss is luck; it takes ten rows at the least
 _RECALL_SHARE = 1 / 3  # of the rows of a class that were named rightly
 _SIDE_SHARE = 0.1  # of all attack rows, or all benign ones
-
-SiteCells = Mapping[str, Sequence[Cell]]
 
 
 def losses(cells: Sequence[Cell], classes: Classes) -> list[str]:

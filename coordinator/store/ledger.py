@@ -203,6 +203,10 @@ class Drafting:
     def wear(self) -> Wear:
         return self._balances["balance"].wear
 
+    def base_under(self, draft: Draft) -> Balance:
+        """The draft's own, if it replaces the stored one."""
+        return draft.base or self.base
+
     def owners(self, book: str = "live") -> list[str]:
         rows = self._database.execute("SELECT owner FROM entries WHERE book = ?", book)
         return [owner for (owner,) in rows]

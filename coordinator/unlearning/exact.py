@@ -26,7 +26,7 @@ def _run(job: Job, env: Environment) -> Candidate:
         site_trees.count_own_rows(env, draft)
     candidate, left = (
         _recounted(job, env, draft),
-        site_trees.standing(draft.base or env.ledger.base),
+        site_trees.standing(env.ledger.base_under(draft)),
     )
     candidate.settings["trees_dropped"] = had - left
     if left == had:
@@ -53,7 +53,7 @@ def _regrown(job: Job, env: Environment, current: Draft) -> Candidate | None:
     holders = [d for d in env.active() if env.ledger.statistics_of(current, d.pseudonym)]
     if not (env.call_quorum() and (draft := site_trees.regrown(env, current))):
         return None
-    has_trees = site_trees.standing(current.base or env.ledger.base)
+    has_trees = site_trees.standing(env.ledger.base_under(current))
     if has_trees and _is_worse(job, env, draft, current):
         return None
     counted = sum(bool(draft.statistics.get(device.pseudonym)) for device in holders)

@@ -22,7 +22,7 @@ def _run(job: Job, env: Environment) -> Candidate:
     rounds, notes = len(draft.commitments), []
     if rounds < recipe.rounds:
         notes.append(f"No quorum of devices was online, so {rounds} of {recipe.rounds} rounds ran.")
-    base = Draft.from_base(draft.base or env.ledger.base)
+    base = Draft.from_base(env.ledger.base_under(draft))
     if wrecked := wreck_note(env.predictions(base), env.predictions(draft)):
         draft, notes = base, [wrecked]
     settings = {"rounds": len(draft.commitments), "local_steps": recipe.local_steps}

@@ -36,7 +36,7 @@ def _ask(
 ) -> list[Participant]:
     known = ((d.name, env.ledger.statistics_of(draft, d.pseudonym)) for d in devices)
     held = {name: owned.packed for name, owned in known if owned}
-    base = draft.base or env.ledger.base  # which has a paused device's trees too
+    base = env.ledger.base_under(draft)  # which has a paused device's trees too
     encoder = None if base.encoder == env.model.encoder else base.encoder
     holds_back = bool(base.trees)  # `exact` counts every row
     steps = {

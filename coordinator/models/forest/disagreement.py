@@ -20,7 +20,7 @@ _MOST_CANDIDATES, _MOST_FOUND = 30, 10
 
 
 def disagreements(ledger: Drafting, draft: Draft, classes: Classes) -> list[Disagreement]:
-    base, owned = draft.base or ledger.base, ledger.statistics(draft)
+    base, owned = ledger.base_under(draft), ledger.statistics(draft)
     width, trees = base.encoder.leaves, _standing(base)
     if len(owned) < 2 or not len(trees):
         return []

@@ -116,7 +116,7 @@ class ForestFamily(_RidgeFamily):
             raise NoQuorum(_NOBODY)
         if regrown := site_trees.regrown(env, draft, env.patience):
             return regrown
-        if not site_trees.standing(draft.base or env.ledger.base):
+        if not site_trees.standing(env.ledger.base_under(draft)):
             raise NoQuorum("no device grew a tree; upgrade those that `rescind status` calls old")
         site_trees.count_own_rows(env, draft)
         return super().train_round(env, draft, number, rounds)

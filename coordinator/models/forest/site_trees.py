@@ -55,7 +55,7 @@ def first_draft(schema: Schema, seed: OwnRows, classes: Classes, source: str) ->
 
 def count_own_rows(env: Environment, draft: Draft) -> None:
     source, rows = env.own_source, env.raw_seed_rows()  # in this order, as they may change
-    own = solving.own_statistics(rows, (draft.base or env.ledger.base).encoder, env.classes, source)
+    own = solving.own_statistics(rows, env.ledger.base_under(draft).encoder, env.classes, source)
     draft.statistics[HOUSE] = own if rows.labels else None
 
 
@@ -64,9 +64,9 @@ def regrown(env: Environment, current: Draft, patience: Patience | None = None) 
 
     A device that is away cannot count for new trees, so they would cost the fleet what it taught.
     """
-    base = current.base or env.ledger.base
-    counted = {owned.owner for owned in env.ledger.statistics(current).values()}
-    at_stake = {d.name for d in env.active() if d.pseudonym in counted and standing(base)}
+    base = env.ledger.base_under(current)
+    counted = set(env.ledger.statistics(current) if standing(base) else ())
+    at_stake = {device.name for device in env.active() if device.pseudonym in counted}
     if paused := [d.name for d in env.active() if d.is_paused and d.name in at_stake]:
         current.notes.append(f"No new trees are grown while {abridged(paused)} is paused.")
         return None

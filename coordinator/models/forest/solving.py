@@ -34,7 +34,7 @@ def solve(env: Environment, draft: Draft) -> None:
     for owner in {HOUSE, *draft.statistics, *(counted[s] for s in counted.keys() - welcome)}:
         if owner and (owned := ledger.statistics_of(draft, owner)) and owned.source not in welcome:
             draft.statistics[owner] = None
-    base, changed = draft.base or ledger.base, {HOUSE, *draft.statistics}
+    base, changed = ledger.base_under(draft), {HOUSE, *draft.statistics}
     draft.lineage = {
         *base.lineage,
         *(s for s, owner in counted.items() if owner and owner not in changed and s in welcome),
@@ -46,7 +46,7 @@ def solve(env: Environment, draft: Draft) -> None:
 
 def solve_without(ledger: Drafting, draft: Draft, classes: Classes, paused: set[str]) -> None:
     """What the `paused` owners gave stays in the ledger, but has no part in the model."""
-    totals, base = ledger.totals(draft, len(classes.names)), draft.base or ledger.base
+    totals, base = ledger.totals(draft, len(classes.names)), ledger.base_under(draft)
     solve_from(less(ledger, draft, totals, paused), draft, without_trees(base, paused), classes)
     draft.totals = totals
     draft.lineage.update(class_sources(totals.rows))
