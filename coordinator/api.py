@@ -1,5 +1,6 @@
 """The coordinator's front door. Only work on a network loads torch."""
 
+import dataclasses
 import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -413,6 +414,10 @@ class Coordinator:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+
+    def _act_as(self, role: str) -> None:
+        """For the HTTP API: receipts of the requests that are filed here name this role."""
+        self._intake = dataclasses.replace(self._intake, role=role)
 
     def _run(
         self,

@@ -166,7 +166,7 @@ def _gathered(name: str, batches: Iterable[Batch]) -> Flows:
     flows = Flows.concatenate(parts)
     spellings = {fold(label): label for label, _ in reversed(Counter(flows.labels).most_common())}
     labels = np.array([spellings[fold(label)] for label in flows.labels], object)
-    return Flows(flows.numbers, flows.words, labels)
+    return Flows(flows.numbers, flows.words, labels, flows.places)
 
 
 def _named(names: list[str], given: Sequence[str], defaults: Sequence[str]) -> list[str]:

@@ -32,6 +32,7 @@ class Intake:
     entropy: Entropy
     withdrawal_method: str = "auto"
     methods: Methods = field(default_factory=lambda: METHODS)
+    role: str = "owner"  # of whoever asks
 
     def __post_init__(self) -> None:
         self._plan("device", self.withdrawal_method, withdrawn=True)  # a wrong name fails now
@@ -224,7 +225,7 @@ class Intake:
     ) -> DeletionRequest:
         number = self.store.requests.next_number()
         return DeletionRequest(
-            number, scope, subjects, now(), self.entropy(16), compromised, consent
+            number, scope, subjects, now(), self.entropy(16), compromised, consent, role=self.role
         )
 
     def _file(self, request: Request, members: list[Member]) -> int:

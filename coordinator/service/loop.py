@@ -50,7 +50,8 @@ class Service:
         withdrawal_method: str = "auto",
         aggregate: Aggregate = clipped_mean,
     ) -> None:
-        family, intake = family_of(store.network), Intake(store, entropy, withdrawal_method)
+        family = family_of(store.network)
+        intake = Intake(store, entropy, withdrawal_method, role="device")
         family.prepare(compute)
         self.dispatcher = Dispatcher(
             store, link, intake.withdrawal, family.largest_reply(store.model)

@@ -9,6 +9,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from protocol.arrays import Floats, Ints, Mask
+from protocol.origins import NOWHERE
 
 Texts = NDArray[np.object_]
 # A child is a later split of the same tree, or the complement of a leaf's number.
@@ -32,19 +33,30 @@ class Flows:
     numbers: Floats  # (rows, numeric columns)
     words: Texts  # (rows, categorical columns)
     labels: Texts  # (rows,), empty strings where there is no label
+    places: NDArray[np.object_] | None = None  # (rows, 3): each one's `Place`, for erasure alone
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: Ints | Mask | slice) -> "Flows":
-        return Flows(self.numbers[rows], self.words[rows], self.labels[rows])
+        places = None if self.places is None else self.places[rows]
+        return Flows(self.numbers[rows], self.words[rows], self.labels[rows], places)
+
+    def all_places(self) -> NDArray[np.object_]:
+        return (
+            np.array([NOWHERE] * len(self), object).reshape(-1, 3)
+            if self.places is None
+            else self.places
+        )
 
     @classmethod
     def concatenate(cls, parts: Sequence["Flows"]) -> "Flows":
+        is_placed = any(part.places is not None for part in parts)
         return cls(
             np.concatenate([part.numbers for part in parts]),
             np.concatenate([part.words for part in parts]),
             np.concatenate([part.labels for part in parts]),
+            np.concatenate([part.all_places() for part in parts]) if is_placed else None,
         )
 
 

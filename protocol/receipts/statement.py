@@ -42,6 +42,7 @@ class DeletionRequest(Struct, frozen=True):
     compromised: bool = False
     consent: Consent | None = None
     rows: bytes = b""  # keyed digests of the coordinator's own, by which a restore finds them
+    role: str = ""  # of whoever asked: owner (of the folder), operator (by a token) or device
 
     @property
     def of_devices(self) -> bool:

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import msgspec
@@ -17,6 +17,7 @@ from edge_sdk.common.readers.table import HeaderScore, Row, Table, fold
 from edge_sdk.common.storage.files import StrPath
 from protocol.errors import InvalidInput
 from protocol.model.encoder import Flows, Schema
+from protocol.origins import NOWHERE, place
 
 BATCH_ROWS = 512
 MAX_WORD = 256  # characters of a category or a label
@@ -34,6 +35,13 @@ class Batch:
     lines: list[int]
     origins: list[Origin] = field(default_factory=list)  # none, or one for each flow
     has_labels: bool = True  # whether its source has a column of them
+
+    def placed(self) -> Flows:
+        """The flows with their times and addresses, if any has one."""
+        places = [place(each.time, each.src_ip, each.dest_ip) for each in self.origins]
+        if all(each == NOWHERE for each in places):
+            return self.flows
+        return replace(self.flows, places=np.array(places, object))
 
 
 def read_flows(path: StrPath, schema: Schema, on_bad_row: OnBadRow = refuse) -> Iterator[Batch]:

@@ -43,7 +43,9 @@ class Labelling:
                 else:
                     problem = "the label is empty; fill it, or remove the row"
                 on_bad_row(BadRow.at(batch.source, line, problem))
-            flows = replace(batch.flows[np.array(kept, np.int64)], labels=np.array(labels, object))
+            flows = replace(
+                batch.placed()[np.array(kept, np.int64)], labels=np.array(labels, object)
+            )
             has_labels = batch.has_labels or bool(self.given or self.alerts)
             yield Batch(batch.source, flows, [batch.lines[i] for i in kept], [], has_labels)
 
