@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint
+.PHONY: demo test test-long lint
 
 demo: $(INSTALLED)
 	$(BIN)/rescind demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 2 --dist loadgroup -m 'not long'
+
+test-long: $(INSTALLED)
+	$(BIN)/pytest -n 2 --dist worksteal -m long
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

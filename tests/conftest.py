@@ -21,6 +21,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: slow, so left to `make test-long`")
+
+
 @pytest.fixture(scope="session")
 def templates(tmp_path_factory):
     """Holds `joined` (four devices with rows, untrained) and `trained`. Never change them."""

@@ -20,6 +20,7 @@ from tests.e2e.conftest import MOSQUITTO
 from tests.support import SPLIT, require
 
 
+@pytest.mark.long
 def test_one_fault_of_each_kind_loses_nothing(templates, tmp_path):
     require(shutil.which(MOSQUITTO), "mosquitto")
     shutil.copytree(templates / "joined", tmp_path, dirs_exist_ok=True)

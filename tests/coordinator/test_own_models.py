@@ -78,6 +78,7 @@ def test_dropout_is_drawn_afresh_in_training_as_torch_draws_it():
     assert gap < 0.1 * np.linalg.norm(theirs.mean(axis=0))
 
 
+@pytest.mark.long
 def test_a_resnet18_exports_and_steps():
     shape = (3, 16, 16)
     runtime, weights, stock = exported(models.resnet18, shape)

@@ -4,6 +4,7 @@ import dataclasses
 from contextlib import closing
 
 import numpy as np
+import pytest
 from msgspec.structs import replace
 
 from benchmarks.simulator import Simulator
@@ -13,6 +14,7 @@ from tests.coordinator.probes import assert_ledger_adds_up
 from tests.support import DATASET, RECIPE, SPLIT
 
 
+@pytest.mark.long
 def test_the_paper_model_is_exported_shipped_and_trained_by_a_device(tmp_path):
     own_rows = dataclasses.replace(DATASET, flows=SPLIT.coordinator[:200])
     recipe = replace(RECIPE, warm_start_steps=2, local_steps=1, learning_rate=1e-5)

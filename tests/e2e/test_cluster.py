@@ -5,6 +5,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from benchmarks.simulator import reconfigure
 from coordinator import Coordinator
@@ -38,6 +39,7 @@ def is_ready(url, store):
         return True
 
 
+@pytest.mark.long
 def test_training_and_a_removal_finish_while_a_node_is_killed(shell, templates, tmp_path):
     require(shutil.which("nats-server"), "nats-server")
     ports = [Node.parse(free_address()).port for _ in range(3)]

@@ -1,9 +1,12 @@
 """The demo, to its end."""
 
+import pytest
+
 from coordinator.data.dataset import write_flows
 from coordinator.demo.datasets import synthetic_dataset
 
 
+@pytest.mark.long
 def test_it_ends_with_an_exact_removal_from_the_forest(shell, tmp_path):
     dataset = synthetic_dataset(2000, seed=1)
     write_flows(tmp_path / "flows.csv", dataset.schema, dataset.flows)

@@ -4,11 +4,13 @@ import os
 import signal
 
 import psutil
+import pytest
 
 from coordinator import Coordinator
 from tests.e2e.processes import until
 
 
+@pytest.mark.long
 def test_ctrl_c_leaves_no_process_behind(shell, tmp_path):
     demo = shell.start("rescind demo --devices 3 --dir demo")
     shell.await_output(demo, "Starting the devices")

@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 from benchmarks.simulator import reconfigure
 from coordinator import Coordinator
 from coordinator.data.dataset import write_flows
@@ -12,6 +14,7 @@ from tests.support import DATASET, SPLIT
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
+@pytest.mark.long
 def test_zeek_logs_become_a_fleet_whose_gateway_then_reports_a_host(shell, tmp_path):
     for kind in ("Benign", "Scan"):
         write_log(tmp_path / "captures" / f"{kind}.log", connections(300, kind))
@@ -32,12 +35,14 @@ def test_zeek_logs_become_a_fleet_whose_gateway_then_reports_a_host(shell, tmp_p
     assert (shell.stop(gateway), shell.output(gateway).count("suspect")) == ([0], 1)
 
 
+@pytest.mark.long
 def test_a_custom_model_founds_a_fleet(shell, tmp_path):
     write_flows(tmp_path / "flows.csv", DATASET.schema, SPLIT.coordinator)
     shell.run(f"python {EXAMPLES}/custom_model.py flows.csv")
     assert Coordinator(tmp_path / "fleet").status().model.macro_f1 > 80
 
 
+@pytest.mark.long
 def test_a_custom_method_removes_a_device(shell, templates, mosquitto, tmp_path):
     reconfigure(shutil.copytree(templates / "trained", tmp_path / "copy"), broker=mosquitto)
 

@@ -5,6 +5,8 @@ import re
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
+
 from coordinator import Coordinator
 from coordinator.data.dataset import write_flows
 from coordinator.demo.datasets import synthetic_dataset
@@ -40,6 +42,7 @@ def follow_the_page(shell, page):
     return running
 
 
+@pytest.mark.long
 def test_the_pages_commands_build_a_fleet_and_end_in_three_receipts(shell, tmp_path):
     dataset = synthetic_dataset(4000, seed=2)
     dataset.flows.labels[dataset.flows.labels == "Scan"] = "Reconnaissance"
@@ -68,6 +71,7 @@ def test_the_pages_commands_build_a_fleet_and_end_in_three_receipts(shell, tmp_p
     assert "Traceback" not in shell.logs()
 
 
+@pytest.mark.long
 def test_unlabelled_logs_lead_to_an_alert_and_a_receipt_without_torch(shell, tmp_path):
     write_log(tmp_path / "quiet.log", connections(600, "Benign"))
     write_log(tmp_path / "eve.json", connections(600, "Benign", "Scan", first=2000), "eve")
@@ -96,6 +100,7 @@ def test_unlabelled_logs_lead_to_an_alert_and_a_receipt_without_torch(shell, tmp
     assert "Traceback" not in shell.logs()
 
 
+@pytest.mark.long
 def test_missed_attacks_lead_to_their_poisoner_and_a_receipt(shell, tmp_path):
     write_log(tmp_path / "missed.log", connections(5, "Scan", first=9000))
     held = {

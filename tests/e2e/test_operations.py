@@ -5,6 +5,7 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.processes import listens
@@ -33,6 +34,7 @@ def metrics(port):
     return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
 
 
+@pytest.mark.long
 def test_the_manuals_commands_lead_from_nothing_to_a_tls_fleet_and_its_restore(shell, tmp_path):
     require(Path(MOSQUITTO).exists(), "mosquitto")
     write_flows(tmp_path / "own.csv", DATASET.schema, SPLIT.coordinator)

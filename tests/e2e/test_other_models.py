@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from benchmarks.simulator import Simulator, reconfigure
 from coordinator.data.dataset import load_dataset, write_flows
@@ -36,6 +37,7 @@ def detections(shell, data, name):
     return [json.loads(line) for line in lines]
 
 
+@pytest.mark.long
 def test_a_device_trains_the_cnn_without_torch(shell, mosquitto, tmp_path):
     own = load_dataset(write_images(tmp_path / "own.npz", 200, seed=1))
     recipe = Recipe(warm_start_steps=1, local_steps=15)
