@@ -4,7 +4,8 @@ from importlib.util import find_spec
 
 from protocol.errors import Unavailable
 
-_SERVER = ("onnx", "rich", "jinja2", "amqtt", "scipy", "sklearn", "prometheus_client")
+_HTTP = ("httpx", "python_multipart", "starlette", "uvicorn")
+_SERVER = ("onnx", "rich", "jinja2", "amqtt", "scipy", "sklearn", "prometheus_client", *_HTTP)
 _COORDINATOR = ("torch", "onnxscript", *_SERVER)
 _LIBRARIES = {
     "server": _SERVER,

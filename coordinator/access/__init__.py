@@ -1,0 +1,1 @@
+"""Who may use the fleet over HTTP, and who has changed what."""

@@ -1,0 +1,1 @@
+"""Serve the API and the console from a process of their own, beside the service."""
