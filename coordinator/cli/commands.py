@@ -1,6 +1,6 @@
 """The commands of `rescind` by task, each a thin layer over `Coordinator`."""
 
-from coordinator.cli import backups, incidents, listings, removal, service, setup, training
+from coordinator.cli import access, backups, incidents, listings, removal, service, setup, training
 from coordinator.cli.options import FLEET_VARIABLE
 from edge_sdk.common.cli.program import group, program
 from edge_sdk.common.cli.verify import verify_command
@@ -15,6 +15,14 @@ rescind = program(
             "revoke": setup.revoke,
             "acl": setup.acl,
             "serve": service.serve,
+            "token": group(
+                "Let people and scripts use the console and the HTTP API.",
+                {
+                    "add": access.add_token,
+                    "list": access.list_tokens,
+                    "revoke": access.revoke_token,
+                },
+            ),
         },
         "Train the detector": {
             "train": training.train,
@@ -50,6 +58,7 @@ rescind = program(
             "devices": listings.devices,
             "models": listings.models,
             "report": listings.report,
+            "changes": access.changes,
         },
         "Keep it running": {
             "doctor": service.doctor,

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from typer import Option
 
-from coordinator.api import Coordinator
-from coordinator.cli.options import Compute, FleetFolder, Names
+from coordinator.cli.options import Compute, FleetFolder, Names, Url
+from coordinator.cli.reach import reach
 from coordinator.cli.sites import MOST_SHOWN, print_sites
 from coordinator.incidents.trials import TrialReport
 from coordinator.terminal import print_table
@@ -25,10 +25,11 @@ def blame(
     ] = None,
     compute: Compute = "auto",
     folder: FleetFolder = HERE,
+    url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Rank the devices by their share of a wrong answer. None has to be online."""
-    found = Coordinator(folder, compute=compute).blame(file, should_be=should_be)
+    found = reach(folder, url, compute).blame(file, should_be=should_be)
     if as_json:
         return say_json(found)
     if found.finding not in ("right", "untaught"):
@@ -44,9 +45,11 @@ def blame(
         say("Next: `rescind forget --device NAME --trial --flows FILE`, or `rescind pause NAME`")
 
 
-def pause(names: Names, folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
+def pause(
+    names: Names, folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False
+) -> None:
     """Keep devices out of training and of the gate, while you look. This is not a removal."""
-    coordinator = Coordinator(folder)
+    coordinator = reach(folder, url)
     before, model = coordinator.status().model, coordinator.pause(*names)
     if as_json:
         return say_json({"paused": names, "model": model})
@@ -55,9 +58,11 @@ def pause(names: Names, folder: FleetFolder = HERE, as_json: AsJson = False) -> 
     say(f"Paused {', '.join(names)}. {stays if model.version == before.version else gone}")
 
 
-def resume(names: Names, folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
+def resume(
+    names: Names, folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False
+) -> None:
     """End a pause."""
-    model = Coordinator(folder).resume(*names)
+    model = reach(folder, url).resume(*names)
     if as_json:
         return say_json({"resumed": names, "model": model})
     say(f"Resumed {', '.join(names)}. Model {model.version} is in service.")

@@ -4,8 +4,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
-from coordinator.api import Coordinator
-from coordinator.cli.options import FleetFolder
+from coordinator.cli.options import FleetFolder, Url
+from coordinator.cli.reach import reach
 from coordinator.cli.sites import MOST_SHOWN, describe_evaluation
 from coordinator.reports import RequestReport
 from coordinator.store.records import now
@@ -17,9 +17,9 @@ from protocol.receipts.statement import sum_up
 from protocol.transport.mqtt import advice
 
 
-def status(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
+def status(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """Show the fleet at a glance."""
-    fleet = Coordinator(folder).status()
+    fleet = reach(folder, url).status()
     if as_json:
         return say_json(fleet)
     model = fleet.model
@@ -64,9 +64,9 @@ def status(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
         say(line)
 
 
-def devices(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
+def devices(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """List the devices."""
-    members = Coordinator(folder).devices()
+    members = reach(folder, url).devices()
     if as_json:
         return say_json(members)
     print_table(
@@ -87,9 +87,9 @@ def devices(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
     )
 
 
-def requests(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
+def requests(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """List the deletion requests, with why each waits or failed."""
-    found = Coordinator(folder).requests()
+    found = reach(folder, url).requests()
     if as_json:
         return say_json(found)
     print_table(
@@ -107,9 +107,9 @@ def requests(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
     )
 
 
-def models(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
+def models(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """List the released models, with their validation figures."""
-    found = Coordinator(folder).models()
+    found = reach(folder, url).models()
     if as_json:
         return say_json(found)
     print_table(
@@ -128,9 +128,9 @@ def models(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
     )
 
 
-def classes(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
+def classes(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """Show each class, with its recall on the validation rows."""
-    found = Coordinator(folder).classes()
+    found = reach(folder, url).classes()
     if as_json:
         return say_json(found)
     print_table(
@@ -151,10 +151,11 @@ def classes(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
 def report(
     out: Annotated[Path, path_option(help="The file to write.")] = Path("report.html"),
     folder: FleetFolder = HERE,
+    url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Write one HTML file about the fleet, its model and every removal."""
-    Coordinator(folder).report(out)
+    reach(folder, url).report(out)
     if as_json:
         return say_json({"report": str(out)})
     say(f"Wrote {out}. It needs no network, and names devices and classes.")

@@ -11,6 +11,13 @@ FLEET_VARIABLE = "RESCIND_DIR"
 FleetFolder = Annotated[
     Path, path_option("--dir", envvar=FLEET_VARIABLE, help="The fleet's folder.")
 ]
+TOKEN_VARIABLE = "RESCIND_TOKEN"
+Url = Annotated[
+    str | None,
+    Option(
+        "--url", metavar="URL", help=f"Use this server, with {TOKEN_VARIABLE}, and not a folder."
+    ),
+]
 Compute = Annotated[
     Literal["auto", "cpu", "cuda"], Option(help="Where the coordinator's own training steps run.")
 ]

@@ -1,14 +1,18 @@
 """The command that serves a fleet, and those that check what it runs on."""
 
 import logging
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
+import typer
 from typer import Option
 
-from coordinator.api import Coordinator
-from coordinator.cli.options import Compute, FleetFolder, Model
+from coordinator.cli.options import Compute, FleetFolder, Model, Url
+from coordinator.cli.reach import reach
 from coordinator.extras import require_extra
+from coordinator.hosting.host import Host
+from coordinator.hosting.listener import Listener
 from coordinator.terminal import print_table
 from coordinator.unlearning import registry
 from coordinator.unlearning.arfu import profiles as arfu
@@ -18,6 +22,7 @@ from edge_sdk.common.cli.options import (
     HERE,
     AsJson,
     LogFormat,
+    path_option,
 )
 from edge_sdk.common.cli.shell import report_findings, say_json
 from protocol.errors import Unmet
@@ -34,10 +39,11 @@ else:
     FeddamProfile = Literal[tuple(feddam.PROFILES)]
     Aggregation = Literal[tuple(feddam.AGGREGATIONS)]
 
-_METHODS = "Unlearning"  # a heading in the help
+_HTTP, _METHODS = "The console and the HTTP API", "Unlearning"  # headings in the help
 
 
 def serve(
+    context: typer.Context,
     folder: FleetFolder = HERE,
     compute: Compute = "auto",
     metrics_port: Annotated[
@@ -45,6 +51,19 @@ def serve(
         Option(min=1, max=65535, metavar="PORT", help="Serve /metrics and /health on 127.0.0.1."),
     ] = None,
     log_format: LogFormat = "text",
+    http: Annotated[
+        str | None,
+        Option(metavar="HOST:PORT", help="Serve both at this address.", rich_help_panel=_HTTP),
+    ] = None,
+    tls_cert: Annotated[
+        Path | None, path_option(help="Its certificate chain, as PEM.", rich_help_panel=_HTTP)
+    ] = None,
+    tls_key: Annotated[
+        Path | None, path_option(help="That certificate's key.", rich_help_panel=_HTTP)
+    ] = None,
+    behind_proxy: Annotated[
+        bool, Option("--behind-proxy", help="A proxy in front adds TLS.", rich_help_panel=_HTTP)
+    ] = False,
     withdrawal_method: Annotated[
         WithdrawalMethod,
         Option(help="The method to try first when a device withdraws.", rich_help_panel=_METHODS),
@@ -68,8 +87,11 @@ def serve(
     ] = "fedavg",
 ) -> None:
     """Answer devices and do the queued work, until stopped."""
+    if http is None and (tls_cert or tls_key or behind_proxy):
+        context.fail("--tls-cert, --tls-key and --behind-proxy go with --http")
+    listener = None if http is None else Listener.of(http, tls_cert, tls_key, behind_proxy)
     logs.start(log_format)
-    coordinator = Coordinator(
+    coordinator = Host(
         folder,
         compute=compute,
         withdrawal_method=withdrawal_method,
@@ -78,17 +100,18 @@ def serve(
         feddam_aggregation=feddam_aggregation,
         metrics_port=metrics_port,
     )
-    with suppress(KeyboardInterrupt), coordinator:
-        status = coordinator.status()
-        logging.getLogger("rescind").info(
-            "Serving fleet %s through %s", status.fleet, status.broker
-        )
+    with suppress(KeyboardInterrupt), coordinator, ExitStack() as stack:
+        status, log = coordinator.status(), logging.getLogger("rescind")
+        if listener:
+            url = stack.enter_context(coordinator.hosting(listener, log_format))
+            log.info("The console is at %s; `rescind token add` lets people in", url)
+        log.info("Serving fleet %s through %s", status.fleet, status.broker)
         coordinator.wait()
 
 
-def doctor(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
+def doctor(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """Try each link from here to the devices, and name the one that is broken."""
-    report_findings(Coordinator(folder).doctor(), as_json)
+    report_findings(reach(folder, url).doctor(), as_json)
 
 
 def check_gpu(model: Model = "edge", as_json: AsJson = False) -> None:

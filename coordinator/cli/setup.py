@@ -8,7 +8,8 @@ import typer
 from typer import Option
 
 from coordinator.api import Coordinator
-from coordinator.cli.options import MODELS, Compute, FleetFolder, Model, Names
+from coordinator.cli.options import MODELS, Compute, FleetFolder, Model, Names, Url
+from coordinator.cli.reach import reach
 from coordinator.demo import script
 from coordinator.extras import require_extra
 from coordinator.fleet.embedded_broker import EMBEDDED
@@ -163,6 +164,7 @@ def enroll(
         bool, Option("--replace", help="For a device that has lost its keys.")
     ] = False,
     folder: FleetFolder = HERE,
+    url: Url = None,
     as_json: AsJson = False,
     broker_user: Annotated[
         str, _about_broker("NAME", "The device's login.  [default: its name]")
@@ -171,7 +173,7 @@ def enroll(
 ) -> None:
     """Write NAME.ticket, with which that device can join once, within a week."""
     password = _password_in(broker_password_file)
-    written = Coordinator(folder).enroll(
+    written = reach(folder, url).enroll(
         *names, replace=replace, broker_user=broker_user, broker_password=password
     )
     tickets = [str(path) for path in written]
@@ -181,17 +183,19 @@ def enroll(
         say(f"Wrote {ticket}. Keep it secret; on the device run: rescind-edge join {ticket}")
 
 
-def revoke(names: Names, folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
+def revoke(
+    names: Names, folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False
+) -> None:
     """Shut devices out, at once. `enroll --replace` lets one back in with new keys."""
-    Coordinator(folder).revoke(*names)
+    reach(folder, url).revoke(*names)
     if as_json:
         return say_json({"revoked": names})
     say(f"Revoked {', '.join(names)}. What the model learned there stays until `rescind forget`.")
 
 
-def acl(folder: FleetFolder = HERE) -> None:
+def acl(folder: FleetFolder = HERE, url: Url = None) -> None:
     """Print who may read and write which topics, for the broker's administrator."""
-    typer.echo(Coordinator(folder).acl(), nl=False)
+    typer.echo(reach(folder, url).acl(), nl=False)
 
 
 def _split(names: str) -> list[str]:

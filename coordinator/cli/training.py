@@ -9,7 +9,8 @@ from typer import Argument, Option
 
 from coordinator import terminal
 from coordinator.api import Coordinator
-from coordinator.cli.options import MODELS, FleetFolder, NoWait
+from coordinator.cli.options import MODELS, FleetFolder, NoWait, Url
+from coordinator.cli.reach import reach
 from coordinator.cli.sites import MOST_SHOWN, describe_evaluation
 from coordinator.reports import RunReport
 from edge_sdk.common.cli import shell
@@ -30,10 +31,11 @@ def train(
     hold: Hold = False,
     no_wait: NoWait = False,
     folder: FleetFolder = HERE,
+    url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Train on the devices that are online, and release the model unless it is worse."""
-    coordinator = Coordinator(folder)
+    coordinator = reach(folder, url)
     start = partial(coordinator.train, rounds=rounds, from_scratch=from_scratch, hold=hold)
     _follow_run(coordinator, start, no_wait=no_wait, as_json=as_json)
 
@@ -44,17 +46,18 @@ def switch(
     hold: Hold = False,
     no_wait: NoWait = False,
     folder: FleetFolder = HERE,
+    url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Train another model. The present one serves until that passes the gate."""
-    coordinator = Coordinator(folder)
+    coordinator = reach(folder, url)
     start = partial(coordinator.switch, model, rounds=rounds, hold=hold)
     _follow_run(coordinator, start, no_wait=no_wait, as_json=as_json)
 
 
-def evaluate(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
+def evaluate(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """Have each site judge the model in service, and the held one, on its held-back rows."""
-    coordinator = Coordinator(folder)
+    coordinator = reach(folder, url)
     if not coordinator.status().serving:
         say("Nobody serves the fleet, so the sites cannot be asked now.", aside=True)
     found = coordinator.evaluate()
@@ -63,25 +66,25 @@ def evaluate(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
     describe_evaluation(found, in_full=True)
 
 
-def promote(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
+def promote(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """Put the held model in service."""
-    model = Coordinator(folder).promote()
+    model = reach(folder, url).promote()
     if as_json:
         return say_json(model)
     say(f"Model {model.version}, from {model.cause}, is in service")
 
 
-def discard(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
+def discard(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """Delete the held model."""
-    run = Coordinator(folder).discard()
+    run = reach(folder, url).discard()
     if as_json:
         return say_json(run)
     say(f"The model of run {run.number} is discarded")
 
 
-def rollback(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
+def rollback(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """Undo the last training run, unless a removal has followed it."""
-    model = Coordinator(folder).rollback()
+    model = reach(folder, url).rollback()
     if as_json:
         return say_json(model)
     figure = f": validation macro-F1 {model.macro_f1:.1f}" * model.is_validated
@@ -95,10 +98,11 @@ def add_rows(
     skip_bad_rows: SkipBadRows = False,
     again: Again = False,
     folder: FleetFolder = HERE,
+    url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Store labelled flows for the next training run, and for judging models."""
-    take = partial(Coordinator(folder).add_rows, label=label, alerts=alerts or (), again=again)
+    take = partial(reach(folder, url).add_rows, label=label, alerts=alerts or (), again=again)
     shell.add_files(files, take, skip_bad_rows, as_json)
 
 
@@ -106,10 +110,11 @@ def add_class(
     name: Annotated[str, Argument(metavar="NAME", help="The label that its flows have.")],
     benign: Annotated[bool, Option("--benign", help="Its flows raise no alert.")] = False,
     folder: FleetFolder = HERE,
+    url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Make room in the model for a new class."""
-    model = Coordinator(folder).add_class(name, benign=benign)
+    model = reach(folder, url).add_class(name, benign=benign)
     if as_json:
         return say_json(model)
     say(f"Model {model.version} has {model.cause}. Add rows of it, then `rescind train`.")
@@ -118,6 +123,7 @@ def add_class(
 def false_alarms(
     percent: Annotated[str, Argument(metavar="PERCENT", help="A number such as 0.5, or off.")],
     folder: FleetFolder = HERE,
+    url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Let this PERCENT of benign flows raise an alert. With `off`, the likeliest class decides."""
@@ -127,7 +133,7 @@ def false_alarms(
         raise typer.BadParameter(
             "write a number with a decimal point, such as 0.5, or off"
         ) from None
-    model = Coordinator(folder).limit_false_alarms(budget)
+    model = reach(folder, url).limit_false_alarms(budget)
     if as_json:
         return say_json(model)
     if not model.is_validated:

@@ -1,5 +1,6 @@
-"""`/metrics` for Prometheus and `/health`, on loopback."""
+"""`/metrics` for Prometheus and `/health`, and a server for just these two on loopback."""
 
+import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -20,6 +21,8 @@ from coordinator.store.records import now
 from protocol.errors import Unavailable
 
 Troubles = Callable[[], list[str]]
+
+METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class _Fleet(Collector):
@@ -98,11 +101,22 @@ def _by(
     return family
 
 
+def metrics(store: Store, troubles: Troubles, service_pid: int) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Fleet(store, troubles))
+    ProcessCollector(pid=lambda: service_pid, registry=registry)
+    return generate_latest(registry)
+
+
+def health(troubles: list[str], *, with_reasons: bool = True) -> tuple[HTTPStatus, bytes]:
+    status = HTTPStatus.SERVICE_UNAVAILABLE if troubles else HTTPStatus.OK
+    reasons = {"troubles": troubles} if with_reasons else {}
+    return status, msgspec.json.encode({"healthy": not troubles, **reasons})
+
+
 @contextmanager
 def monitoring(folder: Path, port: int, troubles: Troubles) -> Iterator[None]:
-    store, registry = Store(folder), CollectorRegistry()
-    registry.register(_Fleet(store, troubles))
-    ProcessCollector(registry=registry)
+    store = Store(folder)
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
@@ -110,12 +124,9 @@ def monitoring(folder: Path, port: int, troubles: Troubles) -> Iterator[None]:
         def do_GET(self) -> None:
             match self.path.partition("?")[0]:
                 case "/metrics":
-                    kind = "text/plain; version=0.0.4; charset=utf-8"
-                    self._answer(HTTPStatus.OK, kind, generate_latest(registry))
+                    self._answer(HTTPStatus.OK, METRICS_TYPE, metrics(store, troubles, os.getpid()))
                 case "/health":
-                    found = troubles()
-                    status = HTTPStatus.SERVICE_UNAVAILABLE if found else HTTPStatus.OK
-                    body = msgspec.json.encode({"healthy": not found, "troubles": found})
+                    status, body = health(troubles())
                     self._answer(status, "application/json", body)
                 case _:
                     self._answer(HTTPStatus.NOT_FOUND, "text/plain", b"try /metrics or /health\n")

@@ -39,7 +39,13 @@ class Settings:
     methods: Mapping[str, Unlearn]
 
 
-def serve(folder: Path, settings: Settings) -> Background:
+class Serving(Background):
+    def __init__(self, service: Service, link: SoleLink, resources: ExitStack) -> None:
+        self.troubles = service.troubles
+        super().__init__(partial(link.run_alone, service.serve), resources)
+
+
+def serve(folder: Path, settings: Settings) -> Serving:
     with ExitStack() as stack:
         busy = f"{folder} is being served already; stop that `rescind serve` first"
         stack.enter_context(exclusive(folder, busy))
@@ -71,7 +77,7 @@ def serve(folder: Path, settings: Settings) -> Background:
         )
         if settings.metrics_port is not None:
             stack.enter_context(monitoring(folder, settings.metrics_port, service.troubles))
-        return Background(partial(link.run_alone, service.serve), stack.pop_all())
+        return Serving(service, link, stack.pop_all())
 
 
 def _embed_broker(stack: ExitStack, url: str, rivals: Rivals) -> None:

@@ -1,0 +1,45 @@
+"""What the API's routes and the console's pages have in common."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from starlette.requests import Request
+
+from coordinator.access.tokens import Tokens
+from coordinator.http.bodies import Body
+from coordinator.http.clerk import Caller, Clerk
+from coordinator.http.desk import only_look
+from coordinator.http.doorkeeper import Doorkeeper
+from coordinator.http.limits import Lane
+from coordinator.http.operations import Operation
+from coordinator.store.folder import Store
+
+
+class Office:
+    def __init__(self, folder: Path, compute: str = "auto", behind_proxy: bool = False) -> None:
+        store = only_look(Store(folder))
+        self.folder, self.fleet, self.behind_proxy = folder, store.config.fleet.id, behind_proxy
+        self.doorkeeper = Doorkeeper(Tokens(store.database))
+        self.clerk = Clerk(folder, compute)
+        self.looks, self._studies, self._changes = Lane(2), Lane(4), Lane(8)
+
+    @contextmanager
+    def look(self) -> Iterator[Store]:
+        store = only_look(Store(self.folder))
+        with closing(store.database):
+            yield store
+
+    def address_of(self, request: Request) -> str:
+        """A client can write what it likes before the entry that the proxy adds."""
+        forwarded = ",".join(request.headers.getlist("x-forwarded-for")) * self.behind_proxy
+        direct = request.client.host if request.client else ""
+        return forwarded.rpartition(",")[2].strip()[:64] or direct
+
+    async def perform(self, caller: Caller, operation: Operation, body: Body, key: str = "") -> Any:
+        lane = self.looks if operation.role == "viewer" else self._studies
+        if operation.logs is not None:
+            lane = self._changes
+        return await lane.run(partial(self.clerk.perform, caller, operation, body, key))

@@ -1,0 +1,12 @@
+import pytest
+
+from tests.hosting.fleet import served
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """Shared by a module's tests, which leave `shop` and `office` as they are."""
+    with served(tmp_path_factory.mktemp("served")) as fleet:
+        fleet.populate()
+        fleet.local.train()
+        yield fleet
