@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from coordinator.access.changes import Author, ChangeLog
+from coordinator.access.changes import Author, Change, ChangeLog
 from coordinator.api import Coordinator
 from coordinator.cli.options import TOKEN_VARIABLE
 from coordinator.http.desk import Desk
@@ -37,17 +38,21 @@ class _Logged:
         self._desk = desk
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
+        return partial(self._call, name)
+
+    def _call(self, name: str, /, *args: object, **kwargs: Any) -> Any:
         method, operation = getattr(self._desk, name), OPERATIONS.get(name)
+        if not (operation and operation.is_change(kwargs)):
+            return method(*args, **kwargs)
+        details = operation.details(operation.arguments_of(*args, **kwargs))
+        log = ChangeLog(self._desk.store.database)
+        with log.entry(Author.at_the_shell(), name, details) as change:
+            if follow := kwargs.get("on_progress"):
+                kwargs["on_progress"] = partial(_note_and_follow, change, follow)
+            change.note(result := method(*args, **kwargs))
+        return result
 
-        def logged(*args: object, **kwargs: Any) -> Any:
-            if not (operation and operation.is_change(kwargs)):
-                return method(*args, **kwargs)
-            details = operation.details(operation.arguments_of(*args, **kwargs))
-            log = ChangeLog(self._desk.store.database)
-            with log.entry(Author.at_the_shell(), name, details) as change:
-                if follow := kwargs.get("on_progress"):
-                    kwargs["on_progress"] = lambda work: (change.note(work), follow(work))
-                change.note(result := method(*args, **kwargs))
-            return result
 
-        return logged
+def _note_and_follow(change: Change, follow: Callable[[object], object], work: object) -> None:
+    change.note(work)
+    follow(work)
