@@ -211,12 +211,15 @@ class Drafting:
         rows = self._database.execute("SELECT owner FROM entries WHERE book = ?", book)
         return [owner for (owner,) in rows]
 
-    def latest_changes(self) -> Iterator[tuple[str, Floats]]:
-        """What the last run added to each entry, while it can be undone, or else the entries."""
+    def latest_changes(self) -> Iterator[tuple[str, Floats, Floats]]:
+        """Each entry before the last run, and what that added. Once the run can no longer be
+        undone, all of an entry counts as added.
+        """
         is_known = self._balances.get("earlier base") == self.base
         for owner in self.owners():
-            earlier = self._amount("earlier", owner) if is_known else 0
-            yield owner, to_float(self._amount("live", owner) - earlier)
+            entry = self._amount("live", owner)
+            added = entry - self._amount("earlier", owner) * is_known
+            yield owner, to_float(entry - added), to_float(added)
 
     def draft(self) -> Draft:
         return _draft(self._balances["balance"], None)

@@ -1,8 +1,8 @@
 """Who taught a network its wrong answers?
 
 One backward pass says how the wrong lead changes with the weights, and so with each ledger entry.
-Skewed sites' entries are large and cancel each other, so only their directions are compared, and
-those of the last run where the ledger still knows them.
+Skewed sites' entries are large and cancel each other, so only their directions are compared. And an
+honest site keeps pulling the way that it always has, so only what is new in the last run counts.
 """
 
 import numpy as np
@@ -17,10 +17,14 @@ def attribute(engine: Engine, ledger: Drafting, mistakes: Mistakes) -> Attributi
     model, directions = mistakes.model, mistakes.directions()
     slope = lead_gradient(engine, model.weights, model.encoder.encode(mistakes.flows), directions)
     leads = {
-        owner: float(change @ slope / (np.linalg.norm(change) or 1))
-        for owner, change in ledger.latest_changes()
+        owner: float(_unit(added - added @ _unit(earlier) * _unit(earlier)) @ slope)
+        for owner, earlier, added in ledger.latest_changes()
     }
     return Attribution(leads, is_taught=max(leads.values(), default=0) > 0)
+
+
+def _unit(vector: Floats) -> Floats:
+    return np.asarray(vector / (np.linalg.norm(vector) or 1))
 
 
 def lead_gradient(engine: Engine, weights: Floats, inputs: Floats, directions: Floats) -> Floats:
