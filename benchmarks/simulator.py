@@ -30,7 +30,7 @@ from edge_sdk.agent.worker import Worker
 from edge_sdk.common.readers.flows import Batch
 from edge_sdk.common.readers.labels import classified
 from edge_sdk.common.storage.database import Records
-from edge_sdk.store import withdrawing
+from edge_sdk.store import adding, withdrawing
 from edge_sdk.store.folder import DeviceStore, Profile
 from protocol.crypto.keys import Identity
 from protocol.model.encoder import Flows
@@ -127,8 +127,8 @@ class Simulator:
     def add(self, name: str, flows: Flows) -> None:
         device, (_, labels) = self.devices[name], classified(_batch(flows), self.model.classes)
         live = ~np.isin(labels, self.model.classes.masked)
-        with device.rows.staged([(flows[live], labels[live])]) as staged, device.change():
-            device.rows.merge(staged)
+        names = self.model.classes.names
+        adding.admit(device, lambda: self.model, names, [(flows[live], labels[live])], again=True)
 
     def start(self, name: str, worker: Callable[[DeviceStore], Worker] = Worker) -> None:
         link = self.broker.connect(self._topics.inbox(name))

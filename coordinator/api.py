@@ -2,11 +2,11 @@
 
 import dataclasses
 import secrets
-import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+
+from msgspec.structs import replace
 
 from coordinator import reports, site_reports
 from coordinator.data.dataset import Files, load_dataset, without_rows
@@ -18,28 +18,27 @@ from coordinator.incidents import blame as blaming
 from coordinator.incidents import trials
 from coordinator.incidents.sample import read_sample
 from coordinator.models import family_of
-from coordinator.requests import own_rows, pipeline
+from coordinator.requests import erasure, own_rows, pipeline
 from coordinator.requests.intake import Intake
 from coordinator.requests.receipts import export
 from coordinator.service import amendments, backups, doctor, publishing
 from coordinator.service.startup import Settings
+from coordinator.service.waiting import Report, Waiter
+from coordinator.store.errands import Count, Evaluation
 from coordinator.store.folder import Store
-from coordinator.store.records import Run, Trial
+from coordinator.store.records import Request, Run
 from coordinator.unlearning.custom import Unlearn
 from coordinator.unlearning.registry import configured
-from edge_sdk.common.background import Background
 from edge_sdk.common.findings import Finding
 from edge_sdk.common.readers.admission import Added
 from edge_sdk.common.readers.lines import refuse
 from edge_sdk.common.readers.sources import Source
-from edge_sdk.common.storage.files import StrPath, is_locked, require_empty, write_atomically
-from protocol.errors import InvalidInput, RescindError, Unavailable, Unmet, WrongState
-
-Report = TypeVar("Report", reports.RunReport, reports.RequestReport)
+from edge_sdk.common.storage.files import StrPath, require_empty, write_atomically
+from protocol.errors import InvalidInput, RescindError, Unmet, WrongState
+from protocol.receipts.selector import Found, Moment, Selector, checked_reference, parse_day
+from protocol.wire.messages import PROTOCOL
 
 MOST_ROUNDS = 10_000
-_POLL_SECONDS = 0.1
-_ENDED = ("published", "rejected", "held", "discarded", "deployed", "failed")
 
 
 class Coordinator:
@@ -74,7 +73,7 @@ class Coordinator:
             metrics_port,
             dict(methods or {}),
         )
-        self._service: Background | None = None
+        self._waiter = Waiter(self._store)
 
     @classmethod
     def create(
@@ -231,14 +230,9 @@ class Coordinator:
 
         While nobody serves, these are the last scores that they gave.
         """
-        store = self._store
-        if is_locked(store.folder):
-            with store.database.transaction():
-                asked, done = store.evaluations
-                store.evaluations = asked + 1, done
-            while store.evaluations[1] <= asked:
-                self._await_service()
-        return site_reports.evaluation(store)
+        if self._waiter.is_served:
+            self._waiter.answer(Evaluation())
+        return site_reports.evaluation(self._store)
 
     def promote(self) -> reports.ModelReport:
         """Put the held model in service."""
@@ -257,6 +251,8 @@ class Coordinator:
         method: str = "auto",
         compromised: bool = False,
         strict: bool = False,
+        reference: str = "",
+        due: Moment | None = None,
         wait: bool = True,
         dry_run: bool = False,
         on_progress: Callable[[reports.RequestReport], object] | None = None,
@@ -265,16 +261,46 @@ class Coordinator:
 
         A dry run checks the request and reports it as it would be received. What was removed
         approximately can be named again with `strict` or `method="retrain"`, and is retrained.
+        A `reference` goes into the receipt, and `status` warns as the `due` date nears.
         """
         if bool(devices) == (label is not None) or isinstance(devices, str):
             raise InvalidInput("name either a list of devices or one class to forget")
         if compromised and label is not None:
             raise InvalidInput("only a device can be compromised; leave that out for a class")
+        intake = self._noting(reference, due)
         if label is None:
-            intake = partial(self._intake.forget_devices, devices, compromised=compromised)
+            ask = partial(intake.forget_devices, devices, compromised=compromised)
         else:
-            intake = partial(self._intake.forget_class, label)
-        return self._file(lambda: intake(method=method, strict=strict), wait, dry_run, on_progress)
+            ask = partial(intake.forget_class, label)
+        return self._file(lambda: ask(method=method, strict=strict), wait, dry_run, on_progress)
+
+    def erase(
+        self,
+        addresses: Sequence[str] = (),
+        *,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        devices: Sequence[str] = (),
+        keep_out: bool = False,
+        method: str = "auto",
+        strict: bool = False,
+        reference: str = "",
+        due: Moment | None = None,
+        wait: bool = True,
+        dry_run: bool = False,
+        on_progress: Callable[[reports.RequestReport], object] | None = None,
+    ) -> reports.RequestReport:
+        """Like `forget`, for the flows of some `addresses` or ranges, of a period, or of both.
+
+        It covers the whole fleet and the coordinator's own rows, or else only `devices`. A time is
+        in UTC unless it says otherwise, and a date stands for its whole day. With `keep_out`, the
+        addresses' future flows are refused too. A dry run has each site count what it would delete.
+        """
+        if isinstance(devices, str):
+            raise InvalidInput("give the devices as a list")
+        selector = Selector.of(secrets.token_bytes(16), addresses, since, until, keep_out=keep_out)
+        ask = partial(self._noting(reference, due).erase, selector, devices)
+        return self._file(lambda: ask(method=method, strict=strict), wait, dry_run, on_progress)
 
     def blame(self, flows: Source, *, should_be: str | None = None) -> blaming.BlameReport:
         """Rank the devices by their share of the model's wrong answers to `flows`.
@@ -291,13 +317,13 @@ class Coordinator:
         store, methods = self._store, self._intake.methods
         sample = None if flows is None else read_sample(flows, store.model.encoder.schema)
         trial = trials.plan(store, methods, devices, method)
-        if is_locked(store.folder):
-            trial = self._served_trial(trial)
+        if self._waiter.is_served:
+            trial = self._waiter.answer(trial)
         else:
             require_extra()
             from coordinator.service.loop import Service
 
-            Service.alone(store, self._settings.compute, methods).try_removal(trial)
+            Service.alone(store, self._settings.compute, methods).run_errand(trial)
         return trials.report(store, trial, sample)
 
     def pause(self, *names: str) -> reports.ModelReport:
@@ -325,13 +351,15 @@ class Coordinator:
         self,
         source: Source,
         *,
+        reference: str = "",
+        due: Moment | None = None,
         wait: bool = True,
         dry_run: bool = False,
         on_progress: Callable[[reports.RequestReport], object] | None = None,
     ) -> reports.RequestReport:
         """Like `forget`, for rows of the coordinator's own, which no device's removal covers."""
-        rows = own_rows.digests_in(self._store, source)
-        return self._file(partial(self._intake.forget_own, rows), wait, dry_run, on_progress)
+        intake, rows = self._noting(reference, due), own_rows.digests_in(self._store, source)
+        return self._file(partial(intake.forget_own, rows), wait, dry_run, on_progress)
 
     def add_class(self, name: str, *, benign: bool = False) -> reports.ModelReport:
         require_extra()
@@ -355,13 +383,16 @@ class Coordinator:
         request: int,
         *,
         method: str = "auto",
+        reference: str = "",
         wait: bool = True,
         on_progress: Callable[[reports.RequestReport], object] | None = None,
     ) -> reports.RequestReport:
         """Try a failed request again. With `method="retrain"`, one that was met approximately
         is met once more, exactly, under a new number.
         """
-        return self._file(partial(self._intake.retry, request, method), wait, False, on_progress)
+        return self._file(
+            partial(self._noting(reference, None).retry, request, method), wait, False, on_progress
+        )
 
     def rollback(self) -> reports.ModelReport:
         """Undo the last training run, unless a removal has followed it."""
@@ -369,7 +400,7 @@ class Coordinator:
         return reports.model(self._store.release)
 
     def export(self, request: int, folder: StrPath) -> None:
-        """Write a receipt, today's model and the proof of its descent to a new folder."""
+        """Write a receipt, its certificate, today's model and that one's descent to a folder."""
         export(self._store, request, Path(folder))
 
     def doctor(self) -> list[Finding]:
@@ -396,15 +427,15 @@ class Coordinator:
         require_extra()
         from coordinator.service.startup import serve
 
-        self._service = serve(self._store.folder, self._settings)
+        self._waiter.service = serve(self._store.folder, self._settings)
 
     def wait(self) -> None:
         """Block until the service is stopped, and raise if it failed."""
-        if service := self._service:
+        if service := self._waiter.service:
             service.wait()
 
     def stop(self) -> None:
-        service, self._service = self._service, None
+        service, self._waiter.service = self._waiter.service, None
         if service:
             service.stop()
 
@@ -426,7 +457,8 @@ class Coordinator:
         on_progress: Callable[[reports.RunReport], object] | None,
     ) -> reports.RunReport:
         store = self._store
-        self._require_service(wait)
+        if wait:
+            self._waiter.require_service()
         with store.database.transaction():
             number = store.runs.next_number()
             store.runs[number] = asked = run(number)
@@ -440,23 +472,20 @@ class Coordinator:
             raise Unmet(f"training run {number} {ended.state}, and the model stays: {ended.note}")
         return ended
 
-    def _served_trial(self, asked: Trial) -> Trial:
-        records = self._store.trials
-        records["trial"] = asked
-        try:
-            while (trial := records.get("trial")) and trial.token == asked.token:
-                if trial.ended:
-                    return trial
-                self._await_service()
-            raise WrongState("another trial or a new model came between; try again")
-        finally:
-            with self._store.database.transaction():
-                if (trial := records.get("trial")) and trial.token == asked.token:
-                    del records["trial"]
+    def _noting(self, reference: str, due: Moment | None) -> Intake:
+        day = None if due is None else parse_day(due)
+        return dataclasses.replace(self._intake, reference=checked_reference(reference), due=day)
 
-    def _require_service(self, wait: bool) -> None:
-        if wait and not is_locked(self._store.folder):
-            raise Unavailable(f"nobody serves {self._store.folder}; start `rescind serve` first")
+    def _searches(self, request: Request) -> list[reports.SearchReport]:
+        """While nobody serves, no device can be asked."""
+        store, asked, found = self._store, request.asked, {}
+        members = erasure.covered(store, asked.subjects)
+        if asked.order and self._waiter.is_served:
+            names = [m.name for m in members if m.speaks >= PROTOCOL and not m.revoked]
+            found = self._waiter.answer(Count(asked.order, names)).found
+        own = request.erased.own if request.erased else Found()
+        at_home = [reports.SearchReport(blaming.OWN_ROWS, own)] * (own != Found())
+        return reports.searches(store, members, found) + at_home
 
     def _file(
         self,
@@ -467,8 +496,13 @@ class Coordinator:
     ) -> reports.RequestReport:
         store = self._store
         with pipeline.receive(store, intake, dry_run=dry_run) as received:
-            if dry_run:
-                return reports.request(store, received)
+            filed = reports.request(store, received)
+        if dry_run:
+            return (
+                replace(filed, searches=self._searches(received))
+                if received.awaits_search
+                else filed
+            )
         number = received.number
         request = self._follow(
             lambda: reports.request(store, store.requests[number]), wait, on_progress
@@ -483,18 +517,9 @@ class Coordinator:
     def _follow(
         self, look: Callable[[], Report], wait: bool, on_progress: Callable[[Report], object] | None
     ) -> Report:
-        while wait and (report := look()).state not in _ENDED:
-            self._await_service()
-            if on_progress:
-                on_progress(report)
+        if wait:
+            self._waiter.follow(look, on_progress)
         return look()
-
-    def _await_service(self) -> None:
-        if self._service:
-            self._service.wait(0)
-        if not is_locked(self._store.folder):
-            raise Unavailable("the work is stored, but nobody serves; `rescind serve` will do it")
-        time.sleep(_POLL_SECONDS)
 
 
 def _checked_rounds(model: str, rounds: int) -> int:

@@ -1,7 +1,7 @@
 """What the coordinator tells its operator. Nothing here holds a secret."""
 
 from collections import Counter
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 
 from msgspec import Struct
 
@@ -11,14 +11,16 @@ from coordinator.models import family_of
 from coordinator.site_reports import EvaluationReport, SiteReport
 from coordinator.store.folder import Store
 from coordinator.store.own_rows import PARTS
-from coordinator.store.records import Notice, Pulse, Release, Request, Run, now
+from coordinator.store.records import Member, Notice, Pulse, Release, Request, Run, now
 from coordinator.unlearning import subtract
 from edge_sdk.common.storage.files import is_locked
+from protocol.receipts.selector import Found
 from protocol.receipts.statement import Attempt, Removal
 from protocol.transport.link import Outage
 from protocol.wire.messages import PROTOCOL
 
 _LATE = timedelta(hours=1)  # four check-ins
+_SOON = timedelta(days=7)
 
 
 class DeviceReport(Struct, frozen=True):
@@ -38,6 +40,14 @@ class DeviceReport(Struct, frozen=True):
     paused: bool = False
 
 
+class SearchReport(Struct, frozen=True):
+    """What an erasure would find at one site."""
+
+    name: str
+    found: Found | None  # None if it could not be asked, so that all that it taught would go
+    why_not: str = ""
+
+
 class RequestReport(Struct, frozen=True):
     number: int
     scope: str
@@ -53,6 +63,10 @@ class RequestReport(Struct, frozen=True):
     repeats: int  # after a restore, the request that it makes good again; else 0
     revoked: list[str] = []  # the subjects that no order to wipe can reach
     sites: list[SiteReport] = []  # what each lost by it, for as long as that site stays
+    reference: str = ""
+    due: date | None = None
+    flows: str = ""  # which an erasure is about, in words
+    searches: list[SearchReport] = []  # of a dry run
 
 
 class RunReport(Struct, frozen=True):
@@ -123,6 +137,8 @@ class FleetReport(Struct, frozen=True):
     not_in_model: list[str] = []  # active devices that hold rows, once any has taught it
     paused: list[str] = []
     warnings: list[Notice] = []
+    due: dict[int, date] = {}  # of requests that are open or unmet, or that a device still owes
+    due_soon: list[int] = []  # within a week, or overdue
 
 
 def devices(store: Store) -> list[DeviceReport]:
@@ -169,7 +185,22 @@ def request(store: Store, record: Request) -> RequestReport:
         repeats=record.repeats,
         revoked=[member.name for member in members if member and member.revoked],
         sites=site_reports.at_release(store, removal.after.version) if removal else [],
+        reference=record.asked.reference,
+        due=record.due,
+        flows=record.asked.selector.describe() if record.asked.selector else "",
     )
+
+
+def searches(store: Store, members: list[Member], found: dict[str, Found]) -> list[SearchReport]:
+    def why_not(member: Member) -> str:
+        if member.revoked or (member.model and member.speaks < PROTOCOL):
+            return "it is revoked" if member.revoked else "its agent is too old"
+        return "it is offline" if is_locked(store.folder) else "nobody serves"
+
+    return [
+        SearchReport(m.name, found.get(m.name), "" if m.name in found else why_not(m))
+        for m in members
+    ]
 
 
 def run(record: Run) -> RunReport:
@@ -217,6 +248,8 @@ def fleet(store: Store) -> FleetReport:
     active = [member for member in store.members.values() if member.state == "active"]
     lineage, holders = store.ledger.lineage, [member for member in active if any(member.counts)]
     outside = [member.name for member in holders if member.source not in lineage]
+    owed = map(store.requests.get, {number for member in active for number in member.owes})
+    due = {record.number: record.due for record in (*requests, *owed) if record and record.due}
     return FleetReport(
         fleet=store.config.fleet.id,
         broker=store.config.fleet.broker,
@@ -252,6 +285,8 @@ def fleet(store: Store) -> FleetReport:
         not_in_model=outside if len(outside) < len(holders) else [],
         paused=[member.name for member in active if member.paused],
         warnings=store.notices,
+        due=due,
+        due_soon=sorted(number for number, day in due.items() if day <= now().date() + _SOON),
     )
 
 

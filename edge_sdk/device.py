@@ -5,12 +5,11 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from edge_sdk.agent import joining
 from edge_sdk.agent.budget import Budget
@@ -24,11 +23,12 @@ from edge_sdk.common.readers.sources import Source, read
 from edge_sdk.common.storage.files import FolderBusy, StrPath, exclusive, is_locked, read_bounded
 from edge_sdk.common.storage.layout import receipt_path
 from edge_sdk.detection.detector import Detection, Detector
-from edge_sdk.store import adding, withdrawing
+from edge_sdk.store import adding, limiting, withdrawing
 from edge_sdk.store.folder import DeviceStore, Limits, Pending, model_without_database
 from protocol.crypto.keys import Identity
 from protocol.errors import InvalidInput, RescindError, StorageFault, Unavailable, Unmet, WrongState
 from protocol.model.manifest import Model
+from protocol.receipts.selector import Moment, Selector, checked_reference
 from protocol.transport.mqtt import MqttLink, Unreachable
 from protocol.wire.ticket import Ticket
 
@@ -74,7 +74,7 @@ class Device:
             _ = self._store
         self._on_model, self._on_receipt = on_model, on_receipt
         self._agent: Background | None = None
-        self._detector = Detector(self._folder, self._in_service)
+        self._detector = Detector(self._folder, self._in_service, lambda f: self._store.screen(f))
 
     @classmethod
     def join(cls, ticket: StrPath, folder: StrPath, *, timeout: float = 30.0) -> "Device":
@@ -155,20 +155,35 @@ class Device:
         self,
         rows: Source | None = None,
         *,
+        addresses: Sequence[str] = (),
+        since: Moment | None = None,
+        until: Moment | None = None,
+        keep_out: bool = False,
+        reference: str = "",
         timeout: float | None = None,
         on_count: Callable[[int], object] | None = None,
     ) -> Path:
-        """Ask to be forgotten, wholly or for some rows, and wait for the receipt.
+        """Ask to be forgotten, wholly or for some flows, and wait for the receipt.
 
-        A row stands for every stored flow with its features. `on_count` first gets the number of
-        flows that would be wiped; if it raises, nothing is withdrawn. The request outlives a
-        timeout or a crash, and calling again resumes the wait.
+        A row stands for every stored flow with its features, but not for one that is known to have
+        other addresses or another time. Or name flows by `addresses` and a period, as for
+        `Coordinator.erase`. `on_count` first gets the number of flows that would be wiped; if it
+        raises, nothing is withdrawn. The request outlives a timeout or a crash, and calling again
+        resumes the wait.
         """
-        if rows is None:
-            name = withdrawing.withdraw_device(self._store, on_count)
+        store, reference = self._store, checked_reference(reference)
+        if addresses or keep_out or (since, until) != (None, None):
+            if rows is not None:
+                raise InvalidInput("name flows either by their rows, or by addresses and a period")
+            select = partial(
+                Selector.of, addresses=addresses, since=since, until=until, keep_out=keep_out
+            )
+            name = withdrawing.withdraw_selected(store, select, on_count, reference)
+        elif rows is None:
+            name = withdrawing.withdraw_device(store, on_count, reference)
         else:
             batches = read(rows, self._model().encoder.schema)
-            name = withdrawing.withdraw_rows(self._store, batches, on_count)
+            name = withdrawing.withdraw_rows(store, batches, on_count, reference)
         with self._any_agent():
             return self._await_receipt(name, timeout)
 
@@ -197,22 +212,22 @@ class Device:
         threads: int | None = None,
         rows: int | None = None,
         bytes_per_day: int | None = None,
+        keep_days: int | None = None,
+        origins: bool | None = None,
     ) -> Limits:
-        """Change the limits that are given, also for a running agent. Returns them all."""
-        changes = {}
-        for name, value, least, most in (
-            ("threads", threads, 1, 1024),
-            ("rows", rows, 1, 2**40),
-            ("bytes_per_day", bytes_per_day, 0, 2**60),
-        ):
-            if value is not None:
-                if not isinstance(value, int) or not least <= value <= most:
-                    raise InvalidInput(f"{name} must be a whole number from {least} to {most:,}")
-                changes[name] = int(value)
-        if changes:
-            with self._store.database.transaction():
-                self._store.chosen_limits["limits"] = replace(self._store.limits, **changes)
-        return self._store.limits
+        """Change the limits that are given, also for a running agent. Returns them all.
+
+        With `keep_days`, the agent withdraws flows as they age. Without `origins`, the device
+        deletes its flows' addresses and times and keeps no more, so that no erasure can find them.
+        """
+        return limiting.change(
+            self._store,
+            origins,
+            threads=threads,
+            rows=rows,
+            bytes_per_day=bytes_per_day,
+            keep_days=keep_days,
+        )
 
     def doctor(self, *, timeout: float = 10.0) -> list[Finding]:
         """Try each link from here to the coordinator."""

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from functools import lru_cache
 
@@ -64,6 +65,9 @@ def _microseconds(text: str) -> int:
     """A date with its day or month first could be either, and stays unknown."""
     if not text:
         return 0
+    if text.endswith("+00:00"):  # as the sensors' readers write it, which is quick to read
+        with suppress(ValueError, TypeError):
+            return microseconds(datetime.fromisoformat(text))
     if counted := _SINCE_EPOCH.fullmatch(text):
         seconds, smaller, fraction = counted.groups("")
         return int(seconds) * 10**6 + _millionths(smaller + fraction)

@@ -1,7 +1,7 @@
 """Commands about a deletion request: say what would go, ask, and follow it to its receipt."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -16,12 +16,16 @@ from coordinator.cli.options import FleetFolder, NoWait
 from coordinator.cli.sites import MOST_SHOWN, print_sites
 from coordinator.reports import RequestReport
 from edge_sdk.common.cli.options import HERE, AsJson, DryRun, Yes, path_argument, path_option
+from edge_sdk.common.cli.selecting import Addresses, KeepOut, Reference, Since, Until
 from edge_sdk.common.cli.shell import confirm, say, say_json
 from edge_sdk.common.cli.verify import describe_removal
+from edge_sdk.common.verification import BUNDLED_CERTIFICATE
 from protocol.errors import InvalidInput
+from protocol.receipts.selector import Selector
 from protocol.receipts.statement import sum_up
 
 Method = Annotated[str, Option(metavar="NAME", help="The method to try first.")]
+Due = Annotated[str | None, Option(metavar="DATE", help="`status` warns as this day nears.")]
 RequestNumber = Annotated[
     int, Argument(metavar="REQUEST", help="Its number in `rescind requests`.")
 ]
@@ -30,14 +34,17 @@ RequestNumber = Annotated[
 def forget(
     context: typer.Context,
     devices: Annotated[
-        list[str] | None, Option("--device", metavar="NAME...", help="Devices to remove.")
+        list[str] | None,
+        Option("--device", metavar="NAME...", help="Devices to remove, or else to search."),
     ] = None,
-    more_devices: Annotated[
-        list[str] | None, Argument(hidden=True)
-    ] = None,  # after --device's first
+    more: Annotated[list[str] | None, Argument(hidden=True)] = None,  # after a list's first
     label: Annotated[
         str | None, Option("--class", metavar="NAME", help="A class to forget.")
     ] = None,
+    addresses: Addresses = None,
+    since: Since = None,
+    until: Until = None,
+    keep_out: KeepOut = False,
     compromised: Annotated[
         bool, Option("--compromised", help="Also revoke the devices, at once.")
     ] = False,
@@ -51,35 +58,50 @@ def forget(
     flows: Annotated[
         Path | None, path_option(help="With --trial: flows to show the answers to.")
     ] = None,
+    reference: Reference = "",
+    due: Due = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     no_wait: NoWait = False,
     folder: FleetFolder = HERE,
     as_json: AsJson = False,
 ) -> None:
-    """Take devices or a class out of the model. This cannot be undone."""
-    if bool(devices) == (label is not None) or (more_devices and not devices):
-        context.fail("give either --device NAME... or --class NAME")
+    """Take devices, a class, or the flows of an address or a period out of the model, for good."""
+    # No device's name has a dot or a colon, and every address has.
+    devices = [*(devices or []), *(w for w in more or [] if devices and not _is_address(w))]
+    addresses = [*(addresses or []), *(w for w in more or [] if addresses and w not in devices)]
+    erases = bool(addresses or keep_out) or (since, until) != (None, None)
+    if bool(devices or erases) == (label is not None) or {*(more or [])} - {*devices, *addresses}:
+        context.fail("give either --device NAME..., --class NAME, or --address, --from and --to")
+    if erases and (compromised or trial):
+        context.fail("--compromised and --trial are about whole devices")
     if (flows and not trial) or (trial and not devices):
         context.fail("--flows goes with --trial, and --trial with --device")
-    coordinator, devices = Coordinator(folder), (devices or []) + (more_devices or [])
+    if trial and (strict or compromised or reference or due):
+        context.fail("a trial files no request, so it takes only --flows and --method")
+    coordinator = Coordinator(folder)
     if trial:
         with terminal.progress_bar("Trying the removal"):
             tried = coordinator.trial(devices, flows=flows, method=method)
         return say_json(tried) if as_json else describe_trial(tried)
-    ask = partial(
-        coordinator.forget,
-        devices=devices,
-        label=label,
-        method=method,
-        compromised=compromised,
-        strict=strict,
-    )
-    confirm_and_follow(ask, dry_run=dry_run, yes=yes, no_wait=no_wait, as_json=as_json)
+    ask = partial(coordinator.forget, label=label, compromised=compromised)
+    if erases:
+        ask = partial(coordinator.erase, addresses, since=since, until=until, keep_out=keep_out)
+    ask = partial(ask, devices=devices, method=method, strict=strict, reference=reference, due=due)
+    if not erases:
+        return confirm_and_follow(ask, dry_run=dry_run, yes=yes, no_wait=no_wait, as_json=as_json)
+    selected = Selector.of(bytes(16), addresses, since, until).describe(addresses)
+    what = f"the flows {selected}, at {', '.join(devices) or 'every site'}"
+    if yes and not dry_run:  # the count would only delay it
+        say(f"Erasing {what}.", aside=True)
+        return follow(ask, no_wait=no_wait, as_json=as_json)
+    confirm_and_follow(ask, what, dry_run=dry_run, yes=yes, no_wait=no_wait, as_json=as_json)
 
 
 def remove_rows(
     file: Annotated[Path, path_argument("FILE", "The flows to delete.")],
+    reference: Reference = "",
+    due: Due = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     no_wait: NoWait = False,
@@ -88,7 +110,7 @@ def remove_rows(
 ) -> None:
     """Delete the flows in FILE, and retrain without them. This cannot be undone."""
     confirm_and_follow(
-        partial(Coordinator(folder).remove_rows, file),
+        partial(Coordinator(folder).remove_rows, file, reference=reference, due=due),
         dry_run=dry_run,
         yes=yes,
         no_wait=no_wait,
@@ -99,12 +121,13 @@ def remove_rows(
 def retry(
     request: RequestNumber,
     method: Method = "auto",
+    reference: Reference = "",
     no_wait: NoWait = False,
     folder: FleetFolder = HERE,
     as_json: AsJson = False,
 ) -> None:
     """Try a failed request again, or with --method retrain make an approximate one exact."""
-    ask = partial(Coordinator(folder).retry, request, method=method)
+    ask = partial(Coordinator(folder).retry, request, method=method, reference=reference)
     follow(ask, no_wait=no_wait, as_json=as_json)
 
 
@@ -116,25 +139,36 @@ def export(
     folder: FleetFolder = HERE,
     as_json: AsJson = False,
 ) -> None:
-    """Bundle a receipt with today's model, and the proof that it descends from the cleaned one."""
+    """Bundle a receipt with a certificate in plain words, today's model and its descent."""
     out = out or Path(f"request-{request}")
     Coordinator(folder).export(request, out)
     if as_json:
         return say_json({"bundle": str(out)})
-    say(f"Wrote {out}. An auditor runs: rescind-edge verify {out} --key coordinator.pub")
+    say(f"Wrote {out}. Its {BUNDLED_CERTIFICATE} is for the person who asked.")
+    say(f"An auditor runs: rescind-edge verify {out} --key coordinator.pub")
 
 
 def confirm_and_follow(
-    ask: Callable[..., RequestReport], *, dry_run: bool, yes: bool, no_wait: bool, as_json: bool
+    ask: Callable[..., RequestReport],
+    erased: str = "",
+    *,
+    dry_run: bool,
+    yes: bool,
+    no_wait: bool,
+    as_json: bool,
 ) -> None:
-    preview = ask(dry_run=True)
+    preview, will = ask(dry_run=True), "would" if dry_run else "will"
     if not (dry_run or yes or sys.stdin.isatty()):
         raise InvalidInput("nobody is there to confirm this; add --yes, or look with --dry-run")
-    say(_consequences(preview, "would" if dry_run else "will"), aside=as_json or not dry_run)
+    lines = _findings(preview, erased, will) if erased else [_consequences(preview, will)]
+    for line in lines:
+        say(line, aside=as_json or not dry_run)
     if dry_run:
         return say_json(preview) if as_json else None
     if not yes:
-        confirm("This cannot be undone. Go on?")
+        confirm(
+            f"Erase {erased}? This cannot be undone" if erased else "This cannot be undone. Go on?"
+        )
     follow(ask, no_wait=no_wait, as_json=as_json)
 
 
@@ -174,3 +208,19 @@ def _consequences(request: RequestReport, will: str) -> str:
             f"{', '.join(request.revoked)} until you erase them."
         )
     return " ".join(sentences)
+
+
+def _findings(request: RequestReport, erased: str, will: str) -> Iterator[str]:
+    yield f"This {will} erase {erased} ({', then '.join(request.plan)}):"
+    for site in request.searches:
+        if site.found is None:
+            yield f"  {site.name}: unknown, as {site.why_not}"
+        else:
+            blind = f", and {site.found.unsearched:,} that cannot be searched"
+            yield f"  {site.name}: {site.found.flows:,} flows{blind * bool(site.found.unsearched)}"
+    if any(site.found is None for site in request.searches):
+        yield f"A device that has not searched {will} lose all that it taught, until it does."
+
+
+def _is_address(word: str) -> bool:
+    return "." in word or ":" in word

@@ -11,7 +11,7 @@ import msgspec
 
 from coordinator.fleet.roster import Roster, keys_of
 from coordinator.store.folder import Store
-from coordinator.store.records import Member
+from coordinator.store.records import Member, Order
 from protocol.crypto.keys import Signed
 from protocol.errors import Rejected
 from protocol.receipts.statement import Cost
@@ -153,11 +153,13 @@ class Dispatcher:
         """
         poll, vital = Poll(parse, self.now()), vital or bool(patience and patience.for_all)
         version, excluded = self._store.model.version, self._store.excluded_classes()
+        orders = self._store.orders
         self._polls.append(poll)
         try:
             for place, (name, step) in enumerate(steps.items()):
                 encoded = msgspec.Raw(msgspec.msgpack.encode(step))
-                task = Task(secrets.randbits(63), version, seed + place, encoded, excluded)
+                erased = self._latest_order(orders, name)
+                task = Task(secrets.randbits(63), version, seed + place, encoded, excluded, erased)
                 poll.waiting[task.id] = name, task
                 self.channel.send(name, task)
             yield poll
@@ -165,6 +167,11 @@ class Dispatcher:
         finally:
             self._polls.remove(poll)
         self.device_steps += sum(getattr(steps[name], "steps", 0) for name in poll.answers)
+
+    def _latest_order(self, orders: list[Order], name: str) -> str:
+        """A folder may have been put back from a copy since the device was last heard."""
+        covering = (order for order in reversed(orders) if order.covers(self._store.members[name]))
+        return next((order.selector.id for order in covering), "")
 
     def _is_owed_receipt(self, member: Member) -> bool:
         requests = (self._store.requests[number] for number in member.requests)

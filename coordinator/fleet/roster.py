@@ -23,6 +23,7 @@ from protocol.release import RELEASE
 from protocol.wire.channel import Backoff, Channel
 from protocol.wire.messages import (
     CHECK_IN_SECONDS,
+    PROTOCOL,
     Admission,
     Deploy,
     Hello,
@@ -35,6 +36,7 @@ from protocol.wire.topics import device_of
 
 _CHASE_SECONDS = 120.0  # after that a device is left alone until it speaks
 _LONGEST_DEPLOY_PAUSE = 8.0
+_MOST_ORDERS = 16  # in one message
 _SEEN_PRECISION = 60.0
 _SILENCE_SECONDS = 2 * CHECK_IN_SECONDS
 
@@ -74,6 +76,8 @@ class Roster:
             member = self._store.members[device_of(peer)]
             refusal = _refusal(member, join)
             if not refusal and not member.invitation.used:
+                if self._wipes.installations(member):
+                    member.reimaged_in = member.canaries[-1].version
                 self._wipes.begin(member, join.keys.signing)
                 member.invitation.used, member.state, member.keys = True, "active", join.keys
                 member.revision, member.counts, member.model = 0, [], None
@@ -159,8 +163,10 @@ class Roster:
                 release=hello.release,
                 hindrance=hello.hindrance,
                 speaks=hello.speaks,
+                knows=hello.knows,
             )
             self._wipes.hear(member, heard, hello.wipe, carried)
+            heard.owes = [order.request for order in self._wipes.owed(heard, self._store.orders)]
             if credentials.is_due(heard):
                 credentials.certify(self._store, heard)
             recent = (
@@ -185,6 +191,7 @@ class Roster:
         self, member: Member, hello: Hello, outcomes: list[Outcome], noted: Signed | None = None
     ) -> None:
         renewed = certificates.serial_of(member.certificate) != hello.certificate
+        orders = self._store.orders if member.owes and member.speaks >= PROTOCOL else []
         standing = Standing(
             member.revision,
             member.state == "removed",
@@ -193,6 +200,7 @@ class Roster:
             RELEASE,
             int(time.time()),
             acknowledgement(noted) if noted else b"",
+            [o.selector for o in orders if o.request in member.owes][:_MOST_ORDERS],
         )
         self._channel.send(member.name, standing)
 

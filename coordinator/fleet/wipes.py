@@ -6,7 +6,7 @@ from functools import cached_property
 from msgspec import Struct
 
 from coordinator.store.folder import Store
-from coordinator.store.records import Member, Request
+from coordinator.store.records import Member, Order, Request
 from edge_sdk.common.storage.database import Records
 from protocol.crypto.keys import Signed
 from protocol.receipts.statement import Removal
@@ -63,7 +63,16 @@ class Wipes:
         present = self.installations(member)[-1]
         if not present.statement or present.wipe.removed:
             return True
-        return member.state != "removed" and {*ordered} <= {*present.wipe.withdrawals}
+        is_done = not member.owes and {*ordered} <= {*present.wipe.withdrawals}
+        return member.state != "removed" and is_done
+
+    def owed(self, member: Member, orders: list[Order]) -> list[Order]:
+        """The erasures that its present disk has not signed for."""
+        if not orders or member.state == "removed":
+            return []
+        present = [each.wipe for each in self.installations(member)[-1:]]
+        covering = (order for order in orders if order.covers(member))
+        return [o for o in covering if not all(wipe.has_erased(o.selector) for wipe in present)]
 
     def unconfirmed(self, removals: list[Removal]) -> list[list[str]]:
         """For each removal, the pseudonyms of the devices that may still hold something of it."""
@@ -76,8 +85,7 @@ class Wipes:
     def confirmations(self, removal: Removal) -> Confirmations:
         """The statements of the removal's subjects, and of those that its receipt lists."""
         (outstanding,), devices = self.unconfirmed([removal]), {}
-        subjects = removal.request.subjects if removal.request.of_devices else []
-        wanted = {*removal.unconfirmed, *subjects} - {*outstanding}
+        wanted = {*removal.unconfirmed, *removal.affected} - {*outstanding}
         for member in self._store.members.values():
             found = self.installations(member) if member.pseudonym in wanted else []
             signed = [Confirmation(each.key, each.statement) for each in found if each.statement]
@@ -92,6 +100,9 @@ class Wipes:
         *earlier, present = installations
         if member.state == "removed" and not present.wipe.removed:
             return "the wipe of its rows and model"
+        if member.owes:
+            advice = "" if present.statement else ", for which its agent needs an upgrade"
+            return f"the erasure of request {member.owes[0]}{advice}"
         if not present.wipe.holds_nothing_before(self._store.release.entry.version):
             return "the latest model"
         wipes = _by_key(installations)

@@ -1,18 +1,17 @@
 """Try a removal: the model without some devices, judged by the sites, and deployed nowhere."""
 
 import logging
-import secrets
 from collections.abc import Sequence
 
 from msgspec import Struct
 
 from coordinator import site_reports
 from coordinator.models import family_of
-from coordinator.requests.intake import sources_of
 from coordinator.requests.pipeline import job_for
 from coordinator.site_reports import SiteReport
+from coordinator.store.errands import Trial
 from coordinator.store.folder import Store
-from coordinator.store.records import Request, Trial, now
+from coordinator.store.records import Request, now, sources_of
 from coordinator.training.environment import Environment
 from coordinator.training.sites import ask_sites, briefly
 from coordinator.unlearning import registry
@@ -50,7 +49,7 @@ def plan(store: Store, methods: Methods, names: Sequence[str], method: str) -> T
     usual = registry.plan(methods, family_of(store.network).books, "device", method)
     if not (quick := [name for name in usual if name != RETRAIN.name]) or method == RETRAIN.name:
         raise InvalidInput("a trial cannot retrain; `pause`, then `train --from-scratch --hold`")
-    return Trial(secrets.token_bytes(16), list(dict.fromkeys(names)), quick)
+    return Trial(list(dict.fromkeys(names)), quick)
 
 
 def carry_out(store: Store, env: Environment, methods: Methods, trial: Trial) -> None:

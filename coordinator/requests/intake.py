@@ -3,24 +3,36 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import date
 
-import msgspec
+from msgspec.structs import replace
 
 from coordinator.fleet.enrolment import Entropy, issue_canary
 from coordinator.models import family_of
 from coordinator.models.family import ModelFamily
-from coordinator.requests import own_rows
+from coordinator.requests import erasure, own_rows
 from coordinator.store.folder import Store
-from coordinator.store.own_rows import DIGEST
-from coordinator.store.records import Member, Request, class_source, device_source, now, own_source
+from coordinator.store.own_rows import DIGEST, PARTS
+from coordinator.store.records import (
+    Member,
+    Request,
+    class_source,
+    is_own_source,
+    now,
+    own_source,
+    sources_of,
+)
 from coordinator.unlearning import registry
+from coordinator.unlearning.discard import DISCARD
 from coordinator.unlearning.registry import METHODS, Methods
 from edge_sdk.common.readers.labels import class_index
 from protocol.crypto.keys import Signed
 from protocol.errors import InvalidInput, Rejected, WrongState
 from protocol.receipts.log import RequestReceived
-from protocol.receipts.statement import Consent, DeletionRequest, Scope
+from protocol.receipts.selector import Found, Selector
+from protocol.receipts.statement import Consent, DeletionRequest, Erased, Scope
 from protocol.receipts.withdrawal import Withdrawal
+from protocol.wire.messages import PROTOCOL
 
 _MOST_OPEN_WITHDRAWALS = 16
 _GONE = ("leaving", "removed")
@@ -33,6 +45,8 @@ class Intake:
     withdrawal_method: str = "auto"
     methods: Methods = field(default_factory=lambda: METHODS)
     role: str = "owner"  # of whoever asks
+    reference: str = ""
+    due: date | None = None
 
     def __post_init__(self) -> None:
         self._plan("device", self.withdrawal_method, withdrawn=True)  # a wrong name fails now
@@ -99,10 +113,28 @@ class Intake:
         """The coordinator's own rows with these digests are deleted at once."""
         with self.store.database.transaction():
             own_rows.delete(self.store, rows, whatever_is_left=bool(repeats))
-            sources = list(map(own_source, range(self.store.own_rows.generation)))
+            sources = self._own_sources()
             asked = self._asked("own", [f"{len(rows) // DIGEST:,} rows"])
-            asked, plan = msgspec.structs.replace(asked, rows=rows), self._plan("own", "auto")
+            asked, plan = replace(asked, rows=rows), self._plan("own", "auto")
             return self._file(Request(asked, asked.subjects, sources, plan, repeats=repeats), [])
+
+    def erase(self, selector: Selector, names: Sequence[str], *, method: str, strict: bool) -> int:
+        """The coordinator's own flows are deleted at once, unless devices are named."""
+        store = self.store
+        with store.database.transaction():
+            named = [store.member(name) for name in dict.fromkeys(names)]
+            for member in named:
+                if member.state != "active":
+                    raise WrongState(
+                        f"{member.name} is {member.state}, so it has nothing to search"
+                    )
+            asked = self._asked("rows", [member.pseudonym for member in named], selector=selector)
+            _require_places(store, selector, asked.subjects)
+            own = Found() if named else own_rows.erase(store, selector)
+            request = Request(asked, [], self._own_sources() * bool(own.flows), [], strict)
+            request.plan = self._plan_for(request, method)
+            request.erased, request.awaits_search = Erased(own, 0, own=own), True
+            return self._file(request, [])
 
     def withdrawal(self, name: str, signed: Signed) -> None:
         """A device repeats its withdrawal until it holds the receipt; only the first counts."""
@@ -119,19 +151,7 @@ class Intake:
             counted = (r.state != "deployed" or r.number > left for r in earlier if r.withdrawal)
             if sum(counted) >= _MOST_OPEN_WITHDRAWALS:
                 raise Rejected("oversized", "too many open withdrawals")
-            asked = self._asked(withdrawal.scope, [member.pseudonym], consent=Consent(key, signed))
-            try:
-                plan = self._plan(withdrawal.scope, self.withdrawal_method, withdrawn=True)
-            except InvalidInput:  # the fleet has switched to a model that the method cannot serve
-                plan = self._plan(withdrawal.scope, "auto", withdrawn=True)
-            request = Request(
-                asked, [name], self._all_sources([member]), plan, withdrawal=withdrawal.id
-            )
-            if member.state == "active" and withdrawal.scope == "device":
-                member.state = "leaving"
-            elif member.state == "active":
-                issue_canary(store, member, self.entropy)
-            self._file(request, [member])
+            self._file(self._withdrawn(member, withdrawal, Consent(key, signed)), [member])
 
     def retry(self, number: int, method: str) -> int:
         """The number of the request that will do it: a new one, if this one has its receipt."""
@@ -145,9 +165,9 @@ class Intake:
                     f"request {number} is {request.state}; only a failed one is retried"
                     + ", but --method retrain makes this removal exact" * bool(approximate)
                 )
-            asked, withdrawn = request.asked, bool(request.withdrawal)
-            request.plan = self._plan(
-                asked.scope, method, withdrawn=withdrawn, compromised=asked.compromised
+            request.plan = self._plan_for(request, method)
+            request.asked = replace(
+                request.asked, reference=self.reference or request.asked.reference
             )
             request.move("scheduled")
             self.store.requests[number] = request
@@ -169,6 +189,17 @@ class Intake:
             compromised=compromised,
         )
 
+    def _plan_for(self, request: Request, method: str) -> list[str]:
+        """Flows that were erased are gone at once, so their device cannot help to undo them."""
+        asked = request.asked
+        scope = "own" if any(map(is_own_source, request.sources)) else asked.scope
+        withdrawn = bool(request.withdrawal) and not asked.selector
+        return self._plan(scope, method, withdrawn=withdrawn, compromised=asked.compromised)
+
+    def _own_sources(self) -> list[str]:
+        """All but the present one."""
+        return list(map(own_source, range(self.store.own_rows.generation)))
+
     def _covering(self, member: Member) -> Request | None:
         """The request by which a device is leaving, or else the strongest by which it has left."""
         requests = (self.store.requests[number] for number in member.requests)
@@ -187,8 +218,10 @@ class Intake:
     ) -> int:
         """An attempt that is under way starts again."""
         request.strict |= strict
+        request.due = self.due or request.due
+        request.asked = replace(request.asked, reference=self.reference or request.asked.reference)
         if compromised:
-            request.asked = msgspec.structs.replace(request.asked, compromised=True)
+            request.asked = replace(request.asked, compromised=True)
         if request.state == "failed" or plan == ["retrain"]:
             request.plan = plan
         if request.state == "failed":
@@ -205,8 +238,10 @@ class Intake:
             )
         asked, plan = earlier.asked, registry.plan_after_approximate(self._family.books, method)
         members = list(map(self.store.member, earlier.subjects)) if asked.of_devices else []
-        asked = self._asked(asked.scope, asked.subjects, consent=asked.consent)
-        request = Request(asked, earlier.subjects, earlier.sources, plan, strict)
+        asked = self._asked_again(asked, asked.subjects)
+        request = Request(
+            asked, earlier.subjects, earlier.sources, plan, strict, erased=earlier.erased
+        )
         return self._file(request, members)
 
     def _all_sources(self, members: list[Member]) -> list[str]:
@@ -215,20 +250,47 @@ class Intake:
         left = (s for s in self.store.ledger.lineage if any(m.is_source(s) for m in gone))
         return sources_of([member for member in members if member.canaries]) + sorted(left)
 
+    def _withdrawn(self, member: Member, withdrawal: Withdrawal, consent: Consent) -> Request:
+        asked = self._asked(withdrawal.scope, [member.pseudonym], selector=withdrawal.selector)
+        asked = replace(asked, consent=consent, reference=withdrawal.reference)
+        request = Request(asked, [member.name], [], [], withdrawal=withdrawal.id)
+        try:
+            request.plan = self._plan_for(request, self.withdrawal_method)
+        except InvalidInput:  # the method cannot serve an erasure, or the fleet's present model
+            request.plan = self._plan_for(request, "auto")
+        if withdrawal.selector:
+            found = Found(withdrawal.rows, withdrawal.unsearched)
+            request.erased = Erased(found, 1, asked.subjects * bool(found.flows))
+            if not found.flows:
+                request.plan = [DISCARD.name, request.plan[-1]]
+                return request
+        request.sources = self._all_sources([member])
+        if member.state == "active" and withdrawal.scope == "device":
+            member.state = "leaving"
+        elif member.state == "active":
+            issue_canary(self.store, member, self.entropy)
+        return request
+
     def _asked(
         self,
         scope: Scope,
         subjects: list[str],
         *,
         compromised: bool = False,
-        consent: Consent | None = None,
+        selector: Selector | None = None,
     ) -> DeletionRequest:
-        number = self.store.requests.next_number()
-        return DeletionRequest(
-            number, scope, subjects, now(), self.entropy(16), compromised, consent, role=self.role
+        number, salt = self.store.requests.next_number(), self.entropy(16)
+        asked = DeletionRequest(number, scope, subjects, now(), salt, compromised)
+        return replace(asked, role=self.role, reference=self.reference, selector=selector)
+
+    def _asked_again(self, earlier: DeletionRequest, subjects: list[str]) -> DeletionRequest:
+        asked = self._asked(earlier.scope, subjects, selector=earlier.selector)
+        return replace(
+            asked, consent=earlier.consent, reference=self.reference or earlier.reference
         )
 
     def _file(self, request: Request, members: list[Member]) -> int:
+        request.due = self.due
         self.store.requests[request.number] = request
         self.store.append(RequestReceived(request.asked.commitment()))
         for member in members:
@@ -247,9 +309,14 @@ def _require_more(name: str, earlier: Request, asked: bool) -> None:
         )
 
 
-def sources_of(members: list[Member]) -> list[str]:
-    return [
-        device_source(member.pseudonym, generation)
-        for member in members
-        for generation in range(member.canaries[-1].version + 1)
-    ]
+def _require_places(store: Store, selector: Selector, pseudonyms: list[str]) -> None:
+    """Nobody can tell what an old agent holds, so its contribution goes instead."""
+    holders = [member for member in erasure.covered(store, pseudonyms) if any(member.counts)]
+    has_rows = bool(holders) or (not pseudonyms and any(store.own_rows[p].labels for p in PARTS))
+    known = {kind for member in holders for kind in member.knows}
+    lacking = selector.lacking(known.union([] if pseudonyms else store.places.known()))
+    if lacking and has_rows and all(member.speaks >= PROTOCOL for member in holders):
+        raise WrongState(
+            f"no stored flow has {lacking} to search by, so nothing was queued; add files that "
+            "have them again, or remove rows with `rescind-edge withdraw --rows`"
+        )

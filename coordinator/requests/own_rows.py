@@ -1,7 +1,10 @@
 """Change the coordinator's own rows, after the fleet was founded."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from coordinator.data.dataset import MOST_ROWS
@@ -12,10 +15,13 @@ from coordinator.store.own_rows import PARTS, OwnRows, digests, split_digests
 from edge_sdk.common.readers.admission import Added, Admitted
 from edge_sdk.common.readers.lines import OnBadRow
 from edge_sdk.common.readers.sources import Source, read
+from edge_sdk.common.storage.bars import Bar, Bars
 from edge_sdk.common.storage.files import StrPath
+from edge_sdk.common.storage.places import Placed
 from protocol.arrays import Ints, Mask
 from protocol.errors import InvalidInput, NotFound, WrongState
 from protocol.model.encoder import Flows
+from protocol.receipts.selector import Found, Selector
 
 MOST_REMOVED = 500_000  # distinct rows, whose digests one receipt can hold
 
@@ -30,16 +36,21 @@ def add(
 ) -> Added:
     admitted, parts, rows = Admitted(store.excluded_classes(), on_bad_row), [], 0
     for flows, labels in admitted.read(source, store.model, label, alerts):
-        parts.append(Flows(flows.numbers, flows.words, labels.astype(object)))
+        parts.append(replace(flows, labels=labels.astype(object)))
         _within_limit(rows := rows + len(flows))
     if not rows:
         return admitted.report(0)
-    flows, copies = distinct(Flows.concatenate(parts))
+    flows = Flows.concatenate(parts)
     with store.database.transaction():
-        live = ~np.isin(flows.labels.astype(np.int64), store.excluded_classes())
-        removed = live & _was_removed(store, flows, again)
-        left_out = {"forgotten": int(copies[~live].sum()), "withdrawn": int(copies[removed].sum())}
-        flows, copies = flows[live & ~removed], copies[live & ~removed]
+        left_out, kept = {}, np.ones(len(flows), bool)
+        for reason, unwanted in (
+            ("forgotten", np.isin(flows.labels.astype(np.int64), store.excluded_classes())),
+            ("erased", _bars(store).refused(flows)),
+            ("withdrawn", _was_removed(store, flows, again)),
+        ):
+            left_out[reason], kept = int((kept & unwanted).sum()), kept & ~unwanted
+        note_places(store, flows[kept], flows.labels[kept].tolist())
+        flows, copies = distinct(flows[kept])
         held = [store.own_rows[part] for part in PARTS]
         is_seed = _seed_part(store, flows, held)
         merged = [
@@ -50,6 +61,29 @@ def add(
         store.own_rows["seed"], store.own_rows["validation"] = merged
     new = sum(sum(p.copies) for p in merged) - sum(sum(p.copies) for p in held)
     return admitted.report(new, **left_out)
+
+
+def note_places(store: Store, flows: Flows, labels: list[int]) -> None:
+    if flows.places is not None:
+        rows = zip(digests(flows, store.config.secret), flows.places.tolist(), labels, strict=True)
+        placed = Counter(
+            Placed(row, at[0], at[1], at[2], label, 0) for row, at, label in rows if any(at)
+        )
+        store.places.merge(each._replace(copies=n) for each, n in sorted(placed.items()))
+
+
+def search(store: Store, selector: Selector) -> Found:
+    return store.places.count(selector, sum(sum(store.own_rows[part].copies) for part in PARTS))
+
+
+def erase(store: Store, selector: Selector, *, whatever_is_left: bool = False) -> Found:
+    if (found := search(store, selector)).flows:
+        doomed = Counter[tuple[bytes, int]]()
+        for placed in store.places.matching(selector):
+            doomed[placed.row, placed.label] += placed.copies
+            store.places.delete(placed)
+        _take(store, lambda digest, label, _: doomed[digest, label], whatever_is_left)
+    return found
 
 
 def digests_in(store: Store, source: Source) -> bytes:
@@ -70,18 +104,29 @@ def digests_in(store: Store, source: Source) -> bytes:
 
 
 def delete(store: Store, joined: bytes, *, whatever_is_left: bool = False) -> None:
-    doomed = split_digests(joined)
+    store.places.delete_rows(doomed := split_digests(joined))
+    _take(store, lambda digest, _, copies: copies * (digest in doomed), whatever_is_left)
+
+
+def _take(store: Store, going: Callable[[bytes, int, int], int], whatever_is_left: bool) -> None:
+    """`going` says how many copies leave, from a row's digest, label and copies."""
     whatever_is_left |= not family_of(store.network).needs_own_rows
     for part in PARTS:
         rows = store.own_rows[part]
-        held = digests(rows.flows, store.config.secret)
-        left = rows.only(np.array([each not in doomed for each in held], bool))
+        gone = map(going, digests(rows.flows, store.config.secret), rows.labels, rows.copies)
+        copies = np.array(rows.copies, np.int64) - np.fromiter(gone, np.int64)
+        left = msgspec.structs.replace(rows, copies=copies.tolist()).only(copies > 0)
         if len(set(left.labels) - set(store.excluded_classes())) < 2 and not whatever_is_left:
             raise WrongState(
                 f"that would leave the {part} rows with under two classes; `data add` others first"
             )
         store.own_rows[part] = left
     store.own_rows.start_generation()
+
+
+def _bars(store: Store) -> Bars:
+    orders = (request.asked for request in store.requests.values() if not request.asked.subjects)
+    return Bars(Bar(asked.order) for asked in orders if asked.order)
 
 
 def _was_removed(store: Store, flows: Flows, again: bool) -> Mask:
@@ -105,7 +150,7 @@ def _seed_part(store: Store, flows: Flows, held: list[OwnRows]) -> Mask:
 
 
 def _merged(store: Store, old: OwnRows, flows: Flows, copies: Ints) -> OwnRows:
-    """Copies count within a source, so a second reading adds none."""
+    """A second reading adds no copies. Only their places tell two sources' equal flows apart."""
     both = Flows.concatenate([old.flows, flows])
     labels = np.array([*old.labels, *flows.labels], np.int64)
     first: dict[tuple[bytes, int], int] = {}
@@ -113,4 +158,12 @@ def _merged(store: Store, old: OwnRows, flows: Flows, copies: Ints) -> OwnRows:
     places = [first.setdefault(key, place) for place, key in enumerate(keys)]
     most = np.zeros(len(both), np.int64)
     np.maximum.at(most, places, [*old.copies, *copies])
+    if flows.places is not None:  # of rows that were held already
+        known = [place for place in places[len(old.labels) :] if place < len(old.labels)]
+        placed = map(
+            store.places.copies,
+            digests(both[np.array(known, np.int64)], store.config.secret),
+            labels[known].tolist(),
+        )
+        most[known] = np.maximum(most[known], np.fromiter(placed, np.int64))
     return OwnRows.counted(both[most > 0], labels[most > 0], most[most > 0])

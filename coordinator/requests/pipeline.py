@@ -12,8 +12,9 @@ from contextlib import contextmanager
 from coordinator.audit.decision import Decision, audit, foreseen_refusal
 from coordinator.audit.sites import sites_check
 from coordinator.fleet.dispatcher import Dispatcher
+from coordinator.fleet.enrolment import Entropy
 from coordinator.fleet.pki import broker_files
-from coordinator.requests import purge, receipts, scheduler
+from coordinator.requests import erasure, purge, receipts, scheduler
 from coordinator.requests.evidence import gather
 from coordinator.requests.progress import Overtaken, Tracker
 from coordinator.store.folder import Store
@@ -42,7 +43,7 @@ def receive(store: Store, intake: Callable[[], int], *, dry_run: bool = False) -
         yield (request := store.requests[intake()])
     if request.asked.compromised and not dry_run:
         broker_files.refresh(store)
-    if request.asked.rows and not dry_run:
+    if (request.asked.rows or (request.erased and request.erased.own.flows)) and not dry_run:
         store.database.scrub()  # own rows go now, whenever the request is met
 
 
@@ -54,10 +55,15 @@ def job_for(store: Store, requests: list[Request]) -> Job:
 
 class Pipeline:
     def __init__(
-        self, store: Store, dispatcher: Dispatcher, env: Environment, methods: Methods
+        self,
+        store: Store,
+        dispatcher: Dispatcher,
+        env: Environment,
+        methods: Methods,
+        entropy: Entropy,
     ) -> None:
         self._store, self._dispatcher, self._env, self._methods = store, dispatcher, env, methods
-        self._tracker = Tracker(store, dispatcher.now)
+        self._tracker, self._entropy = Tracker(store, dispatcher.now), entropy
 
     def advance(self, waiting: list[Request]) -> None:
         """Make one attempt, or conclude one that was committed."""
@@ -65,7 +71,10 @@ class Pipeline:
         self._store.end_hold("discarded", f"request {waiting[0].number} has purged its model")
         if committed := [request for request in waiting if request.stage == "shipping"]:
             return self._conclude(committed)
-        if requests := self._schedule(waiting):
+        unsearched = [request for request in waiting if request.awaits_search]
+        if unsearched and not any(request.asked.compromised for request in waiting):
+            return erasure.search(self._store, self._dispatcher, unsearched[0], self._entropy)
+        if requests := self._schedule([r for r in waiting if not r.awaits_search]):
             self._attempt(job_for(self._store, requests), self._methods[requests[0].plan[0]])
 
     def _schedule(self, waiting: list[Request]) -> list[Request]:

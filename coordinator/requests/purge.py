@@ -26,7 +26,7 @@ def purge_copies(
     store.owes_rebuilding = at_once and all(request.asked.of_devices for request in requests)
     store.database.scrub(rebuild=not store.owes_rebuilding)
     dispatcher.channel.forget_transfers()
-    if not all(request.asked.of_devices for request in requests):
+    if any(request.asked.order or not request.asked.of_devices for request in requests):
         env.cache.clear()
 
 
@@ -45,6 +45,7 @@ def _purge_devices(store: Store, request: Request, decision: Decision) -> None:
 def _purge_class(store: Store, index: int) -> None:
     store.scores.forget_all()
     store.notices = []
+    store.places.delete_label(index)
     for part in PARTS:
         store.own_rows[part] = store.own_rows[part].without([index])
     for member in store.members.values():

@@ -10,12 +10,19 @@ from coordinator.fleet.dispatcher import Dispatcher
 from coordinator.fleet.roster import keys_of
 from coordinator.fleet.wipes import Wipes
 from coordinator.models import family_of
+from coordinator.requests import erasure
 from coordinator.store.folder import Store
 from coordinator.store.records import Request, now
 from coordinator.unlearning.method import Candidate, Method
+from edge_sdk.common.certificate import certificate
 from edge_sdk.common.storage.files import new_folder, write_atomically
 from edge_sdk.common.storage.layout import MODEL_FILE
-from edge_sdk.common.verification import BUNDLED_DESCENT, BUNDLED_RECEIPT, BUNDLED_WIPES
+from edge_sdk.common.verification import (
+    BUNDLED_CERTIFICATE,
+    BUNDLED_DESCENT,
+    BUNDLED_RECEIPT,
+    BUNDLED_WIPES,
+)
 from protocol.crypto import dsse
 from protocol.errors import WrongState
 from protocol.receipts import receipt
@@ -35,6 +42,9 @@ def statement(
     cost: Cost,
 ) -> Removal:
     """As it stands at the commit. `sign` adds the shipping, and who has yet to confirm it."""
+    if (erased := request.erased) and method.policy.strength == "exact":
+        traces = erasure.with_traces(store, request.asked.subjects)
+        erased = msgspec.structs.replace(erased, earlier_traces=bool(traces))
     return Removal(
         fleet=store.config.fleet.id,
         request=request.asked,
@@ -49,12 +59,13 @@ def statement(
         commitments=candidate.draft.commitments,
         escalations=request.attempts,
         masked=request.subjects if request.asked.scope == "class" else [],
-        notes=candidate.notes + decision.notes,
+        notes=[*(erasure.notes(erased) if erased else []), *candidate.notes, *decision.notes],
         cost=cost,
         unconfirmed=[],
         issued=now(),
         steering=candidate.steering.get(request.number),
         diagnostics=candidate.diagnostics,
+        erased=erased,
     )
 
 
@@ -132,6 +143,7 @@ def export(store: Store, number: int, folder: Path) -> None:
             )
         files = {
             BUNDLED_RECEIPT: request.receipt,
+            BUNDLED_CERTIFICATE: certificate(request.removal).encode(),
             MODEL_FILE: store.model.to_bytes(),
             BUNDLED_DESCENT: msgspec.json.encode(
                 store.prove(line[line.index(request.removal.after) :])

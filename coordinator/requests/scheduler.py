@@ -44,7 +44,8 @@ def _urgent(group: list[Request]) -> bool:
 
 
 def _may_merge(group: list[Request], alone: set[int]) -> bool:
-    return all(request.asked.of_devices and request.number not in alone for request in group)
+    asked = (request.asked for request in group)
+    return all(each.of_devices and not each.order and each.number not in alone for each in asked)
 
 
 def _kind(group: list[Request]) -> tuple[str, bool]:

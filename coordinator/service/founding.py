@@ -11,6 +11,7 @@ from coordinator.fleet.pki import broker_files, credentials
 from coordinator.fleet.pki.broker_choice import BrokerChoice
 from coordinator.models import family_of
 from coordinator.models.family import Founding, ModelFamily
+from coordinator.requests.own_rows import note_places
 from coordinator.store.folder import Store
 from coordinator.store.own_rows import OwnRows
 from coordinator.store.records import Config, Recipe, own_source
@@ -69,6 +70,7 @@ def found(
         store = Store(staging, config)
         with closing(store.database):
             store.own_rows["seed"], store.own_rows["validation"] = seed_rows, validation_rows
+            note_places(store, dataset.flows, list(map(names.index, dataset.flows.labels)))
             first = release.sign(store, draft, dataset.classes, graphs, Version(1, 1), model)
             cause = "the coordinator's rows alone" if len(dataset.flows) else "no rows"
             release.put_in_service(store, draft, first, cause)

@@ -14,12 +14,14 @@ from coordinator.fleet.enrolment import Entropy
 from coordinator.fleet.pki import broker_files
 from coordinator.incidents import trials
 from coordinator.models import family_of
+from coordinator.requests import erasure
 from coordinator.requests.intake import Intake
 from coordinator.requests.pipeline import Pipeline
 from coordinator.requests.scheduler import MOST_TOGETHER
 from coordinator.service.runs import Trainer
+from coordinator.store.errands import Count, Errand, Evaluation, Trial
 from coordinator.store.folder import Store
-from coordinator.store.records import Pulse, Request, Run, Trial
+from coordinator.store.records import Pulse, Request, Run
 from coordinator.training.aggregation import Aggregate, clipped_mean
 from coordinator.training.environment import Environment
 from coordinator.unlearning.method import Method
@@ -65,7 +67,7 @@ class Service:
             compute=compute,
             aggregate=aggregate,
         )
-        self.pipeline = Pipeline(store, self.dispatcher, self.env, methods)
+        self.pipeline = Pipeline(store, self.dispatcher, self.env, methods, entropy)
         self._store, self._trainer = store, Trainer(store, self.dispatcher, self.env)
         self._next_pulse = self._next_renewal = self.dispatcher.now()
         self._methods, self._storage_fault = methods, ""
@@ -124,13 +126,9 @@ class Service:
         elif store.owes_rebuilding:
             store.database.scrub()
             store.owes_rebuilding = False
-        elif (trial := store.trials.get("trial")) and not trial.ended:
-            self.try_removal(trial)
-            with store.database.transaction():
-                if (awaited := store.trials.get("trial")) and awaited.token == trial.token:
-                    store.trials["trial"] = trial
-        elif store.evaluations[0] > store.evaluations[1]:
-            self._trainer.evaluate()
+        elif errand := store.errands.next():
+            self.run_errand(errand)
+            store.errands.answer(errand)
         elif store.owes_training and self.env.has_quorum():
             with store.database.transaction():
                 number, store.owes_training = store.runs.next_number(), False
@@ -139,8 +137,14 @@ class Service:
             return False
         return True
 
-    def try_removal(self, trial: Trial) -> None:
-        trials.carry_out(self._store, self.env, self._methods, trial)
+    def run_errand(self, errand: Errand) -> None:
+        match errand:
+            case Evaluation():
+                self._trainer.evaluate()
+            case Trial():
+                trials.carry_out(self._store, self.env, self._methods, errand)
+            case Count():
+                errand.found = erasure.count_at_sites(self.env, errand.selector, errand.devices)
 
     def idle(self, seconds: float) -> None:
         end = self.dispatcher.now() + seconds

@@ -4,25 +4,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
+from msgspec.structs import replace
 
 from coordinator.fleet.enrolment import issue_canary
 from coordinator.models import family_of
-from coordinator.requests.intake import Intake, sources_of
+from coordinator.requests import own_rows
+from coordinator.requests.intake import Intake
 from coordinator.service.amendments import release_wider
 from coordinator.service.loop import Service
 from coordinator.store.folder import Store
 from coordinator.store.own_rows import PARTS, OwnRows, digests, split_digests
-from coordinator.store.records import Member, Request, class_source
+from coordinator.store.records import Member, Request, class_source, sources_of
+from coordinator.unlearning.discard import DISCARD
 from protocol.errors import Unmet
 from protocol.model.encoder import Flows
-from protocol.receipts.statement import Removal
+from protocol.receipts.selector import Found, Selector
+from protocol.receipts.statement import Erased, Removal
 
 _SPARE_CLASS = "Unclassified"
 
 
 def subjects(store: Store, removal: Removal) -> list[Member]:
     """Less the devices that were enrolled after the backup."""
-    named = set(removal.request.subjects) if removal.request.of_devices else set()
+    named = set(removal.affected)
     return [member for member in store.members.values() if member.pseudonym in named]
 
 
@@ -50,7 +54,39 @@ class RepeatIntake(Intake):
             return self._own_again(removal)
         if removal.request.scope == "class":
             return self._class_again(removal)
+        if removal.erased and (order := removal.request.order):
+            return self._erasure_again(removal, order, removal.erased)
+        if removal.erased and not removal.erased.affected:
+            return None
         return self._devices_again(removal)
+
+    def _erasure_again(self, removal: Removal, order: Selector, erased: Erased) -> int:
+        """The devices have searched already, and the receipt says which of them found anything."""
+        store, asked = self.store, removal.request
+        own = Found() if asked.subjects else own_rows.erase(store, order, whatever_is_left=True)
+        members = subjects(store, removal)
+        sources = self._all_sources(members)
+        if own.flows or erased.own.flows:  # which a backup may lack, but not what they shaped
+            sources += sorted(store.ledger.lineage.intersection(self._own_sources()))
+        for member in (member for member in members if member.state == "active"):
+            issue_canary(store, member, self.entropy)
+        request = Request(
+            self._asked_again(asked, asked.subjects),
+            [m.name for m in members],
+            sources,
+            [],
+            repeats=asked.number,
+        )
+        plan = self._plan_for(request, "auto") if sources else [DISCARD.name]
+        request.plan = plan[-1:] if self._falls_short(removal, sources) else plan
+        unsearched = erased.found.unsearched - erased.own.unsearched + own.unsearched
+        request.erased = replace(
+            erased,
+            found=replace(erased.found, unsearched=unsearched),
+            own=replace(erased.own, unsearched=own.unsearched),
+        )
+        store.add_order(request)
+        return self._file(request, members)
 
     def _own_again(self, removal: Removal) -> int | None:
         store, asked = self.store, removal.request
@@ -117,13 +153,10 @@ class RepeatIntake(Intake):
         plan = self._plan(asked.scope, "auto")
         if exactly:  # every plan ends with an exact method
             plan = plan[-1:]
-        again = self._asked(
-            asked.scope,
-            [member.pseudonym for member in members] or names,
-            compromised=asked.compromised,
-            consent=asked.consent,
-        )
-        return self._file(Request(again, names, sources, plan, repeats=asked.number), members)
+        again = self._asked_again(asked, [member.pseudonym for member in members] or names)
+        again = replace(again, compromised=asked.compromised)
+        request = Request(again, names, sources, plan, repeats=asked.number, erased=removal.erased)
+        return self._file(request, members)
 
 
 @contextmanager

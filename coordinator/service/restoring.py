@@ -100,7 +100,7 @@ def _keep_original(store: Store, removal: Removal, signed: bytes) -> None:
     taken = store.requests.get(asked.number)
     if taken and taken.asked.salt != asked.salt:
         return
-    names = [member.name for member in members] or asked.subjects
+    names = [member.name for member in members] or asked.subjects * (not asked.order)
     request = Request(
         asked, names, [], [], state="deployed", removal=removal, receipt=signed,
         serial=store.next_serial(),
@@ -122,7 +122,7 @@ def _warn_of_gaps(store: Store) -> None:
 def _warn_of_strangers(store: Store, removal: Removal) -> None:
     """The coordinator has no key of a device that was enrolled after the backup."""
     asked, known = removal.request, {member.pseudonym for member in subjects(store, removal)}
-    if asked.of_devices and (set(asked.subjects) - known) & set(removal.unconfirmed):
+    if (set(removal.affected) - known) & set(removal.unconfirmed):
         log.warning(
             "a device of request %d was enrolled after the backup and had not confirmed its wipe; "
             "it can get no order now, so wipe it by hand",

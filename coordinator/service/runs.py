@@ -51,7 +51,7 @@ class Trainer:
 
     def evaluate(self) -> None:
         """The held model beside the one in service, or else that one alone."""
-        store, (asked, _) = self._store, self._store.evaluations
+        store = self._store
         self._env.call_quorum()
         with store.database.transaction():
             served, held = store.model, store.held
@@ -63,7 +63,6 @@ class Trainer:
         with store.database.transaction():
             if scores and (store.model.version, store.held) == (served.version, held):
                 store.scores[HELD if held else LATEST] = scores
-            store.evaluations = store.evaluations[0], asked
 
     def _train(self, run: Run) -> tuple[Draft, Design | None] | None:
         store, env, job = self._store, self._env, publishing.job_name(run)

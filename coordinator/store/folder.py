@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from coordinator.store import ledger, scores
+from coordinator.store import errands, ledger, scores
 from coordinator.store.own_rows import OwnStore
 from coordinator.store.records import (
     Config,
@@ -17,15 +17,16 @@ from coordinator.store.records import (
     Held,
     Member,
     Notice,
+    Order,
     Pulse,
     Recipe,
     Release,
     Request,
     Run,
     RunState,
-    Trial,
     own_source,
 )
+from edge_sdk.common.storage import places
 from edge_sdk.common.storage.database import Database, Key, Records
 from edge_sdk.common.storage.files import write_atomically
 from edge_sdk.common.storage.layout import KEY_FILE, MODEL_FILE, receipt_path
@@ -36,7 +37,7 @@ from protocol.receipts.log import Entry, Excerpt, leaf
 
 T = TypeVar("T")
 
-FORMAT = 2
+FORMAT = 3
 DATABASE = "fleet.db"
 
 _DOCUMENTS = ("meta", "members", "releases")
@@ -49,9 +50,11 @@ _SCHEMA = ";".join(
         "CREATE TABLE log (place INTEGER PRIMARY KEY, entry BLOB UNIQUE)",
         ledger.SCHEMA,
         scores.SCHEMA,
+        errands.SCHEMA,
+        places.SCHEMA,
     ]
 )
-_MIGRATIONS = {1: [scores.SCHEMA]}
+_MIGRATIONS = {1: [scores.SCHEMA], 2: [errands.SCHEMA, places.SCHEMA]}
 
 
 class Work(Records[T]):
@@ -99,7 +102,9 @@ class Store:
         self.pulses = Records(database, "meta", Pulse)
         self.ledger = ledger.Ledger(database)
         self.scores = scores.ScoreBook(database)
-        self.trials = Records(database, "meta", Trial)
+        self.errands = errands.Errands(database)
+        self.places = places.Places(database)  # of its own rows
+        self._orders = Records(database, "meta", list[Order])
         self._notices = Records(database, "meta", list[Notice])
         self._holds = Records(database, "meta", Held)
         self._credentials = Records(database, "meta", Credentials)
@@ -186,13 +191,18 @@ class Store:
         self._counters["owes rebuilding"] = int(owed)
 
     @property
-    def evaluations(self) -> tuple[int, int]:
-        """How many the operator has asked for, and how many of those are done."""
-        return self._counters.get("evaluations") or 0, self._counters.get("evaluated") or 0
+    def orders(self) -> list[Order]:
+        """The oldest first."""
+        return self._orders.get("orders") or []
 
-    @evaluations.setter
-    def evaluations(self, asked_and_done: tuple[int, int]) -> None:
-        self._counters["evaluations"], self._counters["evaluated"] = asked_and_done
+    def add_order(self, request: Request) -> None:
+        """Once for each selector, however often its removal is repeated."""
+        orders, selector = self.orders, request.asked.order
+        if selector and all(order.selector.id != selector.id for order in orders):
+            self._orders["orders"] = [
+                *orders,
+                Order(request.number, selector, request.asked.subjects),
+            ]
 
     @property
     def release(self) -> Release:
@@ -212,8 +222,7 @@ class Store:
             self.append(release.entry)
             self.end_hold("discarded", f"model {model.version} was released in its place")
             del self.scores[scores.LATEST]
-            if (trial := self.trials.get("trial")) and trial.ended:  # nobody came for it
-                del self.trials["trial"]
+            self.errands.drop_answers()
         self._model = None
 
     def member(self, name: str) -> Member:

@@ -1,6 +1,6 @@
 """The stored documents. A new field needs a default, so that older folders still open."""
 
-from datetime import datetime, timezone
+from datetime import date, datetime, timezone
 from typing import Literal
 
 from msgspec import Struct, field
@@ -8,13 +8,13 @@ from msgspec import Struct, field
 from coordinator.store.authority import Authority
 from protocol.crypto.keys import PublicKeys
 from protocol.model.canary import Canary
-from protocol.model.manifest import Description, Graphs, Version
+from protocol.model.manifest import Graphs, Version
 from protocol.model.tensors import Codec
 from protocol.receipts.log import ModelReleased
-from protocol.receipts.statement import Attempt, DeletionRequest, Removal
+from protocol.receipts.selector import Selector
+from protocol.receipts.statement import Attempt, DeletionRequest, Erased, Removal
 from protocol.transport.broker import Access
 from protocol.transport.link import Outage
-from protocol.wire.steps import Cell
 from protocol.wire.ticket import Fleet
 
 RequestState = Literal[
@@ -118,6 +118,9 @@ class Member(Struct):
     speaks: int = 1  # the version of the protocol, in its latest hello
     paused: bool = False
     released_counts: list[int] = []  # its `counts` when a run was last released
+    knows: list[str] = []  # of its flows: "addresses", "times"
+    owes: list[int] = []  # erasures that it has not carried out, and so takes no part
+    reimaged_in: int | None = None  # the generation of its source, when it last lost its folder
 
     @property
     def source(self) -> str:
@@ -127,6 +130,15 @@ class Member(Struct):
     def is_source(self, source: str) -> bool:
         """Of any generation."""
         return source.startswith(f"device/{self.pseudonym}/")
+
+
+def sources_of(members: list[Member]) -> list[str]:
+    """Of every generation."""
+    return [
+        device_source(member.pseudonym, generation)
+        for member in members
+        for generation in range(member.canaries[-1].version + 1)
+    ]
 
 
 def device_source(pseudonym: str, generation: int) -> str:
@@ -140,6 +152,10 @@ def device_of_source(source: str) -> str | None:
 
 def own_source(generation: int) -> str:
     return f"own/{generation}"
+
+
+def is_own_source(source: str) -> bool:
+    return source.startswith("own/")
 
 
 def class_source(index: int) -> str:
@@ -161,6 +177,9 @@ class Request(Struct):
     receipt: bytes = b""
     serial: int = 0
     repeats: int = 0  # the request whose removal a restored backup had undone
+    due: date | None = None
+    erased: Erased | None = None  # what an erasure has found so far
+    awaits_search: bool = False  # until the devices have been ordered, and have had their time
 
     @property
     def number(self) -> int:
@@ -180,6 +199,17 @@ class Request(Struct):
             raise ValueError(f"a request cannot go from {self.stage} to {stage}")
         self.state = "auditing" if stage == "shipping" else stage
         self.activity, self.progress = activity, 0.0
+
+
+class Order(Struct, frozen=True):
+    """An erasure, which stands for every device that it covers, now or in the future."""
+
+    request: int
+    selector: Selector
+    devices: list[str]  # pseudonyms; none stands for all, and for the coordinator
+
+    def covers(self, member: Member) -> bool:
+        return not self.devices or member.pseudonym in self.devices
 
 
 class Run(Struct):
@@ -221,23 +251,6 @@ class Notice(Struct, frozen=True):
     classes: list[str]
     rows: int  # at stake
     text: str
-
-
-class Trial(Struct):
-    """A removal that is only tried, from the operator's asking until the answer is fetched."""
-
-    token: bytes
-    devices: list[str]
-    plan: list[str]
-    method: str = ""  # that made the model
-    failure: str = ""
-    model: Description | None = None
-    parts: list[bytes] = []
-    scores: dict[str, list[Cell]] = {}
-
-    @property
-    def ended(self) -> bool:
-        return bool(self.failure or self.model)
 
 
 class Release(Struct, frozen=True):

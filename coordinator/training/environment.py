@@ -282,4 +282,4 @@ class Environment:
 
     def _active(self) -> list[Member]:
         members = (m for m in self._store.members.values() if m.name not in self._supposed_gone)
-        return [member for member in members if member.state == "active" and not member.revoked]
+        return [m for m in members if m.state == "active" and not (m.revoked or m.owes)]

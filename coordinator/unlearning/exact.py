@@ -18,11 +18,11 @@ from protocol.receipts.statement import Scope
 
 def _run(job: Job, env: Environment) -> Candidate:
     if not env.ledger.base.trees:  # the seed rows grew them all
-        return (
-            _recounted(job, env, env.ledger.draft()) if job.devices else _from_seed_rows(job, env)
-        )
+        if job.reshapes_base:
+            return _from_seed_rows(job, env)
+        return _recounted(job, env, env.ledger.draft())
     draft, had = pruned(env, job.sources), site_trees.standing(env.ledger.base)
-    if not job.devices:
+    if job.reshapes_base:
         site_trees.count_own_rows(env, draft)
     candidate, left = (
         _recounted(job, env, draft),
@@ -44,9 +44,10 @@ def _run(job: Job, env: Environment) -> Candidate:
 
 
 def _calls_for_new_trees(job: Job, left: int) -> bool:
-    """They take the whole fleet's time, which no departure waits for. Nor is one tree worth it."""
+    """They take the whole fleet's time, which no departure waits for, nor one withdrawn tree."""
     only_rows = all(request.asked.scope == "rows" for request in job.requests)
-    return not job.devices or (only_rows and left < TREES - 1)
+    is_ordered = any(request.asked.order for request in job.requests)
+    return job.reshapes_base or (only_rows and (is_ordered or left < TREES - 1))
 
 
 def _regrown(job: Job, env: Environment, current: Draft) -> Candidate | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from coordinator.reports import FleetReport, RequestReport
 from coordinator.unlearning import registry
 from coordinator.wording import abridged
+from edge_sdk.common import certificate
 from protocol.receipts.statement import Removal, sum_up
 
 QUESTIONS = {
@@ -21,11 +22,6 @@ QUESTIONS = {
 }
 ANSWERS = {"passed": "Yes", "failed": "No", "inconclusive": "Unclear"}
 METHODS = {name: method.description for name, method in registry.METHODS.items()}
-STRENGTHS = {
-    "exact": "The removed data has no part in the new model.",
-    "approximate": "Traces may remain. The checks below are the evidence that little does.",
-    "suppressed": "The answers changed, but the data still shapes the model until a retraining.",
-}
 _FIGURES = {
     "macro_f1": ("Macro-F1", ""),
     "detected": ("Attacks detected", "%"),
@@ -35,6 +31,15 @@ _FIGURES = {
 
 def result(removal: Removal) -> str:
     return sum_up(removal.strength, removal.forgetting_shown)
+
+
+def plainly(removal: Removal) -> list[str]:
+    """In the words of its certificate."""
+    return [" ".join(certificate.deleted(removal)), " ".join(certificate.in_the_model(removal))]
+
+
+def outstanding(removal: Removal) -> list[str]:
+    return list(certificate.outstanding(removal))
 
 
 def results(removals: list[Removal]) -> str:
@@ -61,6 +66,8 @@ def shift(percents: Iterable[float | None], digits: int = 1) -> str:
 
 def title(request: RequestReport) -> str:
     names = abridged(request.subjects, 5)
+    if request.flows:
+        return f"Flows {request.flows}"
     return {
         "device": f"Device{'s' * (len(request.subjects) > 1)} {names}",
         "rows": f"Some rows of {names}",
@@ -73,6 +80,7 @@ def concerns(fleet: FleetReport) -> list[str]:
     lists = {
         "Requests that are unmet": list(map(str, fleet.unmet_requests)),
         "Requests that are still open": list(map(str, fleet.open_requests)),
+        "Due within a week, or overdue": [f"request {n} ({fleet.due[n]})" for n in fleet.due_soon],
         "Silent for over an hour": list(fleet.late),
         "Yet to confirm the latest model or wipe": fleet.unconfirmed,
         "Not training": [f"{name} ({why})" for name, why in fleet.hindered.items()],

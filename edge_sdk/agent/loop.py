@@ -15,6 +15,7 @@ from edge_sdk.agent.wiping import Wiper
 from edge_sdk.agent.worker import Refuse, Worker
 from edge_sdk.common.storage.layout import receipt_path
 from edge_sdk.store.folder import Contact, DeviceStore
+from edge_sdk.store.withdrawing import withdraw_aged
 from protocol.crypto.certificates import serial_of
 from protocol.crypto.keys import Identity
 from protocol.errors import Rejected, StorageFault, VerificationError
@@ -43,6 +44,7 @@ from protocol.wire.ticket import Fleet
 from protocol.wire.topics import COORDINATOR
 
 _RESEND_PAUSE = 2.0  # pokes that queued up during a long step need no answer
+_AGEING_PAUSE = 3600.0
 
 log = logging.getLogger("rescind.agent")
 
@@ -69,6 +71,7 @@ class Agent:
         self._answered_at = 0.0
         self._name = f"{socket.gethostname()[:64]}/{secrets.token_hex(3)}"
         self._budget, self._wiper = Budget(store), Wiper(store)
+        self._aged = 0, 0.0  # the limit and the hour at the last look
         self._storage_fault = self._told_hindrance = ""
         self._next_hello = self._now() + CHECK_IN_SECONDS
 
@@ -148,6 +151,7 @@ class Agent:
                 hindrance=self._hindrance(),
                 wipe=self._wiper.statement(model.version if model else None),
                 speaks=PROTOCOL,
+                knows=store.rows.places.known(),
             )
         self._announced, self._told_hindrance = state.revision, hello.hindrance
         # Each device has a pace of its own, so that a fleet does not check in all at once.
@@ -167,6 +171,9 @@ class Agent:
         if standing.removed and self._wiper.wipe_all():
             self._forget_work()
             log.info("removed from the fleet; rows and model are wiped")
+        self._withdraw_aged(standing)
+        if self._wiper.erase(standing.erase):
+            self._forget_work()
         for outcome in standing.outcomes:
             self._take_outcome(outcome)
         # A device that awaits a receipt keeps asking, in case the news of it is lost.
@@ -175,6 +182,13 @@ class Agent:
         if all(state in ("deployed", "failed") for state in states):
             self._retry = None
         self._note_contact(standing)
+
+    def _withdraw_aged(self, standing: Standing) -> None:
+        """By the earlier of two clocks, so that one which has jumped ahead wipes nothing."""
+        days = self._store.limits.keep_days
+        if days and standing.time and self._aged != (look := (days, self._now() // _AGEING_PAUSE)):
+            withdraw_aged(self._store, min(time.time(), standing.time))
+            self._aged = look
 
     def _note_contact(self, standing: Standing) -> None:
         ahead = round((time.time() - standing.time) / 60) if standing.time else 0

@@ -3,9 +3,12 @@
 from msgspec import Struct
 
 from edge_sdk.common.storage.database import Records
+from edge_sdk.store import erasing
 from edge_sdk.store.folder import DeviceStore
+from edge_sdk.store.journal import forget_flows
 from protocol.crypto.keys import Signed
 from protocol.model.manifest import Version
+from protocol.receipts.selector import Selector
 from protocol.receipts.withdrawal import Wipe, acknowledgement
 
 
@@ -40,6 +43,23 @@ class Wiper:
         self._note(_Done([*waiting.intersection(done.withdrawals), withdrawal], done.removed))
         return True
 
+    def erase(self, orders: list[Selector]) -> bool:
+        """Whether anything was still to be done, as it also is after a crash on the way."""
+        store = self._store
+        for order in orders:
+            if store.erasures.get(order.id) is None:
+                erasing.erase(store, order)
+        unscrubbed = [each for each in store.erasures.values() if not each.is_scrubbed]
+        if not unscrubbed:
+            return False
+        forget_flows(store.folder)
+        store.database.scrub(rebuild=any(e.found.flows or e.withdrawal for e in unscrubbed))
+        with store.change():
+            for erasure in unscrubbed:
+                erasure.is_scrubbed = True
+                store.erasures[erasure.selector.id] = erasure
+        return True
+
     def statement(self, model: Version | None) -> Signed | None:
         """For a hello, unless the coordinator has it already."""
         store, done = self._store, self._done()
@@ -48,7 +68,10 @@ class Wiper:
             for pending in store.withdrawals.values()
             if pending.state == "deployed" or pending.withdrawal.id in done.withdrawals
         ]
-        wipe = Wipe(removed=True) if done.removed and model is None else Wipe(model, gone)
+        ordered = (e for e in store.erasures.values() if e.is_scrubbed and not e.withdrawal)
+        wipe = Wipe(model, gone, erasures={each.selector.id: each.found for each in ordered})
+        if done.removed and model is None:
+            wipe = Wipe(removed=True)
         if wipe != self._stated:
             self._stated = wipe
             self._unacknowledged = wipe.sign(store.identity, store.profile.fleet.id)

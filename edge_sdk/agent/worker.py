@@ -11,6 +11,7 @@ from edge_sdk.common.learning import aux_head, membership, training
 from edge_sdk.common.learning.aux_head import Frozen
 from edge_sdk.common.learning.runtime import Engine, runtime_for
 from edge_sdk.common.learning.training import Examples
+from edge_sdk.store import erasing
 from edge_sdk.store.folder import DeviceStore
 from protocol.arrays import Floats, Mask
 from protocol.errors import Rejected, RescindError
@@ -34,6 +35,7 @@ from protocol.wire.steps import (
     Overwritten,
     Reveal,
     Scores,
+    Search,
     Step,
     Survey,
     Tallied,
@@ -71,6 +73,10 @@ class Worker:
             step = unpack(task.step, _STEPS)
         except Rejected as error:
             raise Refuse("unsupported", str(error)) from error
+        if isinstance(step, Search):
+            return erasing.search(self.store, step.selector)
+        if task.erased and self.store.erasures.get(task.erased) is None:
+            raise Refuse("hindered", "it has yet to carry out an erasure")
         model = self.store.model()
         if model is None or model.version != task.model:
             raise Refuse("other model")

@@ -87,16 +87,30 @@ def limits(
     bytes_per_day: Annotated[
         int | None, Option(min=0, metavar="N", help="Train no more after these; 0: any.")
     ] = None,
+    keep_days: Annotated[
+        int | None, Option(min=0, metavar="N", help="Withdraw flows that are older; 0: never.")
+    ] = None,
+    origins: Annotated[
+        bool | None, Option(help="Keep each flow's addresses and time, by which erasures find it.")
+    ] = None,
     folder: DeviceFolder = HERE,
     as_json: AsJson = False,
 ) -> None:
-    """Show or change what the agent may use."""
-    found = Device(folder).limit(threads=threads, rows=rows, bytes_per_day=bytes_per_day)
+    """Show or change what the agent may use, and what the device keeps."""
+    found = Device(folder).limit(
+        threads=threads,
+        rows=rows,
+        bytes_per_day=bytes_per_day,
+        keep_days=keep_days,
+        origins=origins,
+    )
     if as_json:
         return say_json(found)
     say(f"Threads: {found.threads}")
     say(f"Rows: {found.rows:,}")
     say(f"Bytes a day: {f'{found.bytes_per_day:,}' if found.bytes_per_day else 'no limit'}")
+    say(f"Days that a flow is kept: {found.keep_days or 'no limit'}")
+    say(f"Addresses and times: {'kept' if found.origins else 'not kept'}")
 
 
 def doctor(folder: DeviceFolder = HERE, as_json: AsJson = False) -> None:

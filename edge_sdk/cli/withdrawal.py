@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from edge_sdk.common.cli.options import (
     HERE,
@@ -16,17 +16,24 @@ from edge_sdk.common.cli.options import (
     Yes,
     path_option,
 )
+from edge_sdk.common.cli.selecting import Addresses, KeepOut, Reference, Since, Until
 from edge_sdk.common.cli.shell import confirm, say, say_json
 from edge_sdk.common.storage.layout import KEY_FILE
 from edge_sdk.common.verification import verify
 from edge_sdk.device import Device
+from protocol.receipts.selector import Selector
 from protocol.receipts.statement import sum_up
 
 
 def withdraw(
-    rows: Annotated[
-        Path | None, path_option(help="Withdraw only the flows with the features in this file.")
-    ] = None,
+    context: typer.Context,
+    rows: Annotated[Path | None, path_option(help="Withdraw only the flows in this file.")] = None,
+    addresses: Addresses = None,
+    more: Annotated[list[str] | None, Argument(hidden=True)] = None,  # after --address's first
+    since: Since = None,
+    until: Until = None,
+    keep_out: KeepOut = False,
+    reference: Reference = "",
     dry_run: DryRun = False,
     yes: Yes = False,
     timeout: Annotated[
@@ -36,12 +43,17 @@ def withdraw(
     as_json: AsJson = False,
 ) -> None:
     """Ask to be forgotten, and wait for the receipt."""
-    device, flows = Device(folder), 0
+    if more and not addresses:
+        context.fail(f"Got unexpected extra argument ({more[0]})")
+    device, flows, addresses = Device(folder), 0, [*(addresses or []), *(more or [])]
+    selected = ""
+    if addresses or (since, until) != (None, None):
+        selected = Selector.of(bytes(16), addresses, since, until).describe(addresses)
     earlier = len(device.status().withdrawals)
 
     def before(count: int) -> None:
         nonlocal flows
-        flows, what = count, _what_goes(count, rows)
+        flows, what = count, _what_goes(count, rows, selected)
         if dry_run:
             say(f"This would withdraw and wipe {what}.", aside=as_json)
             if as_json:
@@ -55,7 +67,16 @@ def withdraw(
             aside=True,
         )
 
-    receipt = device.withdraw(rows, timeout=timeout, on_count=before)
+    receipt = device.withdraw(
+        rows,
+        addresses=addresses,
+        since=since,
+        until=until,
+        keep_out=keep_out,
+        reference=reference,
+        timeout=timeout,
+        on_count=before,
+    )
     if filed := device.status().withdrawals[earlier:]:  # flows may have come since the question
         flows = filed[0].withdrawal.rows
     found = verify(receipt, folder / KEY_FILE)
@@ -71,6 +92,8 @@ def withdraw(
         )
     wiped = f"Wiped {_flows(flows)}" if flows or filed else "Withdrawn and wiped earlier"
     verdict = sum_up(strength, shown and strength != "suppressed")
+    if (erased := found.removal.erased) and erased.found.unsearched:
+        wiped += f"; {_flows(erased.found.unsearched)} had no address or time to search by"
     say(f"{wiped}. By {found.removal.method}: {verdict}. The receipt is {receipt}")
 
 
@@ -78,9 +101,11 @@ def _flows(count: int) -> str:
     return f"{count:,} flow{'s' * (count != 1)}"
 
 
-def _what_goes(count: int, rows: Path | None) -> str:
+def _what_goes(count: int, rows: Path | None, selected: str) -> str:
+    if selected:
+        return f"{_flows(count)} {selected}"
     if rows:
-        return f"{_flows(count)} with the features of the rows in {rows}"
+        return f"{_flows(count)} that match the rows in {rows}"
     return f"this device, its {_flows(count)} and its model"
 
 

@@ -8,14 +8,16 @@ from edge_sdk.common.learning.runtime import runtime_for
 from edge_sdk.common.storage.files import StrPath, read_bounded
 from edge_sdk.common.storage.layout import MODEL_FILE
 from protocol.crypto.keys import from_pem
-from protocol.errors import InvalidInput, Rejected, VerificationError
+from protocol.errors import InvalidInput, Rejected, Unmet, VerificationError
 from protocol.model import canary
 from protocol.model.manifest import Model
 from protocol.receipts import receipt, withdrawal
+from protocol.receipts.selector import network
 from protocol.receipts.statement import CanaryTest, Removal
 from protocol.wire.channel import MAX_MESSAGE
 
 BUNDLED_RECEIPT, BUNDLED_DESCENT, BUNDLED_WIPES = "receipt.json", "descent.json", "wipes.json"
+BUNDLED_CERTIFICATE = "certificate.html"
 _ARITHMETIC_TOLERANCE = 0.05  # in z, between processors
 
 
@@ -34,10 +36,13 @@ class Verification(Struct, frozen=True, omit_defaults=True):
     outstanding: list[str] | None = None  # who has yet to sign for a wipe, if a bundle tells
 
 
-def verify(receipt_file: StrPath, key: StrPath, model: StrPath | None = None) -> Verification:
+def verify(
+    receipt_file: StrPath, key: StrPath, model: StrPath | None = None, *, address: str | None = None
+) -> Verification:
     """Raises `VerificationError` unless the receipt, and the model if given, are authentic.
 
-    A folder from `rescind export` may stand for the receipt. It brings its own model.
+    A folder from `rescind export` may stand for the receipt. It brings its own model. With an
+    `address`, it also raises `Unmet` unless the receipt is of an erasure that covers it.
     """
     bundle = Path(receipt_file) if Path(receipt_file).is_dir() else None
     if bundle and model:
@@ -49,6 +54,9 @@ def verify(receipt_file: StrPath, key: StrPath, model: StrPath | None = None) ->
         removal = receipt.verify(read_bounded(receipt_file, receipt.MAX_RECEIPT), public)
     except VerificationError as error:
         raise VerificationError(f"{receipt_file} is not authentic: {error}") from error
+    selector = removal.request.selector
+    if address is not None and not (network(address) and selector and selector.covers(address)):
+        raise Unmet(f"the receipt is authentic, but it is not about {address.strip()}")
     if model is None:
         return Verification(removal.forgetting_shown, removal, [])
     try:

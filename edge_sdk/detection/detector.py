@@ -21,9 +21,9 @@ from edge_sdk.common.storage.files import StrPath
 from edge_sdk.common.storage.layout import packed
 from edge_sdk.detection import following
 from edge_sdk.detection.explaining import Reason, reasons
-from edge_sdk.store.journal import Journal
+from edge_sdk.store.journal import Journal, Screen
 from protocol.errors import InvalidInput, RescindError
-from protocol.model.encoder import Schema
+from protocol.model.encoder import Flows, Schema
 from protocol.model.manifest import Model
 
 
@@ -84,6 +84,11 @@ def _explain(
         found[place] = replace(found[place], because=because)
 
 
+def _placed(batch: Batch, kept: list[int]) -> Flows:
+    origins = [batch.origins[place] for place in kept] if batch.origins else []
+    return Batch(batch.source, batch.flows[np.array(kept)], [], origins).placed()
+
+
 def _sensor(batch: Batch) -> str:
     """Only Suricata says whether it alerted, and only a sensor gives a flow an id."""
     origin = batch.origins[0] if batch.origins else Origin()
@@ -98,9 +103,11 @@ log = logging.getLogger("rescind.device")
 
 
 class Detector:
-    def __init__(self, folder: Path, in_service: Callable[[], tuple[Model, int]]) -> None:
+    def __init__(
+        self, folder: Path, in_service: Callable[[], tuple[Model, int]], screen: Screen
+    ) -> None:
         """`in_service` gives the model and its threads."""
-        self._folder, self._in_service = folder, in_service
+        self._folder, self._in_service, self._screen = folder, in_service, screen
         self._warned = False
 
     @property
@@ -127,7 +134,8 @@ class Detector:
                 _explain(found, kept, model, batch, threads)
             if keep and kept and self._journal:
                 try:
-                    self._journal.remember([found[i].id for i in kept], batch.flows[np.array(kept)])
+                    ids = [found[place].id for place in kept]
+                    self._journal.remember(ids, _placed(batch, kept), self._screen)
                 except RescindError as error:
                     self._go_on_despite(error)
             yield from found

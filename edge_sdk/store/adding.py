@@ -1,6 +1,6 @@
 """Put labelled flows into a device's store."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from edge_sdk.common.readers.admission import Added, Admitted
@@ -10,8 +10,12 @@ from edge_sdk.common.readers.sources import Source
 from edge_sdk.common.storage.files import StrPath
 from edge_sdk.store.folder import DeviceStore
 from edge_sdk.store.journal import Journal
+from edge_sdk.store.rows import places_of
+from protocol.arrays import Ints
 from protocol.errors import InvalidInput, WrongState
+from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
+from protocol.origins import Place
 
 
 def add(
@@ -26,11 +30,26 @@ def add(
     model = in_service()
     admitted = Admitted(model.classes.masked, on_bad_row)
     batches = admitted.read(source, model, label, alerts)
-    with store.rows.staged(batches, model.classes.names) as staged, _growing(store):
-        forgotten = staged.drop_forgotten(in_service().classes)  # since the reading began
-        withdrawn = staged.drop(_barred(store, again)) if store.rows.any_withdrawn() else 0
-        new = store.rows.merge(staged)
-    return admitted.report(new, forgotten=forgotten, withdrawn=withdrawn)
+    new, left_out = admit(store, in_service, model.classes.names, batches, again)
+    return admitted.report(new, **left_out)
+
+
+def admit(
+    store: DeviceStore,
+    in_service: Callable[[], Model],
+    names: list[str],
+    batches: Iterable[tuple[Flows, Ints]],
+    again: bool,
+) -> tuple[int, dict[str, int]]:
+    """How many flows were new, and how many were left out for each reason."""
+    with store.rows.staged(batches, names) as staged, _growing(store):
+        left_out = {"forgotten": staged.drop_forgotten(in_service().classes)}  # while it was read
+        if bars := store.bars(again=again):
+            left_out["erased"] = staged.drop(lambda _, *place: bars.refuse(*place))
+        if store.rows.any_withdrawn():
+            is_withdrawn = _withdrawn(store, again)
+            left_out["withdrawn"] = staged.drop(lambda digest, *at: is_withdrawn(digest, at))
+        return store.rows.merge(staged, with_places=store.limits.origins), left_out
 
 
 def correct(
@@ -47,7 +66,9 @@ def correct(
         if (index := class_index(classes, label)) in classes.masked:
             raise WrongState(f"the class {label} was forgotten; nothing was labelled")
         flows = journal.recall(ids)
-        if withdrawn := sum(map(_barred(store, again), store.rows.digests(flows))):
+        digests = store.rows.digests(flows)
+        is_withdrawn = list(map(_withdrawn(store, again), digests, places_of(flows)))
+        if withdrawn := int((store.bars(again=again).refused(flows) | is_withdrawn).sum()):
             raise WrongState(
                 f"{withdrawn:,} of these flows {'was' if withdrawn == 1 else 'were'} withdrawn, so "
                 "nothing was labelled; once the receipt is in, --again stores such flows"
@@ -56,20 +77,20 @@ def correct(
     return len(flows)
 
 
-def _barred(store: DeviceStore, again: bool) -> Callable[[bytes], bool]:
+def _withdrawn(store: DeviceStore, again: bool) -> Callable[[bytes, Place], bool]:
     """Not even `again` under an open request: the flow would train on, and belie the receipt."""
     withdrawals = store.open_withdrawals() if again else store.all_withdrawals()
-    barring = {pending.withdrawal.id for pending in withdrawals}
-    return lambda digest: store.rows.withdrawal_of(digest) in barring
+    rows, barring = store.rows, {pending.withdrawal.id for pending in withdrawals}
+    return lambda digest, place: bool(
+        rows.holder(digest) or rows.withdrawal_of(digest, place) in barring
+    )
 
 
 @contextmanager
 def _growing(store: DeviceStore) -> Iterator[None]:
     """A transaction that is undone if the device would hold more than it may."""
-    with store.change() as state:
-        if state.removed or any(
-            pending.withdrawal.scope == "device" for pending in store.withdrawals.values()
-        ):
+    with store.change():
+        if store.has_left:
             raise WrongState("this device has left its fleet; join again with a new ticket")
         held, most = store.rows.distinct(), store.limits.rows
         yield

@@ -1,36 +1,46 @@
 """A device's folder: identity, rows, withdrawals, the model in service and receipts."""
 
+import dataclasses
+import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime, timezone
 from pathlib import Path
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from edge_sdk.common.storage.bars import Bar, Bars
 from edge_sdk.common.storage.database import Database, Records
 from edge_sdk.common.storage.files import read_bounded, write_atomically
 from edge_sdk.common.storage.layout import KEY_FILE, MODEL_FILE, receipt_path
 from edge_sdk.store import rows
 from edge_sdk.store.journal import forget_flows
+from protocol.arrays import Mask
 from protocol.crypto.certificates import serial_of
 from protocol.crypto.keys import Identity, from_pem, sha256, to_pem
 from protocol.errors import NotFound, Rejected
+from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
 from protocol.model.statistics import PackedStatistics
+from protocol.receipts.selector import Found, Selector
 from protocol.receipts.withdrawal import Withdrawal
 from protocol.transport.broker import Access
 from protocol.wire.channel import MAX_MESSAGE
 from protocol.wire.ticket import Fleet
 
-FORMAT = 2
+FORMAT = 3
 DATABASE = "device.db"
 
+_ERASURES = "CREATE TABLE erasures (key PRIMARY KEY, record BLOB)"
 _SCHEMA = f"""
 CREATE TABLE meta (key PRIMARY KEY, record BLOB);
 CREATE TABLE withdrawals (key PRIMARY KEY, record BLOB);
+{_ERASURES};
 {rows.SCHEMA}
 """
-_MIGRATIONS = {1: rows.FROM_FORMAT_1}
+_MIGRATIONS = {1: rows.FROM_FORMAT_1, 2: (*rows.FROM_FORMAT_2, _ERASURES)}
 
 
 class Profile(Struct, frozen=True):
@@ -50,6 +60,8 @@ class Limits(Struct, frozen=True):
     threads: int = 1  # of a training step, and of detection
     rows: int = 2_000_000  # distinct ones in the store
     bytes_per_day: int = 0  # past which it sits training out; 0 is no limit
+    keep_days: int = 0  # after which flows are withdrawn; 0 is no limit
+    origins: bool = True  # whether it keeps each flow's addresses and time
 
 
 class Contact(Struct, frozen=True):
@@ -68,6 +80,16 @@ class Pending(Struct):
     state: str = "sent"
     note: str = ""
     place: int = 0  # among the device's withdrawals, from 1; format 1 kept none
+
+
+class Erasure(Struct):
+    """Flows that were deleted by their addresses or times, and must stay out."""
+
+    selector: Selector
+    found: Found
+    latest: int  # the time of the last of them
+    withdrawal: str  # if the device itself asked; else the coordinator ordered it
+    is_scrubbed: bool = False
 
 
 class Reported(Struct, frozen=True):
@@ -107,15 +129,23 @@ class DeviceStore:
         self.key = self.profile.fleet.coordinator.signing
         self.rows = rows.Rows(self.database, self.profile.secret, self._class_names)
         self.withdrawals = Records(self.database, "withdrawals", Pending)
+        self.erasures = Records(self.database, "erasures", Erasure)
         self.reported = Records(self.database, "meta", Reported)
         self.accesses = Records(self.database, "meta", Access)
         self.contacts = Records(self.database, "meta", Contact)
         self.chosen_limits = Records(self.database, "meta", Limits)
         self._loaded: tuple[tuple[int, int], Model] | None = None
+        self._screening: tuple[int, Bars] | None = None
 
     @property
     def state(self) -> State:
         return self._states["state"]
+
+    @property
+    def has_left(self) -> bool:
+        """Or has asked to."""
+        scopes = (pending.withdrawal.scope for pending in self.withdrawals.values())
+        return self.state.removed or "device" in scopes
 
     @property
     def limits(self) -> Limits:
@@ -153,6 +183,24 @@ class DeviceStore:
 
     def open_withdrawals(self) -> list[Pending]:
         return [pending for pending in self.all_withdrawals() if pending.state != "deployed"]
+
+    def bars(self, *, again: bool = False) -> Bars:
+        """`again` lifts those of its own withdrawals that have their receipts."""
+        lifted = {p.withdrawal.id for p in self.withdrawals.values() if p.state == "deployed"}
+        erasures = (e for e in self.erasures.values() if not (again and e.withdrawal in lifted))
+        aged = [Bar(self.too_old(time.time()))] if self.limits.keep_days else []
+        return Bars([*(Bar(each.selector, each.latest) for each in erasures), *aged])
+
+    def screen(self, flows: Flows) -> tuple[Mask, Flows]:
+        """Those that detection may remember, with their places unless the device keeps none."""
+        if self._screening is None or self._screening[0] != self.state.revision:
+            self._screening = self.state.revision, self.bars()
+        flows = flows[kept := ~self._screening[1].refused(flows)]
+        return kept, flows if self.limits.origins else dataclasses.replace(flows, places=None)
+
+    def too_old(self, now: float) -> Selector:
+        oldest = datetime.fromtimestamp(int(now) - self.limits.keep_days * rows.DAY, timezone.utc)
+        return Selector.of(secrets.token_bytes(16), until=oldest)
 
     def model(self) -> Model | None:
         """The model in service, also when another process has just replaced it."""
@@ -193,6 +241,10 @@ class DeviceStore:
         self.rows.delete_withdrawn(withdrawal)
         if (last := self.reported.get("reported")) and withdrawal not in last.without:
             del self.reported["reported"]
+        self.scrub()
+
+    def scrub(self) -> None:
+        """Leave no copy of deleted flows, among those that detection remembers either."""
         forget_flows(self.folder)
         self.database.scrub()
 
@@ -201,8 +253,7 @@ class DeviceStore:
             state.removed = True
             self.rows.delete_all()
             del self.reported["reported"]
-        forget_flows(self.folder)
-        self.database.scrub()
+        self.scrub()
         with self.change():
             (self.folder / MODEL_FILE).unlink(missing_ok=True)
 

@@ -3,6 +3,8 @@
 import hashlib
 import mmap
 import sqlite3
+import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,21 +13,28 @@ import msgspec
 import numpy as np
 
 from edge_sdk.common.learning.training import MOST_IN_MEMORY, Examples
+from edge_sdk.common.storage import places
 from edge_sdk.common.storage.database import Database, temporary_database
 from edge_sdk.common.storage.layout import packed
 from edge_sdk.store.classes import ClassNames, forgotten_among
 from protocol.arrays import Floats, Ints
 from protocol.model.encoder import Encoder, Flows
 from protocol.model.manifest import Classes
+from protocol.origins import NOWHERE, Place
 
-# It outlasts the rows, so that they do not come back unnoticed.
+# It outlasts the rows, so that they do not come back unnoticed. A flow that left its twins behind
+# is noted under its row's digest, followed by one of its place.
 _WITHDRAWN = "CREATE TABLE withdrawn (digest BLOB PRIMARY KEY, withdrawal TEXT) WITHOUT ROWID"
+_PLACES_FOLLOW = f"""CREATE TRIGGER places_follow AFTER DELETE ON rows BEGIN
+    DELETE FROM places WHERE row = substr(old.digest, 1, {places.KEY}) AND label = old.label;
+END"""
 SCHEMA = f"""
 CREATE TABLE rows (
     digest BLOB, label INTEGER, numbers BLOB, words BLOB, copies INTEGER, held_out INTEGER,
-    withdrawal TEXT DEFAULT '', corrected INTEGER DEFAULT 0, PRIMARY KEY (digest, label)
+    withdrawal TEXT DEFAULT '', corrected INTEGER DEFAULT 0, added INTEGER DEFAULT 0,
+    PRIMARY KEY (digest, label)
 ) WITHOUT ROWID;
-{_WITHDRAWN}
+{_WITHDRAWN}; {places.SCHEMA}; {_PLACES_FOLLOW}
 """
 FROM_FORMAT_1 = (
     _WITHDRAWN,
@@ -34,11 +43,15 @@ FROM_FORMAT_1 = (
     "UPDATE rows SET withdrawal = (SELECT withdrawal FROM withdrawn WHERE digest = rows.digest) "
     "WHERE withdrawal = '' AND digest IN (SELECT digest FROM withdrawn)",
 )
+FROM_FORMAT_2 = (
+    "ALTER TABLE rows ADD COLUMN added INTEGER DEFAULT 0",  # in days since 1970
+    places.SCHEMA,
+    _PLACES_FOLLOW,
+)
+DAY = 86_400  # seconds
 MOST_VALUES = 2**25  # binds only for wide rows, such as images
 _HELD_OUT_BELOW = 26  # of 256: a tenth of the rows never train, so audits have non-members
 _PAGE = 512
-_IN_QUARANTINE = "EXISTS (SELECT 1 FROM rows WHERE digest = ?1 AND withdrawal != '')"
-_READMIT = f"DELETE FROM withdrawn WHERE digest = ?1 AND NOT {_IN_QUARANTINE}"
 # The device's own withdrawal marks every row, also those that earlier ones still cover.
 _COVERED = (
     "(withdrawal = ?1 OR withdrawal != '' AND "
@@ -53,18 +66,11 @@ class Staged:
     connection: sqlite3.Connection
     names: list[str]
 
-    def drop(self, is_unwanted: Callable[[bytes], bool]) -> int:
-        """Leave flows out by their digests. Returns how many copies that were."""
-        self.connection.execute("CREATE TABLE unwanted (digest PRIMARY KEY) WITHOUT ROWID")
-        self.connection.executemany(
-            "INSERT OR IGNORE INTO unwanted VALUES (?)",
-            (
-                row
-                for row in self.connection.execute("SELECT digest FROM rows")
-                if is_unwanted(*row)
-            ),
-        )
-        return self.connection.execute("DELETE FROM rows WHERE digest IN unwanted").rowcount
+    def drop(self, is_unwanted: Callable[[bytes, int, bytes, bytes], bool]) -> int:
+        """Leave flows out by their digests and places. Returns how many that were."""
+        self.connection.create_function("unwanted", 4, is_unwanted)
+        query = "DELETE FROM rows WHERE unwanted(digest, time, source, destination)"
+        return self.connection.execute(query).rowcount
 
     def drop_forgotten(self, classes: Classes) -> int:
         labels = _among(forgotten_among(self.names, classes))
@@ -81,7 +87,7 @@ class Rows:
         self, database: Database, secret: bytes, in_service: Callable[[], list[str]]
     ) -> None:
         self._database, self._secret, self._in_service = database, secret, in_service
-        self.names = ClassNames(database)
+        self.names, self.places = ClassNames(database), places.Places(database)
 
     @contextmanager
     def staged(
@@ -90,55 +96,82 @@ class Rows:
         """Read a whole source into a temporary file, before anything is stored or locked."""
         names = names or self._in_service()
         with temporary_database() as staging:
-            staging.execute("CREATE TABLE rows (digest, label, numbers, words, held_out)")
+            staging.execute(
+                "CREATE TABLE rows (digest, numbers, words, label, time, source, destination)"
+            )
             for flows, labels in batches:
+                rows = zip(
+                    self._packed(flows), labels.tolist(), flows.all_places().tolist(), strict=True
+                )
                 staging.executemany(
-                    "INSERT INTO rows VALUES (?, ?, ?, ?, ?)",
-                    (
-                        (digest, int(label), numbers, words, digest[-1] < _HELD_OUT_BELOW)
-                        for (digest, numbers, words), label in zip(
-                            self._packed(flows), labels, strict=True
-                        )
-                    ),
+                    "INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?)",
+                    ((*row, label, *place) for row, label, place in rows),
                 )
             yield Staged(staging, names)
 
-    def merge(self, staged: Staged) -> int:
-        """How many rows were new. Copies count within a source, so a second reading adds none.
+    def merge(self, staged: Staged, *, with_places: bool = True) -> int:
+        """How many flows were new. A second reading of one adds no copy.
 
+        Only their places tell equal flows of two sources apart; without, the larger count stands.
         A flow that is held in quarantine stays out, under any label. One that was wiped is taken,
         and counts as withdrawn no more.
         """
-        before, labels = self.total(), self.names.register(staged.names)
-        grouped = staged.connection.execute(
-            "SELECT digest, label, numbers, words, count(*), held_out FROM rows GROUP BY 1, 2"
-        )
+        before, labels, day = self.total(), self.names.register(staged.names), _today()
+        read, execute = staged.connection.execute, self._database.execute
+        if self.any_quarantined():
+            staged.drop(lambda digest, *_: self.holder(digest) is not None)
+        corrected = dict(execute("SELECT digest, label FROM rows WHERE corrected"))
+        if with_places:
+            placed = read(
+                "SELECT digest, time, source, destination, label, count(*) FROM rows "
+                "WHERE time OR length(source) OR length(destination) GROUP BY 1, 2, 3, 4, 5"
+            )
+            self.places.merge(
+                (digest[: places.KEY], at, src, dest, corrected.get(digest, labels[index]), n)
+                for digest, at, src, dest, index, n in placed
+            )
+        grouped = read("SELECT digest, label, numbers, words, count(*) FROM rows GROUP BY 1, 2")
         self._database.execute_many(
-            "INSERT INTO rows SELECT ?1, "
-            "ifnull((SELECT label FROM rows WHERE digest = ?1 AND corrected), ?2), "
-            f"?3, ?4, ?5, ?6, '', 0 WHERE NOT {_IN_QUARANTINE} "
-            "ON CONFLICT (digest, label) DO UPDATE SET copies = max(copies, excluded.copies)",
-            ((digest, labels[index], *rest) for digest, index, *rest in grouped),
+            "INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, '', 0, ?) ON CONFLICT (digest, label) "
+            "DO UPDATE SET copies = max(copies, excluded.copies, (SELECT ifnull(sum(copies), 0) "
+            f"FROM places WHERE row = substr(?1, 1, {places.KEY}) AND label = ?2))",
+            (
+                (digest, corrected.get(digest, labels[index]), *rest, _is_held_out(digest), day)
+                for digest, index, *rest in grouped
+            ),
         )
         if self.any_withdrawn():
-            self._database.execute_many(
-                _READMIT, staged.connection.execute("SELECT digest FROM rows")
-            )
+            for digest, *place in read("SELECT digest, time, source, destination FROM rows"):
+                self._readmit(digest, (*place,))
         return self.total() - before
 
     def correct(self, flows: Flows, index: int, names: list[str]) -> None:
         """Hold each flow under the class at `index` alone, whatever a file has said or will say."""
-        label = self.names.register(names)[index]
-        for digest, numbers, words in self._packed(flows):
-            ((copies,),) = self._database.execute(
-                "SELECT sum(copies) FROM rows WHERE digest = ?", digest
+        label, execute = self.names.register(names)[index], self._database.execute
+        for (digest, numbers, words), place in zip(
+            self._packed(flows), places_of(flows), strict=True
+        ):
+            ((copies, added),) = execute(
+                "SELECT sum(copies), min(added) FROM rows WHERE digest = ?", digest
             )
-            self._database.execute("DELETE FROM rows WHERE digest = ?", digest)
-            self._database.execute(_READMIT, digest)
-            self._database.execute(
-                "INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, '', 1)",
-                *(digest, label, numbers, words, copies or 1, digest[-1] < _HELD_OUT_BELOW),
+            placed = Counter({place: 1} if not copies and place != NOWHERE else {})
+            for each in self.places.of(digest):
+                placed[each.place] += each.copies
+            execute("DELETE FROM rows WHERE digest = ?", digest)
+            self._readmit(digest, place)
+            execute(
+                "INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, '', 1, ?)",
+                *(
+                    digest,
+                    label,
+                    numbers,
+                    words,
+                    copies or 1,
+                    _is_held_out(digest),
+                    _today() if added is None else added,
+                ),
             )
+            self.places.merge((digest[: places.KEY], *at, label, n) for at, n in placed.items())
 
     def total(self) -> int:
         return int(self._database.execute("SELECT total(copies) FROM rows")[0][0])
@@ -209,13 +242,14 @@ class Rows:
         Returns the withdrawal that covers it, which may be an earlier one, or None if none can.
         """
         execute = self._database.execute
-        if earlier := self.withdrawal_of(digest):
-            return earlier
-        ((holder,),) = execute("SELECT max(withdrawal) FROM rows WHERE digest = ?", digest)
-        if holder != "":
-            return str(holder) if holder else None
-        execute("UPDATE rows SET withdrawal = ? WHERE digest = ?", withdrawal, digest)
-        execute("INSERT INTO withdrawn VALUES (?, ?)", digest, withdrawal)
+        execute(
+            "UPDATE rows SET withdrawal = ? WHERE digest = ? AND withdrawal = ''",
+            withdrawal,
+            digest,
+        )
+        if not execute("SELECT changes()")[0][0]:
+            return self.withdrawal_of(digest) or self.holder(digest)
+        self.note_withdrawn(withdrawal, digest, NOWHERE)
         return withdrawal
 
     def quarantine_all(self, withdrawal: str) -> None:
@@ -229,9 +263,27 @@ class Rows:
     def any_withdrawn(self) -> bool:
         return bool(self._database.execute("SELECT 1 FROM withdrawn LIMIT 1"))
 
-    def withdrawal_of(self, digest: bytes) -> str | None:
-        """The withdrawal of rows that named this flow, also if it has been wiped since."""
-        found = self._database.execute("SELECT withdrawal FROM withdrawn WHERE digest = ?", digest)
+    def any_quarantined(self) -> bool:
+        return bool(self._database.execute("SELECT 1 FROM rows WHERE withdrawal != '' LIMIT 1"))
+
+    def holder(self, digest: bytes) -> str | None:
+        """The withdrawal under which the row is in quarantine."""
+        query = "SELECT max(withdrawal) FROM rows WHERE digest = ?"
+        return self._database.execute(query, digest)[0][0] or None
+
+    def note_withdrawn(self, withdrawal: str, digest: bytes, place: Place) -> None:
+        query = "INSERT OR REPLACE INTO withdrawn VALUES (?, ?)"
+        self._database.execute(query, self._marked(digest, place), withdrawal)
+
+    def withdrawal_of(self, digest: bytes, place: Place = NOWHERE) -> str | None:
+        """The withdrawal of rows that named this flow, also if it has been wiped since.
+
+        Without a place, a flow could be any of its twins.
+        """
+        among = "BETWEEN ? AND ?" if place == NOWHERE else "IN (?, ?)"
+        other = last_with(digest) if place == NOWHERE else self._marked(digest, place)
+        query = f"SELECT withdrawal FROM withdrawn WHERE digest {among} LIMIT 1"
+        found = self._database.execute(query, digest, other)
         return str(found[0][0]) if found else None
 
     def delete_withdrawn(self, withdrawal: str) -> None:
@@ -246,8 +298,19 @@ class Rows:
             return bool(self._database.execute("SELECT changes()")[0][0])
 
     def delete_all(self) -> None:
+        self.places.delete_all()
         self._database.execute("DELETE FROM rows")
         self._database.execute("DELETE FROM withdrawn")
+
+    def _readmit(self, digest: bytes, place: Place) -> None:
+        query = "DELETE FROM withdrawn WHERE digest IN (?, ?)"
+        self._database.execute(query, digest, self._marked(digest, place))
+
+    def _marked(self, digest: bytes, place: Place) -> bytes:
+        if place == NOWHERE:
+            return digest
+        spelled = msgspec.msgpack.encode([digest, *place])
+        return digest + hashlib.blake2b(spelled, digest_size=8, key=self._secret).digest()
 
     def _labels(self) -> list[int | None]:
         return self.names.labels(self._in_service())
@@ -265,6 +328,23 @@ class Rows:
         for numbers, words in packed(flows):
             digest = hashlib.blake2b(numbers + words, digest_size=16, key=self._secret).digest()
             yield digest, numbers, words
+
+
+def places_of(flows: Flows) -> list[Place]:
+    return list(map(tuple, flows.all_places().tolist()))
+
+
+def last_with(beginning: bytes) -> bytes:
+    """No digest that begins so comes after this."""
+    return beginning + b"\xff" * 16
+
+
+def _today() -> int:
+    return int(time.time() // DAY)
+
+
+def _is_held_out(digest: bytes) -> bool:
+    return digest[-1] < _HELD_OUT_BELOW
 
 
 def _among(labels: Iterable[int]) -> str:

@@ -101,9 +101,10 @@ def _check_order(places: dict[bytes, int], needed: list[Entry]) -> None:
 
 
 def _check_consent(removal: Removal) -> None:
-    if consent := removal.request.consent:
+    request = removal.request
+    if consent := request.consent:
         withdrawal = Withdrawal.verify(consent.withdrawal, consent.key, removal.fleet)
-        if withdrawal.scope != removal.request.scope:
+        if (withdrawal.scope, withdrawal.selector) != (request.scope, request.selector):
             raise VerificationError("the device asked for something else")
         previous = b""
         for number, watched in enumerate(removal.steering.rounds if removal.steering else [], 1):

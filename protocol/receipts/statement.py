@@ -9,6 +9,7 @@ from protocol.crypto.keys import Signed, framed, sha256
 from protocol.model.canary import Canary
 from protocol.receipts.commitment import Commitment
 from protocol.receipts.log import ModelReleased
+from protocol.receipts.selector import Found, Selector
 
 Verdict = Literal["passed", "failed", "inconclusive", "not measured", "not applicable"]
 Strength = Literal["exact", "approximate", "suppressed"]
@@ -43,10 +44,21 @@ class DeletionRequest(Struct, frozen=True):
     consent: Consent | None = None
     rows: bytes = b""  # keyed digests of the coordinator's own, by which a restore finds them
     role: str = ""  # of whoever asked: owner (of the folder), operator (by a token) or device
+    reference: str = ""  # the asker's own, such as a case number
+    # Of an erasure, whose scope is "rows". Without subjects, the operator's covers every device.
+    selector: Selector | None = None
 
     @property
     def of_devices(self) -> bool:
         return self.scope in ("device", "rows")
+
+    @property
+    def order(self) -> Selector | None:
+        """What the operator has told devices to erase."""
+        return None if self.consent else self.selector
+
+    def orders(self, device: str) -> bool:
+        return self.order is not None and (not self.subjects or device in self.subjects)
 
     def commitment(self) -> str:
         fields = (self.salt, str(self.number), self.scope, *self.subjects)
@@ -96,6 +108,17 @@ class Cost(Struct, frozen=True):
     device_steps: int = 0
 
 
+class Erased(Struct, frozen=True):
+    """What an erasure found, by each device's signed word and the coordinator's own search."""
+
+    found: Found  # at the devices and the coordinator together
+    searched: int  # devices
+    affected: list[str] = []  # devices whose contribution had to leave the model
+    outstanding: list[str] = []  # those of them that had not searched
+    own: Found = Found()
+    earlier_traces: bool = False  # of data that left approximately before, and cannot be searched
+
+
 class Removal(Struct, frozen=True):
     fleet: str
     request: DeletionRequest
@@ -116,6 +139,14 @@ class Removal(Struct, frozen=True):
     issued: datetime
     steering: Steering | None = None
     diagnostics: dict[str, float] = {}  # what the method saw on its way; no verdict rests on it
+    erased: Erased | None = None
+
+    @property
+    def affected(self) -> list[str]:
+        """The devices whose data it is about."""
+        if self.request.order and self.erased:
+            return self.erased.affected
+        return self.request.subjects if self.request.of_devices else []
 
 
 def sum_up(strength: Strength, forgetting_shown: bool) -> str:

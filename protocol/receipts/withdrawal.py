@@ -11,6 +11,7 @@ from protocol.crypto.keys import Identity, Signed
 from protocol.errors import Rejected, VerificationError
 from protocol.model.manifest import Version
 from protocol.parsing import from_json
+from protocol.receipts.selector import MOST_REFERENCE, Found, Selector
 from protocol.receipts.statement import Removal
 
 PAYLOAD_TYPE = "application/vnd.rescind.wipes+json"
@@ -18,10 +19,13 @@ _WIPE = "rescind/wipe"
 _CONTEXT = "rescind/withdrawal"
 
 
-class Withdrawal(Struct, frozen=True):
+class Withdrawal(Struct, frozen=True, omit_defaults=True):
     id: Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
     scope: Literal["device", "rows"]
     rows: Annotated[int, Meta(ge=0, le=2**40)]
+    reference: Annotated[str, Meta(max_length=MOST_REFERENCE)] = ""
+    selector: Selector | None = None  # by which the rows were found
+    unsearched: Annotated[int, Meta(ge=0, le=2**40)] = 0
 
     def sign(self, device: Identity, fleet: str) -> Signed:
         return device.signed(msgspec.json.encode(self), (_CONTEXT, fleet))
@@ -37,6 +41,7 @@ class Wipe(Struct, frozen=True, omit_defaults=True):
     model: Version | None = None  # it holds no other, and no row of a class that this one masks
     withdrawals: list[str] = []  # whose rows are gone
     removed: bool = False  # it holds no row and no model
+    erasures: dict[str, Found] = {}  # the orders that it has carried out, by their selectors' ids
 
     def sign(self, device: Identity, fleet: str) -> Signed:
         return device.signed(msgspec.json.encode(self), (_WIPE, fleet))
@@ -44,6 +49,9 @@ class Wipe(Struct, frozen=True, omit_defaults=True):
     @classmethod
     def verify(cls, signed: Signed, key: bytes, fleet: str) -> "Wipe":
         return from_json(signed.verified(key, (_WIPE, fleet)), cls)
+
+    def has_erased(self, order: Selector) -> bool:
+        return self.removed or order.id in self.erasures
 
     def holds_nothing_before(self, version: Version) -> bool:
         return self.removed or (self.model is not None and self.model >= version)
@@ -82,6 +90,8 @@ def confirms(wipes: Mapping[bytes, Wipe], device: str, removal: Removal) -> bool
     request, consent = removal.request, removal.request.consent
     if not all(wipe.holds_nothing_before(removal.after.version) for wipe in wipes.values()):
         return False
+    if (order := request.order) and request.orders(device):
+        return bool(wipes) and all(wipe.has_erased(order) for wipe in wipes.values())
     if not request.of_devices or device not in request.subjects:
         return bool(wipes)
     if consent and consent.key not in wipes:

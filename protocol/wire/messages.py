@@ -7,8 +7,9 @@ from msgspec import Meta, Struct
 
 from protocol.crypto.keys import Bytes32, PublicKeys, Signed
 from protocol.model.manifest import Version
+from protocol.receipts.selector import Selector
 
-PROTOCOL = 2  # 2 added `Grow`, `Evaluate`, `Train.graphs` and `Tally.training_only`
+PROTOCOL = 2  # 2 added `Grow`, `Evaluate`, `Train.graphs`, `Tally.training_only` and erasure
 MAX_CLASSES = 1024
 CHECK_IN_SECONDS = 900  # the longest that a running device stays silent
 
@@ -53,6 +54,7 @@ class Hello(_Message, frozen=True):
     hindrance: ShortText = ""  # why it takes no training for now
     wipe: Signed | None = None  # what it has deleted, until a `Standing` has noted that
     speaks: Count = 1  # its `PROTOCOL`
+    knows: Annotated[list[ShortText], Meta(max_length=8)] = []  # "addresses", "times"
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):
@@ -75,6 +77,7 @@ class Standing(_Message, frozen=True):
     release: Release = ""
     time: int = 0
     noted: bytes = b""  # acknowledges the hello's `wipe`
+    erase: list[Selector] = []  # orders that its `wipe` does not answer yet
 
 
 class Deploy(_Message, frozen=True):
@@ -90,6 +93,7 @@ class Task(_Message, frozen=True):
     seed: Count
     step: msgspec.Raw  # decoded apart, so that an unknown step can be refused in words
     excluded: list[int] = []  # classes under a deletion request
+    erased: str = ""  # the id of the latest order, which it must have carried out
 
 
 class Poke(_Message, frozen=True):

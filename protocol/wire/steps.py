@@ -10,6 +10,7 @@ from protocol.model.manifest import Description, Graphs
 from protocol.model.statistics import PackedStatistics
 from protocol.model.tensors import Tensor
 from protocol.model.trees import TREES, Tree
+from protocol.receipts.selector import Selector
 from protocol.wire.messages import MAX_CLASSES, ClassCounts, Count
 
 MOST_JUDGED = 2000  # held-back rows of one class, on one device
@@ -201,4 +202,22 @@ class Scores(Struct, frozen=True):
     cells: Annotated[list[Cell], Meta(max_length=2**14)]
 
 
-Step = Train | Grow | Tally | Evaluate | Overwrite | Appraise | Survey | Commit | Reveal | Infer
+class Search(_Step, frozen=True):
+    """Count the flows that an erasure would delete. The reply is `Found`."""
+
+    selector: Selector
+
+
+Step = (
+    Train
+    | Grow
+    | Tally
+    | Evaluate
+    | Overwrite
+    | Appraise
+    | Survey
+    | Commit
+    | Reveal
+    | Infer
+    | Search
+)

@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry
 from coordinator import RescindError
 from coordinator.audit.gate import rule
 from coordinator.service.monitoring import _Fleet
+from coordinator.store.errands import Evaluation
 from coordinator.training.metrics import Predictions, predictions_on
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Classes
@@ -126,7 +127,7 @@ def test_a_promoted_model_is_the_one_that_the_sites_judged(hasty):
     assert (run.state, fleet.model.digest) == ("held", served)
 
     fleet.promote()
-    fleet.store.evaluations = 1, 0
+    fleet.store.errands.ask(Evaluation())
     fleet.settle()
 
     now = operator(fleet).evaluate().sites
@@ -138,7 +139,7 @@ def test_a_promoted_model_is_the_one_that_the_sites_judged(hasty):
 
 def test_scores_are_of_distinct_rows_that_never_trained(forest):
     forest.add("d1", Flows.concatenate([SPLIT.devices[1]] * 3))
-    forest.store.evaluations = 1, 0
+    forest.store.errands.ask(Evaluation())
     forest.stop("d2")
     forest.settle()
 

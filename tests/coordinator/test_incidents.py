@@ -125,7 +125,7 @@ def test_a_trial_changes_nothing_and_foretells_the_removal(forest):
     before = everything(forest)
 
     alone = operator(forest).trial(["d2"], flows=records(flows))
-    forest.service.try_removal(served := trials.plan(forest.store, METHODS, ["d2"], "auto"))
+    forest.service.run_errand(served := trials.plan(forest.store, METHODS, ["d2"], "auto"))
 
     assert everything(forest) == before
     assert (alone.method, alone.sites) == ("exact", [])
@@ -143,22 +143,22 @@ def test_a_networks_trial_leaves_the_ledger_and_a_held_model_alone(hasty, monkey
     fleet = hasty()
     fleet.train(1, hold=True)
     monkeypatch.setattr("coordinator.store.ledger._MOST_IN_MEMORY", 1)
-    fleet.store.trials["trial"] = trials.plan(fleet.store, METHODS, ["d0"], "auto")
+    fleet.store.errands.ask(trial := trials.plan(fleet.store, METHODS, ["d0"], "auto"))
     digest = fleet.model.digest
 
     fleet.settle()
 
-    tried = trials.report(fleet.store, fleet.store.trials["trial"], None)
+    tried = trials.report(fleet.store, fleet.store.errands[trial.token], None)
     assert (tried.method, len(tried.sites), fleet.model.digest) == ("subtract", 3, digest)
     fleet.promote()
     assert entry_of(fleet, "d0").any()
-    assert fleet.store.trials.get("trial") is None  # nobody fetched it
+    assert not fleet.store.errands.values()  # nobody fetched it
 
 
 def test_a_pause_takes_a_forest_devices_part_out_and_resume_puts_it_back(forest):
     poison(forest, "d2")
     poisoned = forest.model.digest
-    forest.service.try_removal(trial := trials.plan(forest.store, METHODS, ["d2"], "auto"))
+    forest.service.run_errand(trial := trials.plan(forest.store, METHODS, ["d2"], "auto"))
     scoring(forest, "d2", lambda: Scores([Cell(1, 1, 0, 500)]))
 
     operator(forest).pause("d2")

@@ -36,6 +36,8 @@ def test_the_report_shows_each_removal_and_needs_nothing_else(fleet, tmp_path):
         )
         *met, waiting = browser.find_elements(By.TAG_NAME, "article")
         for article, removal in zip(met, removals, strict=True):
+            assert not any(word in article.text for word in ("z went", "belief", "the house"))
+            article.find_element(By.CSS_SELECTOR, ".technical summary").click()
             assert all(check.summary in article.text for check in removal.checks)
             assert f"Model {removal.before.version} {removal.after.version}" in article.text
             assert f"{removal.cost.seconds:.1f} seconds" in article.text

@@ -15,7 +15,7 @@ from coordinator.fleet import enrolment
 from edge_sdk import Device, RescindError
 from edge_sdk.agent import joining
 from edge_sdk.common.storage.files import new_folder, require_empty
-from edge_sdk.store.folder import DeviceStore
+from edge_sdk.store.folder import FORMAT, DeviceStore
 from protocol.crypto.keys import Identity
 from protocol.transport.memory import MemoryBroker
 
@@ -200,5 +200,5 @@ def test_a_killed_migration_is_made_again(released, statement):
 
     assert run("PRAGMA user_version") == [(1,)]
     assert sum(Device(folder).status().rows.values()) == held
-    assert run("PRAGMA user_version") == [(2,)]
+    assert run("PRAGMA user_version") == [(FORMAT,)]
     assert run(f"SELECT withdrawal FROM withdrawn WHERE {flow}") == [("open",)]

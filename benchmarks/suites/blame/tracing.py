@@ -94,7 +94,7 @@ def among_many(space: SiteSpace, size: int) -> Figures:
 def _trial_is_true(fleet: Simulator, names: list[str], flows: Flows) -> bool:
     for name in list(fleet.agents):  # only to be quick
         fleet.stop(name)
-    fleet.service.try_removal(trial := trials.plan(fleet.store, METHODS, names, "auto"))
+    fleet.service.run_errand(trial := trials.plan(fleet.store, METHODS, names, "auto"))
     tried = trials.report(fleet.store, trial, (flows, list(range(len(flows))))).flows
     fleet.forget(names)
     real = [fleet.model.classes.names[index] for index in verdicts(fleet.model, flows)]

@@ -21,6 +21,7 @@ from benchmarks.workspace import Figures
 from coordinator import Coordinator
 from coordinator.data.dataset import write_flows
 from coordinator.models import family_of
+from coordinator.store.errands import Evaluation
 from coordinator.store.folder import Store
 from coordinator.store.ledger import to_float
 from coordinator.store.records import Request, Run, device_of_source
@@ -163,12 +164,11 @@ class Episode:
     def evaluate(self) -> None:
         self._settle()
         store, traps = self._store, self._set_traps({"evaluate": "evaluating"})
-        asked = store.evaluations[0] + 1
-        store.evaluations = asked, store.evaluations[1]  # as the command does before it waits
-        self._spring(traps, lambda: store.evaluations[1] == asked)
-        self._until(lambda: store.evaluations[1] == asked)
+        store.errands.ask(Evaluation())  # as the command does before it waits
+        self._spring(traps, lambda: not store.errands.next())
+        self._until(lambda: not store.errands.next())
         scores = store.scores[LATEST]
-        self._counts["lost_requests"] += store.evaluations[1] != asked
+        self._counts["lost_requests"] += bool(store.errands.next())
         self._counts["sites_judged"] += len(scores)
         self._counts["miscounted_scores"] += sum(
             recount.misjudged(score.cells, self._devices[name], store.model)

@@ -38,6 +38,7 @@ def add_files(files: Iterable[Path], add: Callable[..., Added], skip: bool, as_j
             f"{file}: {added.rows:,} rows added, {added.known:,} held already"
             + f", {added.forgotten:,} of a forgotten class" * bool(added.forgotten)
             + f", {added.withdrawn:,} left out as withdrawn" * bool(added.withdrawn)
+            + f", {added.erased:,} left out as erased or too old" * bool(added.erased)
             + f", {added.skipped:,} bad ones skipped" * bool(added.skipped),
             aside=as_json,
         )

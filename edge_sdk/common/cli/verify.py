@@ -4,8 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
+import typer
 from typer import Option
 
+from edge_sdk.common.certificate import certificate
 from edge_sdk.common.cli.options import HERE, AsJson, path_argument, path_option
 from edge_sdk.common.cli.shell import say, say_json
 from edge_sdk.common.storage.layout import KEY_FILE
@@ -26,6 +28,12 @@ def verify_command(folder_variable: str) -> Callable[..., None]:
         strict: Annotated[
             bool, Option("--strict", help="Fail unless forgetting was shown.")
         ] = False,
+        address: Annotated[
+            str | None, Option(metavar="IP", help="Fail unless it is about this address.")
+        ] = None,
+        as_page: Annotated[
+            bool, Option("--certificate", help="Print it in plain words, as a page of HTML.")
+        ] = False,
         folder: Annotated[
             Path,
             path_option(
@@ -37,8 +45,13 @@ def verify_command(folder_variable: str) -> Callable[..., None]:
         """Check a receipt, or a folder from `rescind export`, offline."""
         if key is None and not (folder / KEY_FILE).is_file():
             raise NotFound(f"there is no {KEY_FILE} in {folder}; name the key with --key")
-        verification = verify(receipt, key or folder / KEY_FILE, model)
-        (say_json if as_json else _describe)(verification)
+        verification = verify(receipt, key or folder / KEY_FILE, model, address=address)
+        if as_page:
+            typer.echo(certificate(verification.removal).encode(), nl=False)
+        else:
+            (say_json if as_json else _describe)(verification)
+        if address is not None:
+            say(f"About {address}: yes", aside=as_json or as_page)
         if strict and not verification.forgetting_shown:
             raise Unmet("the receipt is authentic, but forgetting was not shown")
 
@@ -47,7 +60,15 @@ def verify_command(folder_variable: str) -> Callable[..., None]:
 
 def describe_removal(removal: Removal) -> None:
     request = removal.request
-    say(f"Request {request.number}: {request.scope} {', '.join(request.subjects)}")
+    subjects = ", ".join(request.subjects)
+    if selector := request.selector:
+        say(f"Request {request.number}: flows {selector.describe()}, at {subjects or 'every site'}")
+    else:
+        say(f"Request {request.number}: {request.scope} {subjects}")
+    if request.reference:
+        say(f"Reference: {request.reference}")
+    if request.role:
+        say(f"Asked by: {request.role}")
     for attempt in removal.escalations:
         say(f"Not by {attempt.method}: {attempt.refusal}")
     say(f"Method: {removal.method} ({removal.strength})")

@@ -20,6 +20,7 @@ class Added(Struct, frozen=True):
     forgotten: int  # left out, because their class was forgotten
     skipped: int = 0  # bad rows
     withdrawn: int = 0  # left out, because they were withdrawn
+    erased: int = 0  # left out, because their address or period was erased, or they are too old
 
 
 class Admitted:
@@ -40,10 +41,10 @@ class Admitted:
         if self._skipped and not self._good + self._forgotten:
             raise InvalidInput("no row could be read, so nothing was added")
 
-    def report(self, new: int, *, forgotten: int = 0, withdrawn: int = 0) -> Added:
-        """`forgotten` and `withdrawn` rows were left out after they had passed."""
-        known = self._good - new - forgotten - withdrawn
-        return Added(new, known, self._forgotten + forgotten, self._skipped, withdrawn)
+    def report(self, new: int, *, forgotten: int = 0, withdrawn: int = 0, erased: int = 0) -> Added:
+        """The others were left out after they had passed."""
+        known = self._good - new - forgotten - withdrawn - erased
+        return Added(new, known, self._forgotten + forgotten, self._skipped, withdrawn, erased)
 
     def _skip(self, problem: BadRow) -> None:
         self._on_bad_row(problem)

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -70,6 +70,11 @@ class Database:
     def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         with self.transaction():
             self._connection.executemany(sql, rows)
+
+    def define(self, name: str, function: Callable[[Any], Any]) -> None:
+        """For the statements of the transaction in hand."""
+        with self._lock:
+            self._connection.create_function(name, 1, function)
 
     @contextmanager
     def transaction(self, *, rehearsal: bool = False) -> Iterator[None]:

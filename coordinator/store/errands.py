@@ -1,0 +1,71 @@
+"""Questions that only the serving process can put to devices. None of them changes the model.
+
+An errand is stored from the operator's asking until its answer is fetched.
+"""
+
+import secrets
+
+from msgspec import Struct, field
+
+from edge_sdk.common.storage.database import Database, Records
+from protocol.model.manifest import Description
+from protocol.receipts.selector import Found, Selector
+from protocol.wire.steps import Cell
+
+SCHEMA = "CREATE TABLE errands (key PRIMARY KEY, record BLOB)"
+
+
+class _Errand(Struct, tag=True, kw_only=True):
+    token: str = field(default_factory=lambda: secrets.token_hex(16))
+    is_done: bool = False
+
+
+class Evaluation(_Errand):
+    """Its scores are kept with all others."""
+
+
+class Trial(_Errand):
+    """A removal that is only tried."""
+
+    devices: list[str]
+    plan: list[str]
+    method: str = ""  # that made the model
+    failure: str = ""
+    model: Description | None = None
+    parts: list[bytes] = []
+    scores: dict[str, list[Cell]] = {}
+
+
+class Count(_Errand):
+    """What an erasure would find."""
+
+    selector: Selector
+    devices: list[str]
+    found: dict[str, Found] = {}  # by those that answered
+
+
+Errand = Evaluation | Trial | Count
+
+
+class Errands(Records[Errand]):
+    def __init__(self, database: Database) -> None:
+        super().__init__(database, "errands", Errand)  # type: ignore[arg-type]
+
+    def ask(self, errand: Errand) -> None:
+        self[errand.token] = errand
+
+    def next(self) -> Errand | None:
+        return next((errand for errand in self.as_written() if not errand.is_done), None)
+
+    def answer(self, errand: Errand) -> None:
+        """Unless the asker has given up."""
+        errand.is_done = True
+        with self._database.transaction():
+            if self.get(errand.token):
+                self[errand.token] = errand
+
+    def drop_answers(self) -> None:
+        """A tried model holds the fleet's data, so none outlasts the next release."""
+        for errand in self.values():
+            if errand.is_done:
+                del self[errand.token]

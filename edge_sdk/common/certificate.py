@@ -1,0 +1,207 @@
+"""A receipt in plain words, as one page for the person who asked.
+
+It follows from the receipt alone, and names no device and no class but the one that was forgotten.
+"""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timezone
+from html import escape
+
+from edge_sdk.common.cli.shell import printable
+from protocol.parsing import from_json
+from protocol.receipts.statement import Removal
+from protocol.receipts.withdrawal import Withdrawal
+
+_ASKERS = {
+    "owner": "The operator of the service",
+    "operator": "The operator of the service",
+    "device": "The gateway that held the records",
+}
+_STYLE = """
+@page { margin: 16mm; }
+body { max-width: 42rem; margin: 0 auto; padding: 2rem 1.2rem; color: #1b2430; background: #fff;
+  font: 16px/1.45 system-ui, sans-serif; overflow-wrap: anywhere; }
+h1 { margin: 0; font-size: 1.8em; }
+h2 { margin: 1.1em 0 .2em; font-size: 1.1em; break-after: avoid; }
+p { margin: .35em 0; }
+.verdict { margin: 1em 0; padding: .6em .9em; border: 2px solid #146c3c; border-radius: 8px;
+  font-size: 1.1em; }
+.partial { border-color: #855400; }
+dl { display: grid; grid-template-columns: max-content 1fr; gap: .1em 1.2em; margin: .4em 0; }
+dt, footer { color: #586474; }
+dd { margin: 0; }
+code { display: block; margin: .4em 0; padding: .4em .7em; border: 1px solid #dce1e7;
+  border-radius: 6px; font-size: .85em; }
+footer { margin-top: 1.4em; font-size: .8em; }
+@media print { body { max-width: none; padding: 0; font-size: 10.5pt; } }
+"""
+
+
+def certificate(removal: Removal) -> str:
+    request, open_points = removal.request, list(outstanding(removal))
+    facts = {
+        "Request": f"Number {request.number}",
+        "Reference": request.reference,
+        "Asked by": _ASKERS["device"] if request.consent else _ASKERS.get(request.role, ""),
+        "Received": _moment(request.received),
+        "Carried out": _moment(removal.issued),
+    }
+    listed = "".join(f"<dt>{name}</dt><dd>{_text(f)}</dd>" for name, f in facts.items() if f)
+    is_whole = removal.strength == "exact" and not open_points
+    names_address = bool(request.selector and request.selector.networks)
+    return f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
+<link rel="icon" href="data:,">
+<title>Certificate of erasure, request {request.number}</title>
+<style>{_STYLE}</style>
+</head>
+<body>
+<h1>Certificate of erasure</h1>
+<p>Small computers, called gateways, keep records of network connections. From those, a program
+called the model learns to recognise attacks.</p>
+<p class="verdict{"" if is_whole else " partial"}"><b>{_verdict(removal, open_points)}</b></p>
+<dl>{listed}</dl>
+<h2>What was asked</h2>
+{_paragraphs(_asked(removal))}
+<h2>What was deleted</h2>
+{_paragraphs(deleted(removal))}
+<h2>Is the model free of it?</h2>
+{_paragraphs(in_the_model(removal))}
+<h2>What is outstanding</h2>
+{_paragraphs(open_points or ["Nothing, among the records that this system keeps."])}
+<h2>How to check this</h2>
+<p>The proof is not this page but the signed file that comes with it, receipt.json. With that and
+the operator's public key, anyone who has the free program Rescind can run:</p>
+<code>rescind-edge verify receipt.json --key coordinator.pub{" --address ADDRESS" * names_address}</code>
+<p>It must answer “Authentic: yes”. With “--certificate” added, it makes this same page again.</p>
+<footer>What a gateway deleted rests on its own signed word. Logs and backups that are kept outside
+this system are not covered. Fleet {_text(removal.fleet)}, model {removal.after.version}
+({_text(removal.after.digest[:16])}).</footer>
+</body>
+</html>
+"""  # noqa: E501
+
+
+def _verdict(removal: Removal, open_points: list[str]) -> str:
+    if _found_nothing(removal):
+        verdict = "No such record was found."
+    else:
+        verdict = {
+            "exact": "The model is now exactly free of these records.",
+            "approximate": "The model is now approximately free of these records.",
+            "suppressed": "The model no longer uses these records, but is not yet free of them.",
+        }[removal.strength]
+    return verdict + " Some points are outstanding; see below." * bool(open_points)
+
+
+def _asked(removal: Removal) -> Iterator[str]:
+    request, count = removal.request, len(removal.request.subjects)
+    gateways = _counted(count, "gateway")
+    if selector := request.selector:
+        where = f"at {gateways}" if count else "wherever this system keeps them"
+        yield f"To erase the records of connections {selector.describe()}, {where}."
+        if selector.keep_out:
+            yield "Also to refuse such records in the future."
+        if selector.networks:
+            yield "Only a fingerprint of each address is kept, so this page cannot show it."
+    else:
+        yield {
+            "device": f"To remove {gateways}, with all the records held there.",
+            "rows": "To erase some of the records that one gateway held.",
+            "class": f"To erase all records of the kind “{' '.join(request.subjects)}”.",
+            "own": "To erase some of the records that the operator's own server held.",
+        }[request.scope]
+
+
+def deleted(removal: Removal) -> Iterator[str]:
+    request = removal.request
+    if erased := removal.erased:
+        server = " and the operator's server" * bool(request.order and not request.subjects)
+        searched = f"The search covered {_counted(erased.searched, 'gateway')}{server}."
+        records = _counted(erased.found.flows, "record")
+        yield f"{searched} It found {f'and deleted {records}' if erased.found.flows else 'none'}."
+        return
+    if request.scope == "own":
+        yield f"The server deleted {request.subjects[0].replace('rows', 'different records')}."
+        return
+    if request.consent and (rows := from_json(request.consent.withdrawal.body, Withdrawal).rows):
+        yield f"The request covered {_counted(rows, 'record')}."
+    waiting = set(removal.unconfirmed) & set(removal.affected or removal.unconfirmed)
+    yield (
+        "The records were ordered deleted, but not every gateway had confirmed that yet."
+        if waiting
+        else "Every gateway that held them has confirmed that it deleted them."
+    )
+
+
+def in_the_model(removal: Removal) -> Iterator[str]:
+    if _found_nothing(removal):
+        yield "No record matched, so there was nothing to take out of the model."
+    elif removal.strength == "exact":
+        yield "These records have no part in the model that came out of this request."
+    elif removal.strength == "suppressed":
+        yield (
+            "The model is not yet free of these records. Its answers were changed, but what it "
+            "learned from them stays inside it until it is trained again from the start."
+        )
+    else:
+        yield (
+            "What the model had learned from these records was taken out by a shortcut, so "
+            "traces may remain until it is trained again from the start."
+        )
+        yield (
+            "A test with secret marker records showed that it has forgotten."
+            if removal.forgetting_shown
+            else "The tests could not show that it has forgotten."
+        )
+
+
+def outstanding(removal: Removal) -> Iterator[str]:
+    erased, unconfirmed = removal.erased, set(removal.unconfirmed)
+    if erased and erased.outstanding:
+        yield (
+            f"{_counted(len(erased.outstanding), 'gateway').capitalize()} could not search, and "
+            "may still hold such records. All that came from there was taken out of the model "
+            "instead, and stays out until the erasure has been carried out there."
+        )
+    if others := len(unconfirmed - set(erased.outstanding if erased else ())):
+        yield (
+            f"{_counted(others, 'gateway').capitalize()} had not yet confirmed deleting the "
+            "earlier model, or the records. The operator can give you later confirmations."
+        )
+    if erased and erased.found.unsearched:
+        yield (
+            f"{_counted(erased.found.unsearched, 'stored record').capitalize()} could not be "
+            "searched, for want of an address or a time. Any such record among those is still "
+            "stored, and may be in the model."
+        )
+    if erased and erased.earlier_traces:
+        yield (
+            "Records that were removed earlier could not be searched. Traces of them may remain "
+            "in the model until it is trained again from the start."
+        )
+
+
+def _found_nothing(removal: Removal) -> bool:
+    erased = removal.erased
+    return erased is not None and not (erased.found.flows or erased.affected)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"one {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def _moment(moment: datetime) -> str:
+    return f"{moment.astimezone(timezone.utc):%Y-%m-%d %H:%M} UTC"
+
+
+def _paragraphs(texts: Iterable[str]) -> str:
+    return "\n".join(f"<p>{_text(text)}</p>" for text in texts)
+
+
+def _text(text: str) -> str:
+    return escape(printable(text))

@@ -1,0 +1,86 @@
+"""Delete some copies of rows, by where and when they were seen. Their twins stay."""
+
+from collections.abc import Iterator
+
+from edge_sdk.store.folder import DeviceStore, Erasure
+from edge_sdk.store.rows import DAY, last_with
+from protocol.origins import Place, microseconds
+from protocol.receipts.selector import Found, Selector
+
+
+def search(store: DeviceStore, selector: Selector) -> Found:
+    with store.database.transaction():
+        return store.rows.places.count(selector, among=store.rows.total())
+
+
+def erase(store: DeviceStore, selector: Selector, withdrawal: str = "") -> Found:
+    """At once, and for good: the flows cannot be added again. The disk is yet to be scrubbed."""
+    with store.change():
+        found, latest = search(store, selector), 0
+        for placed in store.rows.places.matching(selector) if found.flows else ():
+            _delete(store, placed.row, placed.label, placed.copies)
+            store.rows.places.delete(placed)
+            latest = max(latest, placed.time)
+        store.erasures[selector.id] = Erasure(selector, found, latest, withdrawal)
+        if found.flows:
+            del store.reported["reported"]
+    return found
+
+
+def erase_undated(store: DeviceStore, selector: Selector) -> int:
+    """Flows without a time age from the day on which their row was first stored."""
+    places, flows = store.rows.places, 0
+    for digest, label, copies in _added_before(store, selector):
+        if undated := copies - places.copies(digest, label, timed=True):
+            for placed in places.of(digest):
+                if (placed.time, placed.label) == (0, label):
+                    places.delete(placed)
+            _delete(store, digest, label, undated)
+            flows += undated
+    if flows:
+        del store.reported["reported"]
+    return flows
+
+
+def withdraw_flow(store: DeviceStore, withdrawal: str, digest: bytes, place: Place) -> int:
+    """How many copies were at this place, or at none that is known.
+
+    A row that loses all its copies waits in quarantine, so that it can help with its removal.
+    """
+    rows, execute = store.rows, store.database.execute
+    held = execute("SELECT label, copies FROM rows WHERE digest = ? AND withdrawal = ''", digest)
+    alike, flows = rows.places.of(digest, like=place), 0
+    for label, copies in held:
+        leaving = [each for each in alike if each.label == label]
+        staying = rows.places.copies(digest, label) - sum(each.copies for each in leaving)
+        for each in leaving:
+            rows.note_withdrawn(withdrawal, digest, each.place)
+        if staying:
+            _delete(store, digest, label, copies - staying)
+            for each in leaving:
+                rows.places.delete(each)
+        else:
+            query = "UPDATE rows SET withdrawal = ? WHERE digest = ? AND label = ?"
+            execute(query, withdrawal, digest, label)
+        flows += copies - staying
+    if flows:
+        rows.note_withdrawn(withdrawal, digest, place)
+    return flows
+
+
+def _delete(store: DeviceStore, digest: bytes, label: int, copies: int) -> None:
+    """`digest` may be only the beginning of one."""
+    row, which = "digest BETWEEN ? AND ? AND label = ?", (digest, last_with(digest), label)
+    store.database.execute(f"UPDATE rows SET copies = copies - ? WHERE {row}", copies, *which)
+    store.database.execute(f"DELETE FROM rows WHERE {row} AND copies <= 0", *which)
+
+
+def _added_before(store: DeviceStore, selector: Selector) -> Iterator[tuple[bytes, int, int]]:
+    day, last = microseconds(selector.until or selector.asked) // 10**6 // DAY, (b"", 0)
+    while page := store.database.execute(
+        "SELECT digest, label, copies FROM rows WHERE (digest, label) > (?, ?) AND added < ? "
+        "AND withdrawal = '' LIMIT 4096",
+        *(*last, day),
+    ):
+        yield from page
+        last = page[-1][:2]

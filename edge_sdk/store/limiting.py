@@ -1,0 +1,40 @@
+"""Change what a device may use and keep."""
+
+import time
+
+from msgspec.structs import replace
+
+from edge_sdk.store.folder import DeviceStore, Limits
+from edge_sdk.store.rows import DAY
+from protocol.errors import InvalidInput
+
+_RANGES = {
+    "threads": (1, 1024),
+    "rows": (1, 2**40),
+    "bytes_per_day": (0, 2**60),
+    "keep_days": (0, 10_000),
+}
+
+
+def change(store: DeviceStore, origins: bool | None, **numbers: int | None) -> Limits:
+    changes = {name: _checked(name, n) for name, n in numbers.items() if n is not None}
+    if origins is not None:
+        changes["origins"] = bool(origins)
+    if not changes:
+        return store.limits
+    with store.change():
+        store.chosen_limits["limits"] = limits = replace(store.limits, **changes)
+        if limits.keep_days:  # earlier formats kept no day, so their rows age from today
+            store.database.execute("UPDATE rows SET added = ? WHERE NOT added", time.time() // DAY)
+        if not limits.origins:
+            store.rows.places.delete_all()
+    if origins is not None and not origins:
+        store.scrub()
+    return limits
+
+
+def _checked(name: str, value: int) -> int:
+    least, most = _RANGES[name]
+    if not isinstance(value, int) or not least <= value <= most:
+        raise InvalidInput(f"{name} must be a whole number from {least} to {most:,}")
+    return int(value)

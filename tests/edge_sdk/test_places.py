@@ -1,0 +1,166 @@
+"""A device knows where its flows came from, and can take some out without their twins."""
+
+import dataclasses
+import time
+from datetime import datetime, timedelta, timezone
+
+import pytest
+
+from coordinator.demo.datasets import synthetic_dataset
+from edge_sdk.common.readers.sources import read
+from edge_sdk.store import erasing, withdrawing
+from edge_sdk.store.folder import DeviceStore
+from protocol.errors import NotFound, WrongState
+from protocol.model.encoder import Flows
+from protocol.receipts.selector import Found, Selector
+from tests.places import HOST, START, holds_address, placed, records
+from tests.support import DATASET
+
+ROWS = synthetic_dataset(40, seed=55).flows[:40]
+OTHER = "198.51.100.7"
+DAY = 86_400
+
+
+@pytest.fixture
+def store(folder):
+    """Empty, with a model."""
+    store = DeviceStore(folder)
+    store.rows.delete_all()
+    return store
+
+
+def selector(*addresses, **period):
+    return Selector.of(time.time_ns().to_bytes(16, "big"), addresses, **period)
+
+
+def withdraw(store, flows):
+    name = withdrawing.withdraw_rows(store, read(records(flows), DATASET.schema))
+    return store.withdrawals[name].withdrawal
+
+
+def log_of(path, flows):
+    rows = records(flows)
+    path.write_text("\n".join(",".join(map(str, r)) for r in [rows[0], *map(dict.values, rows)]))
+    return path
+
+
+def training(store):
+    return sum(store.rows.counts(len(DATASET.classes.names), training_only=False))
+
+
+def test_twins_of_two_files_count_apart_and_a_second_reading_adds_none(store, device):
+    added = [device.add(records(placed(ROWS, host))).rows for host in (HOST, OTHER, HOST)]
+
+    assert added == [40, 40, 0]
+    assert erasing.erase(store, selector(HOST)) == Found(40, 0)
+    assert (store.rows.total(), erasing.search(store, selector(OTHER))) == (40, Found(40, 0))
+
+
+def test_a_flow_that_lacks_what_it_takes_to_tell_is_not_searched(store, device):
+    untimed = placed(ROWS[10:30], HOST, OTHER)
+    untimed.places[:, 0] = 0
+    device.add(records(Flows.concatenate([placed(ROWS[:10], HOST), untimed])))
+    device.add(records(ROWS[30:]))
+    morning = {"since": START, "until": START + timedelta(hours=4)}
+
+    assert erasing.search(store, selector(HOST)) == Found(20, 10)
+    assert erasing.search(store, selector(**morning)) == Found(4, 30)
+    assert erasing.search(store, selector(HOST, **morning)) == Found(4, 20)
+
+
+def test_adding_a_file_again_supplies_its_origins(store, device):
+    device.add(records(ROWS))
+
+    assert device.add(records(placed(ROWS, HOST, OTHER))).known == 40
+    assert erasing.search(store, selector(HOST)) == Found(20, 0)
+
+
+@pytest.mark.parametrize(("keep_out", "later"), [(False, 10), (True, 0)])
+def test_erased_flows_stay_out_and_later_ones_only_if_asked(store, device, keep_out, later):
+    erasing.erase(store, selector(HOST, keep_out=keep_out))
+    tomorrow = datetime.now(timezone.utc) + timedelta(days=1)
+
+    added = device.add(records(placed(ROWS, HOST, OTHER)), again=True)
+
+    assert (added.rows, added.erased) == (20, 20)
+    assert device.add(records(placed(ROWS[:10], HOST, start=tomorrow))).rows == later
+
+
+def test_withdrawing_a_row_leaves_its_twin_from_another_host(store, device):
+    device.add(records(placed(ROWS, HOST)) + records(placed(ROWS[:30], OTHER)))
+
+    withdrawal = withdraw(store, placed(ROWS, HOST))
+
+    assert (withdrawal.rows, training(store)) == (40, 30)
+    assert store.rows.covered_by(withdrawal.id) == 10  # which wait to help with their removal
+    assert withdraw(store, placed(ROWS, HOST)) == withdrawal
+    store.wipe_withdrawn(withdrawal.id)
+    assert not holds_address(store.folder)
+    assert device.add(records(placed(ROWS, HOST))).withdrawn == 40
+    assert device.add(records(placed(ROWS, OTHER))).rows == 10
+    with pytest.raises(NotFound, match="line 1"):
+        withdraw(store, placed(ROWS, "192.0.2.9"))
+
+
+def test_without_an_origin_on_either_side_a_row_goes_by_its_features(store, device):
+    device.add(records(placed(ROWS[:5], HOST)) + records(placed(ROWS[:5], OTHER)))
+    device.add(records(ROWS[5:]))
+
+    assert withdraw(store, ROWS[:5]).rows == 10
+    assert withdraw(store, placed(ROWS[5:8], HOST)).rows == 3
+
+
+def test_a_labelled_flow_keeps_its_origin_and_detection_keeps_no_erased_one(
+    store, device, tmp_path
+):
+    log = log_of(tmp_path / "log.csv", placed(ROWS, HOST))
+    ids = [each.id for each in device.detect(log, keep_benign=True)]
+    for name in DATASET.classes.names[:2]:
+        device.label(ids[:3], name)
+    assert holds_address(store.folder)
+
+    assert erasing.erase(store, selector(HOST)) == Found(3, 0)
+    store.scrub()
+
+    assert len(list(device.detect(log, keep_benign=True))) == 40
+    assert not holds_address(store.folder)
+    with pytest.raises(NotFound):
+        device.label(ids[:3], DATASET.classes.names[0])
+
+
+def test_a_device_that_opts_out_keeps_no_origin(store, device, tmp_path):
+    device.add(records(placed(ROWS[:20], HOST)))
+
+    device.limit(origins=False)
+    device.add(records(placed(ROWS, HOST)))
+    list(device.detect(log_of(tmp_path / "log.csv", placed(ROWS, HOST)), keep_benign=True))
+
+    assert not holds_address(store.folder)
+    assert erasing.search(store, selector(HOST)) == Found(0, 40)
+    with pytest.raises(WrongState, match="knows no addresses"):
+        device.withdraw(addresses=[HOST], timeout=0)
+
+
+def test_flows_are_withdrawn_as_they_age_in_one_request_a_day(store, device):
+    now = time.time()
+    start = datetime.fromtimestamp(now - 10 * DAY + 1800, timezone.utc)
+    device.add(records(placed(ROWS[:30], HOST, start=start)))
+    device.add(records(dataclasses.replace(ROWS[30:], places=None)))
+    device.limit(keep_days=10)
+
+    hours = (0, 6, 12, 29, 31, 11 * 24 + 1)
+    filed = [withdrawing.withdraw_aged(store, now + 3600 * hour) for hour in hours]
+
+    assert filed == [False, True, False, False, True, True]
+    assert [pending.withdrawal.rows for pending in store.all_withdrawals()] == [6, 24, 10]
+    assert device.add(records(placed(ROWS, OTHER))).erased == 40
+
+
+def test_the_question_echoes_the_selector_and_a_dry_run_changes_nothing(store, device, edge):
+    device.add(records(placed(ROWS, HOST, OTHER)))
+    asked = "--address", f"::ffff:{HOST}", "192.0.2.0/24", "--to", "2024-03-04T12:00+02:00"
+
+    done = edge("withdraw", *asked, "--dry-run", "--dir", store.folder)
+
+    assert f"5 flows to or from {HOST}, 192.0.2.0/24, from before 2024-03-04 10:00 UTC" in done.out
+    assert (store.rows.total(), store.erasures.values()) == (40, [])
