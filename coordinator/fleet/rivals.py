@@ -144,7 +144,7 @@ class Rivals:
     def _guest(self, name: str) -> tuple[Access, str, str]:
         """Its login, and the topics that the ACL lets it write and read."""
         held = self._store.credentials
-        if held.authority is None:
+        if held.authority is None or held.access.username:  # the broker would not know the name
             return held.access, self._shared, self._shared
         key = certificates.new_key()
         certificate = held.authority.certify_member(

@@ -10,7 +10,8 @@ from msgspec import Struct
 
 from protocol.transport.broker import Access, nodes_of
 from protocol.transport.link import Outage, Stage
-from protocol.transport.mqtt import ECHO, MqttLink, Unreachable, advice
+from protocol.transport.mqtt import ECHO, MqttLink, Unreachable
+from protocol.transport.outages import advice
 from protocol.wire.ticket import Fleet
 from protocol.wire.topics import COORDINATOR
 

@@ -16,6 +16,7 @@ class Outage(Struct, frozen=True):
 
     stage: Stage
     detail: str
+    remedy: str = ""  # where the usual one for that stage would mislead
 
 
 class Link(Protocol):

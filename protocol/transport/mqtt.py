@@ -10,9 +10,13 @@ from contextlib import closing
 
 from protocol.errors import Unavailable
 from protocol.transport.broker import Access, Node, nodes_of
-from protocol.transport.link import Connected, Outage, Stage
+from protocol.transport.link import Connected, Outage
 from protocol.transport.mailroom import Mailroom
+from protocol.transport.outages import DROPS, SILENCE, advice
+from protocol.transport.pace import Pace
 from protocol.transport.session import Session
+
+__all__ = ["DEVICE_ALLOWANCE", "ECHO", "MqttLink", "Unreachable", "advice", "pauses"]
 
 DEVICE_ALLOWANCE = 256  # packets that a device may send in a second, and have waiting
 ECHO = b"echo"  # sent by a member to itself, to try the broker's ACL
@@ -20,20 +24,8 @@ ECHO = b"echo"  # sent by a member to itself, to try the broker's ACL
 _COORDINATOR_ALLOWANCE = 4096
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 _STEADY_SECONDS = 10.0
-_ADVICE: dict[Stage, str] = {
-    "DNS": "check the name, and this machine's resolver",
-    "TCP": "check that it runs there, and that no firewall is in the way",
-    "TLS": "check that it has this fleet's certificates, and that this member is not revoked",
-    "clock": "check this machine's clock, and the dates of that certificate",
-    "login": "check the user name and password with its administrator",
-    "ACL": "give its administrator the output of `rescind acl`",
-}
 
 log = logging.getLogger("rescind.link")
-
-
-def advice(outage: Outage) -> str:
-    return f"{outage.detail}; {_ADVICE[outage.stage]}"
 
 
 def pauses(longest: float = _LONGEST_PAUSE) -> Iterator[float]:
@@ -67,13 +59,15 @@ class MqttLink:
         *,
         patient: bool = False,
     ) -> None:
-        self.outage: Outage | None = Outage("TCP", "it has not answered yet")
+        self._outage: Outage | None = Outage("TCP", "it has not answered yet")
+        self._stall: Outage | None = None  # of an earlier connection
         self.echoed = threading.Event()
         self._broker, self._client_id, self._inbox, self._access = broker, client_id, inbox, access
         from_devices = inbox.endswith("+")
         self._mailroom = Mailroom(DEVICE_ALLOWANCE if from_devices else _COORDINATOR_ALLOWANCE)
         self._closed, self._tried = threading.Event(), threading.Event()
         self._session: Session | None = None
+        self._paces: dict[Node, Pace] = {}
         # Mosquitto answers no one while connections keep coming, so a crowd must not give up early.
         self._timeout = 60.0 if patient else 15.0
         self._logs = patient  # an impatient link's first failure is raised instead
@@ -85,6 +79,13 @@ class MqttLink:
             self._await_broker()
 
     @property
+    def outage(self) -> Outage | None:
+        """A broker that stalled is not back when it lets us in, but when it takes a packet."""
+        session = self._session
+        recovered = session is not None and session.unacknowledged.acknowledged > 0
+        return self._outage or (None if recovered else self._stall)
+
+    @property
     def turned_away(self) -> int:
         return self._mailroom.turned_away
 
@@ -94,7 +95,7 @@ class MqttLink:
 
     def publish(self, topic: str, packet: bytes) -> None:
         """Lost while the link is down: what matters is sent again after `Connected`."""
-        if (session := self._session) and not self.outage:
+        if (session := self._session) and not self._outage:
             session.publish(topic, packet)
 
     def receive(self, timeout: float) -> bytes | Connected | None:
@@ -110,7 +111,7 @@ class MqttLink:
         self._thread.join(2)  # a name lookup cannot be interrupted
 
     def _await_broker(self) -> None:
-        if self._tried.wait() and (outage := self.outage):
+        if self._tried.wait() and (outage := self._outage):
             self.close()
             raise Unreachable(self._broker, outage)
 
@@ -130,20 +131,34 @@ class MqttLink:
 
     def _hold(self, node: Node) -> float:
         """Connect, and return how long that lasted."""
-        with closing(Session(node, self._client_id, self._inbox, self._deliver)) as session:
+        pace = self._paces.setdefault(node, Pace(node.rate))
+        with closing(Session(node, self._client_id, self._inbox, self._deliver, pace)) as session:
             self._session, lasted = session, 0.0
             if not self._closed.is_set() and session.open(self._access(), self._timeout):
                 self._note(None)
                 self._tried.set()
                 self._mailroom.announce_connection()
                 started = self.now()
-                session.ended.wait()
+                session.watch()
                 lasted = self.now() - started
             self._note(session.outage)
+            self._learn_from(session, pace, lasted)
             return lasted
 
+    def _learn_from(self, session: Session, pace: Pace, lasted: float) -> None:
+        took_some = session.unacknowledged.acknowledged > 0
+        if session.outage in (DROPS, SILENCE):
+            self._stall = session.outage
+        elif took_some:
+            self._stall = None
+        # Some brokers hang up on a fast sender. Its next connection then ends as soon as it talks.
+        hung_up = bool(session.unacknowledged) and lasted < _STEADY_SECONDS
+        overran = took_some and (session.outage == DROPS or hung_up) and not self._closed.is_set()
+        if pace.review(overran=overran):
+            log.warning("the broker lost packets; now keeping under %d a second", pace.limit)
+
     def _note(self, outage: Outage | None) -> None:
-        before, self.outage = self.outage, outage
+        before, self._outage = self._outage, outage
         self._logs |= not outage
         if outage != before and self._logs and not self._closed.is_set():
             log.info("the broker is %s", f"out of reach: {advice(outage)}" if outage else "reached")

@@ -1,7 +1,6 @@
 """One connection to one MQTT 3.1.1 broker, from its start to its end."""
 
 import socket
-import ssl
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,34 +10,56 @@ import paho.mqtt.client as paho
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
+from protocol.transport import outages
 from protocol.transport.broker import Access, Node
-from protocol.transport.link import MAX_PACKET, Outage, Stage
+from protocol.transport.dialling import dial
+from protocol.transport.link import MAX_PACKET, Outage
+from protocol.transport.pace import Pace
+from protocol.transport.unacknowledged import Unacknowledged
 
 _WINDOW_SECONDS = 15.0
-_UNACKNOWLEDGED = 256
-_DATE_ERRORS = (9, 10)  # OpenSSL's codes for "not yet valid" and "has expired"
+_TICK = 1.0
+# Counted, not timed: a process that was held up has not listened.
+_TICKS_TO_ASK, _TICKS_OF_GRACE, _TICKS_OF_SILENCE = 2, 4, 120
+
+
+class _Client(paho.Client):
+    node: Node
+
+    def _create_socket_connection(self) -> socket.socket:
+        """paho's own needs another library for a proxy, and ignores the proxy without it."""
+        return dial(self.node, self.connect_timeout)
 
 
 class Session:
     """paho would reconnect in step with every other device, and with a certificate gone stale."""
 
     def __init__(
-        self, node: Node, client_id: str, inbox: str, deliver: Callable[[str, bytes], None]
+        self,
+        node: Node,
+        client_id: str,
+        inbox: str,
+        deliver: Callable[[str, bytes], None],
+        pace: Pace | None = None,
     ) -> None:
         self.ended = threading.Event()
         self.outage: Outage | None = None
+        self.unacknowledged = Unacknowledged()
         self._node, self._inbox, self._deliver = node, inbox, deliver
-        self._answered, self._window = threading.Event(), threading.Semaphore(_UNACKNOWLEDGED)
-        self._hung_up, self._lock = threading.Event(), threading.Lock()
+        self._pace = pace or Pace(node.rate)
+        self._answered, self._hung_up = threading.Event(), threading.Event()
+        self._lock = threading.Lock()
         self._socket: socket.socket | None = None
-        self._published = self._acknowledged = 0
-        client = self._client = paho.Client(
+        self._dot = "."  # as this broker lets a topic spell it
+        self._last_subscription, self._deliveries = 0, 0
+        client = self._client = _Client(
             CallbackAPIVersion.VERSION2,
             client_id,
             transport="websockets" if node.websocket else "tcp",
             reconnect_on_failure=False,
         )
-        client.ws_set_options(node.path or "/mqtt")
+        client.node = node
+        client.ws_set_options(node.resource)
         client.on_socket_open, client.on_log = self._on_socket, self._on_log
         client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
         client.on_subscribe, client.on_message = self._on_subscribe, self._on_message
@@ -46,36 +67,61 @@ class Session:
 
     @property
     def is_sending(self) -> bool:
-        return self._acknowledged < self._published and not self.ended.is_set()
+        return bool(self.unacknowledged) and not self.ended.is_set()
 
     def open(self, access: Access, timeout: float) -> bool:
         """Whether it is subscribed now. If not, `outage` says why."""
         self._client.connect_timeout = timeout
         try:
             if self._node.encrypted:
-                self._client.tls_set_context(access.tls())
+                self._client.tls_set_context(access.tls(self._node.alpn))
             if access.username:
-                self._client.username_pw_set(access.username, access.password)
+                self._client.username_pw_set(access.username, access.password or None)
             self._client.connect(*self._node.address)
             self._client.loop_start()
         except (OSError, UnicodeError) as error:
-            self.end(_explain(error))
+            self.end(outages.explain(error))
         if not self._answered.wait(timeout):
             self.end(Outage("TCP", "it did not answer"))
         return not self.ended.is_set()
 
     def publish(self, topic: str, packet: bytes) -> None:
         """Waits while the broker is behind, so that the sender slows down with it."""
-        if not self.ended.is_set() and self._window.acquire(timeout=_WINDOW_SECONDS):
+        has_room = self.unacknowledged.await_room(self._pace.window, _WINDOW_SECONDS)
+        if has_room and not self.ended.is_set() and not self.ended.wait(self._pace.take_turn()):
             with self._lock:
-                self._published += 1
-                self._client.publish(topic, packet, qos=1)
+                sent = self._client.publish(topic.replace(".", self._dot), packet, qos=1)
+                self.unacknowledged.add(sent.mid)
+
+    def watch(self) -> None:
+        """Until it ends, which it does if a packet stays unacknowledged: paho would wait for ever.
+
+        No timeout suits both a fast link and one where a packet takes a minute. So it subscribes
+        again, and if the broker answers that but not the earlier packet, it has dropped the packet.
+        """
+        watched, question, deliveries = None, None, 0
+        waited = overtaken = silent = 0
+        while not self.ended.wait(_TICK):
+            oldest = self.unacknowledged.oldest
+            if oldest is None or oldest != watched:
+                watched, question = oldest, None
+                waited = overtaken = silent = 0
+                continue
+            waited += 1
+            overtaken += question == self._last_subscription
+            silent, deliveries = (silent + 1) * (deliveries == self._deliveries), self._deliveries
+            if waited == _TICKS_TO_ASK:
+                question = self._subscribe()
+            elif overtaken == _TICKS_OF_GRACE:
+                self.end(outages.DROPS)
+            elif silent == _TICKS_OF_SILENCE:
+                self.end(outages.SILENCE)
 
     def end(self, outage: Outage) -> None:
         self.outage = self.outage or outage
         self.ended.set()
         self._answered.set()
-        self._window.release()
+        self.unacknowledged.abandon()
 
     def close(self) -> None:
         with self._lock:
@@ -88,28 +134,36 @@ class Session:
             self._client.loop_stop()
             self._client.reinitialise()  # the only way to free its other descriptors now
 
+    def _subscribe(self) -> int | None:
+        return self._client.subscribe(self._inbox.replace(".", self._dot), qos=1)[1]
+
     # The callbacks only hand over: an exception in one would end paho's thread unnoticed.
 
     def _on_socket(self, _: Any, __: Any, connection: Any) -> None:
         self._socket = socket.socket(fileno=socket.dup(connection.fileno()))
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
-    def _on_connect(self, client: paho.Client, _: Any, __: Any, code: ReasonCode, ___: Any) -> None:
+    def _on_connect(self, _: Any, __: Any, ___: Any, code: ReasonCode, ____: Any) -> None:
         if code.is_failure:
             self.end(Outage("login", f"it refused the connection ({code})"))
         else:
-            client.subscribe(self._inbox, qos=1)
+            self._subscribe()
 
-    def _on_subscribe(self, _: Any, __: Any, ___: Any, codes: list[ReasonCode], ____: Any) -> None:
-        if codes[0].is_failure:
+    def _on_subscribe(self, _: Any, __: Any, mid: int, codes: list[ReasonCode], ___: Any) -> None:
+        self._last_subscription = mid
+        if not codes[0].is_failure:
+            self._answered.set()
+        elif self._dot == "." and "." in self._inbox and not self._answered.is_set():
+            self._dot = "_"  # NATS 2.9 takes no dots. Every member finds that out, and does this
+            self._subscribe()
+        else:
             self.end(Outage("ACL", f"it refused the topic {self._inbox}"))
-        self._answered.set()
 
-    def _on_publish(self, *_: Any) -> None:
-        self._acknowledged += 1
-        self._window.release()
+    def _on_publish(self, _: Any, __: Any, mid: int, *___: Any) -> None:
+        self.unacknowledged.acknowledge(mid)
 
     def _on_message(self, _: Any, __: Any, message: paho.MQTTMessage) -> None:
+        self._deliveries += 1
         # One byte too many is enough for the channel to count it as oversized.
         with suppress(UnicodeDecodeError):
             self._deliver(message.topic, bytes(message.payload[: MAX_PACKET + 1]))
@@ -123,15 +177,3 @@ class Session:
         refused = self._node.encrypted and not self._answered.is_set()
         self.end(Outage("TLS" if refused else "TCP", "it closed the connection"))
         self._hung_up.set()
-
-
-def _explain(error: Exception) -> Outage:
-    match error:
-        case socket.gaierror() | UnicodeError():
-            return Outage("DNS", f"its name is unknown ({error})")
-        case ssl.SSLCertVerificationError():
-            stage: Stage = "clock" if error.verify_code in _DATE_ERRORS else "TLS"
-            return Outage(stage, f"its certificate is not trusted ({error.verify_message})")
-        case ssl.SSLError():
-            return Outage("TLS", f"the handshake failed ({error.reason or error})")
-    return Outage("TCP", str(error))

@@ -35,7 +35,16 @@ def test_plain_tcp_on_loopback_does_not(url):
         ("mqtts://ops:secret@broker.example", {}, "holds no login"),
         ("mqtts://a b", {}, "not a broker address"),
         ("mqtts://a,mqtt://127.0.0.1", {}, "in the same way"),
-        ("mqtts://a", {"user": "ops"}, "needs both"),
+        ("mqtt://127.0.0.1", {"user": "ops"}, "needs both"),
+        ("mqtts://a", {"password": "x"}, "needs both"),
+        ("mqtts://a", {"user": "o" * 65}, "at most 64 bytes"),
+        ("mqtts://a?token=secret", {}, "no option 'token'"),
+        ("mqtts://a?rate=4", {}, "from 5 to"),
+        ("wss://a?rate=fast", {}, "from 5 to"),
+        ("wss://a?rate=10&rate=20", {}, "once"),
+        ("mqtts://a?alpn=", {}, "a protocol's name"),
+        ("mqtt://127.0.0.1?alpn=mqtt", {}, "needs TLS"),
+        ("wss://a/mqtt?token=secret#b", {}, "no fragment"),
         ("mqtts://a", {"user": "ops\ntopic #", "password": "x"}, "cannot be a user name"),
         ("mqtt://127.0.0.1", {"ca": "system"}, "has no TLS"),
         ("embedded", {"user": "ops", "password": "x"}, "no logins"),
@@ -46,6 +55,11 @@ def test_a_bad_choice_is_refused(url, choices, cause):
     with pytest.raises(RescindError, match=cause) as refused:
         BrokerChoice.of(url, **choices)
     assert "secret" not in str(refused.value)
+
+
+def test_a_managed_broker_is_not_taken_for_the_fleets_own():
+    choice = BrokerChoice.of("mqtts://abc-ats.iot.eu-west-1.amazonaws.com:443?alpn=x-amzn-mqtt-ca")
+    assert (choice.own, choice.certifies_members) == (False, True)
 
 
 def test_a_ca_file_with_its_key_is_kept_out_of_tickets(tmp_path):

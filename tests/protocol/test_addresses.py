@@ -4,7 +4,7 @@ import pytest
 
 from protocol.crypto.keys import Identity
 from protocol.errors import RescindError
-from protocol.transport.broker import Node
+from protocol.transport.broker import Node, nodes_of
 from protocol.wire.ticket import FORMAT, Fleet, Ticket
 from protocol.wire.topics import COORDINATOR, Topics, check_device_name, ticket_holder
 
@@ -54,6 +54,40 @@ def test_a_broker_address_has_a_default_port():
 def test_a_bad_broker_address_shows_the_form(url):
     with pytest.raises(RescindError, match="mqtts://HOST:PORT"):
         Node.parse(url)
+
+
+@pytest.mark.parametrize(
+    ("url", "resource"),
+    [
+        ("wss://a", "/mqtt"),
+        ("wss://a?token=x%2By==", "/mqtt?token=x%2By=="),
+        ("wss://a/in?b=1&rate=50&flag&alpn=mqtt&a=2", "/in?b=1&flag&a=2"),
+        ("ws://a/ä b?c=d e", "/%C3%A4%20b?c=d%20e"),
+    ],
+)
+def test_a_websocket_passes_on_the_query_that_is_not_rescinds(url, resource):
+    assert Node.parse(url).resource == resource
+
+
+def test_a_comma_in_a_query_begins_no_node():
+    nodes = nodes_of("wss://a?scope=read,write, wss://b")
+    assert [node.resource for node in nodes] == ["/mqtt?scope=read,write", "/mqtt"]
+
+
+@pytest.mark.parametrize(
+    ("url", "rate"),
+    [
+        ("mqtts://fleet.example.org", None),
+        ("mqtts://fleet.example.org?rate=30", 30),
+        ("mqtts://fleet.example.org?rate=0&as=stored-by-0.1.0", None),
+        ("mqtts://abc-ats.iot.eu-west-1.amazonaws.com", 100),
+        ("mqtts://ec2-192-0-2-1.compute-1.amazonaws.com", None),
+        ("mqtts://plant.westeurope-1.ts.eventgrid.azure.net", 100),
+        ("mqtts://plant.westeurope-1.ts.eventgrid.azure.net?rate=1000", 1000),
+    ],
+)
+def test_a_rate_is_stated_or_known_by_the_host(url, rate):
+    assert Node.parse(url).rate == rate
 
 
 def test_a_ticket_reads_back():

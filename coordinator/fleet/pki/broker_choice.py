@@ -11,6 +11,7 @@ from protocol.transport.broker import Access, nodes_of
 
 SYSTEM = "system"
 _MOST_LOGIN_BYTES = 2**16 - 1  # MQTT's limit
+_MOST_CERTIFIED_BYTES = 64  # X.509's, for a common name
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,11 @@ class BrokerChoice:
             return cls(free_address(), embedded=True)
         url = f"mqtts://{socket.gethostname()}:8883" if broker is None else broker
         nodes = nodes_of(url)
-        if len({node.scheme for node in nodes}) > 1:
+        if "#" in url:
+            raise InvalidInput("a broker's address has no fragment; write a '#' as %23")
+        for node in nodes:
+            node.check_query()
+        if len({(node.scheme, node.wants_certificates) for node in nodes}) > 1:
             raise InvalidInput("the nodes of a cluster must all be reached in the same way")
         if not (nodes[0].encrypted or allow_plain_tcp or all(node.loopback for node in nodes)):
             raise InvalidInput(
@@ -44,22 +49,30 @@ class BrokerChoice:
             )
         if ca and not nodes[0].encrypted:
             raise InvalidInput(f"{url} has no TLS for --broker-ca to check; use mqtts:// or wss://")
-        check_login(user, password)
         access = Access(_authority(ca), username=user, password=password)
-        return cls(url, access, own=nodes[0].scheme == "mqtts" and not (ca or user))
+        foreign = ca or user or nodes[0].is_managed
+        choice = cls(url, access, own=nodes[0].scheme == "mqtts" and not foreign)
+        check_login(user, password, certified=choice.certifies_members)
+        return choice
 
     @property
     def certifies_members(self) -> bool:
-        return nodes_of(self.url)[0].encrypted and not self.access.username
+        node = nodes_of(self.url)[0]
+        return node.encrypted and (node.wants_certificates or not self.access.password)
 
 
-def check_login(user: str, password: str) -> None:
-    if bool(user) != bool(password):
-        raise InvalidInput("a login needs both --broker-user and --broker-password-file")
+def check_login(user: str, password: str, *, certified: bool) -> None:
+    """A user name goes with a password, or with a certificate in that name, or with both."""
+    if (password and not user) or (user and not (password or certified)):
+        raise InvalidInput("this login needs both --broker-user and --broker-password-file")
     if not user.isprintable() or user != user.strip():
         raise InvalidInput(f"{user!r} cannot be a user name; use printable characters")
     if max(len(user.encode()), len(password.encode())) > _MOST_LOGIN_BYTES:
         raise InvalidInput(f"a user name or password has at most {_MOST_LOGIN_BYTES:,} bytes")
+    if certified and len(user.encode()) > _MOST_CERTIFIED_BYTES:
+        raise InvalidInput(
+            f"a user name in a certificate has at most {_MOST_CERTIFIED_BYTES} bytes"
+        )
 
 
 def _authority(ca: StrPath | None) -> str:

@@ -35,7 +35,8 @@ def renew(store: Store) -> Credentials:
         if held.expires is None or today > held.expires - RENEWAL:
             fresh.expires = today + LIFETIME
             own_key = certificates.public_half(held.access.key)
-            own = authority.certify_member(COORDINATOR, own_key, fresh.expires)
+            name = held.access.username or COORDINATOR
+            own = authority.certify_member(name, own_key, fresh.expires)
             fresh.access = replace(held.access, certificate=own)
             if held.broker_key:
                 hosts = {"127.0.0.1", *(node.host for node in nodes_of(store.config.fleet.broker))}
@@ -51,26 +52,20 @@ def renew(store: Store) -> Credentials:
 def for_ticket(store: Store, member: Member, user: str, password: str) -> Access:
     """Whatever the device was given before is revoked. This lasts only as long as the ticket."""
     held = store.credentials
-    trust = Access(held.access.authority, held.access.undated)
+    access = Access(held.access.authority, held.access.undated)
     if held.access.username or user or password:
-        if not held.access.username:
-            raise InvalidInput("this fleet's broker takes no passwords; leave the login out")
-        if not password:
-            raise InvalidInput("this broker needs the device's login; add --broker-password-file")
         member.broker_user = user or member.name
-        check_login(member.broker_user, password)
-        if member.broker_user == held.access.username:
-            raise InvalidInput("that is the coordinator's login; ask for one for the device")
-        return replace(trust, username=member.broker_user, password=password)
+        _check_devices_login(held, member.broker_user, password)
+        access = replace(access, username=member.broker_user, password=password)
     if held.authority is None:
-        return trust
+        return access
     member.issued = [replace(issued, revoked=True) for issued in member.issued]
     member.tls_key = member.certificate = ""
     key = certificates.new_key()
     issued = _issue(
         held.authority, member, certificates.public_half(key), member.invitation.expires
     )
-    return replace(trust, certificate=issued, key=key)
+    return replace(access, certificate=issued, key=key)
 
 
 def certify(store: Store, member: Member) -> None:
@@ -85,8 +80,21 @@ def is_due(member: Member) -> bool:
     return now() > expiry(member.certificate) - RENEWAL
 
 
+def _check_devices_login(held: Credentials, user: str, password: str) -> None:
+    """It is of the same kind as the coordinator's."""
+    if not held.access.username:
+        raise InvalidInput("this fleet's broker takes no passwords; leave the login out")
+    if held.access.password and not password:
+        raise InvalidInput("this broker needs the device's login; add --broker-password-file")
+    if password and not held.access.password:
+        raise InvalidInput("this fleet's broker takes no passwords; leave the password out")
+    check_login(user, password, certified=held.authority is not None)
+    if user == held.access.username:
+        raise InvalidInput("that is the coordinator's login; ask for one for the device")
+
+
 def _issue(authority: Authority, member: Member, public_key: str, expires: datetime) -> str:
-    certificate = authority.certify_member(member.name, public_key, expires)
+    certificate = authority.certify_member(member.broker_user or member.name, public_key, expires)
     member.issued.append(Issued(certificates.serial_of(certificate), expires))
     return certificate
 
