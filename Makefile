@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALLED := .venv/installed
+# Which build of torch: cpu, cuda, or auto for cuda only where there is a GPU.
+TORCH ?= auto
+INSTALLED := .venv/installed-$(TORCH)
 
 .PHONY: demo test test-long lint
 
@@ -21,5 +23,7 @@ lint: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
+	deploy/install-torch.sh $(BIN)/python $(TORCH)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	rm -f .venv/installed-*
 	touch $@

@@ -7,8 +7,10 @@ source "$(dirname "$0")/install-common.sh"
 
 wheel=${1:-}
 
+# With the wrong NumPy, onnxruntime may load and fail only at its first array.
 has_cuda() {
-    ORT_DISABLE_TELEMETRY=1 "$1" -c 'import onnxruntime as runtime, sys
+    ORT_DISABLE_TELEMETRY=1 "$1" -c 'import numpy, onnxruntime as runtime, sys
+runtime.OrtValue.ortvalue_from_numpy(numpy.ones(1, "float32")).numpy()
 sys.exit("CUDAExecutionProvider" not in runtime.get_available_providers())' 2>/dev/null
 }
 
@@ -24,10 +26,12 @@ install_package --upgrade-deps --system-site-packages
 # Rescind depends on the CPU build, which has the same import name and would hide the other.
 "$VENV/bin/pip" uninstall --quiet --yes onnxruntime
 [[ -z $wheel ]] || "$VENV/bin/pip" install --quiet --force-reinstall --no-deps "$wheel"
+# NVIDIA's wheels for JetPack 6 are built for NumPy 1.
+has_cuda "$VENV/bin/python" || "$VENV/bin/pip" install --quiet 'numpy>=1.26,<2'
 has_cuda "$VENV/bin/python" ||
-    fail "this onnxruntime-gpu does not load; give a wheel of 1.20 or later, built for NumPy 2"
+    fail "this onnxruntime-gpu does not load; give a wheel of 1.20 or later, built for this JetPack"
 
 install -D -m 0644 "$DEPLOY/systemd/gpu.conf" "$UNIT.d/gpu.conf"
 install_service
 # For the commands that are run by hand, such as `detect`.
-usermod --append --groups video "$ACCOUNT"
+usermod --append --groups video,render "$ACCOUNT"

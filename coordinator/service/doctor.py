@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from coordinator import reports
-from coordinator.fleet.pki import broker_files
+from coordinator.fleet.pki import apparmor, broker_files
 from coordinator.store.folder import Store
 from coordinator.store.records import now
 from coordinator.wording import abridged
@@ -28,6 +28,8 @@ def examine(store: Store) -> list[Finding]:
                 store.config.fleet, broker, COORDINATOR, lambda: store.credentials.access
             )
         found += broker_findings(broker, outage)
+        if outage and broker_files.own_node(store):
+            found += _confinement(store)
     if fleet.serving:
         found.append(Finding("service", "ok", f"{fleet.online} of {fleet.devices} devices online"))
     else:
@@ -39,6 +41,12 @@ def _clock(store: Store) -> Finding:
     if (released := store.release.released) > now() + timedelta(minutes=5):
         return Finding("clock", "broken", f"it is behind the last release, on {released:%Y-%m-%d}")
     return Finding("clock", "ok", f"it is {now():%Y-%m-%d %H:%M} UTC")
+
+
+def _confinement(store: Store) -> list[Finding]:
+    if command := apparmor.remedy(store.folder / broker_files.FOLDER):
+        return [Finding("AppArmor", "warning", f"it may deny Mosquitto its files; run `{command}`")]
+    return []
 
 
 def _devices(store: Store, fleet: reports.FleetReport) -> list[Finding]:

@@ -3,6 +3,7 @@ x-gpu: &gpu
   build:
     args:
       EXTRA: coordinator
+      TORCH: cuda
   deploy:
     resources:
       reservations:

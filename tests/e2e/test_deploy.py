@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from coordinator.fleet.embedded_broker import free_address
+from coordinator.fleet.pki import apparmor
 from tests.support import require
 
 ROOT = Path(__file__).parents[2]
@@ -20,7 +22,7 @@ def run(*command, cwd=ROOT):
 
 
 def test_the_installers_pass_shellcheck():
-    scripts = [*ROOT.glob("deploy/*.sh"), ROOT / "deploy/rescind-edge"]
+    scripts = [*ROOT.glob("deploy/*.sh"), *ROOT.glob(".ci/*"), ROOT / "deploy/rescind-edge"]
     assert run("shellcheck", "--external-sources", *scripts).stdout == ""
 
 
@@ -42,3 +44,65 @@ def test_compose_is_valid_with_and_without_a_gpu():
     with_gpu = run("docker-compose", *files, "config", cwd=folder).stdout
     assert ("nvidia" in plain, "EXTRA: server" in plain) == (False, True)
     assert ("nvidia" in with_gpu, "EXTRA: server" in with_gpu) == (True, False)
+
+
+@pytest.mark.parametrize("name", ["fleet", 'a "fleet" {of,} [odd]* names\\@{HOME}'])
+def test_apparmor_takes_the_rules_for_a_fleets_folder(name, tmp_path):
+    profile = tmp_path / "profile"
+    profile.write_text(f"profile mosquitto {{\n{apparmor.rules(tmp_path / name, 'pid')}}}\n")
+    run("apparmor_parser", "--skip-kernel-load", "--skip-cache", profile)
+
+
+def test_doctor_says_how_to_let_a_confined_mosquitto_in(found, tmp_path, monkeypatch):
+    fleet = found(free_address().replace("mqtt:", "mqtts:"))
+    monkeypatch.setattr(apparmor, "PROFILES", tmp_path)
+
+    def warnings():
+        return [finding.detail for finding in fleet.doctor() if finding.link == "AppArmor"]
+
+    assert warnings() == []
+    (tmp_path / "mosquitto").touch()
+    assert f"tee -a {tmp_path}/local/mosquitto" in warnings()[0]
+
+    (tmp_path / "local").mkdir()
+    shutil.copy("fleet/broker/apparmor", "local/mosquitto")
+    assert warnings() == []
+
+
+# Stands in for Python's pip, for uv and for nvidia-smi, on a machine that has what $HAS lists.
+STAND_IN = """#!/bin/bash
+case "${0##*/} $*" in
+nvidia-smi*) [[ $HAS == *gpu* ]] ;;
+python*--target*) mkdir "$6/bin" && cp "$0" "$6/bin/uv" ;;
+python*+cpu) [[ $HAS == *mirror* ]] && echo cpu ;;
+uv*"--torch-backend cpu"*) [[ $HAS == *internet* ]] && echo cpu ;;
+python*torch===*) echo cuda ;;
+esac
+"""
+
+
+@pytest.mark.parametrize(
+    ("wanted", "machine_has", "taken", "said"),
+    [
+        ("auto", "internet", "cpu", "taking the CPU build"),
+        ("auto", "mirror", "cpu", "taking the CPU build"),
+        ("auto", "", "cuda", "out of reach, so taking the CUDA build, about 2.7 GB"),
+        ("auto", "internet,gpu", "cuda", "taking the CUDA build, about 2.7 GB"),
+        ("cuda", "internet", "cuda", "taking the CUDA build, about 2.7 GB"),
+        ("cpu", "internet,gpu", "cpu", "taking the CPU build"),
+        ("cpu", "", "", "PIP_FIND_LINKS"),
+    ],
+)
+def test_cuda_is_taken_for_a_gpu_on_request_or_as_a_last_resort(
+    wanted, machine_has, taken, said, shell, tmp_path
+):
+    for program in ("python", "nvidia-smi"):
+        (tmp_path / program).write_text(STAND_IN)
+        (tmp_path / program).chmod(0o755)
+
+    done = shell.run(
+        f"PATH={tmp_path}:$PATH HAS={machine_has} {ROOT}/deploy/install-torch.sh python {wanted}",
+        status=0 if taken else 1,
+    )
+
+    assert (done.stdout.strip(), said in done.stderr) == (taken, True)

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from coordinator.fleet.pki import credentials
+from coordinator.fleet.pki import apparmor, credentials
 from coordinator.store.folder import Store
 from edge_sdk.common.storage.files import write_atomically
 from protocol.errors import InvalidInput
@@ -142,6 +142,7 @@ def _contents(store: Store, folder: Path) -> dict[str, str]:
             user=_owner(store.folder),
             pid_file=_PID_FILE,
         )
+        files[apparmor.FILE] = apparmor.rules(folder, _PID_FILE)
     return files
 
 
