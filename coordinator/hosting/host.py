@@ -51,7 +51,7 @@ class Host(Coordinator):
     @contextmanager
     def hosting(self, listener: Listener, log_format: str = "text") -> Iterator[str]:
         """While it serves. The block gets the console's address."""
-        if not isinstance(service := self._service, Serving):
+        if not isinstance(service := self._waiter.service, Serving):
             raise WrongState("the console needs a coordinator that serves; start it first")
         with listener.bind() as bound:
             folder, level = os.fsencode(self._store.folder), log.getEffectiveLevel()
