@@ -49,6 +49,7 @@ def status(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False)
         ],
         "Open requests": [ages[number] for number in fleet.open_requests],
         "UNMET requests (see `rescind requests`)": [ages[n] for n in fleet.unmet_requests],
+        "DUE within a week, or overdue": [f"request {n} ({fleet.due[n]})" for n in fleet.due_soon],
         "Dropped messages": [f"{count} {why}" for why, count in fleet.dropped_messages.items()],
     }
     for title, items in lists.items():
@@ -98,7 +99,7 @@ def requests(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = Fals
             (
                 r.number,
                 _moment(r.received),
-                f"{r.scope} {', '.join(r.subjects)}",
+                f"flows {r.flows}" if r.flows else f"{r.scope} {', '.join(r.subjects)}",
                 r.state,
                 _detail(r),
             )

@@ -10,9 +10,9 @@ import typer
 from typer import Argument, Option
 
 from coordinator import terminal
-from coordinator.api import Coordinator
 from coordinator.cli.incidents import describe_trial
-from coordinator.cli.options import FleetFolder, NoWait
+from coordinator.cli.options import FleetFolder, NoWait, Url
+from coordinator.cli.reach import reach
 from coordinator.cli.sites import MOST_SHOWN, print_sites
 from coordinator.reports import RequestReport
 from edge_sdk.common.cli.options import HERE, AsJson, DryRun, Yes, path_argument, path_option
@@ -64,6 +64,7 @@ def forget(
     yes: Yes = False,
     no_wait: NoWait = False,
     folder: FleetFolder = HERE,
+    url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Take devices, a class, or the flows of an address or a period out of the model, for good."""
@@ -79,7 +80,7 @@ def forget(
         context.fail("--flows goes with --trial, and --trial with --device")
     if trial and (strict or compromised or reference or due):
         context.fail("a trial files no request, so it takes only --flows and --method")
-    coordinator = Coordinator(folder)
+    coordinator = reach(folder, url)
     if trial:
         with terminal.progress_bar("Trying the removal"):
             tried = coordinator.trial(devices, flows=flows, method=method)
@@ -106,11 +107,12 @@ def remove_rows(
     yes: Yes = False,
     no_wait: NoWait = False,
     folder: FleetFolder = HERE,
+    url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Delete the flows in FILE, and retrain without them. This cannot be undone."""
     confirm_and_follow(
-        partial(Coordinator(folder).remove_rows, file, reference=reference, due=due),
+        partial(reach(folder, url).remove_rows, file, reference=reference, due=due),
         dry_run=dry_run,
         yes=yes,
         no_wait=no_wait,
@@ -124,10 +126,11 @@ def retry(
     reference: Reference = "",
     no_wait: NoWait = False,
     folder: FleetFolder = HERE,
+    url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Try a failed request again, or with --method retrain make an approximate one exact."""
-    ask = partial(Coordinator(folder).retry, request, method=method, reference=reference)
+    ask = partial(reach(folder, url).retry, request, method=method, reference=reference)
     follow(ask, no_wait=no_wait, as_json=as_json)
 
 
@@ -137,11 +140,12 @@ def export(
         Path | None, path_option(help="A new folder.  [default: request-REQUEST]")
     ] = None,
     folder: FleetFolder = HERE,
+    url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Bundle a receipt with a certificate in plain words, today's model and its descent."""
     out = out or Path(f"request-{request}")
-    Coordinator(folder).export(request, out)
+    reach(folder, url).export(request, out)
     if as_json:
         return say_json({"bundle": str(out)})
     say(f"Wrote {out}. Its {BUNDLED_CERTIFICATE} is for the person who asked.")

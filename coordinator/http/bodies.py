@@ -94,22 +94,37 @@ class Trial(Body, frozen=True):
     method: Word = "auto"
 
 
-class Forget(Body, frozen=True):
+class Deletion(Body, frozen=True, kw_only=True):
+    reference: Word = ""
+    due: Word | None = None
+    dry_run: bool = False
+
+
+class Forget(Deletion, frozen=True):
     devices: Words = []
     label: Word | None = None
     method: Word = "auto"
     compromised: bool = False
     strict: bool = False
-    dry_run: bool = False
 
 
-class RemoveRows(Body, frozen=True):
+class Erase(Deletion, frozen=True):
+    addresses: Words = []
+    since: Word | None = None
+    until: Word | None = None
+    devices: Words = []
+    keep_out: bool = False
+    method: Word = "auto"
+    strict: bool = False
+
+
+class RemoveRows(Deletion, frozen=True):
     source: Upload
-    dry_run: bool = False
 
 
 class Retry(OfRequest, frozen=True):
     method: Word = "auto"
+    reference: Word = ""
 
 
 class Page(Struct, Generic[T], frozen=True):

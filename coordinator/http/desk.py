@@ -11,6 +11,7 @@ from coordinator.access.changes import Change, ChangeLog
 from coordinator.api import Coordinator
 from coordinator.http.bodies import AddedRows, Page
 from coordinator.store.folder import Store
+from edge_sdk.common.verification import BUNDLED_CERTIFICATE
 from protocol.errors import NotFound, RescindError, WrongState
 
 T = TypeVar("T")
@@ -51,7 +52,10 @@ class Desk(Coordinator):
             raise WrongState(f"request {request} is {record.state}, and has no receipt yet")
         return record.receipt
 
-    def exported(self, request: int) -> dict[str, bytes]:
+    def certificate(self, request: int) -> bytes:
+        return self._exported(request)[BUNDLED_CERTIFICATE]
+
+    def _exported(self, request: int) -> dict[str, bytes]:
         with tempfile.TemporaryDirectory() as scratch:
             self.export(request, folder := Path(scratch, "bundle"))
             return {file.name: file.read_bytes() for file in sorted(folder.iterdir())}
@@ -59,7 +63,7 @@ class Desk(Coordinator):
     def bundle(self, request: int) -> bytes:
         packed = io.BytesIO()
         with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
-            for name, content in self.exported(request).items():
+            for name, content in self._exported(request).items():
                 archive.writestr(f"request-{request}/{name}", content)
         return packed.getvalue()
 

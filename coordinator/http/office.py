@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import asdict
 from starlette.requests import Request
 
 from coordinator.access.tokens import Tokens
@@ -40,6 +41,6 @@ class Office:
 
     async def perform(self, caller: Caller, operation: Operation, body: Body, key: str = "") -> Any:
         lane = self.looks if operation.role == "viewer" else self._studies
-        if operation.logs is not None:
+        if operation.is_change(asdict(body)):
             lane = self._changes
         return await lane.run(partial(self.clerk.perform, caller, operation, body, key))

@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from datetime import date, datetime, time, timezone
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -38,6 +39,7 @@ class _Fleet(Collector):
             "model_released_timestamp_seconds": ("When", fleet.model.released.timestamp()),
             "oldest_request_age_seconds": ("Open or unmet", (now() - oldest).total_seconds()),
         }
+        gauges["requests_due_soon"] = "Within a week, or overdue", len(fleet.due_soon)
         if (model := fleet.model).is_validated:
             about = "On the coordinator's validation rows, in percent"
             gauges["model_macro_f1"] = about, model.macro_f1
@@ -61,7 +63,16 @@ class _Fleet(Collector):
         yield _by(GaugeMetricFamily, "devices", "state", devices)
         yield _by(GaugeMetricFamily, "requests", "state", requests)
         yield _by(CounterMetricFamily, "dropped_messages", "reason", fleet.dropped_messages)
+        yield _due(fleet.due)
         yield from _of_sites(fleet.evaluation.sites if fleet.evaluation else [])
+
+
+def _due(days: Mapping[int, date]) -> Metric:
+    about = "The end of that day, in UTC"
+    family = GaugeMetricFamily("rescind_request_due_timestamp_seconds", about, labels=["request"])
+    for number, day in days.items():
+        family.add_metric([str(number)], datetime.combine(day, time.max, timezone.utc).timestamp())
+    return family
 
 
 def _of_sites(sites: list[SiteReport]) -> Iterator[Metric]:

@@ -1,10 +1,15 @@
 """Tokens, the doorkeeper and the change log, without a server."""
 
+import os
+from datetime import timedelta
+
 import pytest
+from typer.testing import CliRunner
 
 from coordinator import Coordinator
 from coordinator.access.changes import Author, ChangeLog
 from coordinator.access.tokens import Tokens, digest
+from coordinator.cli.commands import rescind
 from coordinator.http.bodies import Train
 from coordinator.http.clerk import Caller, Clerk
 from coordinator.http.desk import Desk
@@ -16,7 +21,9 @@ from coordinator.http.doorkeeper import (
 )
 from coordinator.http.operations import OPERATIONS
 from coordinator.http.refusals import Refused
+from coordinator.service.monitoring import metrics
 from coordinator.store.folder import Store
+from coordinator.store.records import now
 from protocol.errors import InvalidInput, NotFound, WrongState
 
 CALLER = Caller(Author("script", "operator", "API"), "its secret")
@@ -116,3 +123,17 @@ def test_a_change_that_was_cut_short_is_logged_and_not_made_twice(store, monkeyp
 
     assert len(store.runs) == 1
     assert [change.outcome for change in ChangeLog(store.database).latest(0, 9)] == ["unfinished"]
+
+
+def test_a_due_date_shows_in_the_status_and_the_metrics_as_it_nears(store):
+    coordinator, today = Coordinator(store.folder), now().date()
+    coordinator.enroll("near", "far", into=store.folder.parent)
+    for name, days in (("near", 3), ("far", 30)):
+        coordinator.forget(devices=[name], due=today + timedelta(days), wait=False)
+
+    status = CliRunner().invoke(rescind, ["status", "--dir", str(store.folder)]).output
+    measured = metrics(store, list, os.getpid()).decode()
+
+    assert f"or overdue: request 1 ({today + timedelta(3)})\n" in status
+    assert "rescind_requests_due_soon 1.0" in measured
+    assert measured.count("rescind_request_due_timestamp_seconds{") == 2

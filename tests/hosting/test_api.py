@@ -46,6 +46,7 @@ def test_every_described_route_as_a_stranger_a_viewer_and_an_operator(tmp_path):
         "limit_false_alarms": {"percent": None},
         "forget": {"devices": ["office"]},
         "remove_rows": {"source": flows},
+        "erase": {"addresses": ["192.0.2.99"]},
         "retry": {"request": 1},
     }
     answers = {"retry": 409}  # nothing has failed
@@ -148,6 +149,19 @@ def test_bad_input_is_explained_and_changes_nothing(trained, call, body, status,
     assert answer.status_code == status
     assert words in answer.json()["message"]
     assert operator.get("/api/v1/changes").json() == before
+
+
+def test_an_erased_address_is_in_no_record_and_no_log(trained):
+    operator, address = trained.client("operator"), "198.51.100.77"
+    body, key = {"addresses": [address], "reference": "case 7"}, {"Idempotency-Key": "1"}
+    assert operator.post("/api/v1/requests/forget", json={"devices": [address]}).is_error
+
+    filed = [operator.post("/api/v1/requests/erase", json=body, headers=key).json() for _ in "12"]
+    settled(trained)
+
+    assert filed[0]["number"] == filed[1]["number"] == trained.local.requests()[-1].number
+    assert "case 7" in operator.get(f"/api/v1/requests/{filed[0]['number']}/certificate").text
+    assert address.encode() not in trained.stored() + trained.shell.logs().encode()
 
 
 def test_lists_come_in_pages(trained):
