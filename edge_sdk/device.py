@@ -22,9 +22,10 @@ from edge_sdk.common.readers.lines import refuse
 from edge_sdk.common.readers.sources import Source, read
 from edge_sdk.common.storage.files import FolderBusy, StrPath, exclusive, is_locked, read_bounded
 from edge_sdk.common.storage.layout import receipt_path
-from edge_sdk.detection.detector import Detection, Detector
+from edge_sdk.detection.answers import Detection
+from edge_sdk.detection.detector import Detector, Wanted
 from edge_sdk.store import adding, limiting, withdrawing
-from edge_sdk.store.folder import DeviceStore, Limits, Pending, model_without_database
+from edge_sdk.store.folder import DeviceStore, Limits, Pending
 from protocol.crypto.keys import Identity
 from protocol.errors import InvalidInput, RescindError, StorageFault, Unavailable, Unmet, WrongState
 from protocol.model.manifest import Model
@@ -74,7 +75,7 @@ class Device:
             _ = self._store
         self._on_model, self._on_receipt = on_model, on_receipt
         self._agent: Background | None = None
-        self._detector = Detector(self._folder, self._in_service, lambda f: self._store.screen(f))
+        self._detector = Detector(self._folder, lambda: self._store, self._model)
 
     @classmethod
     def join(cls, ticket: StrPath, folder: StrPath, *, timeout: float = 30.0) -> "Device":
@@ -109,15 +110,23 @@ class Device:
         )
 
     def label(self, ids: Sequence[str], label: str, *, again: bool = False) -> int:
-        """Store flows that `detect` or `follow` reported as of this class. Returns how many.
+        """Store flows that `score`, `detect` or `follow` gave as of this class. Returns how many.
 
+        Under a benign class they raise no more alerts on this device, also in a running `follow`.
         A flow that was withdrawn raises, unless its receipt is in and `again` is set.
         """
         return adding.correct(self._store, self._model, ids, label, again)
 
-    def score(self, flows: Iterable[Mapping[str, object]]) -> list[Detection]:
-        """A detection for each flow: a mapping from column name to value, or a sensor's record."""
-        return list(self._detector.detections(read(flows, self._detector.schema), keep=None))
+    def score(
+        self, flows: Mapping[str, object] | Iterable[Mapping[str, object]], *, remember: bool = True
+    ) -> list[Detection]:
+        """A detection for each flow: a mapping from column name to value, or a sensor's record.
+
+        The latest are kept for `label`, which takes a write for each call. `remember=False` spares
+        a memory card that.
+        """
+        records = [flows] if isinstance(flows, Mapping) else flows
+        return list(self._detector.detect(records, refuse, Wanted("all" if remember else None)))
 
     def detect(
         self,
@@ -125,15 +134,17 @@ class Device:
         *,
         keep_benign: bool = False,
         explain: bool = False,
+        group: float | None = None,
         on_bad_row: OnProblem | None = None,
     ) -> Iterator[Detection]:
         """A detection for each row of a file. A bad row raises, unless `on_bad_row` takes it.
 
         The latest alerts are kept for `label`, and with `keep_benign` the other flows too. With
-        `explain`, those name the features that decided them.
+        `explain`, those name the features that decided them. With `group`, the alerts of one
+        class, source, destination and port within so many seconds come as one, with a `count`.
         """
-        batches = read(file, self._detector.schema, on_bad_row or refuse)
-        return self._detector.detections(batches, "all" if keep_benign else "alerts", explain)
+        wanted = Wanted.of(keep_benign, explain, group)
+        return self._detector.detect(file, on_bad_row or refuse, wanted)
 
     def follow(
         self,
@@ -142,14 +153,15 @@ class Device:
         *,
         keep_benign: bool = False,
         explain: bool = False,
+        group: float | None = None,
         on_bad_row: OnProblem | None = None,
     ) -> Iterator[Detection]:
         """Like `detect`, on a growing log or on standard input ("-"), until `stop` is set.
 
         It goes on where the last call on that log stopped, and always uses the newest model.
         """
-        batches = self._detector.following(file, stop, on_bad_row or refuse)
-        return self._detector.detections(batches, "all" if keep_benign else "alerts", explain)
+        wanted = Wanted.of(keep_benign, explain, group)
+        return self._detector.follow(file, stop, on_bad_row or refuse, wanted)
 
     def withdraw(
         self,
@@ -214,15 +226,18 @@ class Device:
         bytes_per_day: int | None = None,
         keep_days: int | None = None,
         origins: bool | None = None,
+        share_alerts: bool | None = None,
     ) -> Limits:
         """Change the limits that are given, also for a running agent. Returns them all.
 
         With `keep_days`, the agent withdraws flows as they age. Without `origins`, the device
         deletes its flows' addresses and times and keeps no more, so that no erasure can find them.
+        With `share_alerts`, the coordinator gets hourly counts of alerts by class, and no flow.
         """
         return limiting.change(
             self._store,
             origins,
+            share_alerts,
             threads=threads,
             rows=rows,
             bytes_per_day=bytes_per_day,
@@ -278,13 +293,6 @@ class Device:
     @cached_property
     def _store(self) -> DeviceStore:
         return DeviceStore(self._folder)
-
-    def _in_service(self) -> tuple[Model, int]:
-        """The model in service, and its threads."""
-        try:
-            return self._model(), self._store.limits.threads
-        except StorageFault:
-            return model_without_database(self._folder), 1
 
     @contextmanager
     def _any_agent(self) -> Iterator[None]:

@@ -4,6 +4,7 @@ import signal
 import sys
 import threading
 from datetime import datetime, timezone
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -27,16 +28,17 @@ def detect(
     explain: Annotated[
         bool, Option("--explain", help="Add the few features that decided each answer.")
     ] = False,
+    group: Annotated[
+        float | None,
+        Option(metavar="SECONDS", help="Fold an alert's repeats within so long into one line."),
+    ] = None,
     folder: DeviceFolder = HERE,
 ) -> None:
     """Print a JSON line for each flow that looks like an attack. FILE may be - for a pipe."""
     device, bad_rows, flows = Device(folder), shell.BadRows(), 0
-    if live := follow or str(file) == STANDARD_INPUT:
-        found = device.follow(
-            file, _stop_on_signal(), keep_benign=everything, explain=explain, on_bad_row=bad_rows
-        )
-    else:
-        found = device.detect(file, keep_benign=everything, explain=explain, on_bad_row=bad_rows)
+    live = follow or str(file) == STANDARD_INPUT
+    read = partial(device.follow, stop=_stop_on_signal()) if live else partial(device.detect)
+    found = read(file, keep_benign=everything, explain=explain, group=group, on_bad_row=bad_rows)
     encode, out = msgspec.json.Encoder().encode, sys.stdout.buffer
     for detection in found:
         flows += 1

@@ -93,6 +93,9 @@ def limits(
     origins: Annotated[
         bool | None, Option(help="Keep each flow's addresses and time, by which erasures find it.")
     ] = None,
+    share_alerts: Annotated[
+        bool | None, Option(help="Send the coordinator hourly counts of alerts by class.")
+    ] = None,
     folder: DeviceFolder = HERE,
     as_json: AsJson = False,
 ) -> None:
@@ -103,6 +106,7 @@ def limits(
         bytes_per_day=bytes_per_day,
         keep_days=keep_days,
         origins=origins,
+        share_alerts=share_alerts,
     )
     if as_json:
         return say_json(found)
@@ -111,6 +115,7 @@ def limits(
     say(f"Bytes a day: {f'{found.bytes_per_day:,}' if found.bytes_per_day else 'no limit'}")
     say(f"Days that a flow is kept: {found.keep_days or 'no limit'}")
     say(f"Addresses and times: {'kept' if found.origins else 'not kept'}")
+    say(f"Hourly counts of alerts: {'shared' if found.share_alerts else 'not shared'}")
 
 
 def doctor(folder: DeviceFolder = HERE, as_json: AsJson = False) -> None:

@@ -62,6 +62,7 @@ class Limits(Struct, frozen=True):
     bytes_per_day: int = 0  # past which it sits training out; 0 is no limit
     keep_days: int = 0  # after which flows are withdrawn; 0 is no limit
     origins: bool = True  # whether it keeps each flow's addresses and time
+    share_alerts: bool = False  # whether the coordinator gets hourly counts of alerts by class
 
 
 class Contact(Struct, frozen=True):

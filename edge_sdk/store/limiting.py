@@ -5,6 +5,7 @@ import time
 from msgspec.structs import replace
 
 from edge_sdk.store.folder import DeviceStore, Limits
+from edge_sdk.store.journal import forget_counts
 from edge_sdk.store.rows import DAY
 from protocol.errors import InvalidInput
 
@@ -16,10 +17,12 @@ _RANGES = {
 }
 
 
-def change(store: DeviceStore, origins: bool | None, **numbers: int | None) -> Limits:
+def change(
+    store: DeviceStore, origins: bool | None, share_alerts: bool | None, **numbers: int | None
+) -> Limits:
     changes = {name: _checked(name, n) for name, n in numbers.items() if n is not None}
-    if origins is not None:
-        changes["origins"] = bool(origins)
+    switches = {"origins": origins, "share_alerts": share_alerts}
+    changes |= {name: bool(is_on) for name, is_on in switches.items() if is_on is not None}
     if not changes:
         return store.limits
     with store.change():
@@ -30,6 +33,8 @@ def change(store: DeviceStore, origins: bool | None, **numbers: int | None) -> L
             store.rows.places.delete_all()
     if origins is not None and not origins:
         store.scrub()
+    if share_alerts is not None and not share_alerts:
+        forget_counts(store.folder)
     return limits
 
 

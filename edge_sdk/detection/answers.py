@@ -1,0 +1,86 @@
+"""What a model says of each flow, as `detect` prints it."""
+
+import hashlib
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from edge_sdk.common.learning.inference import attack_scores, decide, probabilities
+from edge_sdk.common.readers.flows import Batch
+from edge_sdk.common.readers.origins import Origin
+from edge_sdk.common.storage.layout import packed
+from edge_sdk.detection.explaining import Reason, reasons
+from protocol.model.manifest import Model
+
+
+class Detection(Struct, frozen=True, rename={"label": "class"}, omit_defaults=True):
+    line: int  # in the file, or the place among the given flows, from 1
+    label: str
+    score: float  # the probability that the flow is an attack of any class
+    alert: bool
+    model: str
+    id: str  # a digest of its features, by which `label` finds it
+    # Where the file has them:
+    time: str | None = None
+    src_ip: str | None = None
+    src_port: int | None = None
+    dest_ip: str | None = None
+    dest_port: int | None = None
+    flow_id: str | None = None  # the sensor's own
+    because: list[Reason] | None = None  # if it was asked for
+    device: str | None = None  # unless its database cannot be opened
+    labelled: bool = False  # as benign, by `label`, and so no alert whatever its score
+    # Where alerts are grouped, and this is the first of its group:
+    count: int | None = None
+    last_time: str | None = None
+    ids: list[str] | None = None  # if they differ
+
+
+def answers(model: Model, batch: Batch, device: str | None, threads: int) -> list[Detection]:
+    classes, version = model.classes, str(model.version)
+    chances = probabilities(model, batch.flows, threads)
+    return [
+        Detection(
+            line,
+            classes.names[index],
+            score,
+            index not in classes.benign,
+            version,
+            hashlib.blake2b(numbers + words, digest_size=8).hexdigest(),
+            origin.time or None,
+            origin.src_ip or None,
+            _port(origin.src_port),
+            origin.dest_ip or None,
+            _port(origin.dest_port),
+            origin.flow_id or None,
+            device=device,
+        )
+        for line, index, score, (numbers, words), origin in zip(
+            batch.lines,
+            decide(chances, classes, model.description.threshold).tolist(),
+            attack_scores(chances, classes).round(4).tolist(),
+            packed(batch.flows),
+            batch.origins or [Origin()] * len(batch.lines),
+            strict=True,
+        )
+    ]
+
+
+def add_reasons(
+    found: list[Detection], places: list[int], model: Model, batch: Batch, threads: int
+) -> None:
+    given = np.array([model.classes.names.index(found[place].label) for place in places])
+    why = reasons(model, batch.flows[np.array(places)], given, _sensor(batch), threads)
+    for place, because in zip(places, why, strict=True):
+        found[place] = replace(found[place], because=because)
+
+
+def _sensor(batch: Batch) -> str:
+    """Only Suricata says whether it alerted, and only a sensor gives a flow an id."""
+    origin = batch.origins[0] if batch.origins else Origin()
+    return "suricata" if origin.alerted else "zeek" if origin.flow_id else ""
+
+
+def _port(cell: str) -> int | None:
+    return int(cell) if cell.isdecimal() and len(cell) <= 5 else None
