@@ -6,24 +6,29 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from coordinator.data import leaks
 from coordinator.data.presets import IOT_23, UNSW_RAW, Preset, recognise
 from edge_sdk.common.readers import connections
-from edge_sdk.common.readers.flows import MISSING
+from edge_sdk.common.readers.cells import HEXADECIMAL, MISSING, class_key, respelled, undecoded
+from edge_sdk.common.readers.connections import Log
 from edge_sdk.common.readers.formats import open_table
+from edge_sdk.common.readers.labels import PLACEHOLDERS
+from edge_sdk.common.readers.lines import UNDECODED
+from edge_sdk.common.readers.reading import Reading
 from edge_sdk.common.readers.table import Table, fold
 from edge_sdk.common.storage.files import StrPath
 from protocol.errors import InvalidInput
 from protocol.model.encoder import Schema
+from protocol.origins import address
 
 _LABEL_COLUMNS = ("label", "class", "attack", "category")
-_IDENTIFIER = re.compile(
-    r"|unnamed: \d+|index|u?id|flow.?id|ts|time|timestamp|date|datetime|[sl]time"
-    r"|(src|dst|dest|source|destination).?(ip|addr|address|mac)|id\.(orig|resp)_h"
-    r"|(src|source).?port|sport|id\.orig_p"
-)
 _NUMERAL = re.compile(r"[-+]?(inf|infinity|[.,]*\d[\d.,]*(e[-+]?\d+)?)")
-_ADDRESS = re.compile(r"(25[0-5]|2[0-4]\d|1?\d?\d)(\.(25[0-5]|2[0-4]\d|1?\d?\d)){3}")
+# As a category, a number with a unit would be lost without a word. As a number it is refused.
+_QUANTITY = re.compile(
+    rf"[$€£]? ?({_NUMERAL.pattern}) ?(%|[$€£]|[kmgt]i?b?|b|bytes?|[nµμum]?s|sec|[kmg]?bps|pps)?"
+)
 _SAMPLE_ROWS = 20_000
+_SENSORS = [*connections.NUMERIC, *connections.CATEGORICAL]
 
 
 @dataclass(frozen=True)
@@ -35,28 +40,63 @@ class Layout:
 
 
 def survey(path: StrPath, label: str | None, columns: Sequence[str], drop: Sequence[str]) -> Layout:
-    with open_table(path, _header_score, columns) as table:
+    # Who drops a field of Zeek's that is no feature wants the others as they are.
+    reading = Reading(columns, label or connections.LABEL, set(map(fold, drop)) <= set(_SENSORS))
+    with open_table(path, _header_score, reading) as table:
+        if isinstance(table, Log):
+            return _of_sensors(table, label, columns, drop)
         if not columns and _is_a_row(table.header, label):
             width = len(table.header) - (not table.header[-1])  # a line may end in a separator
-            if width == len(UNSW_RAW.columns) and _ADDRESS.fullmatch(table.header[0]):
+            if width == len(UNSW_RAW.columns) and address(table.header[0]):
                 return survey(path, label, UNSW_RAW.columns, drop)
             raise InvalidInput(f"{path} has no header; name its columns with --columns A,B,C")
-        if unknown := [name for name in drop if fold(name) not in map(fold, table.header)]:
-            raise InvalidInput(f"{path} has no column {unknown[0]!r} to drop")
-        dropped = {n: "--drop names it" for n in table.header if fold(n) in map(fold, drop)}
-        preset = recognise(table.header)
+        dropped, preset = _dropped(table.name, table.header, drop), recognise(table.header)
         found = _label_column(table, label, preset)
-        if table.header[: len(connections.HEADER)] == connections.HEADER:
-            preset = IOT_23 if found else Preset("Zeek or Suricata connections")
-            numeric, categorical = (
-                [name for name in names if name not in dropped]
-                for names in (connections.NUMERIC, connections.CATEGORICAL)
-            )
-        else:
-            numeric, categorical = _features(table, found, preset, dropped)
+        sample = _sample(table)
+    labels = sample[found] if found else []
+    numeric, categorical = _features(table.name, sample, found, preset, dropped)
     names, renamed = list(columns or preset.columns), dict(preset.renamed)
     schema = Schema(numeric, categorical, found or "label", columns=names, renamed=renamed)
-    return Layout(schema, preset, dropped, found is not None)
+    return Layout(schema, preset, dropped, found is not None and not _are_placeholders(labels))
+
+
+def _of_sensors(log: Log, label: str | None, columns: Sequence[str], drop: Sequence[str]) -> Layout:
+    if connections.MARK in (dropped := _dropped(log.name, _SENSORS, drop)):
+        raise InvalidInput(
+            f"{connections.MARK!r} cannot be dropped: older agents would misread logs"
+        )
+    sample = itertools.islice(log.rows, 0 if log.is_capture else _SAMPLE_ROWS)
+    labels = [found.label for _, found in sample if found.label is not None]
+    if label and not labels:
+        raise InvalidInput(f"{log.name} has no field {label!r}; leave --label out")
+    numeric, categorical = (
+        [name for name in names if name not in dropped]
+        for names in (connections.NUMERIC, connections.CATEGORICAL)
+    )
+    schema = Schema(numeric, categorical, label or connections.LABEL, columns=list(columns))
+    preset = IOT_23 if labels else Preset("Zeek or Suricata connections")
+    return Layout(schema, preset, dropped, bool(labels) and not _are_placeholders(labels))
+
+
+def _dropped(source: str, header: list[str], drop: Sequence[str]) -> dict[str, str]:
+    if unknown := [name for name in drop if fold(name) not in map(fold, header)]:
+        raise InvalidInput(f"{source} has no column {unknown[0]!r} to drop")
+    return {name: "--drop names it" for name in header if fold(name) in map(fold, drop)}
+
+
+def _are_placeholders(labels: Sequence[str]) -> bool:
+    return bool(labels) and PLACEHOLDERS.issuperset(map(class_key, labels))
+
+
+def _sample(table: Table) -> dict[str, list[str]]:
+    """The first rows, by column. Of a column that is there twice, the first."""
+    rows = [cells for _, cells in itertools.islice(table.rows, _SAMPLE_ROWS)]
+    folded = list(map(fold, table.header))
+    return {
+        name: [row[column] if column < len(row) else "" for row in rows]
+        for column, name in enumerate(table.header)
+        if folded.index(fold(name)) == column
+    }
 
 
 def _header_score(cells: list[str]) -> float:
@@ -79,7 +119,7 @@ def _is_a_row(header: list[str], label: str | None) -> bool:
 
 
 def _label_column(table: Table, wanted: str | None, preset: Preset) -> str | None:
-    by_fold = {fold(name): name for name in table.header}
+    by_fold = {fold(name): name for name in reversed(table.header)}
     for candidate in [wanted] if wanted else preset.labels or _LABEL_COLUMNS:
         if fold(candidate) in by_fold:
             return by_fold[fold(candidate)]
@@ -92,34 +132,43 @@ def _label_column(table: Table, wanted: str | None, preset: Preset) -> str | Non
 
 
 def _features(
-    table: Table, label: str | None, preset: Preset, dropped: dict[str, str]
+    source: str,
+    sample: dict[str, list[str]],
+    label: str | None,
+    preset: Preset,
+    dropped: dict[str, str],
 ) -> tuple[list[str], list[str]]:
     """The numeric and the categorical ones. The others are added to `dropped`."""
-    sample = [cells for _, cells in itertools.islice(table.rows, _SAMPLE_ROWS)]
     leaking = {*_LABEL_COLUMNS, *map(fold, (*preset.labels, *preset.leaking))}
-    numeric, categorical, folded = [], [], list(map(fold, table.header))
-    for column, name in enumerate(table.header):
-        if name == label or name in dropped or fold(name) in folded[:column]:
+    numeric, categorical, folded = [], [], list(map(fold, sample))
+    for place, (name, column) in enumerate(sample.items()):
+        if name == label or name in dropped:
             continue
-        cells = Counter(fold(row[column]) for row in sample if column < len(row))
-        cells = Counter({cell: n for cell, n in cells.items() if cell not in MISSING})
-        numerals = sum(n for cell, n in cells.items() if _NUMERAL.fullmatch(cell))
-        addresses = sum(n for cell, n in cells.items() if _ADDRESS.fullmatch(cell))
-        if _IDENTIFIER.fullmatch(fold(name)) or addresses > cells.total() / 2:
+        cells = Counter(cell for cell in map(fold, column) if cell not in MISSING)
+        if fold(name) in preset.identifying or leaks.identifies(name, cells):
             dropped[name] = "it identifies a flow, a host or a time"
         elif fold(name) in leaking:
             dropped[name] = "it gives the label away"
-        elif preset.name and fold(name).removesuffix(".1") in folded[:column]:
+        elif preset.name and fold(name).removesuffix(".1") in folded[:place]:
             dropped[name] = "it repeats another column"  # as pandas renames it
-        elif sample and not cells:
+        elif column and not cells:
             dropped[name] = "it is empty"
-        # A majority, so that one typo is reported as a bad row and does not change the column.
-        elif numerals > cells.total() / 2:
+        elif leaks.is_second_label(name, column, sample[label] if label else [""] * len(column)):
+            dropped[name] = "it is a second label; to learn that one, name it in --label"
+        elif UNDECODED in name:
+            raise InvalidInput(f"{source}: the column {undecoded(name)}")
+        elif leaks.mostly(cells, _is_a_quantity):
             numeric.append(name)
-        elif len(cells) > max(len(sample) / 2, 20):
-            dropped[name] = "its text differs in most rows"
-        else:
+        elif len(cells) <= max(len(column) / 2, 20):
             categorical.append(name)
-    if sample and not numeric:
-        raise InvalidInput(f"{table.name} has no numeric column; check its header and separator")
+        elif leaks.mostly(cells, HEXADECIMAL.fullmatch):
+            numeric.append(name)
+        else:
+            dropped[name] = "its text differs in most rows"
+    if any(sample.values()) and not numeric:
+        raise InvalidInput(f"{source} has no numeric column; check its header and separator")
     return numeric, categorical
+
+
+def _is_a_quantity(cell: str) -> bool:
+    return bool(_QUANTITY.fullmatch(cell) or _QUANTITY.fullmatch(respelled(cell)))

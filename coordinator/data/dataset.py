@@ -11,13 +11,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from coordinator.data.columns import Layout, survey
+from coordinator.data.leaks import BENIGN_LABELS
 from coordinator.data.presets import Preset
 from edge_sdk.common.readers import connections
 from edge_sdk.common.readers.alerts import read_alerts
 from edge_sdk.common.readers.arrays import Arrays, is_array_file, number_kind
-from edge_sdk.common.readers.flows import FORMULA, MAX_WORD, Batch
-from edge_sdk.common.readers.labels import Labelling
-from edge_sdk.common.readers.lines import refuse
+from edge_sdk.common.readers.cells import FORMULA, MAX_WORD, class_key, undecoded
+from edge_sdk.common.readers.flows import Batch
+from edge_sdk.common.readers.labels import Labelling, class_in_name
+from edge_sdk.common.readers.lines import UNDECODED, refuse
 from edge_sdk.common.readers.sources import read
 from edge_sdk.common.readers.table import fold
 from edge_sdk.common.storage.files import StrPath
@@ -27,8 +29,7 @@ from protocol.model.manifest import Classes
 from protocol.wire.messages import MAX_CLASSES
 
 MOST_ROWS = 2_000_000
-_BENIGN_LABELS = ("benign", "normal", "benigntraffic")
-_FLOW_FILES = frozenset({".csv", ".tsv", ".log", ".json", ".jsonl"})
+_FLOW_FILES = frozenset({".csv", ".tsv", ".log", ".json", ".jsonl", ".pcap", ".pcapng", ".cap"})
 _ROWS_OF_A_SIDE = 2000
 _LEAST_ROWS = 20
 _TELLING = 0.99  # of both sides' rows, called rightly
@@ -63,14 +64,17 @@ def load_dataset(
     first, *others = files = flow_files(given)
     name = f"{first} with the other files" if others else str(first)
     layout = _arrays(first, label) if is_array_file(first) else survey(first, label, columns, drop)
-    if not (layout.has_labels or alerts or others):
+    is_quiet = class_key(class_in_name(str(first))) in map(class_key, benign or BENIGN_LABELS)
+    if not (layout.has_labels or alerts or others or (classes and is_quiet)):
         raise InvalidInput(
-            f"{first} has no label column; name one with --label, join Suricata's with --alerts, "
-            "or give a file for each class, named after it"
+            f"{first} has no label column, or none that is filled; name one with --label, join "
+            "Suricata's with --alerts, or give a file for each class, named after it"
         )
     schema, preset = _renaming(layout.schema, rename), layout.preset
     with read_alerts(alerts, refuse) as raised:
-        labelling = Labelling(schema, None, raised, benign[0] if benign else "Benign")
+        labelling = Labelling(
+            schema, None, raised, benign[0] if benign else "Benign", [*benign, *classes]
+        )
         batches = (batch for file in files for batch in read(file, schema, labelled=True))
         flows = _gathered(name, labelling.apply(batches))
     names = _with_named(set(flows.labels), classes)
@@ -80,7 +84,7 @@ def load_dataset(
             f"a detector needs 2 to {MAX_CLASSES}, so give other rows or another --label"
         )
     # Arrays need not be traffic, so they need no benign class, and their class 0 is not one.
-    usual = _BENIGN_LABELS if schema.shape else (*_BENIGN_LABELS, "0", *preset.benign)
+    usual = BENIGN_LABELS if schema.shape else (*BENIGN_LABELS, "0", *preset.benign)
     benign = _named(names, benign, usual)
     if not benign and not schema.shape:
         raise InvalidInput(f"no class in {name} looks benign; name them with --benign")
@@ -98,8 +102,8 @@ def without_rows(
 ) -> Dataset:
     """On the features that the sensors give. Unless a benign class is named, there is `Benign`."""
     names = _with_named(set(), [*classes, *benign])
-    names = names if _named(names, benign, _BENIGN_LABELS) else sorted([*names, "Benign"])
-    harmless = [names.index(each) for each in _named(names, benign, _BENIGN_LABELS)]
+    names = names if _named(names, benign, BENIGN_LABELS) else sorted([*names, "Benign"])
+    harmless = [names.index(each) for each in _named(names, benign, BENIGN_LABELS)]
     if len(harmless) == len(names):
         raise InvalidInput("a detector needs an attack class; name one in --classes")
     schema = _renaming(
@@ -119,7 +123,7 @@ def class_name(text: str) -> str:
 def _with_named(found: set[str], named: Sequence[str]) -> list[str]:
     """Of names that differ only in spelling, the first."""
     spellings = [*found, *map(class_name, named)]
-    return sorted({fold(name): name for name in reversed(spellings)}.values())
+    return sorted({class_key(name): name for name in reversed(spellings)}.values())
 
 
 def _renaming(schema: Schema, rename: Mapping[str, str] | None) -> Schema:
@@ -164,17 +168,22 @@ def _gathered(name: str, batches: Iterable[Batch]) -> Flows:
     if not rows:
         raise InvalidInput(f"{name} has no rows; give a file with labelled flows")
     flows = Flows.concatenate(parts)
-    spellings = {fold(label): label for label, _ in reversed(Counter(flows.labels).most_common())}
-    labels = np.array([spellings[fold(label)] for label in flows.labels], object)
+    rarest_first = reversed(Counter(flows.labels).most_common())
+    spellings = {
+        class_key(label): label.replace(f" {UNDECODED} ", " - ") for label, _ in rarest_first
+    }
+    if garbled := [label for label in spellings.values() if UNDECODED in label]:
+        raise InvalidInput(f"{name}: the label {undecoded(garbled[0])}")
+    labels = np.array([spellings[class_key(label)] for label in flows.labels], object)
     return Flows(flows.numbers, flows.words, labels, flows.places)
 
 
 def _named(names: list[str], given: Sequence[str], defaults: Sequence[str]) -> list[str]:
-    known = {fold(name) for name in names}
-    if unknown := [name for name in given if fold(name) not in known]:
+    known = set(map(class_key, names))
+    if unknown := [name for name in given if class_key(name) not in known]:
         raise NotFound(f"there is no class {unknown[0]!r}; choose from {names}")
-    wanted = {fold(name) for name in given or defaults}
-    return [name for name in names if fold(name) in wanted]
+    wanted = set(map(class_key, given or defaults))
+    return [name for name in names if class_key(name) in wanted]
 
 
 def write_flows(path: Path, schema: Schema, flows: Flows) -> Path:

@@ -14,6 +14,7 @@ class Preset:
     benign: tuple[str, ...] = ()
     rare: tuple[str, ...] = ()
     leaking: tuple[str, ...] = ()
+    identifying: tuple[str, ...] = ()  # folded names that do not show it
     renamed: Mapping[str, str] = field(default_factory=dict)
     columns: tuple[str, ...] = ()  # if it is published without a header
 
@@ -89,6 +90,29 @@ _PRESETS = (
         benign=("BENIGN",),
         rare=("Heartbleed", "Infiltration"),
         leaking=("Destination Port", "Dst Port"),
+    ),
+    Preset(
+        "nfdump",
+        ("td", "sa", "da", "ipkt", "ibyt"),
+        identifying=(
+            "te",
+            "tr",
+            "sa",
+            "da",
+            "in",
+            "out",
+            "sas",
+            "das",
+            "svln",
+            "dvln",
+            "eng",
+            "exid",
+        ),
+    ),
+    Preset(
+        "NFStream",
+        ("expiration_id", "bidirectional_packets", "src2dst_bytes"),
+        identifying=("vlan_id", "requested_server_name"),
     ),
 )
 

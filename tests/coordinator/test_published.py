@@ -10,9 +10,10 @@ import pytest
 from coordinator.data.columns import survey
 from coordinator.data.dataset import load_dataset
 from coordinator.demo.datasets import data_file
+from edge_sdk.common.readers.connections import AS_LOGGED, CATEGORICAL
 from edge_sdk.common.readers.flows import read_flows
 from edge_sdk.common.readers.labels import Labelling
-from protocol.model.encoder import Flows
+from protocol.model.encoder import Flows, Schema
 from tests.support import require
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -103,7 +104,9 @@ def plain_connections(path):
     [("zeek-conn.log", 360), ("zeek-conn-json.log", 50), ("iot23-conn.log.labeled", 5787)],
 )
 def test_a_real_zeek_log_is_read_as_it_is(file, rows):
-    expected, (_, flows) = plain_connections(sample(file)), ours(sample(file))
+    first_edition = Schema(AS_LOGGED, CATEGORICAL, "label")
+    expected = plain_connections(sample(file))
+    flows = Flows.concatenate([batch.flows for batch in read_flows(sample(file), first_edition)])
     assert len(flows) == rows
     for record, numbers, words, label in zip(
         expected, flows.numbers, flows.words, flows.labels, strict=True

@@ -51,7 +51,7 @@ def test_copies_within_one_file_all_count(device, csv):
         (lambda text: text.rpartition(",")[0] + ",", "line 601: the label is empty"),
         (lambda text: text + "1,2\n", "line 602: it has 2 cells"),
         (lambda text: text.replace("sent_gap", "gap"), "no column 'sent_gap'"),
-        (lambda text: text.replace("label", "kind"), "no label column, so give --class"),
+        (lambda text: text.replace("label", "kind"), "no label column.*so give --class"),
     ],
 )
 def test_a_file_with_one_fault_adds_nothing(device, csv, change, cause):

@@ -3,8 +3,9 @@ import gzip
 import numpy as np
 import pytest
 
-from edge_sdk.common.readers.flows import BATCH_ROWS, flows_from_mappings, read_flows
+from edge_sdk.common.readers.flows import BATCH_ROWS, read_flows
 from edge_sdk.common.readers.lines import MAX_LINE
+from edge_sdk.common.readers.mappings import flows_from_mappings
 from edge_sdk.common.readers.table import MAX_COLUMNS
 from protocol.errors import RescindError
 from protocol.model.encoder import Flows, Schema
@@ -111,7 +112,7 @@ REFUSED = {
     "both '.' and ','.*line 3": SEMICOLONS + "1;0,5;tcp;Scan\n1.200;1;tcp;Scan\n",
     "line 2: '1.200' could have": SEMICOLONS + "1.200;1;tcp;Scan\n",
     "line 2 is not CSV.*quotes": CLEAN.replace("Benign", '"Benign'),
-    "not UTF-8": CLEAN.replace("Scan", "Scén").encode("cp1252"),
+    "not UTF-8": CLEAN.replace("udp", "üdp").encode("cp1252"),
     "NUL bytes": CLEAN.encode("utf-16-le"),
     "line 4 is over": CLEAN + "1" * (MAX_LINE + 1),
     "over 4,096 columns": "c," * MAX_COLUMNS + CLEAN,

@@ -6,9 +6,10 @@ import pytest
 
 from edge_sdk.common.readers.alerts import read_alerts
 from edge_sdk.common.readers.connections import CATEGORICAL, NUMERIC
-from edge_sdk.common.readers.flows import flows_from_mappings, read_flows
+from edge_sdk.common.readers.flows import read_flows
 from edge_sdk.common.readers.labels import Labelling
 from edge_sdk.common.readers.lines import refuse
+from edge_sdk.common.readers.mappings import flows_from_mappings
 from protocol.errors import RescindError
 from protocol.model.encoder import Schema
 from tests.sensors import ZEEK_HEADING, Connection, connections, write_log
@@ -25,7 +26,7 @@ def test_a_connection_has_the_features_that_the_docs_name(tmp_path):
     one = Connection(0, "Benign", 443, 1.5, (4, 2), (400, 3000))
     (batch,) = read_flows(write_log(tmp_path / "conn.log", [one]), SCHEMA)
     sides = [4, 400, 100, 1, 1, 0], [2, 3000, 1500, 1, 1, 0]
-    assert features(batch) == ([[1.5, 443, *sides[0], *sides[1]]], [["tcp", "tls"]])
+    assert features(batch) == ([[1, 443, *sides[0], *sides[1], 0]], [["tcp", "tls"]])
     time = "2023-11-14T22:13:20.250000+00:00"
     assert batch.origins[0][:6] == (time, "10.0.0.7", "40000", "192.0.2.1", "443", "C0")
 
@@ -57,7 +58,7 @@ def test_a_damaged_line_is_reported_and_spares_the_others(tmp_path, form):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (ZEEK_HEADING.replace("conn_state", "query"), "no field 'conn_state'"),
+        (ZEEK_HEADING.replace("history", "query"), "lacks the field 'history'"),
         (MIXED[0].tsv(), "Zeek's conn.log with its #fields line"),
         (json.dumps(MIXED[0].record(), indent=2), "on one line of JSON"),
         (ZEEK_HEADING + MIXED[0].tsv().replace("40000", "70000"), "line 4.*id.orig_p"),

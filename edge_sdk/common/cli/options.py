@@ -36,7 +36,9 @@ LogFormat = Annotated[Literal["text", "json"], Option(help="Of the log on standa
 DryRun = Annotated[bool, Option("--dry-run", help="Only say what would go.")]
 Yes = Annotated[bool, Option("--yes", help="Do not ask.")]
 
-FlowFiles = Annotated[list[Path], path_argument("FILES...", "Files of labelled flows.")]
+FlowFiles = Annotated[
+    list[Path], path_argument("FILES...", "Files of flows, sensors' logs or captures.")
+]
 Label = Annotated[
     str | None,
     Option(
@@ -45,7 +47,7 @@ Label = Annotated[
         help="The class of every flow, or with --alerts of those that raised one.",
     ),
 ]
-ALERTS = "Label flows by the alerts in this EVE log."
+ALERTS = "Label flows by the alerts in this EVE log. With PATH:2, only severities 1 and 2 count."
 Alerts = Annotated[list[Path] | None, path_option(help=ALERTS)]
 SkipBadRows = Annotated[bool, Option("--skip-bad-rows", help="Take a file's other rows.")]
 Again = Annotated[

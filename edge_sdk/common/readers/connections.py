@@ -1,25 +1,33 @@
 """One set of features for a connection, whether Zeek or Suricata reported it.
 
-It holds only what both record by default: Zeek's `Conn::Info`, and Suricata's EVE flow event.
+It holds only what both record by default. A fleet keeps the edition that it was founded on:
+`as_logged` takes each sensor at its word, and `aligned` also evens out where the two differ.
 """
 
-from collections.abc import Iterable
-from datetime import datetime, timezone
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Annotated
 
+import numpy as np
 from msgspec import Meta, Struct
 
+from edge_sdk.common.readers.origins import Origin
+from protocol.model.encoder import Schema, Texts
+
 _SIDE = ("packets", "bytes", "mean_size", "syn", "fin", "rst")
-NUMERIC = ["duration", "dest_port", *(f"{end}_{x}" for end in ("src", "dest") for x in _SIDE)]
+AS_LOGGED = ["duration", "dest_port", *(f"{end}_{x}" for end in ("src", "dest") for x in _SIDE)]
+# Only the aligned edition has it, so an agent that knows no other refuses a log, for lack of it.
+MARK = "midstream"
+NUMERIC = [*AS_LOGGED, MARK]
 CATEGORICAL = ["protocol", "service"]
-HEADER = [*NUMERIC, *CATEGORICAL, "time", "src_ip", "src_port", "dest_ip", "flow_id", "alerted"]
 LABEL = "label"
 # The fields that each feature is read from.
 SENSOR_FIELDS = {
     "zeek": {
         "dest_port": "id.resp_p",
         "protocol": "proto",
+        MARK: "history lacks S",
         **{
             f"{end}_{name}": field
             for end, side, case in (("src", "orig", str.upper), ("dest", "resp", str.lower))
@@ -37,6 +45,7 @@ SENSOR_FIELDS = {
         "duration": "flow.end - flow.start",
         "protocol": "proto",
         "service": "app_proto",
+        MARK: "tcp.tcp_flags_ts lacks SYN",
         **{
             f"{end}_{name}": field
             for end, way, short in (("src", "toserver", "ts"), ("dest", "toclient", "tc"))
@@ -50,7 +59,11 @@ SENSOR_FIELDS = {
     },
 }
 
-# Those that both sensors know. Where Zeek names several, the outermost comes first here.
+FIN, SYN, RST = 0x01, 0x02, 0x04
+_LEAST_PAYLOAD = 46  # of an Ethernet frame. Suricata counts the padding of a shorter packet
+_PROTOCOLS = {"tcp": "tcp", "udp": "udp", "icmp": "icmp", "ipv6-icmp": "icmp"}
+
+# Where a sensor names several, the outermost comes first here.
 _SERVICES = (
     "dns", "dhcp", "ntp", "snmp", "sip", "ssh", "ftp-data", "ftp", "smtp", "imap", "pop3", "ldap",
     "rdp", "rfb", "smb", "dcerpc", "krb5", "modbus", "dnp3", "quic", "tls", "mqtt", "http",
@@ -59,124 +72,120 @@ _ZEEK_SPELLINGS = {
     "ssl": "tls", "krb": "krb5", "krb_tcp": "krb5", "dce_rpc": "dcerpc", "dnp3_tcp": "dnp3",
     "dnp3_udp": "dnp3", "ldap_tcp": "ldap", "ldap_udp": "ldap",
 }  # fmt: skip
-_PROTOCOLS = {"tcp": "tcp", "udp": "udp", "icmp": "icmp", "ipv6-icmp": "icmp"}
-_FIN, _SYN, _RST = 0x01, 0x02, 0x04
-_HISTORY = {"s": _SYN, "h": _SYN, "q": _SYN, "f": _FIN, "r": _RST, "i": _FIN | _RST}
-_ETHERNET, _VLAN_TAG = 14, 4  # bytes of each packet, which Suricata counts and Zeek does not
+# Suricata 7 names these only at times or only if told to, and misses a change to TLS in them.
+_ZEEK_ONLY = {"ftp-data", "imap", "pop3", "ldap", "modbus", "dnp3", "xmpp", "mysql", "postgresql"}
+_NAME_SERVICES = (137, 5353, 5355)  # ports of NetBIOS, mDNS and LLMNR, which Zeek calls DNS
 
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Port = Annotated[int, Meta(ge=0, le=65535)]
-Flags = Annotated[str, Meta(pattern="^[0-9a-fA-F]{1,4}$")]
 Side = tuple[int, int, int]  # packets, bytes from the IP header on, and TCP flags
+Features = tuple[np.ndarray, Texts]  # under NUMERIC or AS_LOGGED, and CATEGORICAL
 
 
-def covers(columns: Iterable[str]) -> bool:
-    """Whether a fleet with these numeric columns is one that reads sensors."""
-    return len(NUMERIC) < 2 * len(set(NUMERIC).intersection(columns))
+class Connection(Struct, gc=False):
+    origin: Origin
+    protocol: str
+    ports: tuple[int, int]
+    duration: float
+    source: Side
+    destination: Side
+    service: str  # any number of names, with commas between them
+    first_service: str = ""  # if it changed, as after STARTTLS
+    opened: bool = False  # by a SYN that the sensor saw
+    turned: bool = False  # the sensor took the sender of the first packet for the destination
+    label: str | None = None
 
 
-def _dotted(field: str) -> str:
-    return field.replace("id_", "id.")
+@dataclass(frozen=True)
+class Log:
+    """A sensor's connections, each with its line."""
+
+    name: str
+    rows: Iterator[tuple[int, Connection]]
+    heading: list[str] = field(default_factory=list)  # what a reader of later lines must see first
+    is_capture: bool = False
 
 
-class ZeekConnection(Struct, rename=_dotted):
-    ts: datetime
-    id_orig_h: str
-    id_orig_p: Port
-    id_resp_h: str
-    id_resp_p: Port
-    proto: str
-    conn_state: str  # not a feature, but no other log has it
-    uid: str = ""
-    service: str = ""
-    duration: float = 0.0
-    history: str = ""
-    orig_pkts: Count = 0
-    resp_pkts: Count = 0
-    orig_ip_bytes: Count = 0
-    resp_ip_bytes: Count = 0
-
-    def cells(self) -> list[str]:
-        sent, answered = _flags_in(self.history)
-        source = self.orig_pkts, self.orig_ip_bytes, sent
-        destination = self.resp_pkts, self.resp_ip_bytes, answered
-        ends = self.id_orig_h, self.id_orig_p, self.id_resp_h, self.id_resp_p
-        kind = self.proto, self.service
-        return [*_cells(self.ts, self.duration, kind, ends, (source, destination)), self.uid, ""]
+def covers(schema: Schema) -> bool:
+    """Whether the fleet is one that reads sensors."""
+    ours = {*NUMERIC, *CATEGORICAL}.issuperset((*schema.numeric, *schema.categorical))
+    return ours and (is_aligned(schema) or len(AS_LOGGED) < 2 * len(schema.numeric))
 
 
-class _Counts(Struct):
-    start: datetime
-    end: datetime
-    pkts_toserver: Count
-    pkts_toclient: Count
-    bytes_toserver: Count
-    bytes_toclient: Count
-    alerted: bool = False
+def is_aligned(schema: Schema) -> bool:
+    return MARK in schema.numeric
 
 
-class _Tcp(Struct, frozen=True):
-    tcp_flags_ts: Flags = "00"
-    tcp_flags_tc: Flags = "00"
+def protocol_and_ports(name: str, source: int, destination: int) -> tuple[str, tuple[int, int]]:
+    """Zeek puts an ICMP message's type and code in place of ports."""
+    protocol = _PROTOCOLS.get(name.lower(), "other")
+    return protocol, (source, destination) if protocol in ("tcp", "udp") else (0, 0)
 
 
-class EveFlow(Struct):
-    flow_id: int
-    src_ip: str
-    dest_ip: str
-    proto: str
-    flow: _Counts
-    src_port: Port = 0
-    dest_port: Port = 0
-    app_proto: str = ""
-    vlan: list[int] | int = []
-    tcp: _Tcp = _Tcp()
-
-    def cells(self) -> list[str]:
-        flow = self.flow
-        frame = _ETHERNET + _VLAN_TAG * (len(self.vlan) if isinstance(self.vlan, list) else 1)
-        sides = [
-            (packets, max(0, size - frame * packets), int(flags, 16))
-            for packets, size, flags in (
-                (flow.pkts_toserver, flow.bytes_toserver, self.tcp.tcp_flags_ts),
-                (flow.pkts_toclient, flow.bytes_toclient, self.tcp.tcp_flags_tc),
-            )
-        ]
-        duration = flow.end.timestamp() - flow.start.timestamp()
-        ends = self.src_ip, self.src_port, self.dest_ip, self.dest_port
-        cells = _cells(flow.start, duration, (self.proto, self.app_proto), ends, sides)
-        return [*cells, str(self.flow_id), "yes" if flow.alerted else "no"]
+def as_logged(flows: Sequence[Connection]) -> Features:
+    duration, ports, sides = _measured(flows)
+    words = [(flow.protocol, _service(flow.service)) for flow in flows]
+    return _numbers(duration, ports, sides), np.array(words, object)
 
 
-def _cells(
-    start: datetime,
-    duration: float,
-    kind: tuple[str, str],
-    ends: tuple[str, int, str, int],
-    sides: Iterable[Side],
-) -> list[str]:
-    protocol, (source, source_port, destination, port) = _PROTOCOLS.get(kind[0].lower()), ends
-    if protocol not in ("tcp", "udp"):  # Zeek puts an ICMP message's type and code there
-        source_port = port = 0
-    cells = [f"{duration:.6f}", str(port)]
-    for packets, size, flags in sides:
-        cells += str(packets), str(size), f"{size / (packets or 1):.3f}"
-        cells += "01"[flags & _SYN > 0], "01"[flags & _FIN > 0], "01"[flags & _RST > 0]
-    time = start.astimezone(timezone.utc).isoformat(timespec="microseconds")
-    service = _service(kind[1])
-    return [*cells, protocol or "other", service, time, source, str(source_port), destination]
+def aligned(flows: Sequence[Connection]) -> Features:
+    """Whatever only one of the sensors can tell is left out for both."""
+    duration, ports, sides = _measured(flows)
+    packets, sizes, flags = sides
+    words = np.array(
+        [(f.protocol, _shared_service(f.service, f.first_service)) for f in flows], object
+    )
+    protocol, service = words.T
+
+    np.maximum(sizes, packets * _LEAST_PAYLOAD, out=sizes)
+
+    # Without an opening SYN, Suricata keeps no session, and so neither flags nor a service.
+    midstream = (protocol == "tcp") & [not flow.opened for flow in flows]
+    flags[:, midstream], service[midstream] = 0, ""
+
+    # Zeek stops the clock at the second FIN, and Suricata a round trip later.
+    closed = (flags.astype(int) & FIN).all(axis=0)
+    whole = np.where(duration >= 1, 2 ** np.floor(np.log2(duration.clip(1))), 0)
+    duration = np.where(closed, whole, duration)
+
+    by_port = (protocol == "udp") & (service == "") & np.isin(ports, _NAME_SERVICES).any(axis=0)
+    service[by_port] = "dns"
+
+    # Whoever spoke first is the source. Only an answer of DNS makes Suricata think otherwise.
+    turned = (service != "dns") & [flow.turned for flow in flows]
+    turned = np.where(packets[0] > 0, turned, packets[1] > 0)
+    ports, sides = np.where(turned, ports[::-1], ports), np.where(turned, sides[:, ::-1], sides)
+    return np.column_stack([_numbers(duration, ports, sides), midstream]), words
 
 
-@lru_cache(4096)
-def _flags_in(history: str) -> tuple[int, int]:
-    """Zeek writes the originator's packets as capitals."""
-    flags = [0, 0]
-    for letter in history:
-        flags[letter.islower()] |= _HISTORY.get(letter.lower(), 0)
-    return flags[0], flags[1]
+def _measured(flows: Sequence[Connection]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Durations; ports by end; and packets, bytes and flags by end. Flows are on the last axis."""
+    rows = [(round(f.duration, 6), *f.ports, *f.source, *f.destination) for f in flows]
+    columns = np.array(rows, np.float64).T
+    return columns[0], columns[1:3], columns[3:].reshape(2, 3, -1).swapaxes(0, 1)
+
+
+def _numbers(duration: np.ndarray, ports: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    columns = [duration, ports[1]]
+    for packets, sizes, flags in sides.swapaxes(0, 1):
+        means = sizes / packets.clip(1)
+        # Not numpy's rounding, which differs in ties from what stored rows have.
+        uneven = means % 1 > 0
+        means[uneven] = [round(mean, 3) for mean in means[uneven].tolist()]
+        columns += packets, sizes, means, *(flags.astype(int) & bit > 0 for bit in (SYN, FIN, RST))
+    return np.column_stack(columns)
+
+
+def _names(*services: str) -> set[str]:
+    return {_ZEEK_SPELLINGS.get(name, name) for name in ",".join(services).lower().split(",")}
 
 
 @lru_cache(4096)
-def _service(names: str) -> str:
-    found = {_ZEEK_SPELLINGS.get(name, name) for name in names.lower().split(",")}
+def _service(*services: str) -> str:
+    found = _names(*services)
     return next((service for service in _SERVICES if service in found), "")
+
+
+@lru_cache(4096)
+def _shared_service(*services: str) -> str:
+    return _service(*services) if _ZEEK_ONLY.isdisjoint(_names(*services)) else ""

@@ -1,31 +1,33 @@
-"""Turn a table's rows into flows, by a fleet's schema."""
+"""Turn a table's rows or a sensor's connections into flows, by a fleet's schema."""
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from operator import itemgetter
+from typing import TypeVar
 
 import msgspec
 import numpy as np
 
-from edge_sdk.common.readers import connections, sensors
+from edge_sdk.common.readers import connections, zeek
+from edge_sdk.common.readers.cells import MISSING, category, finite, number, text
+from edge_sdk.common.readers.connections import Log
 from edge_sdk.common.readers.formats import open_table
 from edge_sdk.common.readers.lines import BadRow, OnBadRow, refuse
 from edge_sdk.common.readers.origins import Origin, origin_reader
+from edge_sdk.common.readers.reading import Reading
 from edge_sdk.common.readers.table import HeaderScore, Row, Table, fold
 from edge_sdk.common.storage.files import StrPath
 from protocol.errors import InvalidInput
 from protocol.model.encoder import Flows, Schema
 from protocol.origins import NOWHERE, place
 
+T = TypeVar("T")
+
 BATCH_ROWS = 512
-MAX_WORD = 256  # characters of a category or a label
-MISSING = frozenset({"", "-", "nan", "na", "n/a", "null"})
-_LARGEST = float(np.finfo(np.float32).max)
 _NUMBERS = list[float]
 _GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*")
-FORMULA = re.compile(r"'*[-=+@]")  # how a cell begins that a spreadsheet would compute
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,17 @@ class Batch:
 
 
 def read_flows(path: StrPath, schema: Schema, on_bad_row: OnBadRow = refuse) -> Iterator[Batch]:
-    with open_table(path, header_score(schema), schema.columns, on_bad_row) as table:
-        yield from batches(table, schema, on_bad_row)
+    reading = reading_for(schema, on_bad_row)
+    with open_table(path, header_score(schema), reading) as table:
+        for batch in batches(table, schema, reading):
+            reading.remarks.say(table.name)
+            yield batch
+    reading.remarks.conclude(table.name)
+
+
+def reading_for(schema: Schema, on_bad_row: OnBadRow) -> Reading:
+    sensors, aligned = connections.covers(schema), connections.is_aligned(schema)
+    return Reading(schema.columns, schema.label, sensors, aligned, on_bad_row)
 
 
 def header_score(schema: Schema) -> HeaderScore:
@@ -54,42 +65,52 @@ def header_score(schema: Schema) -> HeaderScore:
     return lambda cells: len(wanted.intersection(cells))
 
 
-def flows_from_mappings(
-    rows: Iterable[Mapping[str, object]], schema: Schema, on_bad_row: OnBadRow = refuse
-) -> Iterator[Batch]:
-    """Rows that a program holds, read by the same rules as a file's."""
-    source, features = "the given flows", [*schema.numeric, *schema.categorical]
-    optional = [name for name in (schema.label, *Origin._fields) if name not in features]
-    needed, wanted = list(map(fold, features)), list(map(fold, optional))
-
-    def read() -> Iterator[Row]:
-        for number, row in enumerate(rows, 1):
-            cells = {fold(name): "" if value is None else str(value) for name, value in row.items()}
-            try:
-                if connections.covers(schema.numeric) and sensors.is_record(row):
-                    cells.update(zip(connections.HEADER, sensors.record_cells(row), strict=True))
-                found = [cells[name] for name in needed]
-            except KeyError as name:
-                on_bad_row(BadRow(f"flow {number} has no {name}; give every column of the fleet"))
-            except (ValueError, OverflowError) as error:
-                on_bad_row(BadRow.at(source, number, error))
-            else:
-                yield number, found + [cells.get(name, "") for name in wanted]
-
-    return batches(Table(source, features + optional, ",", read()), schema, on_bad_row)
-
-
-def batches(table: Table, schema: Schema, on_bad_row: OnBadRow) -> Iterator[Batch]:
+def batches(table: Table | Log, schema: Schema, reading: Reading) -> Iterator[Batch]:
+    """Raises at once if it lacks one of the fleet's columns."""
+    if isinstance(table, Log):
+        return _connections(table, schema, reading)
+    if reading.sensors and zeek.is_meant(table.header) and not _has_all(table.header, schema):
+        return _connections(zeek.from_table(table, reading), schema, reading)
     parser = _RowParser(table, schema)
-    while rows := list(itertools.islice(table.rows, BATCH_ROWS)):
-        yield parser.parse(rows, on_bad_row)
+    return (parser.parse(rows, reading.on_bad_row) for rows in _chunks(table.rows))
+
+
+def _chunks(rows: Iterator[T]) -> Iterator[list[T]]:
+    return iter(lambda: list(itertools.islice(rows, BATCH_ROWS)), [])
+
+
+def _has_all(header: list[str], schema: Schema) -> bool:
+    return set(map(fold, header)).issuperset(map(fold, schema.numeric))
+
+
+def _connections(log: Log, schema: Schema, reading: Reading) -> Iterator[Batch]:
+    features = connections.aligned if reading.aligned else connections.as_logged
+    numeric = _positions(log.name, connections.NUMERIC, schema.numeric, reading.sensors)
+    categorical = _positions(log.name, connections.CATEGORICAL, schema.categorical, reading.sensors)
+
+    def read() -> Iterator[Batch]:
+        has_labels = False
+        for rows in _chunks(log.rows):
+            lines, found = zip(*rows, strict=True)
+            numbers, words = features(found)
+            has_labels = has_labels or any(each.label is not None for each in found)
+            flows = Flows(
+                finite(numbers[:, numeric]),
+                words[:, categorical],
+                np.array([each.label or "" for each in found], object),
+            )
+            yield Batch(log.name, flows, list(lines), [each.origin for each in found], has_labels)
+
+    return read()
 
 
 class _RowParser:
     def __init__(self, table: Table, schema: Schema) -> None:
         self._table, header = table, list(map(fold, table.header))
-        self._numeric = _positions(table, schema.numeric)
-        self._categorical = _positions(table, schema.categorical)
+        self._numeric, self._categorical = (
+            _positions(table.name, table.header, names, connections.covers(schema))
+            for names in (schema.numeric, schema.categorical)
+        )
         self._label = [header.index(name) for name in {fold(schema.label)} if name in header]
         self._twins = [
             (column, other)
@@ -97,13 +118,15 @@ class _RowParser:
             for other in range(column + 1, len(header))
             if header[other] == header[column]
         ]
+        numeric = self._numeric  # for a single one, `itemgetter` would give no tuple
+        self._pick = itemgetter(*numeric) if numeric[1:] else lambda row: [row[c] for c in numeric]
         self._origin = origin_reader(table.header)
         self._decimal_marks: set[str] = set()
         self._only_grouped = table.separator == ";"  # so far, every point could group thousands
         self._doubtful = ""
 
     def parse(self, rows: Sequence[Row], on_bad_row: OnBadRow) -> Batch:
-        lines, numbers, words, labels, origins = [], [], [], [], []
+        lines, numbers, words, labels, origins = [], list[float](), [], [], []
         for line, cells in rows:
             try:
                 values = self._numbers(line, cells)
@@ -114,13 +137,15 @@ class _RowParser:
                 continue
             self._check_twins(line, cells)
             lines.append(line)
-            numbers.append(values)
+            numbers += values
             words.append(texts)
             labels.append(label)
             origins.append(self._origin(cells))
         self._check_points()
         flows = Flows(
-            finite(np.array(numbers).reshape(len(lines), len(self._numeric))),
+            finite(
+                np.fromiter(numbers, float, len(numbers)).reshape(len(lines), len(self._numeric))
+            ),
             np.array(words, object).reshape(len(lines), len(self._categorical)),
             np.array(labels, object),
         )
@@ -129,7 +154,7 @@ class _RowParser:
     def _check_twins(self, line: int, cells: list[str]) -> None:
         """CICFlowMeter writes one of its columns twice."""
         for column, other in self._twins:
-            if fold(cells[column]) != fold(cells[other]):
+            if cells[column] != cells[other] and fold(cells[column]) != fold(cells[other]):
                 raise InvalidInput(
                     f"{self._table.name} has the column {self._table.header[column]!r} twice, "
                     f"and they differ at line {line}; remove one"
@@ -137,11 +162,11 @@ class _RowParser:
 
     def _numbers(self, line: int, cells: list[str]) -> list[float]:
         width = len(self._table.header)
-        if len(cells) < width or any(map(str.strip, cells[width:])):
+        if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
             raise ValueError(f"it has {len(cells)} cells where the header has {width}")
         if self._table.separator != ";":
             try:
-                return msgspec.convert([cells[c] for c in self._numeric], _NUMBERS, strict=False)
+                return msgspec.convert(self._pick(cells), _NUMBERS, strict=False)
             except msgspec.ValidationError:
                 pass  # the slower path below knows more spellings, and names the cell
         if all(fold(cells[column]) in MISSING for column in self._numeric):
@@ -174,42 +199,16 @@ class _RowParser:
             )
 
 
-def number(cell: str, separator: str) -> float:
-    if fold(cell) in MISSING:
-        return 0.0
-    return float(cell.replace(",", ".") if separator == ";" else cell)
-
-
-def text(cell: str) -> str:
-    """Less the apostrophe that keeps a spreadsheet from taking it for a formula."""
-    cell = cell.strip()
-    if len(cell) > MAX_WORD:
-        raise ValueError(f"{cell[:40]!r} and so on is over {MAX_WORD} characters long")
-    return cell[1:] if cell[:1] == "'" and FORMULA.match(cell) else cell
-
-
-@lru_cache(4096)
-def category(cell: str) -> str:
-    word = fold(text(cell))
-    return "" if word in MISSING else word
-
-
-def finite(numbers: np.ndarray) -> np.ndarray:
-    """NaN counts as 0, like every missing value, and infinity as the largest float32."""
-    # Adding zero turns -0.0 into 0.0, so that equal rows have equal bytes.
-    return np.asarray(np.nan_to_num(numbers).clip(-_LARGEST, _LARGEST).astype(np.float32) + 0.0)
-
-
-def _positions(table: Table, names: Sequence[str]) -> list[int]:
-    header = [fold(name) for name in table.header]
+def _positions(source: str, header: list[str], names: Sequence[str], sensors: bool) -> list[int]:
+    header = list(map(fold, header))
     if missing := [name for name in names if fold(name) not in header]:
         more = f" and {len(missing) - 3} more" if len(missing) > 3 else ""
         needed = (
-            "the fleet takes Zeek's conn.log with its #fields line, or Suricata's EVE log"
-            if connections.covers(names)
+            "the fleet takes Zeek's conn.log with its #fields line, Suricata's EVE log or a capture"
+            if sensors
             else "it needs a header with the columns that the fleet was created with"
         )
         raise InvalidInput(
-            f"{table.name} has no column {', '.join(map(repr, missing[:3]))}{more}; {needed}"
+            f"{source} has no column {', '.join(map(repr, missing[:3]))}{more}; {needed}"
         )
     return [header.index(fold(name)) for name in names]

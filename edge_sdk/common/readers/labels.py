@@ -1,14 +1,15 @@
 """Where a flow's label comes from, and which of a fleet's classes it means."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from edge_sdk.common.readers.alerts import Alerts
+from edge_sdk.common.readers.cells import MISSING, class_key, undecoded
 from edge_sdk.common.readers.flows import Batch
-from edge_sdk.common.readers.lines import BadRow, OnBadRow, refuse
+from edge_sdk.common.readers.lines import UNDECODED, BadRow, OnBadRow, refuse
 from edge_sdk.common.readers.origins import Origin
 from edge_sdk.common.readers.table import fold
 from edge_sdk.common.storage.files import legible
@@ -16,6 +17,10 @@ from protocol.arrays import Ints
 from protocol.errors import InvalidInput, NotFound
 from protocol.model.encoder import Flows, Schema
 from protocol.model.manifest import Classes
+
+# What flow meters and people write where nobody has labelled a flow.
+PLACEHOLDERS = {"no label", "nolabel", "no_label", "needmanuallabel", "unlabeled", "unlabelled"}
+PLACEHOLDERS |= MISSING - {""}
 
 
 @dataclass(frozen=True)
@@ -26,23 +31,28 @@ class Labelling:
     given: str | None = None  # with alerts, for the flows that raised one
     alerts: Alerts | None = None
     benign: str = ""  # for the flows that raised none
+    classes: Sequence[str] = ()  # those that are known, and so no placeholders
 
     def apply(self, batches: Iterable[Batch], on_bad_row: OnBadRow = refuse) -> Iterator[Batch]:
         """Less the rows that are left without a label."""
+        renamed = {class_key(old): new for old, new in self.schema.renamed.items()}
+        placeholders = PLACEHOLDERS.difference(renamed, map(class_key, self.classes))
+        if not (self.given or self.alerts):
+            batches = _telling_unlabelled(batches, placeholders)
         for batch in batches:
             labels, kept = [], []
-            for place, (line, written) in enumerate(
-                zip(batch.lines, self._written(batch), strict=True)
-            ):
+            for place, written in enumerate(self._written(batch)):
                 if written is None:
                     problem = "it raised an alert that the alert files lack; give all of them"
-                elif label := self.schema.renamed.get(fold(written), written):
+                elif (key := class_key(written)) in placeholders:
+                    problem = f"{written!r} is no class; label the row, or give --class for all"
+                elif label := renamed.get(key, written):
                     labels.append(label)
                     kept.append(place)
                     continue
                 else:
                     problem = "the label is empty; fill it, or remove the row"
-                on_bad_row(BadRow.at(batch.source, line, problem))
+                on_bad_row(BadRow.at(batch.source, batch.lines[place], problem))
             flows = replace(
                 batch.placed()[np.array(kept, np.int64)], labels=np.array(labels, object)
             )
@@ -53,7 +63,7 @@ class Labelling:
         if self.alerts:
             if len(batch.flows) and not (batch.origins and batch.origins[0].alerted):
                 raise InvalidInput(
-                    f"{batch.source} is not Suricata's, so alerts cannot be joined to its flows"
+                    f"{batch.source} is not Suricata's log, so alerts cannot be joined to its flows"
                 )
             return [self._by_alert(self.alerts, origin) for origin in batch.origins]
         if self.given or not batch.has_labels:
@@ -63,7 +73,23 @@ class Labelling:
     def _by_alert(self, alerts: Alerts, origin: Origin) -> str | None:
         if category := alerts.category(origin.flow_id):
             return self.given or category
-        return None if origin.alerted == "yes" else self.benign
+        return None if category is None and origin.alerted == "yes" else self.benign
+
+
+def _telling_unlabelled(batches: Iterable[Batch], placeholders: set[str]) -> Iterator[Batch]:
+    """A column of nothing but placeholders is no column of labels."""
+    unlabelled: dict[str, bool] = {}
+    for batch in filter(lambda each: each.lines, batches):
+        is_real = [class_key(label) not in placeholders for label in batch.flows.labels]
+        if not unlabelled.setdefault(batch.source, not (batch.has_labels and any(is_real))):
+            yield batch
+        elif batch.has_labels and any(is_real):
+            raise InvalidInput(
+                f"{batch.source} has its first label at line {batch.lines[is_real.index(True)]}; "
+                "label the rows above it, or give --class for all"
+            )
+        else:
+            yield replace(batch, has_labels=False)
 
 
 def class_in_name(file: str) -> str:
@@ -73,27 +99,38 @@ def class_in_name(file: str) -> str:
 
 
 def class_index(classes: Classes, name: str) -> int:
-    for index, known in enumerate(classes.names):
-        if fold(known) == fold(name):
-            return index
-    raise NotFound(_unknown(classes, name))
+    if (index := _index(classes, name)) < 0:
+        raise NotFound(_unknown(classes, name))
+    return index
+
+
+def _index(classes: Classes, name: str) -> int:
+    """An older fleet may have two classes that differ only in a dash."""
+    for key in (fold, class_key):
+        wanted = key(name)
+        for index, known in enumerate(classes.names):
+            if key(known) == wanted:
+                return index
+    return -1
 
 
 def classified(batch: Batch, classes: Classes, on_bad_row: OnBadRow = refuse) -> tuple[Flows, Ints]:
     """The flows whose label is a class of the fleet, and those classes."""
-    indices = {fold(name): index for index, name in enumerate(classes.names)}
-    found = np.array([indices.get(fold(label), -1) for label in batch.flows.labels], np.int64)
+    indices = {label: _index(classes, label) for label in set(batch.flows.labels)}
+    found = np.array([indices[label] for label in batch.flows.labels], np.int64)
     for place in np.flatnonzero(found < 0):
         problem = _unknown(classes, batch.flows.labels[place])
         if not batch.has_labels:
             raise InvalidInput(
-                f"{batch.source} has no label column, so give --class or --alerts; "
-                f"as for its name, {problem}"
+                f"{batch.source} has no label column, or none that is filled, so give --class or "
+                f"--alerts; as for its name, {problem}"
             )
         on_bad_row(BadRow.at(batch.source, batch.lines[place], problem))
     return batch.flows[found >= 0], found[found >= 0]
 
 
 def _unknown(classes: Classes, name: str) -> str:
+    if UNDECODED in name:
+        return undecoded(name)
     live = ", ".join(classes.names[index] for index in classes.live)
     return f"the fleet has no class {name[:80]!r}; use one of {live}, or see `rescind classes add`"

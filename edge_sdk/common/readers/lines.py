@@ -2,28 +2,35 @@
 
 import gzip
 import io
-import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from edge_sdk.common.storage.files import StrPath, unreadable
 from protocol.errors import InvalidInput
 
 MAX_LINE = 2**20
 MOST_PACKING = 500  # real logs pack 5 to 50 times
+UNDECODED = (
+    "\ufffd"  # stands for bytes that are not UTF-8, which matter only in a cell that is used
+)
+BROKEN_GZIP = (gzip.BadGzipFile, EOFError, zlib.error)
 _UNCHECKED = 2**24  # bytes, before which any packing will do
-_UNDECODED = re.compile("[\udc80-\udcff]")
+_HOLE = "\0" * 4  # more than UTF-16 or UTF-32 put between two letters
 
 Line = tuple[int, str]
 
 
 class BadRow(InvalidInput):
+    line = 0
+
     @classmethod
-    def at(cls, source: str, line: int, problem: object) -> "BadRow":
-        return cls(f"{source}, line {line}: {problem}")
+    def at(cls, source: str, line: int, problem: object, joint: str = ": ") -> "BadRow":
+        bad = cls(f"{source}, line {line}{joint}{problem}")
+        bad.line = line
+        return bad
 
 
 OnBadRow = Callable[[BadRow], None]
@@ -34,71 +41,80 @@ def refuse(problem: BadRow) -> None:
 
 
 @contextmanager
-def open_lines(path: StrPath, on_bad_row: OnBadRow) -> Iterator[Iterator[Line]]:
+def open_bytes(path: StrPath) -> Iterator[io.BufferedReader]:
+    """Opened once, so that it may be a pipe."""
     try:
         with open(path, "rb") as raw:
             packed = Path(path).suffix.lower() == ".gz"
-            pieces = _pieces(gzip.GzipFile(fileobj=raw) if packed else raw)
-            lines = _lines(_within_packing(str(path), pieces, raw) if packed else pieces)
-            yield sound(str(path), _of_text(str(path), enumerate(lines, 1)), on_bad_row)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            yield io.BufferedReader(_Unpacked(str(path), raw), 2**16) if packed else raw
+    except BROKEN_GZIP as error:
         raise InvalidInput(f"{path} is not a whole gzip file ({error}); copy it again") from error
     except OSError as error:
         raise unreadable(path, error) from error
 
 
+def lines_of(source: str, file: IO[bytes], on_bad_row: OnBadRow) -> Iterator[Line]:
+    return sound(source, _of_text(source, enumerate(_lines(file), 1)), on_bad_row)
+
+
 def lines_in(data: bytes) -> list[str]:
-    return list(_lines(_pieces(io.BytesIO(data))))
+    return list(_lines(io.BytesIO(data)))
 
 
 def sound(source: str, lines: Iterable[Line], on_bad_row: OnBadRow) -> Iterator[Line]:
     for number, line in lines:
+        if _HOLE in line:  # a writer lost its power, and went on afterwards
+            on_bad_row(BadRow.at(source, number, "is cut short by NUL bytes", " "))
+            line = line.rpartition(_HOLE)[2]
         if flaw := _flaw(line):
-            on_bad_row(BadRow(f"{source}, line {number} {flaw}"))
+            on_bad_row(BadRow.at(source, number, flaw, " "))
         else:
             yield number, line.removeprefix("\ufeff")  # joined files repeat their byte-order mark
 
 
-def _pieces(file: IO[bytes] | gzip.GzipFile) -> Iterator[str]:
-    """Lines, of which one that is too long comes in several pieces."""
-    with io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="") as text:
-        while piece := text.readline(MAX_LINE + 1):
-            yield piece
+def _lines(file: IO[bytes]) -> Iterator[str]:
+    """Of a line that is too long, only the beginning.
 
-
-def _lines(pieces: Iterator[str]) -> Iterator[str]:
-    """Of a line that is too long, only the beginning."""
-    for piece in pieces:
-        yield piece
-        while len(piece) > MAX_LINE and piece[-1] not in "\r\n":
-            piece = next(pieces, "")
+    NUL bytes before a line are padding: a writer leaves them that keeps its place in a file that
+    was truncated.
+    """
+    with io.TextIOWrapper(file, "utf-8", "replace", newline="") as text:
+        while line := text.readline(MAX_LINE + 1):
+            while line[:1] == "\0":
+                if not (line := line.lstrip("\0")).endswith(("\r", "\n")):
+                    line += text.readline(MAX_LINE + 1 - len(line))
+            yield line
+            while len(line) > MAX_LINE and line[-1] not in "\r\n":
+                line = text.readline(MAX_LINE + 1)
 
 
 def _flaw(line: str) -> str | None:
     if "\0" in line:
         return "is not UTF-8 text (it has NUL bytes); save it as UTF-8 CSV"
-    if not line.isascii() and _UNDECODED.search(line):
-        return "is not UTF-8 text; save it as UTF-8 CSV"
     return f"is over {MAX_LINE:,} characters long" if len(line) > MAX_LINE else None
 
 
 def _of_text(source: str, lines: Iterator[Line]) -> Iterator[Line]:
     """A flaw in the first line shows another kind of file, of which no row would be right."""
     if first := next(lines, None):
-        if flaw := _flaw(first[1]):
+        if flaw := _flaw(first[1].rstrip("\0")):
             raise InvalidInput(f"{source} {flaw}")
         yield first
         yield from lines
 
 
-def _within_packing(source: str, pieces: Iterator[str], packed: IO[bytes]) -> Iterator[str]:
-    size, allowed = 0, _UNCHECKED
-    for piece in pieces:
-        if (size := size + len(piece.encode(errors="surrogateescape"))) > allowed:
-            allowed = _UNCHECKED + MOST_PACKING * packed.tell()
-            if size > allowed:
-                raise InvalidInput(
-                    f"{source} unpacks to over {MOST_PACKING} times its size, as no real log does; "
-                    "if it is sound, unpack it yourself"
-                )
-        yield piece
+class _Unpacked(io.RawIOBase):
+    def __init__(self, source: str, packed: IO[bytes]) -> None:
+        self._source, self._packed, self._file = source, packed, gzip.GzipFile(fileobj=packed)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count, excess = self._file.readinto(buffer), self._file.tell() - _UNCHECKED
+        if excess > 0 and excess > MOST_PACKING * self._packed.tell():
+            raise InvalidInput(
+                f"{self._source} unpacks to over {MOST_PACKING} times its size, as no real log "
+                "does; if it is sound, unpack it yourself"
+            )
+        return count

@@ -5,16 +5,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from edge_sdk.common.readers.alerts import read_alerts
 from edge_sdk.common.readers.arrays import is_array_file, read_arrays
-from edge_sdk.common.readers.flows import Batch, flows_from_mappings, read_flows
+from edge_sdk.common.readers.flows import Batch, read_flows
 from edge_sdk.common.readers.labels import Labelling, class_index, classified
 from edge_sdk.common.readers.lines import OnBadRow, refuse
+from edge_sdk.common.readers.mappings import flows_from_mappings
 from edge_sdk.common.storage.files import StrPath
 from protocol.arrays import Ints
 from protocol.errors import InvalidInput
 from protocol.model.encoder import Flows, Schema
 from protocol.model.manifest import Classes, Model
 
-Source = StrPath | Iterable[Mapping[str, object]]
+Source = StrPath | Mapping[str, object] | Iterable[Mapping[str, object]]
 
 
 def read(
@@ -25,7 +26,8 @@ def read(
         form = ".npz files of arrays" if schema.shape else "tables of flows, not arrays"
         raise InvalidInput(f"this fleet takes {form}; give rows like those it was created with")
     if not isinstance(source, str | os.PathLike):
-        return flows_from_mappings(source, schema, on_bad_row)
+        rows = [source] if isinstance(source, Mapping) else source
+        return flows_from_mappings(rows, schema, on_bad_row)
     if schema.shape:
         return read_arrays(source, schema, labelled=labelled)
     return read_flows(source, schema, on_bad_row)
@@ -42,7 +44,7 @@ def read_classified(
     schema, classes = model.encoder.schema, model.classes
     given = None if label is None else classes.names[class_index(classes, label)]
     with read_alerts(alert_files, on_bad_row) as alerts:
-        labelling = Labelling(schema, given, alerts, _first_benign(classes))
+        labelling = Labelling(schema, given, alerts, _first_benign(classes), classes.names)
         batches = read(source, schema, on_bad_row, labelled=given is None)
         for batch in labelling.apply(batches, on_bad_row):
             yield classified(batch, classes, on_bad_row)

@@ -2,18 +2,26 @@
 
 import csv
 import itertools
+import re
 import unicodedata
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from edge_sdk.common.readers.lines import BadRow, Line, OnBadRow
+from edge_sdk.common.readers.reading import Reading, Remarks
 from protocol.errors import InvalidInput
 
 MAX_COLUMNS = 4096
 TITLE_LINES = 50
 _SEPARATORS = ",;\t|"
 _MOST_LINES_OF_A_ROW = 100
+_TOTAL = re.compile(r"(\w+ |sub-?)?totals?( .*)?")
+_SUMS = {"sum", "summe", "gesamt", "summary", "average", "avg", "mean", "median", "min", "max"}
+_WORDLESS = re.compile(r"[\W\d]*(\de[-+]?\d+)?|inf|infinity|nan|n/?a")
+# What nfdump writes in place of flows, and after them.
+_NFDUMP = ("no matching flows", "summary: ", "time window: ", "total flows processed: ", "sys: ")
+_NFDUMP_SUMS = ["flows", "bytes", "packets", "avg_bps"]
 
 Row = tuple[int, list[str]]
 HeaderScore = Callable[[list[str]], float]
@@ -38,13 +46,13 @@ def delimited(
     top: list[Line],
     rest: Iterator[Line],
     score: HeaderScore,
-    columns: Sequence[str],
-    on_bad_row: OnBadRow,
+    reading: Reading,
 ) -> Table:
     """The header is the first of the `top` lines, under any separator, whose cells score highest.
 
-    `columns` stand in for it, unless the file has them as its header.
+    The reading's `columns` stand in for it, unless the file has them as its header.
     """
+    columns = reading.columns
     candidates = [
         (index, separator, _cells(name, line, separator))
         for index, line in enumerate(top)
@@ -61,9 +69,9 @@ def delimited(
         heading, header = [], list(columns)
     if len(header) > MAX_COLUMNS:
         raise InvalidInput(f"{name} has over {MAX_COLUMNS:,} columns; keep only the features")
-    rows = _rows(name, itertools.chain(top[start:], rest), separator, on_bad_row)
+    rows = _rows(name, itertools.chain(top[start:], rest), separator, reading.on_bad_row)
     header = [cell.strip() for cell in header]
-    return Table(name, header, separator, _without_headers(name, rows, header), heading)
+    return Table(name, header, separator, _flows_only(name, rows, header, reading.remarks), heading)
 
 
 def _cells(name: str, line: Line, separator: str) -> list[str]:
@@ -106,7 +114,7 @@ def _rows(name: str, lines: Iterator[Line], separator: str, on_bad_row: OnBadRow
             try:
                 cells = next(reader)
             except csv.Error as error:
-                on_bad_row(BadRow(f"{name}, line {number} is not CSV ({error}); check its quotes"))
+                on_bad_row(BadRow.at(name, number, f"is not CSV ({error}); check its quotes", " "))
                 continue
             for _ in range(reader.line_num - 1):
                 ahead.popleft()
@@ -114,15 +122,31 @@ def _rows(name: str, lines: Iterator[Line], separator: str, on_bad_row: OnBadRow
             yield number, cells
 
 
-def _without_headers(name: str, rows: Iterator[Row], header: list[str]) -> Iterator[Row]:
-    """Joined files repeat their header."""
+def _flows_only(
+    name: str, rows: Iterator[Row], header: list[str], remarks: Remarks
+) -> Iterator[Row]:
+    """Joined files repeat their header, and people and nfdump add sums below the rows."""
     folded = list(map(fold, header))
     names = set(folded)
     for number, cells in rows:
-        if fold(cells[0]) not in names or set(map(fold, cells)) != names:
+        first = cells[0] if cells[0].isdigit() else fold(cells[0])
+        if first in names and set(map(fold, cells)) == names:
+            if list(map(fold, cells)) != folded:
+                raise InvalidInput(
+                    f"{name}, line {number} is a header with the columns in another order; "
+                    "give the joined files one by one"
+                )
+        elif first == "flows" and list(map(fold, cells[:4])) == _NFDUMP_SUMS:
+            next(rows, None)
+        elif first.startswith(_NFDUMP) or _is_a_sum(first, cells):
+            remarks.pass_over("summary")
+        else:
             yield number, cells
-        elif list(map(fold, cells)) != folded:
-            raise InvalidInput(
-                f"{name}, line {number} is a header with the columns in another order; "
-                "give the joined files one by one"
-            )
+
+
+def _is_a_sum(first: str, cells: list[str]) -> bool:
+    """Whether the row's only word says so."""
+    if first and first.rstrip(":") not in _SUMS and "total" not in "".join(cells).lower():
+        return False
+    words = [cell.rstrip(":") for cell in map(fold, cells) if not _WORDLESS.fullmatch(cell)]
+    return len(words) == 1 and (words[0] in _SUMS or bool(_TOTAL.fullmatch(words[0])))

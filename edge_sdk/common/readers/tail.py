@@ -1,37 +1,49 @@
-"""Read a log while it is written, renamed, copied and truncated.
+"""Read a log while it is written, renamed, copied, truncated and archived.
 
 A file is known by its inode and by digests of what was read from it, never by its name.
 """
 
 import hashlib
+import logging
 import os
-import re
 import select
 import time
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from edge_sdk.common.readers.generations import MARK, Generation, Generations
 from edge_sdk.common.readers.lines import MAX_LINE
-from edge_sdk.common.storage.files import unreadable
 
 _PIECE = 2 * MAX_LINE
-_MARK = 2048  # bytes at each end of what was read, by which it is recognised
-_GRACE_SECONDS = 10.0  # that a writer may go on with a file that has left the folder
-_MOST_FILES = 256
+_SEARCH_SECONDS = 1.0  # between looks for archives, while nothing seems to rotate
+_MOST_STRAYS = 32
+
+log = logging.getLogger("rescind.readers")
 
 
-class Cursor(Struct):
+class Cursor(Struct, eq=False):
     inode: int
     offset: int = 0
     lines: int = 0
     first: bytes = b""
     last: bytes = b""
     heading: list[str] = []
+    modified: int = 0  # its file's time
+    done: bool = False  # its file was rotated away, and read to its end or reported as lost
+
+    def begins(self, file: Generation) -> bool:
+        return _digest(file.read(0, min(self.offset, MARK))) == self.first
+
+    def is_in(self, file: Generation) -> bool:
+        return self.begins(file) and _digest(file.before(self.offset)) == self.last
+
+    def put(self, file: Generation, offset: int) -> "Cursor":
+        self.inode, self.modified, self.offset = file.inode, file.modified, offset
+        self.first, self.last = map(_digest, (file.read(0, min(offset, MARK)), file.before(offset)))
+        return self
 
 
 class Piece(NamedTuple):
@@ -40,139 +52,166 @@ class Piece(NamedTuple):
     source: str
     data: bytes
     cursor: Cursor
-
-
-@dataclass
-class _File:
-    path: Path
-    descriptor: int
-    seen: float  # when it was last in the folder, or grew
-    head: bytes = b""
-
-    @property
-    def size(self) -> int:
-        return os.fstat(self.descriptor).st_size
-
-    def before(self, offset: int) -> bytes:
-        return os.pread(self.descriptor, min(offset, _MARK), max(0, offset - _MARK))
-
-    def begins_like(self, cursor: Cursor) -> bool:
-        return _digest(self.head[: cursor.offset]) == cursor.first
-
-    def holds(self, cursor: Cursor) -> bool:
-        return self.begins_like(cursor) and _digest(self.before(cursor.offset)) == cursor.last
-
-    def place(self, cursor: Cursor, offset: int) -> Cursor:
-        cursor.offset, cursor.last = offset, _digest(self.before(offset))
-        cursor.first = _digest(self.head[:offset])
-        return cursor
+    torn: bytes = b""  # the unfinished line that the file before ended in
 
 
 class Tail:
     """Without `cursors` from an earlier run, it begins with the first line of `path` itself."""
 
     def __init__(self, path: Path, cursors: list[Cursor] | None) -> None:
-        self._path, self._files = path, dict[int, _File]()
-        name, stem, suffix = map(re.escape, (path.name, path.stem, path.suffix))
-        stamp = r"[-._]\d[-._:T\d]*"
-        self._rotated = re.compile(rf"{name}({stamp}|\.old)|{stem}{stamp}{suffix}")
-        self._strays: list[tuple[Cursor, float]] = []  # whose file is gone, and since when
-        self.cursors = cursors or []
-        self._look()
+        self._path, self._files = path, Generations(path)
+        self._searched, self._is_renamed = 0.0, False
+        self._open = [each for each in cursors or [] if each.inode]  # oldest first
+        self._strays: list[Cursor] = []  # whose file is gone, and may turn up as an archive
+        # No archive from before its time is read.
+        horizon = (each for each in cursors or [] if not each.inode)
+        self._horizon = next(horizon, None) or Cursor(0, modified=self._files.newest_archive())
         if cursors is None:
-            old = {inode: file for inode, file in self._files.items() if file.path != path}
-            self.cursors = [file.place(Cursor(inode), file.size) for inode, file in old.items()]
+            old = [file for file in self._files.values() if not file.is_log]
+            self._open = [Cursor(0, done=True).put(file, file.size) for file in old]
+
+    @property
+    def cursors(self) -> list[Cursor]:
+        """Oldest first."""
+        return [self._horizon, *self._strays, *self._open]
 
     def poll(self) -> Iterator[Piece]:
         """The oldest lines that are new, if there are any."""
-        self._look()
-        self._match()
-        for cursor in self.cursors:
-            file, known = self._files[cursor.inode], min(cursor.offset, _MARK)
-            # One read for the mark and the lines, so that no truncation comes between them.
-            found = os.pread(file.descriptor, known + _PIECE, cursor.offset - known)
-            data = _whole_lines(found[known:])
-            if data and _digest(found[:known]) == cursor.last:
-                if cursor.offset < _MARK:
-                    cursor.first = _digest(found[: known + len(data)][:_MARK])
-                cursor.last = _digest(found[: known + len(data)][-_MARK:])
-                cursor.offset, file.seen = cursor.offset + len(data), time.monotonic()
-                # A writer that keeps its place in a truncated file leaves zeros before it.
-                yield Piece(str(file.path), data.lstrip(b"\0"), cursor)
-                if len(found) == known + _PIECE:
+        self._take_stock()
+        for place, cursor in enumerate(self._open):
+            file, is_first = self._files[cursor.inode], not cursor.lines
+            if (data := self._advance(cursor, file)) is not None:
+                earlier = self._open[place - 1] if place and is_first and data else None
+                yield Piece(str(file.path), data, cursor, self._torn(earlier) if earlier else b"")
+                if len(data) + file.size - cursor.offset > _PIECE:
                     return
+            elif any(c.lines for c in self._open[place + 1 :]) and (torn := self._torn(cursor)):
+                yield Piece(str(file.path), b"", cursor, torn)
+            cursor.modified = file.modified
+            cursor.done = not file.is_log and cursor.offset >= file.size
+
+    def beginnings(self) -> Iterator[bytes]:
+        """Of the log's earlier files, the latest first."""
+        return self._files.beginnings()
 
     def close(self) -> None:
         while self._files:
-            os.close(self._files.popitem()[1].descriptor)
+            self._files.popitem()[1].close()
 
-    def _look(self) -> None:
-        """The log itself comes last, so that a copy of it is never ahead of it."""
-        now = time.monotonic()
-        for path in (*self._siblings(), self._path):
-            try:
-                descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-                head = os.pread(descriptor, _MARK, 0)
-            except FileNotFoundError:
-                continue
-            except OSError as error:
-                raise unreadable(path, error) from error
-            if known := self._files.get(inode := os.fstat(descriptor).st_ino):
-                os.close(known.descriptor)
-            self._files[inode] = _File(path, descriptor, now, head)
-        for inode, file in list(self._files.items()):
-            unread = any(c.inode == inode and self._has_lines(file, c) for c in self.cursors)
-            if now - file.seen > _GRACE_SECONDS and not unread:
-                os.close(self._files.pop(inode).descriptor)
-            elif file.seen < now:
-                file.head = os.pread(file.descriptor, _MARK, 0)
+    def _advance(self, cursor: Cursor, file: Generation) -> bytes | None:
+        known = min(cursor.offset, MARK)
+        # One read for the mark and the lines, so that no truncation comes between them.
+        found = file.read(cursor.offset - known, known + _PIECE)
+        new = found[known:]
+        # A writer that keeps its place in a truncated file leaves zeros before it.
+        zeros = len(new) - len(new.lstrip(b"\0"))
+        data = _whole_lines(new[zeros:])
+        if not (zeros or data) or _digest(found[:known]) != cursor.last:
+            return None
+        read = found[: known + zeros + len(data)]
+        if cursor.offset < MARK:
+            cursor.first = _digest(read[:MARK])
+        cursor.last, cursor.done = _digest(read[-MARK:]), False
+        cursor.offset, file.seen = cursor.offset + zeros + len(data), time.monotonic()
+        return data
 
-    def _siblings(self) -> list[Path]:
-        """The log's rotated forms, oldest first."""
-        dated = []
-        for path in self._path.parent.iterdir():
-            if self._rotated.fullmatch(path.name):
-                with suppress(FileNotFoundError):
-                    dated.append((path.stat().st_mtime_ns, path))
-        return [path for _, path in sorted(dated)[-_MOST_FILES:]]
+    def _torn(self, cursor: Cursor) -> bytes:
+        """The writer has gone on to a later file, so this line will not be finished here."""
+        file = self._files[cursor.inode]
+        if not (rest := file.read(cursor.offset, _PIECE)) or _whole_lines(rest):
+            return b""
+        cursor.put(file, cursor.offset + len(rest))
+        return rest
 
-    def _match(self) -> None:
-        """Give each file its cursor: the one it had, that of the file it copies, or a new one."""
-        now, held = time.monotonic(), dict[int, Cursor]()
-        self._strays = [stray for stray in self._strays if now - stray[1] < _GRACE_SECONDS]
-        for cursor in self.cursors:
-            if cursor.inode in self._files and self._files[cursor.inode].holds(cursor):
-                held[cursor.inode] = cursor
-            elif cursor.offset:
-                self._strays.append((cursor, now))
-        for inode, file in sorted(self._files.items(), key=lambda item: item[1].path != self._path):
-            if inode not in held and (found := self._cursor_for(inode, file, held)):
-                held[inode] = found
-        self.cursors = sorted(held.values(), key=self._age)
+    def _take_stock(self) -> None:
+        """Give each file its cursor, and say what cannot be found."""
+        before = self._files.log
+        self._files.look()
+        lost, current = self._let_go(), self._files.log
+        self._is_renamed |= before not in (None, current)
+        if lost or current is not before or time.monotonic() > self._searched + _SEARCH_SECONDS:
+            self._search()
+            lost, current = lost + self._let_go(), self._files.log
+        truncated = [each for each in lost if current and each.inode == current.inode]
+        unseen = self._match()
+        if gaps := [each for each in self._strays if current and not each.done]:
+            for cursor in gaps:
+                cursor.done = True
+                log.warning(
+                    "%s has a gap: it was rotated, and what came after its line %d was not found, "
+                    "so flows may have been missed", self._path, cursor.lines,
+                )  # fmt: skip
+        elif truncated or (unseen and not self._is_renamed):
+            log.warning(
+                "%s was truncated and its copy is read; a flow logged between the two is lost, "
+                "which a rotation by renaming avoids", self._path,
+            )  # fmt: skip
+        self._strays = [each for each in self._strays if each.offset or not each.done]
+        while len(self._strays) > _MOST_STRAYS:
+            self._horizon.modified = max(self._horizon.modified, self._strays.pop(0).modified)
 
-    def _cursor_for(self, inode: int, file: _File, held: dict[int, Cursor]) -> Cursor | None:
-        is_log = file.path == self._path
-        for stray in self._strays:
-            cursor = stray[0]
-            # A copy may end before the cursor, if lines came between the copy and the truncation.
-            short = not is_log and file.size < cursor.offset and file.begins_like(cursor)
-            if file.holds(cursor) or short:
-                self._strays.remove(stray)
-                cursor.inode = inode
-                return file.place(cursor, min(cursor.offset, file.size))
-        if not is_log and any(self._files[other].head.startswith(file.head) for other in held):
-            return None  # a copy, whose original is still there to be read
-        return file.place(Cursor(inode), 0)
+    def _search(self) -> None:
+        self._searched = time.monotonic()
+        read = {(each.inode, each.modified) for each in self._strays if each.done}
+        self._files.look()  # a copy may have been made since the last look
+        self._files.search(self._horizon.modified, read)
+
+    def _let_go(self) -> list[Cursor]:
+        """Close what is finished. Returns the cursors that have lost their place too early."""
+        held, lost = dict[int, Cursor](), list[Cursor]()
+        for cursor in reversed(self._open):
+            file = self._files.get(cursor.inode)
+            if file and cursor.inode not in held and cursor.is_in(file):
+                if not (file.has_left and cursor.done and cursor.offset >= file.size):
+                    held[cursor.inode] = cursor
+                    continue
+                self._files.pop(file.inode).close()
+            lost.insert(0, cursor)
+        self._open = list(reversed(held.values()))
+        self._strays += lost
+        return [cursor for cursor in lost if not cursor.done]
+
+    def _match(self) -> bool:
+        """Returns whether a file came and went as the log without being seen."""
+        held, unseen = {cursor.inode for cursor in self._open}, False
+        free = [file for file in self._files.values() if file.inode not in held]
+        for file in sorted(free, key=lambda file: (not file.is_log, file.modified)):
+            if cursor := self._stray_in(file):
+                self._strays.remove(cursor)
+                self._open.append(cursor.put(file, min(cursor.offset, file.size)))
+            elif file.is_log or not self._is_a_copy(file):
+                unseen |= not file.is_log
+                self._open.append(Cursor(0).put(file, 0))
+            elif file.has_left and not (file.size and file.path.exists()):
+                self._files.pop(file.inode).close()
+        self._open.sort(key=self._age)
+        return unseen
+
+    def _stray_in(self, file: Generation) -> Cursor | None:
+        begun = [
+            each
+            for each in reversed(self._strays)
+            if each.offset and each.begins(file)
+            if not (file.is_log and each.done and each.inode != file.inode)
+        ]
+        # A copy may end before the cursor, if lines came between the copy and the truncation.
+        short = (
+            each for each in begun if not (file.is_log or each.done) and file.size < each.offset
+        )
+        return next((each for each in begun if each.is_in(file)), next(short, None))
+
+    def _is_a_copy(self, file: Generation) -> bool:
+        """Of a file that is still there to be read, or was until a moment ago."""
+        end = file.before(file.size)
+        return not end or any(
+            original.before(file.size) == end or not cursor.is_in(original)
+            for cursor in self._open
+            for original in [self._files[cursor.inode]]
+        )
 
     def _age(self, cursor: Cursor) -> tuple[bool, int]:
         file = self._files[cursor.inode]
-        return file.path == self._path, os.fstat(file.descriptor).st_mtime_ns
-
-    @staticmethod
-    def _has_lines(file: _File, cursor: Cursor) -> bool:
-        return file.size > cursor.offset and b"\n" in os.pread(
-            file.descriptor, _PIECE, cursor.offset
-        )
+        return file.is_log, file.modified
 
 
 class Pipe:

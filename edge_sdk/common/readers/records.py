@@ -1,0 +1,88 @@
+"""Records of either sensor: as lines of JSON, or as a program holds them."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from edge_sdk.common.readers import zeek
+from edge_sdk.common.readers.connections import Connection, Log
+from edge_sdk.common.readers.lines import BadRow, Line
+from edge_sdk.common.readers.reading import Reading
+from edge_sdk.common.readers.suricata import Events
+
+FAULTS = (ValueError, OverflowError, RecursionError)  # msgspec's errors are ValueErrors
+_HEADING = '{"heading": true}'  # shows later pieces of a log for JSON, whatever they hold
+_RECORD = msgspec.json.Decoder(dict[str, Any])
+
+
+class _Kind(msgspec.Struct):
+    event_type: str = ""
+
+
+_KIND = msgspec.json.Decoder(_Kind)
+
+
+def is_json(top: list[Line]) -> bool:
+    return any(
+        line.lstrip().startswith(('{"', '{ "', "[{")) or line.strip() == "{" for _, line in top
+    )
+
+
+def is_record(mapping: Mapping[str, object]) -> bool:
+    return "event_type" in mapping or "_path" in mapping or _has_zeeks_keys(tuple(mapping))
+
+
+@lru_cache(256)
+def _has_zeeks_keys(keys: tuple[str, ...]) -> bool:
+    return zeek.is_meant(list(map(str, keys)))
+
+
+class Records:
+    def __init__(self, reading: Reading) -> None:
+        self._reading, self.events = reading, Events(reading)
+
+    def connection(self, record: Mapping[str, Any]) -> Connection | str:
+        """Or else the kind of a record that is no flow. Raises `ValueError` for a faulty one."""
+        if (kind := record.get("event_type")) not in (None, "flow"):
+            return str(kind)
+        record = zeek.flattened(record)
+        fields = zeek.fields_under(tuple(record), self._reading.label)
+        if kind:
+            found = self.events.connection(record)
+            found.label = fields.label(record)
+            return found
+        path = str(record.get("_path", "conn"))
+        if not path.startswith("conn") and fields.lacks(["conn_state"]):
+            return path
+        found = fields.connection(record)
+        if not found.duration and found.destination[0] > 1 and fields.lacks(["duration"]):
+            remark = "connections of many packets have no 'duration', which is read as 0"
+            self._reading.remarks.note("duration", remark)
+        return found
+
+
+def from_json(name: str, lines: Iterable[Line], reading: Reading) -> Log:
+    records = Records(reading)
+
+    def rows() -> Iterator[tuple[int, Connection]]:
+        for line, text in lines:
+            if not text.strip() or not line:  # a heading is line 0
+                continue
+            try:
+                # Most of an EVE log is other events, and those are cheap to pass over.
+                is_other = '"event_type":"' in text and '"event_type":"flow"' not in text
+                kind = _KIND.decode(text).event_type if is_other else ""
+                found = kind or records.connection(_RECORD.decode(text))
+            except FAULTS as error:
+                problem = f"it is no Zeek connection or EVE flow on one line of JSON ({error})"
+                reading.on_bad_row(BadRow.at(name, line, problem))
+                continue
+            if isinstance(found, str):
+                reading.remarks.pass_over(found)
+            else:
+                yield line, found
+        records.events.finish()
+
+    return Log(name, rows(), [_HEADING])
