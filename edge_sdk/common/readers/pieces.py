@@ -62,9 +62,13 @@ class Pieces:
         except InvalidInput as error:
             # At first it shows the wrong file. Later, to stop would miss all flows from here on.
             has_read = self._tail and any(each.heading for each in self._tail.cursors)
-            if isinstance(error, BadRow) or not has_read:
+            may_be_torn = self._tail and lines[-1][0] == 1
+            if isinstance(error, BadRow) or not (has_read or may_be_torn):
                 raise
-            self._on_bad_row(BadRow(f"{len(lines):,} lines, since {error}"))
+            if may_be_torn:
+                self._bad_row(BadRow.at(piece.source, 1, "it is neither a heading nor a flow"))
+            else:
+                self._on_bad_row(BadRow(f"{len(lines):,} lines, since {error}"))
         else:
             piece.cursor.heading = heading
 

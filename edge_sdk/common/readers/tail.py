@@ -20,6 +20,7 @@ from edge_sdk.common.readers.lines import MAX_LINE
 _PIECE = 2 * MAX_LINE
 _SEARCH_SECONDS = 1.0  # between looks for archives, while nothing seems to rotate
 _MOST_STRAYS = 32
+_LEEWAY = 2 * 10**9  # nanoseconds that a copy's time may lose
 
 log = logging.getLogger("rescind.readers")
 
@@ -39,6 +40,11 @@ class Cursor(Struct, eq=False):
 
     def is_in(self, file: Generation) -> bool:
         return self.begins(file) and _digest(file.before(self.offset)) == self.last
+
+    @property
+    def is_vague(self) -> bool:
+        """So little may be a heading alone, with which the log's other files begin too."""
+        return self.offset < MARK
 
     def put(self, file: Generation, offset: int) -> "Cursor":
         self.inode, self.modified, self.offset = file.inode, file.modified, offset
@@ -61,8 +67,11 @@ class Tail:
     def __init__(self, path: Path, cursors: list[Cursor] | None) -> None:
         self._path, self._files = path, Generations(path)
         self._searched, self._is_renamed = 0.0, False
-        self._open = [each for each in cursors or [] if each.inode]  # oldest first
+        self._open: list[Cursor] = []  # oldest first
         self._strays: list[Cursor] = []  # whose file is gone, and may turn up as an archive
+        for each in filter(lambda each: each.inode, cursors or []):
+            # Its inode may have gone to another file meanwhile.
+            (self._strays if each.done and each.is_vague else self._open).append(each)
         # No archive from before its time is read.
         horizon = (each for each in cursors or [] if not each.inode)
         self._horizon = next(horizon, None) or Cursor(0, modified=self._files.newest_archive())
@@ -176,10 +185,11 @@ class Tail:
         held, unseen = {cursor.inode for cursor in self._open}, False
         free = [file for file in self._files.values() if file.inode not in held]
         for file in sorted(free, key=lambda file: (not file.is_log, file.modified)):
-            if cursor := self._stray_in(file):
+            cursor, is_a_copy = self._stray_in(file), not file.is_log and self._is_a_copy(file)
+            if cursor and not (is_a_copy and cursor.is_vague and cursor.offset < file.size):
                 self._strays.remove(cursor)
                 self._open.append(cursor.put(file, min(cursor.offset, file.size)))
-            elif file.is_log or not self._is_a_copy(file):
+            elif not is_a_copy:
                 unseen |= not file.is_log
                 self._open.append(Cursor(0).put(file, 0))
             elif file.has_left and not (file.size and file.path.exists()):
@@ -188,10 +198,12 @@ class Tail:
         return unseen
 
     def _stray_in(self, file: Generation) -> Cursor | None:
+        furthest_first = sorted(self._strays, key=lambda c: (-c.offset, c.done, -c.modified))
         begun = [
             each
-            for each in reversed(self._strays)
+            for each in furthest_first
             if each.offset and each.begins(file)
+            if not (each.is_vague and each.modified > file.modified + _LEEWAY)
             if not (file.is_log and each.done and each.inode != file.inode)
         ]
         # A copy may end before the cursor, if lines came between the copy and the truncation.
