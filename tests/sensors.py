@@ -96,3 +96,10 @@ def write_log(path, made, form="tsv"):
     path.parent.mkdir(exist_ok=True)
     path.write_text(ZEEK_HEADING * (form == "tsv") + "".join(getattr(c, form)() for c in made))
     return path
+
+
+def zeek_row(port, protocol, service, duration, history, *counts):
+    """Under `ZEEK_HEADING`."""
+    ends = "192.0.2.1", 40_000, "192.0.2.2", port
+    cells = 1_700_000_000, "C", *ends, protocol, service, duration, 0, 0, "OTH", history, *counts
+    return "\t".join(map(str, cells)) + "\n"

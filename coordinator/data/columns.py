@@ -27,7 +27,7 @@ _NUMERAL = re.compile(r"[-+]?(inf|infinity|[.,]*\d[\d.,]*(e[-+]?\d+)?)")
 _QUANTITY = re.compile(
     rf"[$€£]? ?({_NUMERAL.pattern}) ?(%|[$€£]|[kmgt]i?b?|b|bytes?|[nµμum]?s|sec|[kmg]?bps|pps)?"
 )
-_SAMPLE_ROWS = 20_000
+_SAMPLE_ROWS, _FEW_VALUES = 20_000, 20
 _SENSORS = [*connections.NUMERIC, *connections.CATEGORICAL]
 
 
@@ -74,7 +74,8 @@ def _of_sensors(log: Log, label: str | None, columns: Sequence[str], drop: Seque
         for names in (connections.NUMERIC, connections.CATEGORICAL)
     )
     schema = Schema(numeric, categorical, label or connections.LABEL, columns=list(columns))
-    preset = IOT_23 if labels else Preset("Zeek or Suricata connections")
+    is_iot_23 = any("detailed-label" in line for line in log.heading)
+    preset = IOT_23 if is_iot_23 else Preset("Zeek or Suricata connections")
     return Layout(schema, preset, dropped, bool(labels) and not _are_placeholders(labels))
 
 
@@ -157,17 +158,22 @@ def _features(
             dropped[name] = "it is a second label; to learn that one, name it in --label"
         elif UNDECODED in name:
             raise InvalidInput(f"{source}: the column {undecoded(name)}")
-        elif leaks.mostly(cells, _is_a_quantity):
+        elif _holds_numbers(cells):
             numeric.append(name)
-        elif len(cells) <= max(len(column) / 2, 20):
+        elif len(cells) <= max(len(column) / 2, _FEW_VALUES):
             categorical.append(name)
-        elif leaks.mostly(cells, HEXADECIMAL.fullmatch):
-            numeric.append(name)
         else:
             dropped[name] = "its text differs in most rows"
     if any(sample.values()) and not numeric:
         raise InvalidInput(f"{source} has no numeric column; check its header and separator")
     return numeric, categorical
+
+
+def _holds_numbers(cells: Counter[str]) -> bool:
+    """A few hexadecimal values are flags or codes, and so categories."""
+    if len(cells) > _FEW_VALUES:
+        return leaks.mostly(cells, lambda x: _is_a_quantity(x) or HEXADECIMAL.fullmatch(x))
+    return leaks.mostly(cells, _is_a_quantity)
 
 
 def _is_a_quantity(cell: str) -> bool:

@@ -82,6 +82,64 @@ def test_columns_that_are_no_features_are_dropped_with_a_reason(load):
 
 
 @pytest.mark.parametrize(
+    ("name", "cell"),
+    [
+        ("te", lambda n: f"2026-03-02 09:00:{n:02}.000"),
+        ("seen", lambda n: f"7/7/2017 3:{n:02}"),
+        ("x", lambda n: 1_772_000_000_000 + n),
+        ("dst2src_last_seen_ms", lambda n: n),
+        ("flowStartMilliseconds", lambda n: n),
+        ("sp", lambda n: 40_000 + n),
+        ("L4_SRC_PORT", lambda n: 40_000 + n),
+        ("srcPort", lambda n: 40_000 + n),
+        ("type", lambda n: ("normal", "scanning", "normal", "backdoor")[n % 4]),
+        ("Attack Type", lambda n: n % 4),
+        ("is_malicious", lambda n: n % 2),
+        ("note", lambda n: ("benign", "mirai")[n % 2]),
+    ],
+)
+def test_a_time_a_source_port_or_a_second_label_is_no_feature(load, name, cell):
+    dataset = load(f"bytes,{name},label\n" + "".join(f"{n},{cell(n)},{n % 2}\n" for n in range(60)))
+    assert (dataset.schema, list(dataset.dropped)) == (Schema(["bytes"], [], "label"), [name])
+
+
+@pytest.mark.parametrize("spelling", ["1 {:03}", "'1{:03}", "{1:#x}", "\uff11{:03}", "1.{:03}E+3"])
+def test_a_column_of_numbers_in_another_spelling_stays_one_of_numbers(load, spelling):
+    rows = (f"{spelling.format(n, 1000 + n)},{n % 2}\n" for n in [*range(30)] * 3)
+    dataset = load("bytes,label\n" + "".join(rows))
+    assert dataset.flows.numbers.ravel().tolist() == [*range(1000, 1030)] * 3
+
+
+def test_a_placeholder_is_no_label(load, tmp_path):
+    for name in ("Benign", "Scan"):
+        (tmp_path / f"{name}.csv").write_text("bytes,Label\n1,No Label\n2,No Label\n")
+    assert load_dataset(tmp_path).classes.names == ["Benign", "Scan"]
+    with pytest.raises(RescindError, match="line 5: 'NeedManualLabel' is no class"):
+        load(CLEAN + "1,1,udp,NeedManualLabel\n")
+
+
+def test_cic_ids2017s_dash_is_a_dash_in_each_of_its_spellings(tmp_path):
+    dashes = b"\x96", "\ufffd".encode(), "\u2013".encode(), b"-"
+    rows = b"".join(b"1,Web Attack %s XSS\n" % dash for dash in dashes)
+    (tmp_path / "flows.csv").write_bytes(b"bytes,Label\n1,BENIGN\n" + rows + b",\n" * 9)
+    assert load_dataset(tmp_path / "flows.csv").classes.names == ["BENIGN", "Web Attack - XSS"]
+
+
+def test_nfstreams_table_keeps_only_its_measurements(load):
+    header = (
+        "id,expiration_id,src_ip,src_mac,src_oui,src_port,dst_port,vlan_id,"
+        "bidirectional_first_seen_ms,bidirectional_packets,src2dst_bytes,application_name,label\n"
+    )
+    rows = (
+        f"{n},0,10.0.0.1,02:00:00:00:00:01,02:00:00,{n},80,0,{n},4,{n},TLS,{n % 2}\n"
+        for n in range(9)
+    )
+    schema = load(header + "".join(rows)).schema
+    assert schema.numeric == ["expiration_id", "dst_port", "bidirectional_packets", "src2dst_bytes"]
+    assert schema.categorical == ["application_name"]
+
+
+@pytest.mark.parametrize(
     ("text", "options", "cause"),
     [
         (CLEAN.replace("Scan", "normal"), {}, "has 1 class in column 'label'"),

@@ -50,6 +50,13 @@ SAVED = {
     '7, 2.25, "udp", "Scan"\n',
     "trailing separator": CLEAN.replace("Scan", "Scan,"),
     "other columns": "label,note,proto,rate,bytes\nBenign,x,tcp,.5,1.2e3\nScan,,udp,2.25,+7\n",
+    "a total": CLEAN + "1207,2.75,,Total\n",
+    "a total in the first column": CLEAN + "Grand total:,2.75,,\n",
+    "a mean": CLEAN + "Average,1.375,,\n",
+    "nfdump's summary": CLEAN
+    + "Summary\nflows,bytes,packets,avg_bps,avg_pps,avg_bpp\n2,1,1,1,1,1\n",
+    "NUL padding": "\0" * 4096 + CLEAN,
+    "other spellings": CLEAN.replace("1200", "1 200").replace("7,", "0x7,").replace("0.5", "'0.5"),
     "joined files": f"\ufeff{HEADER}1200,0.5,tcp,Benign\n\ufeff{HEADER}7,2.25,udp,Scan\n",
 }
 

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from edge_sdk.common.readers.connections import (
+    RST,
     SYN,
     Connection,
     Count,
@@ -28,6 +29,7 @@ _ADVICE = f"set {SETTING} to {', '.join(_LINK_LAYERS)} or a number of bytes"
 _TUNNELS = re.compile(r"tun|wg|tailscale|ppp|gre\d|ipip|sit\d|vti|xfrm")  # names of interfaces
 _PADDED = (60, 64, 68)  # the shortest frame, before each VLAN tag was put in
 _IPV4, _IPV6, _LEAST_HEADER = 20, 40, {"tcp": 20, "udp": 8, "icmp": 4}
+_OVER_PPPOE = _LINK_LAYERS["pppoe"] + _IPV4 + _LEAST_HEADER["tcp"]  # the shortest such segment
 _BARE = (0x02, 0xC2, 0x12, 0x52, 0x04, 0x14)  # a SYN, its answer or a reset: whole words of header
 
 Flags = Annotated[str, Meta(max_length=4)]
@@ -127,12 +129,11 @@ class Events:
         is_ethernet = event.in_iface not in (None, "any") or event.ether or event.vlan
         for packets, size, flags in sides:
             if packets == 1 and flags in _BARE and size not in _PADDED:
-                is_ethernet = is_ethernet or size % 4 == _ETHERNET % 4
-                unframed = unframed or size % 4 == 0
+                is_ethernet = is_ethernet or (size % 4 == _ETHERNET % 4 and size < _OVER_PPPOE)
+                is_pppoe = size == _OVER_PPPOE and flags & RST > 0 and not event.vlan
+                unframed = unframed or size % 4 == 0 or is_pppoe
         if unframed:
-            remark = (
-                f"it has flows that came in no Ethernet frame, so sizes may be wrong; {_ADVICE}"
-            )
+            remark = f"some flows were not in plain Ethernet, so sizes may be wrong; {_ADVICE}"
             self._reading.remarks.note("other framing", remark)
         if unframed or is_ethernet:
             self._reading.remarks.note("framing", "")
