@@ -26,13 +26,14 @@ def test_the_installers_pass_shellcheck():
     assert run("shellcheck", "--external-sources", *scripts).stdout == ""
 
 
-@pytest.mark.parametrize("name", ["broker", "coordinator", "edge"])
+@pytest.mark.parametrize("name", ["broker", "coordinator", "edge", "sensor", "detect"])
 def test_a_unit_is_valid_and_hardened(name, tmp_path):
     unit = tmp_path / f"rescind-{name}.service"
     text = (ROOT / "deploy/systemd" / unit.name).read_text()
     unit.write_text(text.replace("/opt/rescind", sys.prefix))
-    Path(f"{unit}.d").mkdir()
-    shutil.copy(ROOT / "deploy/systemd/gpu.conf", f"{unit}.d")
+    if name in ("coordinator", "edge"):
+        Path(f"{unit}.d").mkdir()
+        shutil.copy(ROOT / "deploy/systemd/gpu.conf", f"{unit}.d")
 
     assert str(tmp_path) not in run("systemd-analyze", "verify", unit).stderr
     run("systemd-analyze", "security", "--offline=true", "--threshold=25", unit)
