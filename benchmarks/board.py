@@ -23,6 +23,7 @@ from edge_sdk.common.learning import aux_head, training
 from edge_sdk.common.learning.aux_head import Frozen
 from edge_sdk.common.learning.runtime import runtime_for
 from edge_sdk.common.learning.training import MOST_IN_MEMORY, Examples
+from edge_sdk.detection.remembering import flush_all
 from edge_sdk.store.folder import DeviceStore, Profile
 from protocol.errors import RescindError
 from protocol.model.encoder import Flows
@@ -53,6 +54,7 @@ _PEAK = (
 )
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
 _GRAPH_SECONDS = 0.3  # for which a file of flows is sized
+_TURNS = 15
 
 
 class Cost(NamedTuple):
@@ -128,6 +130,8 @@ def seconds_of(work: Callable[[], object]) -> float:
 def _made_up(model: Model, count: int) -> Flows:
     random, encoder = np.random.default_rng(0), model.encoder
     numbers = [random.choice(np.frombuffer(q.knots, "<f4"), count) for q in encoder.quantiles]
+    if encoder.forest:  # its knots are no values of real flows
+        numbers = list(random.lognormal(3, 3, (len(numbers), count)).astype(np.float32))
     words = [random.choice(each.words or [""], count).tolist() for each in encoder.vocabularies]
     labels = np.array(model.classes.names, object)[random.choice(model.classes.live, count)]
     return Flows(np.stack(numbers, 1), np.array(words, object).reshape(-1, count).T, labels)
@@ -162,13 +166,32 @@ def _detection(folder: Path, model: Model, flows: Flows) -> dict[str, Cost]:
     some = flows[: max(256, int(_GRAPH_SECONDS / graph))]
     file = write_flows(folder / "flows.csv", schema, some)
     each = seconds_of(lambda: [msgspec.json.encode(d) for d in device.detect(file) if d.alert])
-    cells = *flows.numbers[0].tolist(), *flows.words[0]
-    one = dict(zip([*schema.numeric, *schema.categorical], cells, strict=True))
-    alone = seconds_of(lambda: engine.predict(model.weights, inputs[:1]))
     return {
         FLOW: Cost(1e6 * each / len(some), 1e6 * graph),
-        LATENCY: Cost(1e3 * seconds_of(lambda: device.score([one])), 1e3 * alone),
+        LATENCY: _latency(device, model, flows[:256]),
     }
+
+
+def _latency(device: Device, model: Model, flows: Flows) -> Cost:
+    """Processor time, with the writes for `label`. The sides take turns, as speeds drift."""
+    engine, schema = runtime_for(model.graphs), model.encoder.schema
+    names, inputs = [*schema.numeric, *schema.categorical], model.encoder.encode(flows)
+    records = [
+        dict(zip(names, [*numbers, *words], strict=True))
+        for numbers, words in zip(flows.numbers.tolist(), flows.words, strict=True)
+    ]
+    rows, turns = list(inputs[:, None]), []
+    for _ in range(_TURNS):
+        started = time.process_time()
+        for record in records:
+            device.score(record)
+        flush_all()
+        scored = time.process_time()
+        for row in rows:
+            engine.predict(model.weights, row)
+        turns.append([scored - started, time.process_time() - scored])
+    found, floor = sorted(turns, key=lambda turn: turn[0] / turn[1])[_TURNS // 2]
+    return Cost(1e3 * found / len(flows), 1e3 * floor / len(flows))
 
 
 if __name__ == "__main__":

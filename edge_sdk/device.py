@@ -24,6 +24,7 @@ from edge_sdk.common.storage.files import FolderBusy, StrPath, exclusive, is_loc
 from edge_sdk.common.storage.layout import receipt_path
 from edge_sdk.detection.answers import Detection
 from edge_sdk.detection.detector import Detector, Wanted
+from edge_sdk.detection.remembering import flush_all
 from edge_sdk.store import adding, limiting, withdrawing
 from edge_sdk.store.folder import DeviceStore, Limits, Pending
 from protocol.crypto.keys import Identity
@@ -115,18 +116,23 @@ class Device:
         Under a benign class they raise no more alerts on this device, also in a running `follow`.
         A flow that was withdrawn raises, unless its receipt is in and `again` is set.
         """
+        flush_all()
         return adding.correct(self._store, self._model, ids, label, again)
 
     def score(
-        self, flows: Mapping[str, object] | Iterable[Mapping[str, object]], *, remember: bool = True
+        self,
+        flows: Mapping[str, object] | Iterable[Mapping[str, object]],
+        *,
+        unfamiliar: bool = False,
+        remember: bool = True,
     ) -> list[Detection]:
         """A detection for each flow: a mapping from column name to value, or a sensor's record.
 
-        The latest are kept for `label`, which takes a write for each call. `remember=False` spares
-        a memory card that.
+        One that cannot be read raises. The latest are kept for `label`; `remember=False` spares a
+        memory card those writes. `unfamiliar` is as for `detect`.
         """
-        records = [flows] if isinstance(flows, Mapping) else flows
-        return list(self._detector.detect(records, refuse, Wanted("all" if remember else None)))
+        wanted = Wanted("all" if remember else None, unfamiliar=unfamiliar)
+        return self._detector.score(flows, wanted)
 
     def detect(
         self,
@@ -135,6 +141,7 @@ class Device:
         keep_benign: bool = False,
         explain: bool = False,
         group: float | None = None,
+        unfamiliar: bool = False,
         on_bad_row: OnProblem | None = None,
     ) -> Iterator[Detection]:
         """A detection for each row of a file. A bad row raises, unless `on_bad_row` takes it.
@@ -142,8 +149,9 @@ class Device:
         The latest alerts are kept for `label`, and with `keep_benign` the other flows too. With
         `explain`, those name the features that decided them. With `group`, the alerts of one
         class, source, destination and port within so many seconds come as one, with a `count`.
+        With `unfamiliar`, a forest also reports flows unlike any site's benign traffic.
         """
-        wanted = Wanted.of(keep_benign, explain, group)
+        wanted = Wanted.of(keep_benign, explain, group, unfamiliar)
         return self._detector.detect(file, on_bad_row or refuse, wanted)
 
     def follow(
@@ -154,13 +162,14 @@ class Device:
         keep_benign: bool = False,
         explain: bool = False,
         group: float | None = None,
+        unfamiliar: bool = False,
         on_bad_row: OnProblem | None = None,
     ) -> Iterator[Detection]:
         """Like `detect`, on a growing log or on standard input ("-"), until `stop` is set.
 
         It goes on where the last call on that log stopped, and always uses the newest model.
         """
-        wanted = Wanted.of(keep_benign, explain, group)
+        wanted = Wanted.of(keep_benign, explain, group, unfamiliar)
         return self._detector.follow(file, stop, on_bad_row or refuse, wanted)
 
     def withdraw(

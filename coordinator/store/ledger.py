@@ -17,6 +17,7 @@ from edge_sdk.common.storage.database import Database, Records
 from protocol.arrays import Floats, Ints
 from protocol.errors import Damaged, Unmet
 from protocol.model.encoder import Encoder
+from protocol.model.familiar import Familiar
 from protocol.model.statistics import PackedStatistics, Statistics
 from protocol.model.trees import Tree
 
@@ -74,6 +75,7 @@ class Balance(Struct, frozen=True):
     lineage: frozenset[str]
     wear: Wear = Wear()
     trees: list[OwnedTree | None] = []  # in the base of a forest that sites grow, place by place
+    familiar: Familiar | None = None  # of such a forest, solved with its weights
 
     @property
     def weights(self) -> Floats:
@@ -146,6 +148,7 @@ class Draft:
     changes: dict[str, Ints] = field(default_factory=dict)
     statistics: dict[str, OwnerStatistics | None] = field(default_factory=dict)  # None: dropped
     totals: Statistics | None = None  # as of the last solving
+    familiar: Familiar | None = None  # likewise
     notes: list[str] = field(default_factory=list)  # for the operator
     saved: bool = False
     job: str = ""  # under which it was saved
@@ -177,7 +180,8 @@ class Draft:
         self.changes[owner] = self.changes.get(owner, 0) + amount
 
     def balance(self) -> Balance:
-        return Balance(_pack(self.total), self.encoder, frozenset(self.lineage), self.wear)
+        lineage = frozenset(self.lineage)
+        return Balance(_pack(self.total), self.encoder, lineage, self.wear, familiar=self.familiar)
 
 
 class Drafting:
@@ -392,4 +396,5 @@ class Ledger(Drafting):
 
 
 def _draft(balance: Balance, base: Balance | None) -> Draft:
-    return Draft(_unpack(balance.amount), balance.encoder, set(balance.lineage), base, balance.wear)
+    total, lineage = _unpack(balance.amount), set(balance.lineage)
+    return Draft(total, balance.encoder, lineage, base, balance.wear, familiar=balance.familiar)

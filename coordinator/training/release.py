@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from msgspec.structs import replace
 
 from coordinator.store.folder import Store
 from coordinator.store.ledger import Draft
@@ -14,6 +15,7 @@ from edge_sdk.common.learning.training import Examples
 from protocol.arrays import Floats
 from protocol.errors import InvalidInput, WrongState
 from protocol.model.encoder import Encoder
+from protocol.model.familiar import DEFAULT_BUDGET
 from protocol.model.manifest import Classes, Graphs, Model, Version
 from protocol.model.tensors import Tensor
 from protocol.receipts.log import ModelReleased
@@ -29,6 +31,7 @@ def sign(
 ) -> Model:
     weights = Tensor.encode(draft.weights, "float16")
     deployed = weights.decode(graphs.parameters)
+    budget = store.alarm_budget or DEFAULT_BUDGET
     return Model.release(
         store.identity,
         fleet=store.config.fleet.id,
@@ -39,6 +42,7 @@ def sign(
         encoder=draft.encoder,
         weights=weights,
         threshold=_threshold(store, graphs, draft.encoder, deployed, classes),
+        familiar=replace(draft.familiar, budget=budget) if draft.familiar else None,
     )
 
 

@@ -32,13 +32,23 @@ def detect(
         float | None,
         Option(metavar="SECONDS", help="Fold an alert's repeats within so long into one line."),
     ] = None,
+    unfamiliar: Annotated[
+        bool, Option("--unfamiliar", help="Also report flows unlike any site's benign traffic.")
+    ] = False,
     folder: DeviceFolder = HERE,
 ) -> None:
     """Print a JSON line for each flow that looks like an attack. FILE may be - for a pipe."""
     device, bad_rows, flows = Device(folder), shell.BadRows(), 0
     live = follow or str(file) == STANDARD_INPUT
     read = partial(device.follow, stop=_stop_on_signal()) if live else partial(device.detect)
-    found = read(file, keep_benign=everything, explain=explain, group=group, on_bad_row=bad_rows)
+    found = read(
+        file,
+        keep_benign=everything,
+        explain=explain,
+        group=group,
+        unfamiliar=unfamiliar,
+        on_bad_row=bad_rows,
+    )
     encode, out = msgspec.json.Encoder().encode, sys.stdout.buffer
     for detection in found:
         flows += 1

@@ -6,11 +6,12 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from edge_sdk.common.learning.inference import attack_scores, decide, probabilities
+from edge_sdk.common.learning.inference import answers_to
 from edge_sdk.common.readers.flows import Batch
 from edge_sdk.common.readers.origins import Origin
 from edge_sdk.common.storage.layout import packed
 from edge_sdk.detection.explaining import Reason, reasons
+from protocol.arrays import Floats
 from protocol.model.manifest import Model
 
 
@@ -31,20 +32,22 @@ class Detection(Struct, frozen=True, rename={"label": "class"}, omit_defaults=Tr
     because: list[Reason] | None = None  # if it was asked for
     device: str | None = None  # unless its database cannot be opened
     labelled: bool = False  # as benign, by `label`, and so no alert whatever its score
+    unseen_pairs: int | None = None  # of leaves, if it is an alert for being unfamiliar
     # Where alerts are grouped, and this is the first of its group:
     count: int | None = None
     last_time: str | None = None
     ids: list[str] | None = None  # if they differ
 
 
-def answers(model: Model, batch: Batch, device: str | None, threads: int) -> list[Detection]:
+def answers(
+    model: Model, batch: Batch, inputs: Floats, device: str | None, threads: int
+) -> list[Detection]:
     classes, version = model.classes, str(model.version)
-    chances = probabilities(model, batch.flows, threads)
     return [
         Detection(
             line,
             classes.names[index],
-            score,
+            round(score * 1e4) / 1e4,
             index not in classes.benign,
             version,
             hashlib.blake2b(numbers + words, digest_size=8).hexdigest(),
@@ -56,10 +59,9 @@ def answers(model: Model, batch: Batch, device: str | None, threads: int) -> lis
             origin.flow_id or None,
             device=device,
         )
-        for line, index, score, (numbers, words), origin in zip(
+        for line, (index, score), (numbers, words), origin in zip(
             batch.lines,
-            decide(chances, classes, model.description.threshold).tolist(),
-            attack_scores(chances, classes).round(4).tolist(),
+            answers_to(model, inputs, threads),
             packed(batch.flows),
             batch.origins or [Origin()] * len(batch.lines),
             strict=True,
@@ -70,6 +72,9 @@ def answers(model: Model, batch: Batch, device: str | None, threads: int) -> lis
 def add_reasons(
     found: list[Detection], places: list[int], model: Model, batch: Batch, threads: int
 ) -> None:
+    """For those answers that are the model's own."""
+    if not (places := [p for p in places if not (found[p].labelled or found[p].unseen_pairs)]):
+        return
     given = np.array([model.classes.names.index(found[place].label) for place in places])
     why = reasons(model, batch.flows[np.array(places)], given, _sensor(batch), threads)
     for place, because in zip(places, why, strict=True):

@@ -1,44 +1,56 @@
 """Run a device's newest model over batches of flows, and remember what was reported."""
 
+import itertools
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from edge_sdk.common.readers.flows import Batch
 from edge_sdk.common.readers.lines import OnBadRow
+from edge_sdk.common.readers.plain import PlainReader
 from edge_sdk.common.readers.sources import Source, read
 from edge_sdk.common.storage.files import StrPath
-from edge_sdk.detection import following, grouping
+from edge_sdk.detection import following, grouping, remembering, unfamiliar
 from edge_sdk.detection.answers import Detection, add_reasons, answers
-from edge_sdk.store import alert_counts
+from edge_sdk.detection.remembering import Answered
 from edge_sdk.store.corrections import labelled_benign
-from edge_sdk.store.folder import DeviceStore, Limits, model_without_database
+from edge_sdk.store.folder import DeviceStore, model_without_database
 from edge_sdk.store.journal import Journal
 from protocol.errors import InvalidInput, RescindError, StorageFault
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
 
+_FORGETFUL = "remembers no flows and no place"
+
 log = logging.getLogger("rescind.device")
 
 
-@dataclass(frozen=True)
-class Wanted:
+class Wanted(Struct, frozen=True):
     keep: Literal["all", "alerts"] | None  # for `label`
     explain: bool = False
     group: float | None = None  # seconds
+    unfamiliar: bool = False
 
     @classmethod
-    def of(cls, keep_benign: bool, explain: bool, group: float | None) -> "Wanted":
-        return cls("all" if keep_benign else "alerts", explain, group)
+    def of(
+        cls, keep_benign: bool, explain: bool, group: float | None, unfamiliar: bool
+    ) -> "Wanted":
+        return cls("all" if keep_benign else "alerts", explain, group, unfamiliar)
+
+
+class _Service(Struct, frozen=True):
+    model: Model
+    threads: int
+    store: DeviceStore | None
 
 
 class Detector:
@@ -48,17 +60,32 @@ class Detector:
         self, folder: Path, store: Callable[[], DeviceStore], model: Callable[[], Model]
     ) -> None:
         self._folder, self._store, self._model = folder, store, model
-        self._warned = False
+        self._warned, self._threads_at = set[str](), (-1, 1)
+        self._backlog = remembering.Backlog(self._write)
+        self._plain: PlainReader | None = None
+        self._fenced: tuple[tuple[str, int], unfamiliar.Fence] | None = None
+
+    def score(self, given: Source, wanted: Wanted) -> list[Detection]:
+        service, note = self._in_service(wanted), self._backlog.add
+        schema, plain = service.model.encoder.schema, self._plain
+        if plain is None or plain.schema is not schema:
+            plain = self._plain = PlainReader(schema)
+        if batch := plain.batch(given):
+            return self._answer(batch, service, wanted, note)
+        if isinstance(given, str | os.PathLike):
+            raise InvalidInput("`score` takes mappings; for a file, use `detect`")
+        answered = (self._answer(each, service, wanted, note) for each in read(given, schema))
+        return list(itertools.chain.from_iterable(answered))
 
     def detect(self, source: Source, on_bad_row: OnBadRow, wanted: Wanted) -> Iterator[Detection]:
-        batches = read(source, self._in_service()[0].encoder.schema, on_bad_row)
+        batches = read(source, self._in_service(wanted).model.encoder.schema, on_bad_row)
         found = self._detections(batches, wanted)
         return found if wanted.group is None else grouping.Groups(wanted.group).fold(found)
 
     def follow(
         self, file: StrPath, stop: threading.Event, on_bad_row: OnBadRow, wanted: Wanted
     ) -> Iterator[Detection]:
-        if (schema := self._in_service()[0].encoder.schema).shape:
+        if (schema := self._in_service(wanted).model.encoder.schema).shape:
             raise InvalidInput("this fleet takes .npz files of arrays, which cannot be followed")
 
         def batches(journal: Journal | None, stop: threading.Event) -> Iterator[Batch]:
@@ -75,62 +102,79 @@ class Detector:
 
     def _detections(self, batches: Iterable[Batch], wanted: Wanted) -> Iterator[Detection]:
         for batch in batches:
-            if len(batch.flows):
-                yield from self._answer(batch, wanted)
+            yield from self._answer(batch, self._in_service(), wanted, lambda a: self._write([a]))
 
-    def _answer(self, batch: Batch, wanted: Wanted) -> list[Detection]:
-        model, limits, store = self._in_service()
-        found = answers(model, batch, store.profile.name if store else None, limits.threads)
-        if store:
-            with self._going_on():
-                _overrule(found, batch.flows, model, store)
+    def _answer(
+        self, batch: Batch, service: _Service, wanted: Wanted, note: Callable[[Answered], None]
+    ) -> list[Detection]:
+        if not batch.lines:
+            return []
+        model, threads, store = service.model, service.threads, service.store
+        inputs = model.encoder.encode(batch.flows)
+        found = answers(model, batch, inputs, store.profile.name if store else None, threads)
+        if wanted.unfamiliar:
+            self._fence(model, store).flag(found, inputs)
+        if store and (alerts := [place for place, each in enumerate(found) if each.alert]):
+            try:
+                _overrule(found, alerts, batch.flows, model, store)
+            except RescindError as error:
+                self._warn("labels silence no alert", error)
         kept = [place for place, each in enumerate(found) if wanted.keep == "all" or each.alert]
-        if wanted.explain and (decided := [place for place in kept if not found[place].labelled]):
-            add_reasons(found, decided, model, batch, limits.threads)
-        if store and kept and (wanted.keep or limits.share_alerts) and (journal := self._journal):
-            with self._going_on(), journal.database.transaction():
-                if wanted.keep:
-                    _remember(journal, found, kept, batch, store)
-                if limits.share_alerts:
-                    alert_counts.add(journal, store, [each.label for each in found if each.alert])
-        return found
+        if wanted.explain:
+            add_reasons(found, kept, model, batch, threads)
+        if store and kept and self._journal:
+            note(Answered(batch, found, kept if wanted.keep else []))
+        return list(found)  # the caller may change it while the backlog holds the other
 
-    def _in_service(self) -> tuple[Model, Limits, DeviceStore | None]:
-        with suppress(StorageFault):
-            return self._model(), self._store().limits, self._store()
-        return model_without_database(self._folder), Limits(), None
+    def _write(self, answered: list[Answered]) -> None:
+        try:
+            if self._journal:
+                remembering.write(self._journal, self._store(), answered)
+        except (RescindError, OSError) as error:
+            self._warn(_FORGETFUL, error)
+
+    def _fence(self, model: Model, store: DeviceStore | None) -> unfamiliar.Fence:
+        """Drawn anew when the model or the device's rows have changed."""
+        basis, fenced = (model.digest, store.state.revision if store else -1), self._fenced
+        if fenced is None or fenced[0] != basis:
+            fenced = self._fenced = basis, unfamiliar.Fence(model, store)
+        return fenced[1]
+
+    def _in_service(self, wanted: Wanted | None = None) -> _Service:
+        """At the start, what is `wanted` must be possible."""
+        try:
+            service = _Service(self._model(), self._threads(store := self._store()), store)
+        except StorageFault:
+            service = _Service(model_without_database(self._folder), 1, None)
+        if wanted and wanted.unfamiliar:
+            unfamiliar.require(service.model)
+        return service
+
+    def _threads(self, store: DeviceStore) -> int:
+        """Looked up once a second, rather than for each single flow."""
+        if self._threads_at[0] != (second := int(time.monotonic())):
+            self._threads_at = second, store.limits.threads
+        return self._threads_at[1]
 
     @cached_property
     def _journal(self) -> Journal | None:
-        with self._going_on():
-            return Journal(self._folder)
-        return None
-
-    @contextmanager
-    def _going_on(self) -> Iterator[None]:
         try:
-            yield
+            return Journal(self._folder)
         except (RescindError, OSError) as error:
-            if not self._warned:
-                log.warning("detection goes on, but remembers no flows and no place: %s", error)
-            self._warned = True
+            self._warn(_FORGETFUL, error)
+            return None
+
+    def _warn(self, loss: str, error: Exception) -> None:
+        if loss not in self._warned:
+            log.warning("detection goes on, but %s: %s", loss, error)
+        self._warned.add(loss)
 
 
-def _overrule(found: list[Detection], flows: Flows, model: Model, store: DeviceStore) -> None:
-    """A person's word counts at once, though the model learns of it only in the next run."""
-    if alerts := [place for place, each in enumerate(found) if each.alert]:
-        names = labelled_benign(store, flows[np.array(alerts)], model.classes)
-        for place, name in zip(alerts, names, strict=True):
-            if name:
-                found[place] = replace(found[place], label=name, alert=False, labelled=True)
-
-
-def _remember(
-    journal: Journal, found: list[Detection], kept: list[int], batch: Batch, store: DeviceStore
+def _overrule(
+    found: list[Detection], alerts: list[int], flows: Flows, model: Model, store: DeviceStore
 ) -> None:
-    for alerted in (True, False):
-        if places := [place for place in kept if found[place].alert == alerted]:
-            origins = [batch.origins[place] for place in places] if batch.origins else []
-            flows = Batch(batch.source, batch.flows[np.array(places)], [], origins).placed()
-            ids = [found[place].id for place in places]
-            journal.remember(ids, flows, store.screen, alerted=alerted)
+    """A person's word counts at once, though the model learns of it only in the next run."""
+    alerted = flows if len(alerts) == len(found) else flows[np.array(alerts)]
+    for place, name in zip(alerts, labelled_benign(store, alerted, model.classes), strict=True):
+        if name:
+            found[place] = replace(found[place], label=name, alert=False, labelled=True)

@@ -112,7 +112,7 @@ class DeviceStore:
             raise NotFound(
                 f"{folder} is not a device folder; run `rescind-edge join TICKET` or give --dir"
             )
-        self.folder = folder
+        self.folder, self._model_file = folder, folder / MODEL_FILE
         self.database = Database(folder / DATABASE, FORMAT, _SCHEMA if new else None, _MIGRATIONS)
         self.database.execute("PRAGMA cache_size = 32")  # pages; rows are read once, in order
         profiles = Records(self.database, "meta", Profile)
@@ -205,7 +205,7 @@ class DeviceStore:
 
     def model(self) -> Model | None:
         """The model in service, also when another process has just replaced it."""
-        path = self.folder / MODEL_FILE
+        path = self._model_file
         try:
             status, loaded = path.stat(), self._loaded
             stamp = status.st_ino, status.st_mtime_ns

@@ -5,6 +5,7 @@ It has a database of its own, so that detection never waits for the agent. Losin
 
 import copy
 import itertools
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
@@ -30,6 +31,7 @@ _SCHEMA = """
 CREATE TABLE IF NOT EXISTS flows (key INTEGER PRIMARY KEY, record BLOB);
 CREATE TABLE IF NOT EXISTS other_flows (key INTEGER PRIMARY KEY, record BLOB);
 CREATE TABLE IF NOT EXISTS counts (hour, class, alerts, PRIMARY KEY (hour, class)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS wiped (key PRIMARY KEY, at);
 CREATE TABLE IF NOT EXISTS cursors (key PRIMARY KEY, record BLOB)
 """
 
@@ -71,6 +73,10 @@ class Journal:
             places = [] if flows.places is None else flows.places.tolist()
             pages[count + len(ids)] = _Page(ids, numbers, flows.words.tolist(), places)
             self.database.execute(f"DELETE FROM {table} WHERE key <= ?", count + len(ids) - most)
+
+    def wiped_at(self) -> float:
+        """Flows that were scored before then, and are not yet written, must not be."""
+        return float(self.database.execute("SELECT total(at) FROM wiped")[0][0])
 
     def recall(self, ids: Iterable[str]) -> Flows:
         wanted, found = dict.fromkeys(each.strip().lower() for each in ids), dict[str, Flows]()
@@ -134,6 +140,8 @@ def _empty(folder: Path, *tables: str) -> None:
         return
     try:
         with closing(Journal(folder).database) as database:
+            if _ALERTS in tables:
+                database.execute("INSERT OR REPLACE INTO wiped VALUES (0, ?)", time.time())
             for table in tables:
                 database.execute(f"DELETE FROM {table}")
             database.scrub()

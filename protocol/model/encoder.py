@@ -1,8 +1,13 @@
 """Flows as they are read, and their encoding as a model's input in [-1, 1]."""
 
 import math
+from array import array
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -66,6 +71,17 @@ class Quantiles(Struct, frozen=True):
     knots: bytes
     levels: bytes
 
+    def points(self) -> tuple[np.ndarray, np.ndarray]:
+        knots, levels = np.frombuffer(self.knots, "<f4"), np.frombuffer(self.levels, "<f4")
+        return knots.astype(np.float64), levels.astype(np.float64)
+
+    def pieces(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each one's start, slope and first level. The two outer ones are flat."""
+        knots, levels = self.points()
+        widths = np.diff(knots)
+        slopes = np.diff(levels) / np.where(widths, widths, 1)
+        return np.append(-1e300, knots), np.pad(slopes, 1), np.append(levels[0], levels)
+
 
 class Vocabulary(Struct, frozen=True):
     """A one-hot code. `slots` never changes, so a refitted encoder fits the same graphs."""
@@ -74,7 +90,7 @@ class Vocabulary(Struct, frozen=True):
     slots: int
 
 
-class Forest(Struct, frozen=True):
+class Forest(Struct, frozen=True, dict=True):
     """A forest model's features: the leaf at which a row ends, in each of a few trees."""
 
     trees: int
@@ -83,6 +99,8 @@ class Forest(Struct, frozen=True):
 
     def leaves_of(self, inputs: Floats) -> Ints:
         """For each row and tree, the leaf's number in the whole forest."""
+        if len(inputs) == 1:  # faster without a call of numpy for each level
+            return np.array([self._walk(inputs.tolist()[0])], np.int64)
         splits = np.frombuffer(self.splits, SPLIT).reshape(self.trees, -1)
         places = np.zeros((len(inputs), self.trees), np.int64)
         rows, trees = np.nonzero(places >= 0)
@@ -93,8 +111,23 @@ class Forest(Struct, frozen=True):
             rows, trees = rows[children >= 0], trees[children >= 0]
         return ~places + self.leaves * np.arange(self.trees)
 
+    def _walk(self, row: list[float]) -> list[int]:
+        found = []
+        for tree, splits in enumerate(self._trees):
+            place = 0
+            while place >= 0:
+                column, threshold, low, high = splits[place]
+                place = low if row[column] <= threshold else high
+            found.append(~place + self.leaves * tree)
+        return found
 
-class Encoder(Struct, frozen=True):
+    @cached_property
+    def _trees(self) -> list[list[tuple[int, float, int, int]]]:
+        splits: Any = np.frombuffer(self.splits, SPLIT).reshape(self.trees, -1).tolist()
+        return list(splits)
+
+
+class Encoder(Struct, frozen=True, dict=True):
     schema: Schema
     quantiles: list[Quantiles]
     vocabularies: list[Vocabulary]
@@ -118,7 +151,7 @@ class Encoder(Struct, frozen=True):
         scaled = self._scale(flows)
         return self.forest.leaves_of(scaled).astype(np.float32) if self.forest else scaled
 
-    @property
+    @cached_property
     def _columns(self) -> int:
         return len(self.quantiles) + sum(vocabulary.slots for vocabulary in self.vocabularies)
 
@@ -127,13 +160,37 @@ class Encoder(Struct, frozen=True):
             low, high = self.span
             middle, half = (low + high) / 2, (high - low) / 2 or 1
             return np.asarray((flows.numbers.clip(low, high) - middle) / half, np.float32)
+        if len(flows) == 1:  # a call of numpy for each column would cost as much as the model
+            return self._scale_one(flows.numbers.tolist()[0], flows.words.tolist()[0])[None]
         encoded = np.zeros((len(flows), self._columns), np.float32)
         for column, scale in enumerate(self.quantiles):
-            knots, levels = np.frombuffer(scale.knots, "<f4"), np.frombuffer(scale.levels, "<f4")
-            encoded[:, column] = np.interp(flows.numbers[:, column], knots, levels)
-        start = len(self.quantiles)
-        for column, vocabulary in enumerate(self.vocabularies):
-            for slot, word in enumerate(vocabulary.words):
-                encoded[:, start + slot] = flows.words[:, column] == word
-            start += vocabulary.slots
+            encoded[:, column] = np.interp(flows.numbers[:, column], *scale.points())
+        for places, words in zip(self._places, flows.words.T.tolist(), strict=True):
+            ones = np.array([places.get(word, -1) for word in words], np.int64)
+            encoded[ones >= 0, ones[ones >= 0]] = 1
         return encoded
+
+    def _scale_one(self, numbers: list[float], words: list[str]) -> Floats:
+        """By the arithmetic of `np.interp`."""
+        row = np.zeros(self._columns, np.float32)
+        row[: len(numbers)] = [
+            slopes[(at := bisect_right(starts, number) - 1)] * (number - starts[at]) + levels[at]
+            for number, (starts, slopes, levels) in zip(numbers, self._pieces, strict=True)
+        ]
+        for places, word in zip(self._places, words, strict=True):
+            if word in places:
+                row[places[word]] = 1
+        return row
+
+    @cached_property
+    def _pieces(self) -> list[list[Sequence[float]]]:
+        return [[array("d", part.tolist()) for part in each.pieces()] for each in self.quantiles]
+
+    @cached_property
+    def _places(self) -> list[dict[str, int]]:
+        """For each categorical column, where in a row each of its words goes."""
+        starts = accumulate((each.slots for each in self.vocabularies), initial=len(self.quantiles))
+        return [
+            {word: start + slot for slot, word in enumerate(vocabulary.words)}
+            for vocabulary, start in zip(self.vocabularies, starts, strict=False)
+        ]

@@ -13,6 +13,7 @@ from protocol.arrays import Floats
 from protocol.crypto.keys import Identity, Signed, sha256
 from protocol.errors import Rejected
 from protocol.model.encoder import Encoder
+from protocol.model.familiar import Familiar
 from protocol.model.tensors import Tensor
 from protocol.parsing import from_json, unpack
 
@@ -75,6 +76,12 @@ class Manifest(Struct, frozen=True):
     description: bytes
 
 
+class _Weights(Tensor, frozen=True):
+    """A reader that expects a plain tensor skips what follows it."""
+
+    familiar: Familiar | None = None
+
+
 class _File(Struct, frozen=True):
     format: int
     manifest: Signed
@@ -101,8 +108,14 @@ class Predictor:
 
     @cached_property
     def weights(self) -> Floats:
-        tensor = unpack(self.parts[self.description.weights], msgspec.msgpack.Decoder(Tensor))
-        return tensor.decode(self.graphs.parameters)
+        return self._weights().decode(self.graphs.parameters)
+
+    @cached_property
+    def familiar(self) -> Familiar | None:
+        return self._weights().familiar
+
+    def _weights(self) -> _Weights:
+        return unpack(self.parts[self.description.weights], msgspec.msgpack.Decoder(_Weights))
 
 
 @dataclass(frozen=True)
@@ -137,7 +150,10 @@ class Model(Predictor):
         encoder: Encoder,
         weights: Tensor,
         threshold: float | None = None,
+        familiar: Familiar | None = None,
     ) -> "Model":
+        if familiar:
+            weights = _Weights(weights.codec, weights.data, familiar)
         parts = [msgspec.msgpack.encode(part) for part in (graphs, encoder, weights)]
         first, second, third = (sha256(part).hex() for part in parts)
         description = Description(network, classes, first, second, third, threshold)

@@ -15,6 +15,7 @@ def test_a_board_is_measured_and_its_folder_stays_as_it_was(fleet, monkeypatch):
         return time.perf_counter() - started
 
     monkeypatch.setattr(board, "seconds_of", once)
+    monkeypatch.setattr(board, "_TURNS", 1)
     monkeypatch.setattr(board, "MOST_IN_MEMORY", 600)
     device = fleet.devices["d0"]
     before = device.state, device.rows.total()

@@ -71,6 +71,7 @@ def assert_it_is_what_the_rows_give(fleet, names):
         Statistics.total(first, others), draft := Draft.from_base(base), base, classes
     )
     assert draft.weights.astype(np.float16).tobytes() == model.weights.astype(np.float16).tobytes()
+    assert model.familiar == draft.familiar
     assert_ledger_adds_up(fleet)
 
 

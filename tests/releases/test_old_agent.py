@@ -75,6 +75,7 @@ def test_it_follows_a_switch_to_the_forest(with_old_device, hasty, small_trees, 
     fleet.promote()
 
     old.await_model()
+    assert fleet._store.model.familiar  # which that release knows nothing of
     assert np.mean(old.detect(SPLIT.test) == SPLIT.test.labels) > 0.8
     status = fleet.status()
     assert (status.old_agents, status.not_in_model) == (["old"], [])

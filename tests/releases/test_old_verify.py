@@ -8,7 +8,7 @@ import pytest
 
 from coordinator.data.dataset import write_flows
 from edge_sdk import verify
-from tests.coordinator.probes import exact_fleet, operator
+from tests.coordinator.probes import exact_fleet, forest_fleet, operator
 from tests.releases.earlier import holds
 from tests.support import DATASET, SPLIT
 
@@ -82,4 +82,16 @@ def test_the_receipts_of_the_exact_model(tmp_path, old_verdicts):
         ("class", "exact"),
         ("own", "exact"),
     ]
+    assert bundle["forgetting_shown"]
+
+
+def test_the_receipt_of_a_forest(small_trees, tmp_path, old_verdicts):
+    with closing(forest_fleet(tmp_path, [rows[:150] for rows in SPLIT.devices[:2]])) as fleet:
+        fleet.train()
+        fleet.withdraw("d0")
+        assert fleet.model.familiar  # which that release knows nothing of
+
+        removals, bundle = old_verdicts(fleet)
+
+    assert removals == [("device", "exact")]
     assert bundle["forgetting_shown"]

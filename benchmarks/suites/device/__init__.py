@@ -51,7 +51,9 @@ def targets(trials: list[Trial]) -> list[Target]:
     for model, most in _MOST_MEBIBYTES.items():
         speed = paired(trials, f"{model} eager", f"{model} SDK", board.STEP, operator.truediv)
         peak = values(trials, f"{model} agent", "mebibytes")
+        alone = paired(trials, f"{model} SDK", f"{model} floor", board.LATENCY, operator.truediv)
         found += [
+            target(f"{model}: one flow through score, over its floor", alone, "<=", 2),
             target(f"{model}: a step's speed over torch eager's", speed, ">=", 2),
             target(f"{model}: the agent's peak, MiB", peak, "<", most),
         ]

@@ -3,6 +3,7 @@
 import numpy as np
 from msgspec.structs import replace
 
+from coordinator.models.forest.familiarity import familiar
 from coordinator.models.forest.ridge import Head
 from coordinator.store.ledger import (
     HOUSE,
@@ -55,6 +56,7 @@ def solve_without(ledger: Drafting, draft: Draft, classes: Classes, paused: set[
 def solve_from(totals: Statistics, draft: Draft, base: Balance, classes: Classes) -> None:
     head, used = head_of(base)
     draft.encoder = base.encoder
+    draft.familiar = familiar(totals, used, classes) if base.trees else None
     draft.post(HOUSE, to_fixed(head.solve(totals, used, classes)) - draft.total)
 
 

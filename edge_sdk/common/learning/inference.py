@@ -1,5 +1,7 @@
 """From a model's logits to its probabilities and verdicts."""
 
+import math
+
 import numpy as np
 
 from edge_sdk.common.learning.runtime import runtime_for
@@ -9,21 +11,62 @@ from protocol.model.manifest import Classes, Predictor
 
 
 def live_probabilities(logits: Floats, classes: Classes) -> Floats:
-    masked = logits.copy()
-    masked[:, classes.masked] = -np.inf
-    return softmax(masked)
+    if classes.masked:
+        logits = logits.copy()
+        logits[:, classes.masked] = -np.inf
+    return softmax(logits)
 
 
 def probabilities(model: Predictor, flows: Flows, threads: int = 1) -> Floats:
-    inputs = model.encoder.encode(flows)
+    return live_probabilities(_logits(model, model.encoder.encode(flows), threads), model.classes)
+
+
+def answers_to(model: Predictor, inputs: Floats, threads: int = 1) -> list[tuple[int, float]]:
+    """Each encoded row's verdict and attack score."""
+    logits, classes = _logits(model, inputs, threads), model.classes
+    threshold = model.description.threshold
+    # A forest's scores tie with its threshold, so there the last bit counts.
+    if len(logits) == 1 and not model.encoder.forest:
+        return [_answer_to_one(logits.tolist()[0], classes, threshold)]
+    chances = live_probabilities(logits, classes)
+    given, scores = decide(chances, classes, threshold), attack_scores(chances, classes)
+    return list(zip(given.tolist(), scores.tolist(), strict=True))
+
+
+def _answer_to_one(
+    logits: list[float], classes: Classes, threshold: float | None
+) -> tuple[int, float]:
+    """Without numpy, whose calls would take half as long as the network."""
+    for index in classes.masked:
+        logits[index] = -math.inf
+    best = logits.index(peak := max(logits))
+    odds = [math.exp(logit - peak) for logit in logits]
+    whole = sum(odds)
+    for index in classes.benign:
+        odds[index] = 0
+    score = sum(odds) / whole
+    if threshold is not None:
+        side = (
+            index for index in classes.live if (index not in classes.benign) == (score > threshold)
+        )
+        best = max(side, key=logits.__getitem__, default=0)
+    return best, score
+
+
+def _logits(model: Predictor, inputs: Floats, threads: int) -> Floats:
     if model.encoder.forest:  # its graph is this sum, for which onnxruntime would take 11 MiB
-        table = model.weights.reshape(model.encoder.leaves, -1)
-        logits = np.zeros((len(inputs), table.shape[1]), np.float32)
-        for leaves in inputs.T.astype(np.int64):
-            logits += table[leaves]
-    else:
-        logits, _ = runtime_for(model.graphs, threads).predict(model.weights, inputs)
-    return live_probabilities(logits, model.classes)
+        return _votes(model.weights.reshape(model.encoder.leaves, -1), inputs.T.astype(np.int64))
+    return runtime_for(model.graphs, threads).logits(model.weights, inputs)
+
+
+def _votes(table: Floats, leaves: Ints) -> Floats:
+    """Added tree by tree either way, so that an answer does not depend on its batch."""
+    if leaves.shape[1] == 1:
+        return np.asarray(table[leaves].cumsum(axis=0)[-1])
+    logits = np.zeros((leaves.shape[1], table.shape[1]), np.float32)
+    for of_tree in leaves:
+        logits += table[of_tree]
+    return logits
 
 
 def verdicts(model: Predictor, flows: Flows, threads: int = 1) -> Ints:
@@ -31,14 +74,14 @@ def verdicts(model: Predictor, flows: Flows, threads: int = 1) -> Ints:
 
 
 def attack_scores(chances: Floats, classes: Classes) -> np.ndarray:
-    attacks = np.delete(chances, classes.benign, axis=1)
-    return np.asarray(attacks.sum(axis=1, dtype=np.float64).clip(0, 1))
+    attacks = [index for index in range(chances.shape[1]) if index not in classes.benign]
+    return np.asarray(np.minimum(chances.take(attacks, 1).sum(axis=1, dtype=np.float64), 1))
 
 
 def decide(chances: Floats, classes: Classes, threshold: float | None) -> Ints:
     """The likeliest class; with a threshold, the likeliest on the side that the score falls on."""
     if threshold is not None:
-        is_attack = ~np.isin(np.arange(len(classes.names)), classes.benign)
+        is_attack = np.array([index not in classes.benign for index in range(len(classes.names))])
         allowed = (attack_scores(chances, classes) > threshold)[:, None] == is_attack
         allowed[:, classes.masked] = False
         chances = np.where(allowed, chances, -1)

@@ -47,6 +47,12 @@ class Runtime:
         logits, features = zip(*parts, strict=True)
         return np.concatenate(logits), np.concatenate(features)
 
+    def logits(self, weights: Floats, inputs: Floats) -> Floats:
+        if len(inputs) != 1:
+            return self.predict(weights, inputs)[0]
+        logits: Floats = self._predict.run(["logits"], {"weights": weights, "inputs": inputs})[0]
+        return logits
+
     def gradient(self, weights: Floats, inputs: Floats, targets: Floats, offsets: Floats) -> Floats:
         def of(rows: slice, share: float) -> Floats:
             feed = {

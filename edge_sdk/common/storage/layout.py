@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from protocol.model.encoder import Flows
 
@@ -17,5 +16,6 @@ def receipt_path(folder: Path, request: int) -> Path:
 
 
 def packed(flows: Flows) -> Iterator[tuple[bytes, bytes]]:
-    numbers = map(np.ndarray.tobytes, flows.numbers.astype("<f4"))
+    data, size = flows.numbers.astype("<f4", copy=False).tobytes(), 4 * flows.numbers.shape[1]
+    numbers = (data[row * size : (row + 1) * size] for row in range(len(flows)))
     return zip(numbers, map(msgspec.msgpack.encode, flows.words.tolist()), strict=True)
