@@ -67,8 +67,7 @@ def run_trial(name: str, space: Workspace) -> Trial:
     space.folder.mkdir(parents=True, exist_ok=True)
     arms = _suite(name).measure(space)
     say(f"finished {space.folder.name}", aside=True)
-    skew = f"Dirichlet {space.skew:g}" if space.dataset.schema.shape else ""
-    title = ", ".join(filter(None, [Path(space.dataset.name).name, skew, space.setting]))
+    title = ", ".join(filter(None, [space.title, space.setting]))
     return Trial(title, space.seed, space.fold, arms)
 
 

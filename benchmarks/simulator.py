@@ -29,9 +29,8 @@ from edge_sdk.agent.loop import Agent
 from edge_sdk.agent.worker import Worker
 from edge_sdk.common.readers.flows import Batch
 from edge_sdk.common.readers.labels import classified
-from edge_sdk.common.storage.database import Records
 from edge_sdk.store import adding, withdrawing
-from edge_sdk.store.folder import DeviceStore, Profile
+from edge_sdk.store.folder import DeviceStore
 from protocol.crypto.keys import Identity
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
@@ -105,8 +104,7 @@ class Simulator:
         return self.store.model
 
     def change_recipe(self, **changes: Any) -> None:
-        config = replace(self.store.configs["config"], recipe=replace(self.store.recipe, **changes))
-        self.store.configs["config"] = self.store.config = config
+        self.store.config = replace(self.store.config, recipe=replace(self.store.recipe, **changes))
 
     def join(self, name: str, flows: Flows, *, replace: bool = False) -> None:
         ticket = enrolment.enroll(self.store, name, replace=replace, entropy=self._entropy)
@@ -226,7 +224,7 @@ def reconfigure(
     store = Store(folder / "fleet")
     with closing(store.database):
         fleet = replace(store.config.fleet, broker=broker)
-        store.configs["config"] = store.config = replace(store.config, fleet=fleet)
+        store.config = replace(store.config, fleet=fleet)
         store.credentials = credentials.first_credentials(fleet.id, BrokerChoice.of(broker))
         broker_files.refresh(store)
         for device in map(DeviceStore, folder.glob("devices/*")):
@@ -236,8 +234,7 @@ def reconfigure(
                 fleet, broker=url or broker, topic_prefix=devices_prefix or fleet.topic_prefix
             )
             with closing(device.database), store.members.edit(name) as member:
-                profiles = Records(device.database, "meta", Profile)
-                profiles["profile"] = replace(device.profile, fleet=known)
+                device.fleet = known
                 device.accesses["access"] = credentials.for_ticket(store, member, "", "")
 
 

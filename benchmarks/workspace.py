@@ -47,6 +47,13 @@ class Workspace:
     def dataset(self) -> Dataset:
         return _load(self.data)
 
+    @property
+    def title(self) -> str:
+        if self.data.is_dir():  # its files need not be of one form
+            return self.data.name
+        skew = f", Dirichlet {self.skew:g}" if self.dataset.schema.shape else ""
+        return Path(self.dataset.name).name + skew
+
     @cached_property
     def split(self) -> Split:
         if self.dataset.schema.shape:

@@ -3,6 +3,7 @@
 import dataclasses
 import secrets
 from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
@@ -11,8 +12,8 @@ from msgspec.structs import replace
 from coordinator import reports, site_reports
 from coordinator.data.dataset import Files, load_dataset, without_rows
 from coordinator.extras import require_extra
-from coordinator.fleet import enrolment
-from coordinator.fleet.pki import broker_files
+from coordinator.fleet import enrolment, moving, rotation
+from coordinator.fleet.pki import broker_files, credentials
 from coordinator.fleet.pki.broker_choice import BrokerChoice
 from coordinator.incidents import blame as blaming
 from coordinator.incidents import trials
@@ -22,11 +23,13 @@ from coordinator.requests import erasure, own_rows, pipeline
 from coordinator.requests.intake import Intake
 from coordinator.requests.receipts import export
 from coordinator.service import amendments, backups, doctor, publishing
+from coordinator.service.schedule import set_period
 from coordinator.service.startup import Settings
 from coordinator.service.waiting import Report, Waiter
-from coordinator.store.errands import Count, Evaluation
+from coordinator.store.errands import Calibration, Count, Evaluation
 from coordinator.store.folder import Store
 from coordinator.store.records import Request, Run
+from coordinator.training import release
 from coordinator.unlearning.custom import Unlearn
 from coordinator.unlearning.registry import configured
 from edge_sdk.common.findings import Finding
@@ -188,7 +191,7 @@ class Coordinator:
 
     def acl(self) -> str:
         """Who may read and write which topics, in Mosquitto's syntax."""
-        return broker_files.acl(self._store)
+        return broker_files.acl(self._store, self._store.venue)
 
     def train(
         self,
@@ -366,10 +369,68 @@ class Coordinator:
         amendments.add_class(self._store, name, benign=benign)
         return reports.model(self._store.release)
 
-    def limit_false_alarms(self, percent: float | None) -> reports.ModelReport:
-        """Fit the alert threshold of this and every later model to a budget, or to none."""
-        amendments.set_budget(self._store, percent)
-        return reports.model(self._store.release)
+    def limit_false_alarms(
+        self, percent: float | None, *, from_sites: bool = False
+    ) -> reports.ModelReport:
+        """Fit the alert threshold of this and every later model to a budget, or to none.
+
+        It is kept on the sites' held-back benign rows with `from_sites`, and also where the
+        coordinator has too few of its own. The fleet must then be served.
+        """
+        store, sites = self._store, None
+        if percent is not None:
+            has_too_few = release.own_benign_rows(store) < release.rows_needed(percent)
+            if from_sites or (has_too_few and self._waiter.is_served):
+                self._waiter.require_service()
+                sites = self._waiter.answer(Calibration(percent))
+        amendments.set_budget(store, percent, sites)
+        return reports.model(store.release)
+
+    def schedule(self, every: timedelta | str | None) -> reports.ScheduleReport | None:
+        """Train through the gate that often, such as "24h", if there are new rows. None ends it."""
+        set_period(self._store, every)
+        return reports.schedule(self._store)
+
+    def move_broker(
+        self,
+        broker: str,
+        *,
+        broker_ca: StrPath | None = None,
+        broker_user: str = "",
+        broker_password: str = "",
+        logins: Mapping[str, tuple[str, str]] | None = None,
+        allow_plain_tcp: bool = False,
+        leave_old_agents: bool = False,
+    ) -> reports.MoveReport:
+        """Change to another broker, named as for `create`. Devices are told over the old one,
+        which is served until the last has moved. `logins` has their users and passwords.
+        """
+        choice = BrokerChoice.of(
+            broker, ca=broker_ca, user=broker_user, password=broker_password,
+            allow_plain_tcp=allow_plain_tcp,
+        )  # fmt: skip
+        if not leave_old_agents:
+            moving.require_followers(self._store)
+        return self._change_move(lambda store: moving.begin(store, choice, logins or {}))
+
+    def finish_move(self) -> reports.MoveReport:
+        """Give up on the devices that are still at the old broker, which the report names."""
+        with self._store.database.transaction():
+            last = reports.move(self._store)
+            moving.finish(self._store)
+        broker_files.refresh(self._store)
+        return replace(last, old=None)
+
+    def cancel_move(self) -> reports.MoveReport:
+        """Go back to the old broker. Devices that have left it are told to return."""
+        return self._change_move(moving.cancel)
+
+    def rotate_key(self, *, leave_old_agents: bool = False) -> reports.KeyReport:
+        """Sign with a new key from now on. The first `coordinator.pub` still verifies it all."""
+        if not leave_old_agents:
+            moving.require_followers(self._store)
+        rotation.rotate(self._store, secrets.token_bytes)
+        return reports.key(self._store)
 
     def report(self, file: StrPath) -> None:
         """Write one HTML file about the fleet, its model and every removal."""
@@ -418,6 +479,10 @@ class Coordinator:
 
     def classes(self) -> list[reports.ClassReport]:
         return reports.classes(self._store)
+
+    def alerts(self) -> list[reports.AlertReport]:
+        """The last two days' counts by hour and class, of the devices that share them."""
+        return reports.alerts(self._store)
 
     def models(self) -> list[reports.ModelReport]:
         return [reports.model(release) for release in self._store.releases.values()]
@@ -471,6 +536,14 @@ class Coordinator:
         if ended.state in ("rejected", "failed", "discarded"):
             raise Unmet(f"training run {number} {ended.state}, and the model stays: {ended.note}")
         return ended
+
+    def _change_move(self, change: Callable[[Store], None]) -> reports.MoveReport:
+        with self._store.database.transaction():
+            change(self._store)
+            credentials.renew(self._store)  # or the service might find them without certificates
+            report = reports.move(self._store)
+        broker_files.refresh(self._store)
+        return report
 
     def _noting(self, reference: str, due: Moment | None) -> Intake:
         day = None if due is None else parse_day(due)

@@ -1,11 +1,12 @@
 """What the coordinator tells its operator. Nothing here holds a secret."""
 
 from collections import Counter
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, timedelta, timezone
 
 from msgspec import Struct
 
 from coordinator import site_reports
+from coordinator.fleet import moving, rotation
 from coordinator.fleet.wipes import Wipes
 from coordinator.models import family_of
 from coordinator.site_reports import EvaluationReport, SiteReport
@@ -14,6 +15,7 @@ from coordinator.store.own_rows import PARTS
 from coordinator.store.records import Member, Notice, Pulse, Release, Request, Run, now
 from coordinator.unlearning import subtract
 from edge_sdk.common.storage.files import is_locked
+from protocol.crypto.keys import key_id
 from protocol.receipts.selector import Found
 from protocol.receipts.statement import Attempt, Removal
 from protocol.transport.link import Outage
@@ -21,6 +23,7 @@ from protocol.wire.messages import PROTOCOL
 
 _LATE = timedelta(hours=1)  # four check-ins
 _SOON = timedelta(days=7)
+_ALERT_HOURS = 48
 
 
 class DeviceReport(Struct, frozen=True):
@@ -102,6 +105,31 @@ class ClassReport(Struct, frozen=True):
     recall: float | None
 
 
+class ScheduleReport(Struct, frozen=True):
+    every_seconds: int
+    due: datetime
+    note: str  # what came of its last turn
+
+
+class MoveReport(Struct, frozen=True):
+    broker: str
+    old: str | None  # while it is still served
+    waiting: dict[str, str]  # the devices that have not moved, each with the reason if it is known
+
+
+class KeyReport(Struct, frozen=True):
+    key: str  # the id of the one that signs now
+    handovers: int
+    waiting: list[str]  # the devices that still trust an earlier one
+
+
+class AlertReport(Struct, frozen=True):
+    site: str
+    hour: datetime
+    label: str
+    alerts: int
+
+
 class FleetReport(Struct, frozen=True):
     fleet: str
     broker: str
@@ -139,6 +167,12 @@ class FleetReport(Struct, frozen=True):
     warnings: list[Notice] = []
     due: dict[int, date] = {}  # of requests that are open or unmet, or that a device still owes
     due_soon: list[int] = []  # within a week, or overdue
+    schedule: ScheduleReport | None = None
+    move: MoveReport | None = None
+    key: KeyReport | None = None
+    cannot_follow: list[str] = []  # agents that are too old for a new broker or key
+    budget_from_sites: bool = False
+    budget_is_unkept: bool = False  # the model in service has no threshold, for want of rows
 
 
 def devices(store: Store) -> list[DeviceReport]:
@@ -287,7 +321,45 @@ def fleet(store: Store) -> FleetReport:
         warnings=store.notices,
         due=due,
         due_soon=sorted(number for number, day in due.items() if day <= now().date() + _SOON),
+        schedule=schedule(store),
+        move=move(store) if store.move else None,
+        key=key(store),
+        cannot_follow=moving.too_old(store),
+        budget_from_sites=store.site_thresholds is not None,
+        budget_is_unkept=bool(store.alarm_budget) and store.model.description.threshold is None,
     )
+
+
+def schedule(store: Store) -> ScheduleReport | None:
+    kept = store.schedule
+    return ScheduleReport(kept.seconds, kept.due, kept.note) if kept else None
+
+
+def move(store: Store) -> MoveReport:
+    def why(member: Member) -> str:
+        if member.model and member.speaks < PROTOCOL:
+            return "its agent is too old"
+        return member.seat.failure if member.keys and member.seat else "it has not joined"
+
+    waiting = {member.name: why(member) for member in moving.stragglers(store)}
+    return MoveReport(store.venue.url, kept.old.url if (kept := store.move) else None, waiting)
+
+
+def key(store: Store) -> KeyReport:
+    fleet = store.config.fleet
+    signing = key_id(fleet.present_keys.signing)
+    return KeyReport(signing, len(fleet.handovers), rotation.stragglers(store))
+
+
+def alerts(store: Store) -> list[AlertReport]:
+    """Less any hours that a wrong clock has put into the future."""
+    hour = int(now().timestamp()) // 3600
+    return [
+        AlertReport(site, datetime.fromtimestamp(3600 * each.hour, timezone.utc), *each[1:])
+        for site, counts in store.alerts.by_site().items()
+        for each in counts
+        if hour - _ALERT_HOURS < each.hour <= hour + 1
+    ]
 
 
 def _pulse(store: Store) -> Pulse:

@@ -31,6 +31,7 @@ from protocol.crypto.keys import Identity
 from protocol.errors import InvalidInput, RescindError, StorageFault, Unavailable, Unmet, WrongState
 from protocol.model.manifest import Model
 from protocol.receipts.selector import Moment, Selector, checked_reference
+from protocol.transport.broker import Access
 from protocol.transport.mqtt import MqttLink, Unreachable
 from protocol.wire.ticket import Ticket
 
@@ -215,7 +216,7 @@ class Device:
         return DeviceStatus(
             name=store.profile.name,
             fleet=store.profile.fleet.id,
-            broker=store.profile.fleet.broker,
+            broker=store.fleet.broker,
             running=is_locked(store.folder),
             removed=store.state.removed,
             model=str(model.version) if model else None,
@@ -269,10 +270,15 @@ class Device:
                 exclusive(store.folder, f"an agent already runs in {store.folder}; stop it first")
             )
             store.database.check()
-            fleet, name = store.profile.fleet, store.profile.name
-            inbox = fleet.topics.inbox(name)
-            link = MqttLink(fleet.broker, f"{fleet.id}-{name}", inbox, store.access, patient=True)
-            agent = Agent(store, stack.enter_context(closing(link)))
+            fleet, name = store.fleet, store.profile.name
+
+            def connect(broker: str, access: Callable[[], Access], *, patient: bool) -> MqttLink:
+                inbox = fleet.topics.inbox(name)
+                return MqttLink(broker, f"{fleet.id}-{name}", inbox, access, patient=patient)
+
+            link = stack.enter_context(closing(connect(fleet.broker, store.access, patient=True)))
+            agent = Agent(store, link, connect=connect)
+            stack.callback(lambda: agent.channel.link.close())
             agent.on_model = lambda model: _call_back(self._on_model, str(model.version))
             agent.on_receipt = lambda path: _call_back(self._on_receipt, path)
 

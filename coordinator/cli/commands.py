@@ -1,6 +1,16 @@
 """The commands of `rescind` by task, each a thin layer over `Coordinator`."""
 
-from coordinator.cli import access, backups, incidents, listings, removal, service, setup, training
+from coordinator.cli import (
+    access,
+    backups,
+    handing_over,
+    incidents,
+    listings,
+    removal,
+    service,
+    setup,
+    training,
+)
 from coordinator.cli.options import FLEET_VARIABLE
 from edge_sdk.common.cli.program import group, program
 from edge_sdk.common.cli.verify import verify_command
@@ -26,6 +36,7 @@ rescind = program(
         },
         "Train the detector": {
             "train": training.train,
+            "schedule": training.schedule,
             "evaluate": training.evaluate,
             "promote": training.promote,
             "discard": training.discard,
@@ -57,6 +68,7 @@ rescind = program(
             "status": listings.status,
             "devices": listings.devices,
             "models": listings.models,
+            "alerts": listings.alerts,
             "report": listings.report,
             "changes": access.changes,
         },
@@ -65,6 +77,8 @@ rescind = program(
             "check-gpu": service.check_gpu,
             "backup": backups.backup,
             "restore": backups.restore,
+            "move-broker": handing_over.move_broker,
+            "rotate-key": handing_over.rotate_key,
         },
     },
 )

@@ -4,9 +4,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
+from coordinator.cli.handing_over import describe_move
 from coordinator.cli.options import FleetFolder, Url
 from coordinator.cli.reach import reach
 from coordinator.cli.sites import MOST_SHOWN, describe_evaluation
+from coordinator.cli.training import schedule_in_words
 from coordinator.reports import RequestReport
 from coordinator.store.records import now
 from coordinator.terminal import print_table
@@ -44,6 +46,8 @@ def status(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False)
         "Paused": fleet.paused,
         "Hold rows that the model has not learned from": fleet.not_in_model,
         "Too old to grow trees, judge models or help in a switch": fleet.old_agents,
+        "Too old to follow `move-broker` or `rotate-key`": fleet.cannot_follow,
+        "Yet to follow the new key": fleet.key.waiting if fleet.key else [],
         "ONE IDENTITY, SEVERAL AGENTS": [
             f"{n} ({' and '.join(a)})" for n, a in fleet.twins.items()
         ],
@@ -55,6 +59,12 @@ def status(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False)
     for title, items in lists.items():
         if items:
             say(f"{title}: {abridged(items)}")
+    if fleet.move:
+        describe_move(fleet.move)
+    if fleet.schedule:
+        say(schedule_in_words(fleet.schedule))
+    if fleet.budget_is_unkept:
+        say("The false-alarm budget is NOT KEPT, for want of benign rows; see `false-alarms`")
     if fleet.evaluation:
         describe_evaluation(fleet.evaluation, in_full=False)
     for warning in fleet.warnings[:MOST_SHOWN]:
@@ -63,6 +73,19 @@ def status(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False)
         say(f"Run {fleet.held.number} is HELD: `rescind promote` or `rescind discard` settles it")
     for line in filter(None, (fleet.model_advice, fleet.retraining_advice)):
         say(line)
+
+
+def alerts(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
+    """List the last two days' alerts by hour and class, of the devices that share their counts."""
+    counts = reach(folder, url).alerts()
+    if as_json:
+        return say_json(counts)
+    if not counts:
+        return say(
+            "No alert counts. A device shares them after `rescind-edge limits --share-alerts`."
+        )
+    rows = ((each.site, _moment(each.hour), each.label, f"{each.alerts:,}") for each in counts)
+    print_table(("Site", "Hour", "Class", "Alerts"), rows)
 
 
 def devices(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:

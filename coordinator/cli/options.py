@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from edge_sdk.common.cli.options import path_option
+from edge_sdk.common.storage.files import read_bounded
+from protocol.errors import InvalidInput
 
 FLEET_VARIABLE = "RESCIND_DIR"
 FleetFolder = Annotated[
@@ -25,3 +27,35 @@ MODELS = "forest, edge, exact, paper, cnn, or your own as package.module:factory
 Model = Annotated[str, Option(metavar="NAME", help=MODELS)]
 Names = Annotated[list[str], Argument(metavar="NAMES...", help="The devices.")]
 NoWait = Annotated[bool, Option("--no-wait", help="Queue the work and return.")]
+BrokerCa = Annotated[
+    str | None,
+    Option(
+        metavar="PATH",
+        help="For someone else's broker: its CA as a PEM file, or `system`.",
+        rich_help_panel="Broker",
+    ),
+]
+BrokerUser = Annotated[
+    str, Option(metavar="NAME", help="The coordinator's login there.", rich_help_panel="Broker")
+]
+PasswordFile = Annotated[
+    Path | None,
+    path_option(
+        help="Holds the password at a broker that someone else runs.", rich_help_panel="Broker"
+    ),
+]
+AllowPlainTcp = Annotated[
+    bool,
+    Option(
+        "--allow-plain-tcp", help="Accept a remote broker without TLS.", rich_help_panel="Broker"
+    ),
+]
+
+
+def password_in(path: Path | None) -> str:
+    if path is None:
+        return ""
+    password = read_bounded(path, 2**16).decode("utf-8-sig", "replace").rstrip("\r\n")
+    if not password or not password.isprintable() or "\ufffd" in password:
+        raise InvalidInput(f"{path} must hold the password alone, as one line of UTF-8")
+    return password

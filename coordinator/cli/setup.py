@@ -8,7 +8,19 @@ import typer
 from typer import Option
 
 from coordinator.api import Coordinator
-from coordinator.cli.options import MODELS, Compute, FleetFolder, Model, Names, Url
+from coordinator.cli.options import (
+    MODELS,
+    AllowPlainTcp,
+    BrokerCa,
+    BrokerUser,
+    Compute,
+    FleetFolder,
+    Model,
+    Names,
+    PasswordFile,
+    Url,
+    password_in,
+)
 from coordinator.cli.reach import reach
 from coordinator.demo import script
 from coordinator.extras import require_extra
@@ -16,17 +28,8 @@ from coordinator.fleet.embedded_broker import EMBEDDED
 from coordinator.fleet.pki import broker_files
 from edge_sdk.common.cli.options import ALERTS, HERE, AsJson, path_argument, path_option
 from edge_sdk.common.cli.shell import say, say_json
-from edge_sdk.common.storage.files import read_bounded
-from protocol.errors import InvalidInput
 
 _DATA, _BROKER = "Data", "Broker"  # headings in the help
-
-PasswordFile = Annotated[
-    Path | None,
-    path_option(
-        help="Holds the password at a broker that someone else runs.", rich_help_panel=_BROKER
-    ),
-]
 
 
 def _about_data(metavar: str, help: str) -> Any:
@@ -87,18 +90,10 @@ def init(
             "[default: mqtts://THIS-HOST:8883]",
         ),
     ] = None,
-    broker_ca: Annotated[
-        str | None,
-        _about_broker("PATH", "For someone else's broker: its CA as a PEM file, or `system`."),
-    ] = None,
-    broker_user: Annotated[str, _about_broker("NAME", "The coordinator's login there.")] = "",
+    broker_ca: BrokerCa = None,
+    broker_user: BrokerUser = "",
     broker_password_file: PasswordFile = None,
-    allow_plain_tcp: Annotated[
-        bool,
-        Option(
-            "--allow-plain-tcp", help="Accept a remote broker without TLS.", rich_help_panel=_BROKER
-        ),
-    ] = False,
+    allow_plain_tcp: AllowPlainTcp = False,
     topic_prefix: Annotated[
         str, _about_broker("TEXT", "What the fleet's topics begin with.")
     ] = "rescind",
@@ -127,7 +122,7 @@ def init(
         broker=broker,
         broker_ca=broker_ca,
         broker_user=broker_user,
-        broker_password=_password_in(broker_password_file),
+        broker_password=password_in(broker_password_file),
         allow_plain_tcp=allow_plain_tcp,
         topic_prefix=topic_prefix,
         compute=compute,
@@ -172,7 +167,7 @@ def enroll(
     broker_password_file: PasswordFile = None,
 ) -> None:
     """Write NAME.ticket, with which that device can join once, within a week."""
-    password = _password_in(broker_password_file)
+    password = password_in(broker_password_file)
     written = reach(folder, url).enroll(
         *names, replace=replace, broker_user=broker_user, broker_password=password
     )
@@ -207,12 +202,3 @@ def _renamings(pairs: list[str]) -> dict[str, str]:
     if not all(sign and new.strip() for _, sign, new in parts):
         raise typer.BadParameter("write it as OLD=NEW", param_hint="'--rename'")
     return {old: new for old, _, new in parts}
-
-
-def _password_in(path: Path | None) -> str:
-    if path is None:
-        return ""
-    password = read_bounded(path, 2**16).decode("utf-8-sig", "replace").rstrip("\r\n")
-    if not password or not password.isprintable() or "\ufffd" in password:
-        raise InvalidInput(f"{path} must hold the password alone, as one line of UTF-8")
-    return password

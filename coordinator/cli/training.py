@@ -1,6 +1,7 @@
 """Commands that improve the model: training, and its rows, classes and false alarms."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from functools import partial
 from typing import Annotated
 
@@ -12,7 +13,7 @@ from coordinator.api import Coordinator
 from coordinator.cli.options import MODELS, FleetFolder, NoWait, Url
 from coordinator.cli.reach import reach
 from coordinator.cli.sites import MOST_SHOWN, describe_evaluation
-from coordinator.reports import RunReport
+from coordinator.reports import RunReport, ScheduleReport
 from edge_sdk.common.cli import shell
 from edge_sdk.common.cli.options import HERE, Again, Alerts, AsJson, FlowFiles, Label, SkipBadRows
 from edge_sdk.common.cli.shell import say, say_json
@@ -38,6 +39,35 @@ def train(
     coordinator = reach(folder, url)
     start = partial(coordinator.train, rounds=rounds, from_scratch=from_scratch, hold=hold)
     _follow_run(coordinator, start, no_wait=no_wait, as_json=as_json)
+
+
+def schedule(
+    context: typer.Context,
+    every: Annotated[
+        str | None, Option(metavar="PERIOD", help="Such as 30m, 24h or 7d, from now on.")
+    ] = None,
+    off: Annotated[bool, Option("--off", help="End the schedule.")] = False,
+    folder: FleetFolder = HERE,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train through the gate at fixed times, if there are new rows. Alone, show the schedule."""
+    if off and every is not None:
+        context.fail("give --every or --off, not both")
+    coordinator = reach(folder, url)
+    is_change = off or every is not None
+    kept = coordinator.schedule(every) if is_change else coordinator.status().schedule
+    if as_json:
+        return say_json({"schedule": kept})
+    say(schedule_in_words(kept) if kept else "Nothing is scheduled")
+
+
+def schedule_in_words(kept: ScheduleReport) -> str:
+    period = timedelta(seconds=kept.every_seconds)
+    words = f"Training is scheduled every {str(period).removesuffix(', 0:00:00')}"
+    return f"{words}, next at {kept.due:%Y-%m-%d %H:%M} UTC" + f". Last turn: {kept.note}" * bool(
+        kept.note
+    )
 
 
 def switch(
@@ -122,6 +152,9 @@ def add_class(
 
 def false_alarms(
     percent: Annotated[str, Argument(metavar="PERCENT", help="A number such as 0.5, or off.")],
+    from_sites: Annotated[
+        bool, Option("--from-sites", help="Keep it on the benign rows that the sites hold back.")
+    ] = False,
     folder: FleetFolder = HERE,
     url: Url = None,
     as_json: AsJson = False,
@@ -133,7 +166,7 @@ def false_alarms(
         raise typer.BadParameter(
             "write a number with a decimal point, such as 0.5, or off"
         ) from None
-    model = reach(folder, url).limit_false_alarms(budget)
+    model = reach(folder, url).limit_false_alarms(budget, from_sites=from_sites)
     if as_json:
         return say_json(model)
     if not model.is_validated:

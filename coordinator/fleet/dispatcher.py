@@ -65,7 +65,7 @@ class Dispatcher:
         on_withdrawal: Callable[[str, Signed], None],
         largest_reply: int,
     ) -> None:
-        fleet = store.config.fleet
+        fleet = self._fleet = store.config.fleet
         postbox = Postbox(fleet.id, COORDINATOR, store.identity, lambda peer: keys_of(store, peer))
         self.channel = Channel(link, fleet.topics, postbox, max_message=largest_reply)
         self.roster = Roster(store, self.channel, on_withdrawal)
@@ -93,6 +93,7 @@ class Dispatcher:
         if self.now() >= self._next_upkeep + (_BUSY_PAUSE if event else 0):
             self._next_upkeep = self.now() + 2 * _TICK
             self.roster.upkeep()
+            self._follow_changes()
         return event.sender if isinstance(event, Received) else None
 
     def spent(self, since: Cost | None = None) -> Cost:
@@ -167,6 +168,13 @@ class Dispatcher:
         finally:
             self._polls.remove(poll)
         self.device_steps += sum(getattr(steps[name], "steps", 0) for name in poll.answers)
+
+    def _follow_changes(self) -> None:
+        """Of the key and the broker, which another process may have made."""
+        postbox, config = self.channel.postbox, self._store.config
+        if config.fleet != self._fleet:
+            self._fleet, postbox.identity = config.fleet, self._store.identity
+            self.roster.call(self.reachable())
 
     def _latest_order(self, orders: list[Order], name: str) -> str:
         """A folder may have been put back from a copy since the device was last heard."""

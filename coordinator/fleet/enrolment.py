@@ -35,10 +35,12 @@ def enroll(
             raise WrongState(f"{name} has joined already; use --replace if it lost its keys")
         if member.revoked:
             member.revoked, member.keys, member.counts = False, None, []
-        member.invitation = invitation
+        member.invitation, member.seat = invitation, None
         access = credentials.for_ticket(store, member, user, password)
         store.members[name] = member
-    return ticket.Ticket(ticket.FORMAT, store.config.fleet, name, token, invitation.expires, access)
+    fleet = store.config.fleet
+    needed = ticket.FORMAT if fleet.handovers else 1  # so that older devices can use it if they may
+    return ticket.Ticket(needed, fleet, name, token, invitation.expires, access)
 
 
 def issue_canary(store: Store, member: Member, entropy: Entropy) -> None:

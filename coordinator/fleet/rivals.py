@@ -62,9 +62,8 @@ class Rivals:
     def __init__(self, store: Store) -> None:
         fleet, self._store = store.config.fleet, store
         self.found: Note | None = None  # the one that this coordinator has given way to
-        self._postbox = Postbox(
-            fleet.id, COORDINATOR, store.identity, {COORDINATOR: store.identity.public}.get
-        )
+        founder = store.founder  # whom a copy from before a handover knows too
+        self._postbox = Postbox(fleet.id, COORDINATOR, founder, {COORDINATOR: founder.public}.get)
         self._topics = fleet.topics
         self._shared = fleet.topics.route(COORDINATOR, COORDINATOR)
         place = os.fsencode(f"{store.folder.resolve()} on {socket.gethostname()}")
@@ -81,6 +80,7 @@ class Rivals:
     def call(
         self,
         node: Node,
+        own: Access,
         timeout: float,
         *,
         on_reached: Callable[[], None] = lambda: None,
@@ -91,7 +91,7 @@ class Rivals:
         Returns why the broker turned the guest away, if it did. One that is out of reach raises.
         """
         name = f"Caller-{secrets.token_hex(6)}"  # no device's name has a capital
-        access, outbox, inbox = self._guest(name)
+        access, outbox, inbox = self._guest(name, own)
         self._own = replace(self._own, term=secrets.token_bytes(16), inbox=inbox, since=None)
         notes, client_id = Mailroom(NOTES_A_SECOND), f"{self._topics.fleet}-{name}"
         with closing(Session(node, client_id, inbox, notes.put)) as session:
@@ -141,16 +141,16 @@ class Rivals:
         note = msgspec.msgpack.encode(replace(self._own, kind=kind, to=to))
         return MARK + self._postbox.wrap(COORDINATOR, note)
 
-    def _guest(self, name: str) -> tuple[Access, str, str]:
+    def _guest(self, name: str, own: Access) -> tuple[Access, str, str]:
         """Its login, and the topics that the ACL lets it write and read."""
-        held = self._store.credentials
-        if held.authority is None or held.access.username:  # the broker would not know the name
-            return held.access, self._shared, self._shared
+        authority = self._store.credentials.authority
+        if not (authority and own.certificate) or own.username:  # its name would be unknown
+            return own, self._shared, self._shared
         key = certificates.new_key()
-        certificate = held.authority.certify_member(
+        certificate = authority.certify_member(
             name, certificates.public_half(key), now() + _GUEST_LIFETIME
         )
-        access = replace(held.access, certificate=certificate, key=key)
+        access = replace(own, certificate=certificate, key=key)
         return access, self._topics.route(name, COORDINATOR), self._topics.inbox(name)
 
 

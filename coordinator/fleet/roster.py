@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import msgspec
 
+from coordinator.fleet import moving
 from coordinator.fleet.pki import credentials
 from coordinator.fleet.twins import Twins
 from coordinator.fleet.wipes import Wipes
 from coordinator.store.folder import Store
-from coordinator.store.records import Member, now
+from coordinator.store.records import Member, Seat, now
 from protocol.crypto import certificates
 from protocol.crypto.keys import PublicKeys, Signed
 from protocol.errors import Rejected
@@ -82,6 +83,7 @@ class Roster:
                 member.invitation.used, member.state, member.keys = True, "active", join.keys
                 member.revision, member.counts, member.model = 0, [], None
                 member.receipt_serial, member.tls_key, member.last_seen = 0, join.tls_key, now()
+                member.handovers = 0
                 credentials.certify(self._store, member)
                 self._store.members[member.name] = member
                 log.info("%s joined", member.name, extra={"device": member.name})
@@ -108,7 +110,8 @@ class Roster:
         ordered = carried & {outcome.withdrawal for outcome in outcomes if outcome.wipe}
         if behind := _is_behind(self._store, member):
             self._deploy(member, hello)
-        if behind or not self._wipes.is_obeyed(member, ordered):
+        has_followed = hello.handovers >= len(self._channel.postbox.identity.handovers)
+        if behind or not (has_followed and self._wipes.is_obeyed(member, ordered)):
             self.current.discard(name)
             self._chase(name)
         else:
@@ -164,7 +167,14 @@ class Roster:
                 hindrance=hello.hindrance,
                 speaks=hello.speaks,
                 knows=hello.knows,
+                handovers=hello.handovers,
+                issued=list(member.issued),
             )
+            moving.hear(self._store, heard, hello, may_tell=self._channel.link.outage is None)
+            if hello.alerts is not None:
+                forgotten = {classes.names[index] for index in classes.masked}
+                kept = [count for count in hello.alerts if count.label not in forgotten]
+                self._store.alerts.hear(name, [] if member.state == "removed" else kept)
             self._wipes.hear(member, heard, hello.wipe, carried)
             heard.owes = [order.request for order in self._wipes.owed(heard, self._store.orders)]
             if credentials.is_due(heard):
@@ -182,6 +192,9 @@ class Roster:
 
         Receipts wait for its next hello, which shows whether it still knows their withdrawals.
         """
+        if member.seat is None and moving.is_at_old_broker(self._store, hello):
+            with self._store.members.edit(member.name) as stored:  # so that it is answered there
+                stored.seat = Seat(member.broker_user)
         outcomes = self._outcomes(member, set())
         self._send_standing(member, hello, [each for each in outcomes if not each.receipt])
         if any(outcome.receipt for outcome in outcomes):
@@ -190,7 +203,9 @@ class Roster:
     def _send_standing(
         self, member: Member, hello: Hello, outcomes: list[Outcome], noted: Signed | None = None
     ) -> None:
-        renewed = certificates.serial_of(member.certificate) != hello.certificate
+        renewed = (
+            not member.seat and certificates.serial_of(member.certificate) != hello.certificate
+        )
         orders = self._store.orders if member.owes and member.speaks >= PROTOCOL else []
         standing = Standing(
             member.revision,
@@ -201,6 +216,7 @@ class Roster:
             int(time.time()),
             acknowledgement(noted) if noted else b"",
             [o.selector for o in orders if o.request in member.owes][:_MOST_ORDERS],
+            moving.order_for(self._store, member, hello),
         )
         self._channel.send(member.name, standing)
 

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from coordinator.fleet.pki import broker_files
 from coordinator.fleet.rivals import CALL_SECONDS, MARK, NOTES_A_SECOND, Rivals, let_drain
 from coordinator.store.folder import Store
-from protocol.transport.broker import Node
+from coordinator.store.records import Venue
+from protocol.transport.broker import Access, Node
 from protocol.transport.link import Outage
 from protocol.transport.mailroom import Mailroom
 from protocol.transport.mqtt import MqttLink, Unreachable
@@ -21,23 +22,43 @@ _RECALL_SECONDS = 10.0
 log = logging.getLogger("rescind.rivals")
 
 
+def access_at(store: Store, venue: Venue) -> Callable[[], Access]:
+    """As it was last renewed, and never another broker's."""
+    return lambda: next((v for v in store.venues if v.url == venue.url), venue).credentials.access
+
+
 class SoleLink(MqttLink):
-    """Calls for a rival before every connection. The first call goes on until `connect`."""
+    """Calls for a rival before every connection.
+
+    Unless it is `patient`, the first call goes on until `connect`.
+    """
 
     _longest_pause = 1.0  # after an outage, be back before a newcomer has ended its call
 
-    def __init__(self, store: Store, rivals: Rivals) -> None:
-        fleet, self._rivals = store.config.fleet, rivals
-        self._holds_port = store.config.embedded_broker  # which no rival can then have
+    def __init__(
+        self,
+        store: Store,
+        rivals: Rivals,
+        venue: Venue | None = None,
+        mailroom: Mailroom | None = None,
+        on_rival: Callable[[], None] = lambda: None,
+        patient: bool = False,
+    ) -> None:
+        fleet, venue = store.config.fleet, venue or store.venue
+        self._rivals, self._on_rival, self._is_patient = rivals, on_rival, patient
+        self._holds_port = venue.is_embedded  # which no rival can then have
         self._notes, self._settled = Mailroom(NOTES_A_SECOND), 0.0
         self._calling, self._wanted = threading.Event(), threading.Event()
-        self._stop_work: Callable[[], None] = lambda: None
         self._unasked: Outage | None = None  # why the last call could not be made
+        if patient:
+            self._wanted.set()
         super().__init__(
-            broker_files.coordinators_broker(store),
+            broker_files.coordinators_broker(venue),
             f"{fleet.id}-{COORDINATOR}",
             fleet.topics.inbox(COORDINATOR),
-            lambda: store.credentials.access,
+            access_at(store, venue),
+            patient=patient,
+            mailroom=mailroom,
         )
         # A thread of its own answers, however long the work in hand keeps the service busy.
         threading.Thread(target=self._answer_calls, daemon=True).start()
@@ -46,15 +67,8 @@ class SoleLink(MqttLink):
         self._wanted.set()
         self._tried.wait()
         self._rivals.require_none()
-        if not self._settled:
+        if not (self._settled or self._is_patient):
             super()._await_broker()
-
-    def run_alone(self, loop: Callable[[threading.Event], None], stop: threading.Event) -> None:
-        """A rival that turns up later ends the loop as a shutdown would, and is then raised."""
-        self._stop_work = stop.set
-        self._rivals.require_none()
-        loop(stop)
-        self._rivals.require_none()
 
     def publish(self, topic: str, packet: bytes) -> None:
         if (unsettled := self._settled - self.now()) > 0:
@@ -76,13 +90,18 @@ class SoleLink(MqttLink):
         if not self._holds_port:
             try:
                 self._unasked = self._rivals.call(
-                    node, self._timeout, on_reached=self._calling.set, may_end=self._wanted.is_set
+                    node,
+                    self._access(),
+                    self._timeout,
+                    on_reached=self._calling.set,
+                    may_end=self._wanted.is_set,
                 )
             except Unreachable as error:
                 self._note(error.outage)
                 return 0.0
         if self._rivals.found:
             self._give_way()
+        if self._closed.is_set():
             return 0.0
         self._rivals.take_office()
         return super()._hold(node)
@@ -119,4 +138,4 @@ class SoleLink(MqttLink):
             let_drain(session)
         self._closed.set()
         self._tried.set()
-        self._stop_work()
+        self._on_rival()

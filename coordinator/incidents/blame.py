@@ -82,7 +82,7 @@ def _finding(found: Attribution, shares: list[Share]) -> tuple[Finding, str]:
     if suspects := [each.name for each in shares if each.suspect]:
         return "suspect", (
             f"Suspect: {', '.join(suspects)}. It holds flows like these under the wrong class and "
-            "hardly under the right one, and the model is sure of its answer."
+            "not under the right one, and this is no border between two sites' traffic."
         )
     if not found.is_taught:
         return "untaught", "Nobody taught this answer: no site holds such traffic under that class."

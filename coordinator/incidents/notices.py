@@ -1,5 +1,7 @@
 """What a run shows with no sample in hand: sites that disagree, and rows that jumped."""
 
+from itertools import zip_longest
+
 import numpy as np
 
 from coordinator.incidents.blame import OWN_ROWS
@@ -7,7 +9,9 @@ from coordinator.models.family import Disagreement, ModelFamily
 from coordinator.store.folder import Store
 from coordinator.store.ledger import HOUSE, Draft
 from coordinator.store.records import Member, Notice
+from coordinator.store.scores import SiteCells
 from protocol.model.manifest import Classes
+from protocol.wire.steps import Cell
 
 _LEAST_ROWS = 100  # that are new, or have changed class
 _GROWTH = 2.0  # times the rows, and times the growth of the median device
@@ -24,6 +28,28 @@ def notices(store: Store, family: ModelFamily, draft: Draft) -> list[Notice]:
     return [
         *(_disagreement(d, names, classes) for d in disagreements if names.keys() >= set(d.owners)),
         *filter(None, (_jump(member, classes, max(1, usual)) for member in known)),
+    ]
+
+
+def relabelled(store: Store, scores: SiteCells) -> list[str]:
+    """Sites that have taken back much of what they taught, and so turn the model's answers there.
+
+    Rows are only added, but for a removal. Nobody else can judge a site's own traffic.
+    """
+
+    def has_moved(member: Member) -> bool:
+        pairs = zip_longest(member.released_counts, member.counts, fillvalue=0)
+        lost = sum(max(0, before - after) for before, after in pairs)
+        return lost >= max(_LEAST_ROWS, _SHIFT * sum(member.released_counts))
+
+    def has_turned(cells: list[Cell]) -> bool:
+        turned = sum(cell.rows for cell in cells if cell.before != cell.after)
+        return turned >= _SHIFT * sum(cell.rows for cell in cells)
+
+    return [
+        name
+        for name, cells in scores.items()
+        if has_turned(cells) and has_moved(store.members[name])
     ]
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec import Struct
 
@@ -12,6 +13,7 @@ from coordinator.site_reports import SiteReport
 from coordinator.store.errands import Trial
 from coordinator.store.folder import Store
 from coordinator.store.records import Request, now, sources_of
+from coordinator.training.calibration import calibrated
 from coordinator.training.environment import Environment
 from coordinator.training.sites import ask_sites, briefly
 from coordinator.unlearning import registry
@@ -65,7 +67,8 @@ def carry_out(store: Store, env: Environment, methods: Methods, trial: Trial) ->
             known = (methods[name] for name in trial.plan if name in methods)
             if not (method := next((m for m in known if not m.obstacle(job, env)), None)):
                 raise Unmet("no quick method can serve it")
-            model = env.preview(method.run(job, env).draft)
+            preview = partial(env.preview, method.run(job, env).draft)
+            model = calibrated(store, env, preview, briefly(env))
             trial.scores = ask_sites(env, model, briefly(env))
         trial.method, trial.model = method.name, model.description
         trial.parts = list(model.parts.values())

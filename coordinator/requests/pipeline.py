@@ -8,6 +8,7 @@ the request has ended. Every step is stored, so a restart goes on from any of th
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from coordinator.audit.decision import Decision, audit, foreseen_refusal
 from coordinator.audit.sites import sites_check
@@ -20,7 +21,7 @@ from coordinator.requests.progress import Overtaken, Tracker
 from coordinator.store.folder import Store
 from coordinator.store.records import Request
 from coordinator.store.scores import SiteCells
-from coordinator.training import release
+from coordinator.training import calibration, release
 from coordinator.training.environment import Environment, Participant
 from coordinator.training.sites import ask_sites, briefly
 from coordinator.unlearning.method import Candidate, Job, Method
@@ -135,7 +136,8 @@ class Pipeline:
         store, before = self._store, self._store.model
         self._tracker.move(job.requests, "auditing", method.name)
         classes = before.classes.masking([] if job.label is None else [job.label])
-        after = release.successor(store, candidate.draft, classes)
+        sign = partial(release.successor, store, candidate.draft, classes)
+        after = calibration.calibrated(store, self._env, sign, briefly(self._env))
         return after, audit(before, after, gather(store, job.requests, candidate), method.policy)
 
     def _ask_sites(self, model: Model, decisions: dict[int, Decision]) -> SiteCells:

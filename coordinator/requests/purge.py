@@ -10,6 +10,9 @@ from coordinator.training.environment import Environment
 
 
 def purge(store: Store, request: Request, decision: Decision) -> None:
+    if store.site_thresholds is not None:
+        served = store.model.description
+        store.site_thresholds = {served.weights: served.threshold}
     if request.asked.of_devices:
         _purge_devices(store, request, decision)
     elif (label := store.label_of(request)) is not None:
@@ -35,21 +38,23 @@ def _purge_devices(store: Store, request: Request, decision: Decision) -> None:
     revealed = [test.canary for test in decision.canaries]
     for name in request.subjects:
         store.scores.forget_site(name)
+        del store.alerts[name]
         with store.members.edit(name) as member:
             member.canaries = [canary for canary in member.canaries if canary not in revealed]
             if request.asked.scope == "device":
                 member.state, member.counts, member.canaries = "removed", [], []
-            member.peak_z, member.released_counts = 0.0, []
+            member.peak_z, member.released_counts, member.offered = 0.0, [], []
 
 
 def _purge_class(store: Store, index: int) -> None:
     store.scores.forget_all()
+    store.alerts.forget_class(store.model.classes.names[index])
     store.notices = []
     store.places.delete_label(index)
     for part in PARTS:
         store.own_rows[part] = store.own_rows[part].without([index])
     for member in store.members.values():
-        for counts in (member.counts, member.released_counts):
+        for counts in (member.counts, member.released_counts, member.offered):
             if any(counts[index : index + 1]):
                 counts[index] = 0
                 store.members[member.name] = member

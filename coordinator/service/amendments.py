@@ -6,8 +6,10 @@ from contextlib import contextmanager, suppress
 from coordinator.data.dataset import class_name
 from coordinator.models import family_of
 from coordinator.models.family import Widen
+from coordinator.store.errands import Calibration
 from coordinator.store.folder import Store
 from coordinator.training import release
+from coordinator.training.release import rows_needed
 from edge_sdk.common.readers.table import fold
 from edge_sdk.common.storage.layout import MODEL_FILE
 from protocol.errors import InvalidInput, RescindError, WrongState
@@ -65,14 +67,28 @@ def set_paused(store: Store, names: Sequence[str], *, paused: bool) -> None:
             release.put_in_service(store, draft, release.successor(store, draft, classes), cause)
 
 
-def set_budget(store: Store, percent: float | None) -> None:
+def set_budget(store: Store, percent: float | None, sites: Calibration | None = None) -> None:
+    """On the coordinator's rows, unless the `sites` have been asked."""
     with while_idle(store):
         if percent is not None:
-            release.check_budget(store, percent)
+            _require_rows(store, percent, sites)
         store.alarm_budget, draft = percent, store.ledger.draft()
+        store.site_thresholds = {sites.weights: sites.threshold} if sites else None
         cause = f"a false-alarm budget of {percent:g}%" if percent else "no false-alarm budget"
-        release.put_in_service(
-            store, draft, release.successor(store, draft, store.model.classes), cause
+        model = release.successor(store, draft, store.model.classes)
+        release.put_in_service(store, draft, model, cause + " at the sites" * bool(sites))
+
+
+def _require_rows(store: Store, percent: float, sites: Calibration | None) -> None:
+    if sites and sites.weights != store.model.description.weights:
+        raise WrongState("a new model came between; try again")
+    held, needed = sites.rows if sites else release.own_benign_rows(store), rows_needed(percent)
+    if held < needed:
+        rows = "rows that the sites hold back" if sites else "validation rows"
+        other = "" if sites else ", or serve the fleet so that the sites' rows can be used"
+        raise WrongState(
+            f"a budget of {percent:g}% takes {needed:,} distinct benign {rows}, and there "
+            f"are {held:,}; raise it, or give more with `rescind data add`{other}"
         )
 
 

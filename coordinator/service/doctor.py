@@ -22,13 +22,13 @@ def examine(store: Store) -> list[Finding]:
         renew = "; `rescind serve` renews them" * soon
         found.append(Finding("certificates", "warning" if soon else "ok", detail + renew))
     if fleet.serving or not store.config.embedded_broker:
-        broker, outage = broker_files.coordinators_broker(store), fleet.outage
+        broker, outage = broker_files.coordinators_broker(store.venue), fleet.outage
         if not outage and not fleet.online:  # a device that is online shows that all of it works
             outage = try_broker(
                 store.config.fleet, broker, COORDINATOR, lambda: store.credentials.access
             )
         found += broker_findings(broker, outage)
-        if outage and broker_files.own_node(store):
+        if outage and broker_files.own_node(store.venue):
             found += _confinement(store)
     if fleet.serving:
         found.append(Finding("service", "ok", f"{fleet.online} of {fleet.devices} devices online"))

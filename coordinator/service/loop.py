@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from coordinator.fleet import moving
 from coordinator.fleet.dispatcher import Dispatcher, Stopped
 from coordinator.fleet.enrolment import Entropy
 from coordinator.fleet.pki import broker_files
@@ -18,12 +19,15 @@ from coordinator.requests import erasure
 from coordinator.requests.intake import Intake
 from coordinator.requests.pipeline import Pipeline
 from coordinator.requests.scheduler import MOST_TOGETHER
+from coordinator.service import schedule
 from coordinator.service.runs import Trainer
-from coordinator.store.errands import Count, Errand, Evaluation, Trial
+from coordinator.store.errands import Calibration, Count, Errand, Evaluation, Trial
 from coordinator.store.folder import Store
-from coordinator.store.records import Pulse, Request, Run
+from coordinator.store.records import TOO_FREQUENT, Pulse, Request, Run
+from coordinator.training import calibration
 from coordinator.training.aggregation import Aggregate, clipped_mean
 from coordinator.training.environment import Environment
+from coordinator.training.sites import briefly
 from coordinator.unlearning.method import Method
 from coordinator.unlearning.registry import METHODS
 from protocol.errors import StorageFault
@@ -133,6 +137,8 @@ class Service:
             with store.database.transaction():
                 number, store.owes_training = store.runs.next_number(), False
                 store.runs[number] = Run(number, store.recipe.rounds, from_scratch=False)
+        elif schedule.is_due(store):
+            schedule.take_turn(store, self.env)
         else:
             return False
         return True
@@ -143,6 +149,12 @@ class Service:
                 self._trainer.evaluate()
             case Trial():
                 trials.carry_out(self._store, self.env, self._methods, errand)
+            case Calibration():
+                self.env.call_quorum()
+                errand.weights = (model := self._store.model).description.weights
+                errand.threshold, errand.rows = calibration.fit(
+                    self.env, model, errand.percent, briefly(self.env)
+                )
             case Count():
                 errand.found = erasure.count_at_sites(self.env, errand.selector, errand.devices)
 
@@ -174,11 +186,12 @@ class Service:
         )
         if moment >= self._next_pulse:
             self._next_pulse = moment + _PULSE_SECONDS
-            drops = channel.drops + Counter({"too frequent": channel.link.turned_away})
+            drops = channel.drops + Counter({TOO_FREQUENT: channel.link.turned_away})
             twins = roster.twins.found(moment)
             pulse = Pulse(sorted(roster.online), dict(drops), twins, channel.link.outage)
             if self._storage_fault or pulse != self._store.pulses.get("pulse"):
                 self._store.pulses["pulse"], self._storage_fault = pulse, ""
+            moving.finish_if_done(self._store)
         if moment >= self._next_renewal:
             broker_files.refresh(self._store)
             self._next_renewal = moment + _RENEWAL_SECONDS

@@ -5,10 +5,11 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from datetime import date, datetime, time, timezone
+from datetime import date, datetime, time, timedelta, timezone
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
@@ -18,8 +19,8 @@ from prometheus_client.registry import Collector
 from coordinator import reports
 from coordinator.site_reports import SiteReport
 from coordinator.store.folder import Store
-from coordinator.store.records import now
-from protocol.errors import Unavailable
+from coordinator.store.records import TOO_FREQUENT, now
+from protocol.errors import Reason, Unavailable
 
 Troubles = Callable[[], list[str]]
 
@@ -57,13 +58,18 @@ class _Fleet(Collector):
             "hindered": len(fleet.hindered),
             "unconfirmed": len(fleet.unconfirmed),
             "cloned": len(fleet.twins),
+            "at_old_broker": len(fleet.move.waiting) if fleet.move else 0,
+            "with_old_key": len(fleet.key.waiting) if fleet.key else 0,
         }
         requests = Counter(open=len(fleet.open_requests), unmet=len(fleet.unmet_requests))
         requests["met"] = len(store.requests) - requests.total()
+        # From the start, or a rate could not see a reason's first event.
+        dropped = dict.fromkeys(get_args(Reason), 0) | {TOO_FREQUENT: 0} | fleet.dropped_messages
         yield _by(GaugeMetricFamily, "devices", "state", devices)
         yield _by(GaugeMetricFamily, "requests", "state", requests)
-        yield _by(CounterMetricFamily, "dropped_messages", "reason", fleet.dropped_messages)
+        yield _by(CounterMetricFamily, "dropped_messages", "reason", dropped)
         yield _due(fleet.due)
+        yield _alerts(reports.alerts(store))
         yield from _of_sites(fleet.evaluation.sites if fleet.evaluation else [])
 
 
@@ -72,6 +78,19 @@ def _due(days: Mapping[int, date]) -> Metric:
     family = GaugeMetricFamily("rescind_request_due_timestamp_seconds", about, labels=["request"])
     for number, day in days.items():
         family.add_metric([str(number)], datetime.combine(day, time.max, timezone.utc).timestamp())
+    return family
+
+
+def _alerts(counts: list[reports.AlertReport]) -> Metric:
+    about = "Of the devices that share their counts"
+    family = GaugeMetricFamily("rescind_site_alerts", about, labels=["site", "class", "hour"])
+    hour, sums = now().replace(minute=0, second=0), Counter[tuple[str, ...]]()
+    hours = {hour: "this", hour - timedelta(hours=1): "last"}
+    for count in counts:
+        for moment, name in hours.items():
+            sums[count.site, count.label, name] += count.alerts * (count.hour == moment)
+    for labels, alerts in sums.items():
+        family.add_metric(labels, alerts)
     return family
 
 

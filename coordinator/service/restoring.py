@@ -22,6 +22,7 @@ from coordinator.wording import abridged
 from edge_sdk.common.storage.files import new_folder, read_bounded, unreadable
 from protocol.errors import Damaged, RescindError, VerificationError
 from protocol.model.manifest import Version
+from protocol.parsing import from_json
 from protocol.receipts import receipt
 from protocol.receipts.statement import Removal
 from protocol.receipts.withdrawal import Withdrawal
@@ -40,6 +41,7 @@ def restore(backup: Path, folder: Path, receipts: list[Path], compute: str) -> N
                 for removal, signed in missed:
                     _keep_original(store, removal, signed)
             _warn_of_gaps(store)
+            _warn_of_later_keys(store, [signed for _, signed in missed])
             service = Service.alone(store, compute)
             intake, base = RepeatIntake(store, secrets.token_bytes), store.ledger.base
             for removal, _ in missed:
@@ -75,7 +77,7 @@ def _missed(store: Store, paths: list[Path]) -> list[tuple[Removal, bytes]]:
     for file in receipt_files(paths):
         signed = read_bounded(file, receipt.MAX_RECEIPT)
         try:
-            removal = receipt.verify(signed, store.identity.public.signing)
+            removal = receipt.verify(signed, store.key)
         except VerificationError as error:
             raise VerificationError(f"{file} is not a receipt of this fleet: {error}") from error
         if removal.request.salt not in known:
@@ -117,6 +119,15 @@ def _warn_of_gaps(store: Store) -> None:
     numbers = range(1, store.requests.next_number())
     if gaps := [str(number) for number in numbers if store.requests.get(number) is None]:
         log.warning("no receipt for request %s: what it removed may be back", abridged(gaps))
+
+
+def _warn_of_later_keys(store: Store, receipts: list[bytes]) -> None:
+    signatures = (s for each in receipts for s in from_json(each, receipt.Receipt).signatures)
+    if any(len(each.handovers) > len(store.identity.handovers) for each in signatures):
+        log.warning(
+            "the receipts show a key that is newer than the backup. Devices that have followed it "
+            "will not listen; use a later backup, or `rescind enroll --replace` them"
+        )
 
 
 def _warn_of_strangers(store: Store, removal: Removal) -> None:

@@ -1,32 +1,51 @@
 """A training run: rounds that survive a crash, and then the release gate."""
 
 import logging
+from functools import partial
 
 from msgspec.structs import replace
 
 from coordinator.audit import gate
 from coordinator.fleet.dispatcher import Dispatcher, Patience
-from coordinator.incidents.notices import notices
+from coordinator.incidents.notices import notices, relabelled
 from coordinator.models import family_of
 from coordinator.models.family import Founding
-from coordinator.service import publishing
+from coordinator.service import publishing, schedule
 from coordinator.store.folder import Store
 from coordinator.store.ledger import Draft
 from coordinator.store.records import Design, Member, Run, device_of_source
-from coordinator.store.scores import HELD, LATEST
-from coordinator.training import release
+from coordinator.store.scores import HELD, LATEST, SiteCells
+from coordinator.training import calibration, release
 from coordinator.training.environment import Environment, Switch
 from coordinator.training.sites import ask_sites
 from coordinator.wording import abridged
 from protocol.errors import RescindError, StorageFault
+from protocol.model.manifest import Model
 
 log = logging.getLogger("rescind.training")
+
+
+def rule_on(store: Store, model: Model, scores: SiteCells) -> gate.Ruling:
+    classes = model.classes.masking(store.excluded_classes())
+    is_first = not any(map(device_of_source, store.ledger.lineage))
+    ruling = gate.rule(
+        release.validation_predictions(store, store.model, classes),
+        release.validation_predictions(store, model, classes),
+        scores,
+        is_blank=family_of(store.network).is_blank(store.ledger.base),
+        is_first=is_first,
+    )
+    if ruling.outcome == "released" and not is_first and (sites := relabelled(store, scores)):
+        why = "gave much of its traffic other classes, and the model would follow"
+        return gate.Ruling("held", f"{abridged(sites)} {why}. {ruling.note}".strip())
+    return ruling
 
 
 class Trainer:
     def __init__(self, store: Store, dispatcher: Dispatcher, env: Environment) -> None:
         self._store, self._dispatcher, self._env = store, dispatcher, env
         self._paused_before: set[str] = set()
+        self._offered = dict[str, list[int]](), 0
 
     def carry_out(self, run: Run) -> None:
         store = self._store
@@ -79,6 +98,7 @@ class Trainer:
             if run.switch_to:
                 draft, design = self._begin_switch(run.switch_to)
             env.call_quorum()
+            self._offered = schedule.rows_on_offer(store, env)
             draft = draft or family.begin_run(env, from_scratch=run.from_scratch)
             for number in range(done, run.rounds):
                 if self._gives_way(run):
@@ -129,22 +149,17 @@ class Trainer:
 
     def _judge(self, run: Run, draft: Draft, design: Design | None) -> None:
         store = self._store
-        model = release.successor(store, draft, store.model.classes, design)
+        sign = partial(release.successor, store, draft, store.model.classes, design)
+        model = calibration.calibrated(store, self._env, sign, self._patience(for_all=False))
         scores = ask_sites(self._env, model, self._patience(for_all=False))
-        classes = model.classes.masking(store.excluded_classes())
-        ruling = gate.rule(
-            release.validation_predictions(store, store.model, classes),
-            release.validation_predictions(store, model, classes),
-            scores,
-            is_blank=family_of(store.network).is_blank(store.ledger.base),
-            is_first=not any(map(device_of_source, store.ledger.lineage)),
-        )
+        ruling = rule_on(store, model, scores)
         note = " ".join(filter(None, [ruling.note, *draft.notes, self._left_out(draft)]))
         noticed = notices(store, family_of(model.description.network), draft)
         with store.database.transaction():
             if self._gives_way(run):
                 return
             store.notices = noticed
+            schedule.note_offered(store, self._offered)
             if run.hold or ruling.outcome == "held":
                 publishing.hold(store, run, draft, design, scores)
                 run.state, run.note = "held", note

@@ -2,15 +2,13 @@
 
 import shlex
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from coordinator.fleet.embedded_broker import PortTaken, embedded_broker
 from coordinator.fleet.pki import broker_files
-from coordinator.fleet.rivals import Rivals
-from coordinator.fleet.sole_link import SoleLink
+from coordinator.fleet.switchboard import Switchboard
 from coordinator.models import family_of
 from coordinator.service.loop import Service
 from coordinator.service.monitoring import monitoring
@@ -20,10 +18,7 @@ from coordinator.unlearning.registry import configured
 from edge_sdk.common.background import Background
 from edge_sdk.common.storage.files import exclusive
 from protocol.errors import Unavailable
-from protocol.transport.broker import Node
 from protocol.transport.mqtt import Unreachable
-
-_LOOPBACK_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -40,7 +35,7 @@ class Settings:
 
 
 class Serving(Background):
-    def __init__(self, service: Service, link: SoleLink, resources: ExitStack) -> None:
+    def __init__(self, service: Service, link: Switchboard, resources: ExitStack) -> None:
         self.troubles = service.troubles
         super().__init__(partial(link.run_alone, service.serve), resources)
 
@@ -54,11 +49,8 @@ def serve(folder: Path, settings: Settings) -> Serving:
         store.database.check()
         broker_files.refresh(store)
         broker_files.reload_mosquitto(store)  # a crash may have come between the two
-        rivals = Rivals(store)
-        if store.config.embedded_broker:
-            _embed_broker(stack, store.config.fleet.broker, rivals)
         with _advice_on_own_broker(store):
-            link = stack.enter_context(closing(SoleLink(store, rivals)))
+            link = stack.enter_context(closing(Switchboard(store)))
         # Only now is torch loaded: the refusals above are quick, and a rival has time to answer.
         family_of(store.network).prepare(settings.compute)
         with _advice_on_own_broker(store):
@@ -80,24 +72,14 @@ def serve(folder: Path, settings: Settings) -> Serving:
         return Serving(service, link, stack.pop_all())
 
 
-def _embed_broker(stack: ExitStack, url: str, rivals: Rivals) -> None:
-    try:
-        stack.enter_context(embedded_broker(url))
-    except PortTaken:
-        with suppress(Unreachable):  # then something else has the port
-            rivals.call(Node.parse(url), _LOOPBACK_SECONDS)
-        rivals.require_none()
-        raise
-
-
 @contextmanager
 def _advice_on_own_broker(store: Store) -> Iterator[None]:
     try:
         yield
     except Unreachable as error:
-        if error.outage.stage != "TCP" or not broker_files.own_node(store):
+        if error.outage.stage != "TCP" or not broker_files.own_node(store.venue):
             raise
-        broker = broker_files.coordinators_broker(store)
+        broker = broker_files.coordinators_broker(store.venue)
         configuration = store.folder / broker_files.FOLDER / broker_files.CONFIGURATION
         raise Unavailable(
             f"cannot use the broker at {broker}: {error.outage.detail}; "

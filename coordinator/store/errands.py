@@ -44,7 +44,16 @@ class Count(_Errand):
     found: dict[str, Found] = {}  # by those that answered
 
 
-Errand = Evaluation | Trial | Count
+class Calibration(_Errand):
+    """The threshold with which the model in service keeps a budget on the sites' rows."""
+
+    percent: float
+    weights: str = ""  # their digest
+    rows: int = 0
+    threshold: float | None = None
+
+
+Errand = Evaluation | Trial | Count | Calibration
 
 
 class Errands(Records[Errand]):

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from coordinator.store import errands, ledger, scores
+from coordinator.store import alerts, errands, ledger, scores
 from coordinator.store.own_rows import OwnStore
 from coordinator.store.records import (
     Config,
@@ -16,6 +16,7 @@ from coordinator.store.records import (
     Design,
     Held,
     Member,
+    Move,
     Notice,
     Order,
     Pulse,
@@ -24,6 +25,8 @@ from coordinator.store.records import (
     Request,
     Run,
     RunState,
+    Schedule,
+    Venue,
     own_source,
 )
 from edge_sdk.common.storage import places
@@ -36,6 +39,7 @@ from protocol.model.manifest import Model
 from protocol.receipts.log import Entry, Excerpt, leaf
 
 T = TypeVar("T")
+Thresholds = dict[str, float | None]  # of an alert's score, by the digest of the weights
 
 FORMAT = 3
 DATABASE = "fleet.db"
@@ -52,9 +56,10 @@ _SCHEMA = ";".join(
         scores.SCHEMA,
         errands.SCHEMA,
         places.SCHEMA,
+        alerts.SCHEMA,
     ]
 )
-_MIGRATIONS = {1: [scores.SCHEMA], 2: [errands.SCHEMA, places.SCHEMA]}
+_MIGRATIONS = {1: [scores.SCHEMA], 2: [errands.SCHEMA, places.SCHEMA, alerts.SCHEMA]}
 
 
 class Work(Records[T]):
@@ -89,11 +94,11 @@ class Store:
         if new:
             self.configs["config"] = new
             (folder / "receipts").mkdir()
-        if (config := self.configs.get("config")) is None:
+        if self.configs.get("config") is None:
             database.close()
             raise database.damaged("it holds no fleet")
-        self.config = config
-        self.identity = Identity(self.config.secret)
+        self.founder = self._identity = Identity(self.config.secret)
+        self.key = self.founder.public.signing  # from which all that it ever signs is verified
         self.members = Records(database, "members", Member)
         self.requests = Work(database, "requests", Request, lambda r: r.state != "deployed")
         self.runs = Work(database, "runs", Run, lambda run: not run.ended)
@@ -104,6 +109,10 @@ class Store:
         self.scores = scores.ScoreBook(database)
         self.errands = errands.Errands(database)
         self.places = places.Places(database)  # of its own rows
+        self.alerts = alerts.AlertBook(database)
+        self._moves = Records(database, "meta", Move)
+        self._schedules = Records(database, "meta", Schedule)
+        self._thresholds = Records(database, "meta", Thresholds)
         self._orders = Records(database, "meta", list[Order])
         self._notices = Records(database, "meta", list[Notice])
         self._holds = Records(database, "meta", Held)
@@ -112,6 +121,71 @@ class Store:
         self._budgets = Records(database, "meta", float)
         self._files = Records(database, "meta", bytes)
         self._model: Model | None = None
+
+    @property
+    def config(self) -> Config:
+        """Another process may have changed its broker, its keys or its model."""
+        return self.configs["config"]
+
+    @config.setter
+    def config(self, config: Config) -> None:
+        self.configs["config"] = config
+
+    @property
+    def identity(self) -> Identity:
+        """The one that signs now."""
+        for secret in self.config.later_secrets[len(self._identity.handovers) :]:
+            self._identity = Identity(secret, self._identity)
+        return self._identity
+
+    @property
+    def venue(self) -> Venue:
+        return Venue(self.config.fleet.broker, self.credentials, self.config.embedded_broker)
+
+    @venue.setter
+    def venue(self, venue: Venue) -> None:
+        fleet = replace(self.config.fleet, broker=venue.url)
+        self.config = replace(self.config, fleet=fleet, embedded_broker=venue.is_embedded)
+        self.credentials = venue.credentials
+
+    @property
+    def venues(self) -> list[Venue]:
+        """The fleet's broker, and during a move the old one."""
+        return [self.venue, move.old] if (move := self.move) else [self.venue]
+
+    @property
+    def move(self) -> Move | None:
+        return self._moves.get("move")
+
+    @move.setter
+    def move(self, move: Move | None) -> None:
+        _put(self._moves, "move", move)
+
+    @property
+    def schedule(self) -> Schedule | None:
+        return self._schedules.get("schedule")
+
+    @schedule.setter
+    def schedule(self, schedule: Schedule | None) -> None:
+        _put(self._schedules, "schedule", schedule)
+
+    @property
+    def site_thresholds(self) -> Thresholds | None:
+        """None, unless the false-alarm budget is kept on the sites' rows."""
+        return self._thresholds.get("site thresholds")
+
+    @site_thresholds.setter
+    def site_thresholds(self, thresholds: Thresholds | None) -> None:
+        _put(self._thresholds, "site thresholds", thresholds)
+
+    @property
+    def own_rows_offered(self) -> int:
+        """How many there were at the last run."""
+        return self._counters.get("own rows offered") or 0
+
+    @own_rows_offered.setter
+    def own_rows_offered(self, rows: int) -> None:
+        self._counters["own rows offered"] = rows
 
     @property
     def credentials(self) -> Credentials:
@@ -137,16 +211,15 @@ class Store:
 
     @property
     def network(self) -> str:
-        """The name of the model. Another process may have switched it, so not `config`'s."""
+        """The name of the model."""
         return self.model.description.network
 
     @property
     def recipe(self) -> Recipe:
-        return self.configs["config"].recipe
+        return self.config.recipe
 
     def adopt(self, design: Design) -> None:
-        config = replace(self.configs["config"], network=design.network, recipe=design.recipe)
-        self.configs["config"] = config
+        self.config = replace(self.config, network=design.network, recipe=design.recipe)
 
     @property
     def held(self) -> Held | None:
@@ -212,7 +285,7 @@ class Store:
     def model(self) -> Model:
         """The model in service."""
         if self._model is None or self._model.version != self.release.entry.version:
-            self._model = Model.from_bytes(self._files["model"], self.identity.public.signing)
+            self._model = Model.from_bytes(self._files["model"], self.key)
         return self._model
 
     def put_in_service(self, model: Model, release: Release) -> None:
@@ -268,7 +341,7 @@ class Store:
     def write_files(self) -> None:
         """Bring the files that people hand on into line with the database."""
         with self.database.transaction():  # one writer at a time
-            write_atomically(self.folder / KEY_FILE, to_pem(self.identity.public.signing))
+            write_atomically(self.folder / KEY_FILE, to_pem(self.key))
             write_atomically(self.folder / MODEL_FILE, self._files["model"])
         for request in self.requests.values():
             self.receipt_file(request)
@@ -283,3 +356,10 @@ class Store:
                 path.parent.mkdir(exist_ok=True)
                 write_atomically(path, request.receipt)
         return path
+
+
+def _put(records: Records[T], key: Key, record: T | None) -> None:
+    if record is None:
+        del records[key]
+    else:
+        records[key] = record

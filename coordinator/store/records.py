@@ -23,6 +23,8 @@ RequestState = Literal[
 RunState = Literal["queued", "running", "published", "held", "discarded", "rejected", "failed"]
 Stage = RequestState | Literal["shipping"]
 
+TOO_FREQUENT = "too frequent"  # among the reasons for which messages are dropped
+
 # A way back to `scheduled` is a restart, an attempt that is made again, or `retry`.
 TRANSITIONS: dict[Stage, set[Stage]] = {
     "received": {"scheduled"},
@@ -63,6 +65,7 @@ class Config(Struct, frozen=True):
     dropped_columns: dict[str, str] = {}  # and why
     data: str = ""  # the public data set that it was recognised as, or the file
     telling_columns: list[str] = []
+    later_secrets: list[bytes] = []  # one for each of the fleet's handovers
 
 
 class Credentials(Struct):
@@ -75,6 +78,39 @@ class Credentials(Struct):
     crl: str = ""
     revoked: list[int] = []  # the serial numbers in it
     expires: datetime | None = None  # of both certificates and the list
+
+
+class Venue(Struct):
+    """A broker, and how the fleet gets in."""
+
+    url: str
+    credentials: Credentials
+    is_embedded: bool
+
+
+class Move(Struct):
+    """The fleet has changed its broker, and devices may still be at the old one."""
+
+    old: Venue
+    users: dict[str, str]  # the devices' logins there, for a way back
+    started: datetime
+
+
+class Seat(Struct):
+    """What a device that has yet to move is given for the new broker."""
+
+    user: str = ""
+    password: str = ""
+    tls_key: str = ""
+    certificate: str = ""
+    is_told: bool = False
+    failure: str = ""  # in the device's words
+
+
+class Schedule(Struct):
+    seconds: int
+    due: datetime
+    note: str = ""  # what came of the last time
 
 
 class Issued(Struct, frozen=True):
@@ -121,6 +157,9 @@ class Member(Struct):
     knows: list[str] = []  # of its flows: "addresses", "times"
     owes: list[int] = []  # erasures that it has not carried out, and so takes no part
     reimaged_in: int | None = None  # the generation of its source, when it last lost its folder
+    offered: list[int] = []  # its `counts` when it last took part in a run, released or not
+    handovers: int = 0  # how many of the coordinator's it has followed
+    seat: Seat | None = None
 
     @property
     def source(self) -> str:

@@ -2,6 +2,7 @@
 
 import math
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 
@@ -12,8 +13,8 @@ from coordinator.training.metrics import Predictions
 from edge_sdk.common.learning.inference import attack_scores, live_probabilities
 from edge_sdk.common.learning.runtime import runtime_for
 from edge_sdk.common.learning.training import Examples
-from protocol.arrays import Floats
-from protocol.errors import InvalidInput, WrongState
+from protocol.crypto.keys import sha256
+from protocol.errors import InvalidInput
 from protocol.model.encoder import Encoder
 from protocol.model.familiar import DEFAULT_BUDGET
 from protocol.model.manifest import Classes, Graphs, Model, Version
@@ -30,7 +31,6 @@ def sign(
     network: str = "",
 ) -> Model:
     weights = Tensor.encode(draft.weights, "float16")
-    deployed = weights.decode(graphs.parameters)
     budget = store.alarm_budget or DEFAULT_BUDGET
     return Model.release(
         store.identity,
@@ -41,7 +41,7 @@ def sign(
         graphs=graphs,
         encoder=draft.encoder,
         weights=weights,
-        threshold=_threshold(store, graphs, draft.encoder, deployed, classes),
+        threshold=_threshold(store, graphs, draft.encoder, weights, classes),
         familiar=replace(draft.familiar, budget=budget) if draft.familiar else None,
     )
 
@@ -74,27 +74,30 @@ def put_in_service(
 
 
 def _threshold(
-    store: Store, graphs: Graphs, encoder: Encoder, weights: Floats, classes: Classes
+    store: Store, graphs: Graphs, encoder: Encoder, weights: Tensor, classes: Classes
 ) -> float | None:
     """The alert score that keeps the false-alarm budget on average: a split-conformal quantile."""
-    budget = store.alarm_budget
+    budget, fitted = store.alarm_budget, store.site_thresholds
+    if budget and fitted is not None:  # a release that asks no site keeps the present one
+        digest = sha256(msgspec.msgpack.encode(weights)).hex()
+        return fitted.get(digest, store.model.description.threshold)
     if budget is None or not len(rows := _benign_rows(store, encoder, classes)):
         return None
-    logits, _ = runtime_for(graphs).predict(weights, rows.inputs)
+    logits, _ = runtime_for(graphs).predict(weights.decode(graphs.parameters), rows.inputs)
     scores = attack_scores(live_probabilities(logits, classes), classes)
     level = min(1.0, (1 - budget / 100) * (len(rows) + 1) / len(rows))
     return float(np.quantile(scores, level, weights=rows.copies, method="inverted_cdf"))
 
 
-def check_budget(store: Store, percent: float) -> None:
+def rows_needed(percent: float) -> int:
+    """Distinct benign ones, for a budget to be kept on."""
     if not 1e-6 <= percent < 100:
         raise InvalidInput(f"a false-alarm budget is a percentage between 0 and 100, not {percent}")
-    held = len(_benign_rows(store, store.model.encoder, store.model.classes))
-    if held < (needed := max(1, math.ceil(100 / percent) - 1)):
-        raise WrongState(
-            f"a budget of {percent:g}% takes {needed:,} distinct benign validation rows, and there "
-            f"are {held:,}; raise it, or give more with `rescind data add`"
-        )
+    return max(1, math.ceil(100 / percent) - 1)
+
+
+def own_benign_rows(store: Store) -> int:
+    return len(_benign_rows(store, store.model.encoder, store.model.classes))
 
 
 def _benign_rows(store: Store, encoder: Encoder, classes: Classes) -> Examples:

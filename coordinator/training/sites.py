@@ -2,6 +2,9 @@
 
 import zlib
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 import msgspec
 
@@ -12,27 +15,37 @@ from protocol.model.manifest import Predictor
 from protocol.parsing import unpack
 from protocol.wire.steps import MOST_JUDGED, Cell, Evaluate, Scores
 
+T = TypeVar("T")
+
 _REPLY = msgspec.msgpack.Decoder(Scores)
 
 
 def ask_sites(env: Environment, candidate: Predictor, patience: Patience) -> dict[str, list[Cell]]:
     """By name, those that answered and hold such rows."""
+    found = ask_each(env, Evaluate, candidate, partial(_checked, classes=env.classes), patience)
+    excluded = env.excluded_classes()
+    kept = {n: [cell for cell in cells if cell.label not in excluded] for n, cells in found.items()}
+    return {name: cells for name, cells in kept.items() if cells}
+
+
+def ask_each(
+    env: Environment,
+    kind: type[Evaluate],
+    candidate: Predictor,
+    parse: Callable[[bytes], T],
+    patience: Patience,
+) -> dict[str, T]:
     lacking = [part for digest, part in candidate.parts.items() if digest not in env.model.parts]
-    step = Evaluate(candidate.description, list(map(zlib.compress, lacking)))
-    asked, classes = [device for device in env.present() if not device.is_old], env.classes
-    most, found = env.recipe.devices_per_round, dict[str, list[Cell]]()
+    step = kind(candidate.description, list(map(zlib.compress, lacking)))
+    asked = [device for device in env.present() if not device.is_old]
+    most, found = env.recipe.devices_per_round, dict[str, T]()
     for start in range(0, len(asked), most):
         if patience.seconds > 0:
             steps = {device.name: step for device in asked[start : start + most]}
-            found |= env.ask(steps, lambda data: _checked(data, classes), 0, patience)
+            found |= env.ask(steps, parse, 0, patience)
     # Rows that a request has covered meanwhile have no say, and their scores are not kept.
-    excluded, unchanged = env.excluded_classes(), {device.source for device in env.active()}
-    kept = (
-        (device.name, [cell for cell in found.get(device.name, []) if cell.label not in excluded])
-        for device in asked
-        if device.source in unchanged
-    )
-    return {name: cells for name, cells in kept if cells}
+    unchanged = {device.source for device in env.active()}
+    return {d.name: found[d.name] for d in asked if d.name in found and d.source in unchanged}
 
 
 def briefly(env: Environment) -> Patience:

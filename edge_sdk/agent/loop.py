@@ -9,15 +9,18 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
+from edge_sdk.agent.alert_news import AlertNews
 from edge_sdk.agent.budget import Budget
+from edge_sdk.agent.moving import Connect, Mover
 from edge_sdk.agent.wiping import Wiper
 from edge_sdk.agent.worker import Refuse, Worker
 from edge_sdk.common.storage.layout import receipt_path
 from edge_sdk.store.folder import Contact, DeviceStore
 from edge_sdk.store.withdrawing import withdraw_aged
 from protocol.crypto.certificates import serial_of
-from protocol.crypto.keys import Identity
+from protocol.crypto.keys import Handover, Identity
 from protocol.errors import Rejected, StorageFault, VerificationError
 from protocol.model.manifest import Model
 from protocol.receipts import receipt
@@ -49,9 +52,20 @@ _AGEING_PAUSE = 3600.0
 log = logging.getLogger("rescind.agent")
 
 
-def channel_to(fleet: Fleet, link: Link, name: str, identity: Identity) -> Channel:
-    directory = {COORDINATOR: fleet.coordinator}.get
-    return Channel(link, fleet.topics, Postbox(fleet.id, name, identity, directory))
+def channel_to(
+    fleet: Fleet,
+    link: Link,
+    name: str,
+    identity: Identity,
+    on_handover: Callable[[list[Handover]], None] = lambda handovers: None,
+) -> Channel:
+    directory = {COORDINATOR: fleet.present_keys}
+
+    def follow(handovers: list[Handover]) -> None:
+        on_handover(handovers)
+        directory[COORDINATOR] = handovers[-1].keys
+
+    return Channel(link, fleet.topics, Postbox(fleet.id, name, identity, directory.get, follow))
 
 
 def hello_retries(now: float) -> Backoff:
@@ -60,10 +74,21 @@ def hello_retries(now: float) -> Backoff:
 
 
 class Agent:
-    def __init__(self, store: DeviceStore, link: Link, worker: Worker | None = None) -> None:
+    """With `connect`, it may close `link` and go on with another, which is then its channel's."""
+
+    def __init__(
+        self,
+        store: DeviceStore,
+        link: Link,
+        worker: Worker | None = None,
+        connect: Connect | None = None,
+    ) -> None:
         self.on_model: Callable[[Model], None] = lambda model: None
         self.on_receipt: Callable[[Path], None] = lambda path: None
-        self.channel = channel_to(store.profile.fleet, link, store.profile.name, store.identity)
+        self.channel = channel_to(
+            store.fleet, link, store.profile.name, store.identity, self._follow_key
+        )
+        self._mover, self._alerts = Mover(store, self.channel, connect), AlertNews(store)
         self._store, self._worker, self._now = store, worker or Worker(store), link.now
         self._announced = store.state.revision
         self._retry: Backoff | None = None
@@ -81,20 +106,24 @@ class Agent:
         return self._retry is None and self._announced == self._store.state.revision
 
     def step(self, timeout: float = 0.0) -> None:
-        event = self.channel.receive(timeout)
+        event = None
         try:
+            event = self.channel.receive(timeout)
             if isinstance(event, Received):
                 self._handle(event.message)
             self._budget.count(self.channel.bytes_moved)
+            self._mover.step()
         except Rejected as rejection:
             self.channel.drop(rejection)
         except StorageFault as fault:  # whatever was lost by it is sent again
             if not self._storage_fault:
                 log.error("%s", fault)
             self._storage_fault = "it cannot write to its disk"
+        revision = self._store.state.revision
         if (
-            isinstance(event, Connected)
-            or self._announced != self._store.state.revision
+            self._alerts.look(revision, self._now())
+            or isinstance(event, Connected)
+            or self._announced != revision
             or self._told_hindrance != self._hindrance()
             or self._now() > self._next_hello
         ):
@@ -122,6 +151,11 @@ class Agent:
                 pass  # on a slow link, the answer is still on its way
             case Poke() if self._answer and self._now() - self._answered_at > _RESEND_PAUSE:
                 self._send_answer(self._answer)
+
+    def _follow_key(self, handovers: list[Handover]) -> None:
+        with self._store.change():
+            self._store.fleet = replace(self._store.fleet, handovers=handovers)
+        log.info("the coordinator has handed over to a new key")
 
     def _hindrance(self) -> str:
         return self._storage_fault or "it has used its bytes for today" * self._budget.spent
@@ -152,6 +186,11 @@ class Agent:
                 wipe=self._wiper.statement(model.version if model else None),
                 speaks=PROTOCOL,
                 knows=store.rows.places.known(),
+                handovers=len(store.fleet.handovers),
+                broker=self._mover.broker,
+                tls_key=self._mover.tls_key,
+                move_failure=self._mover.failure,
+                alerts=self._alerts.untold,
             )
         self._announced, self._told_hindrance = state.revision, hello.hindrance
         # Each device has a pace of its own, so that a fleet does not check in all at once.
@@ -182,6 +221,8 @@ class Agent:
         if all(state in ("deployed", "failed") for state in states):
             self._retry = None
         self._note_contact(standing)
+        self._alerts.acknowledge()
+        self._mover.hear(standing.move)
 
     def _withdraw_aged(self, standing: Standing) -> None:
         """By the earlier of two clocks, so that one which has jumped ahead wipes nothing."""

@@ -28,6 +28,7 @@ from protocol.wire.steps import (
     Evaluate,
     Exposure,
     Familiarity,
+    Gauge,
     Grow,
     Grown,
     Infer,
@@ -89,6 +90,8 @@ class Worker:
                 return self.train(model, step, task.excluded, random)
             case Grow():
                 return self.grow(model, step, task.excluded)
+            case Gauge():
+                return scoring.gauge(self.store, self._candidate(model, step), task.excluded)
             case Evaluate():
                 return self.evaluate(model, step, task.excluded)
             case Tally():
@@ -128,10 +131,7 @@ class Worker:
         return forest.grow(self.store, model, step, excluded)
 
     def evaluate(self, model: Model, step: Evaluate, excluded: list[int]) -> Scores:
-        parts = [*model.parts.values(), *map(zlib.decompress, step.parts)]
-        candidate = Unreleased.assemble(step.candidate, parts)
-        self.judged_parts = candidate.parts
-        return scoring.score(self.store, model, candidate, excluded)
+        return scoring.score(self.store, model, self._candidate(model, step), excluded)
 
     def overwrite(
         self,
@@ -159,6 +159,12 @@ class Worker:
         if (step.withdrawal, step.round) not in self._committed:
             raise Refuse("failed", "nothing was committed for this round")
         return self._committed[step.withdrawal, step.round]
+
+    def _candidate(self, model: Model, step: Evaluate) -> Unreleased:
+        parts = [*model.parts.values(), *map(zlib.decompress, step.parts)]
+        candidate = Unreleased.assemble(step.candidate, parts)
+        self.judged_parts = candidate.parts
+        return candidate
 
     def _divide(self, model: Model, target: Target, task: Task) -> tuple[Frozen, Frozen]:
         """The rows to retain and those to forget, as the installed model sees them."""

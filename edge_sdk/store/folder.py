@@ -115,14 +115,14 @@ class DeviceStore:
         self.folder, self._model_file = folder, folder / MODEL_FILE
         self.database = Database(folder / DATABASE, FORMAT, _SCHEMA if new else None, _MIGRATIONS)
         self.database.execute("PRAGMA cache_size = 32")  # pages; rows are read once, in order
-        profiles = Records(self.database, "meta", Profile)
+        self._profiles = Records(self.database, "meta", Profile)
         self._states = Records(self.database, "meta", State)
         if new:
-            profiles["profile"], self._states["state"] = new, State()
+            self._profiles["profile"], self._states["state"] = new, State()
             (folder / "receipts").mkdir()
             write_atomically(folder / KEY_FILE, to_pem(new.fleet.coordinator.signing))
         try:
-            self.profile, _ = profiles["profile"], self.state
+            self.profile, _ = self._profiles["profile"], self.state
         except KeyError as error:
             self.database.close()
             raise self.database.damaged(f"it has no {error}") from error
@@ -137,6 +137,15 @@ class DeviceStore:
         self.chosen_limits = Records(self.database, "meta", Limits)
         self._loaded: tuple[tuple[int, int], Model] | None = None
         self._screening: tuple[int, Bars] | None = None
+
+    @property
+    def fleet(self) -> Fleet:
+        """With the broker and the keys that the agent, perhaps in another process, has followed."""
+        return self._profiles["profile"].fleet
+
+    @fleet.setter
+    def fleet(self, fleet: Fleet) -> None:
+        self._profiles["profile"] = replace(self.profile, fleet=fleet)
 
     @property
     def state(self) -> State:

@@ -13,6 +13,8 @@ from msgspec import Meta, Struct
 
 from protocol.errors import InvalidInput, Rejected
 
+MOST_HANDOVERS = 100
+
 Bytes32 = Annotated[bytes, Meta(min_length=32, max_length=32)]
 
 _SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.CHACHA20_POLY1305)
@@ -28,17 +30,6 @@ def framed(*fields: str | bytes) -> bytes:
     return b"".join(len(field).to_bytes(4, "big") + field for field in raw)
 
 
-class Signed(Struct, frozen=True):
-    """A document whose signature stays checkable after it has left its envelope."""
-
-    body: bytes
-    signature: bytes
-
-    def verified(self, key: bytes, context: Sequence[str]) -> bytes:
-        verify(key, self.signature, framed(*context, self.body))
-        return self.body
-
-
 class PublicKeys(Struct, frozen=True):
     signing: Bytes32
     sealing: Bytes32
@@ -50,10 +41,32 @@ class PublicKeys(Struct, frozen=True):
             raise Rejected("malformed", "unusable sealing key") from error
 
 
+class Handover(Struct, frozen=True):
+    """New keys, under the signature of the key before them."""
+
+    keys: PublicKeys
+    signature: bytes
+
+
+Handovers = Annotated[list[Handover], Meta(max_length=MOST_HANDOVERS)]
+
+
+class Signed(Struct, frozen=True, omit_defaults=True):
+    """A document whose signature stays checkable after it has left its envelope."""
+
+    body: bytes
+    signature: bytes
+    handovers: Handovers = []  # from the signer's first key to the one that signed
+
+    def verified(self, key: bytes, context: Sequence[str]) -> bytes:
+        verify(key, self.signature, framed(*context, self.body))
+        return self.body
+
+
 class Identity:
     """A signing key and a sealing key, both derived from one secret."""
 
-    def __init__(self, secret: bytes) -> None:
+    def __init__(self, secret: bytes, predecessor: "Identity | None" = None) -> None:
         self.secret = secret
         self._signing = Ed25519PrivateKey.from_private_bytes(sha256(framed("rescind/sign", secret)))
         self._sealing = X25519PrivateKey.from_private_bytes(sha256(framed("rescind/seal", secret)))
@@ -61,6 +74,11 @@ class Identity:
             signing=self._signing.public_key().public_bytes_raw(),
             sealing=self._sealing.public_key().public_bytes_raw(),
         )
+        self.predecessor = predecessor
+        self.handovers: list[Handover] = []
+        if predecessor:
+            signature = predecessor.sign(_handing_over(self.public))
+            self.handovers = [*predecessor.handovers, Handover(self.public, signature)]
 
     @classmethod
     def generate(cls) -> "Identity":
@@ -70,7 +88,7 @@ class Identity:
         return self._signing.sign(message)
 
     def signed(self, body: bytes, context: Sequence[str]) -> Signed:
-        return Signed(body, self.sign(framed(*context, body)))
+        return Signed(body, self.sign(framed(*context, body)), self.handovers)
 
     def unseal(self, sealed: bytes, context: bytes) -> bytes:
         try:
@@ -84,6 +102,19 @@ def verify(key: bytes, signature: bytes, message: bytes) -> None:
         Ed25519PublicKey.from_public_bytes(key).verify(signature, message)
     except (InvalidSignature, ValueError) as error:
         raise Rejected("bad signature") from error
+
+
+def heir(key: bytes, handovers: Sequence[Handover]) -> bytes:
+    """The last key that `key` has been handed over to. It may itself be one of the later ones."""
+    named = [handover.keys.signing for handover in handovers]
+    for handover in handovers[named.index(key) + 1 if key in named else 0 :]:
+        verify(key, handover.signature, _handing_over(handover.keys))
+        key = handover.keys.signing
+    return key
+
+
+def _handing_over(keys: PublicKeys) -> bytes:
+    return framed("rescind/handover", keys.signing, keys.sealing)
 
 
 def key_id(key: bytes) -> str:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from protocol.arrays import Floats
-from protocol.crypto.keys import Identity, Signed, sha256
+from protocol.crypto.keys import Identity, Signed, heir, sha256
 from protocol.errors import Rejected
 from protocol.model.encoder import Encoder
 from protocol.model.familiar import Familiar
@@ -164,7 +164,8 @@ class Model(Predictor):
     @classmethod
     def assemble(cls, signed: Signed, parts: Iterable[bytes], key: bytes) -> "Model":
         """Check the manifest's signature, then pick the parts that it names."""
-        manifest = from_json(signed.verified(key, MANIFEST_CONTEXT), Manifest)
+        body = signed.verified(heir(key, signed.handovers), MANIFEST_CONTEXT)
+        manifest = from_json(body, Manifest)
         description = from_json(manifest.description, Description)
         return cls(signed, manifest, description, _named_parts(description, parts))
 

@@ -58,13 +58,14 @@ class MqttLink:
         access: Callable[[], Access] = Access,
         *,
         patient: bool = False,
+        mailroom: Mailroom | None = None,
     ) -> None:
         self._outage: Outage | None = Outage("TCP", "it has not answered yet")
         self._stall: Outage | None = None  # of an earlier connection
         self.echoed = threading.Event()
         self._broker, self._client_id, self._inbox, self._access = broker, client_id, inbox, access
-        from_devices = inbox.endswith("+")
-        self._mailroom = Mailroom(DEVICE_ALLOWANCE if from_devices else _COORDINATOR_ALLOWANCE)
+        allowance = DEVICE_ALLOWANCE if inbox.endswith("+") else _COORDINATOR_ALLOWANCE
+        self._mailroom = mailroom or Mailroom(allowance)
         self._closed, self._tried = threading.Event(), threading.Event()
         self._session: Session | None = None
         self._paces: dict[Node, Pace] = {}

@@ -35,7 +35,7 @@ class Channel:
         self.link = link
         self.drops: Counter[str] = Counter()
         self.bytes_moved = 0
-        self._topics, self._postbox = topics, postbox
+        self._topics, self.postbox = topics, postbox
         self._max_message = max_message
         self._seen: OrderedDict[bytes, None] = OrderedDict()
         self._next_upkeep = self._next_expiry = 0.0
@@ -71,7 +71,7 @@ class Channel:
         self._max_message = self._inbox.max_size = size
 
     def _open(self, packet: bytes) -> Received | None:
-        sender, plain, signature = self._postbox.unwrap(packet)
+        sender, plain, signature = self.postbox.unwrap(packet)
         if signature in self._seen:
             raise Rejected("replayed")
         self._seen[signature] = None
@@ -104,12 +104,12 @@ class Channel:
 
     def _publish(self, recipient: str, plain: bytes) -> None:
         try:
-            packet = self._postbox.wrap(recipient, plain)
+            packet = self.postbox.wrap(recipient, plain)
         except Rejected as rejection:  # revoked meanwhile, or its keys are unusable
             self.drop(rejection)
             return
         self.bytes_moved += len(packet)
-        self.link.publish(self._topics.route(self._postbox.name, recipient), packet)
+        self.link.publish(self._topics.route(self.postbox.name, recipient), packet)
 
 
 class Backoff:

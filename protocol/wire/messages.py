@@ -1,6 +1,6 @@
 """Every message. Receivers ignore unknown fields, so a new field needs a default."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
@@ -8,15 +8,23 @@ from msgspec import Meta, Struct
 from protocol.crypto.keys import Bytes32, PublicKeys, Signed
 from protocol.model.manifest import Version
 from protocol.receipts.selector import Selector
+from protocol.transport.broker import Access
 
-PROTOCOL = 2  # 2 added `Grow`, `Evaluate`, `Train.graphs`, `Tally.training_only` and erasure
+PROTOCOL = 2  # docs/protocol.md lists what 2 added
 MAX_CLASSES = 1024
+MOST_ALERT_COUNTS = 2000
 CHECK_IN_SECONDS = 900  # the longest that a running device stays silent
 
 Count = Annotated[int, Meta(ge=0, le=2**40)]
 ClassCounts = Annotated[list[Count], Meta(max_length=MAX_CLASSES)]
 ShortText = Annotated[str, Meta(max_length=500)]
 Release = Annotated[str, Meta(max_length=40)]  # of Rescind
+
+
+class AlertCount(NamedTuple):
+    hour: Count  # since 1970
+    label: ShortText
+    alerts: Count
 
 
 class _Message(Struct, frozen=True, tag=str.lower, tag_field="t", omit_defaults=True):
@@ -55,6 +63,19 @@ class Hello(_Message, frozen=True):
     wipe: Signed | None = None  # what it has deleted, until a `Standing` has noted that
     speaks: Count = 1  # its `PROTOCOL`
     knows: Annotated[list[ShortText], Meta(max_length=8)] = []  # "addresses", "times"
+    handovers: Count = 0  # how many of the coordinator's it has followed
+    broker: Annotated[bytes, Meta(max_length=8)] = b""  # a digest; none while it tries another
+    tls_key: ShortText = ""  # a public one, to be certified for the broker that it should move to
+    move_failure: ShortText = ""
+    alerts: Annotated[list[AlertCount], Meta(max_length=MOST_ALERT_COUNTS)] | None = None  # if new
+
+
+class Relocation(Struct, frozen=True, omit_defaults=True):
+    """The order to use another broker."""
+
+    broker: str
+    access: Access  # without a key, and without a certificate until the device has sent its key
+    is_certified: bool = False
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):
@@ -78,6 +99,7 @@ class Standing(_Message, frozen=True):
     time: int = 0
     noted: bytes = b""  # acknowledges the hello's `wipe`
     erase: list[Selector] = []  # orders that its `wipe` does not answer yet
+    move: Relocation | None = None
 
 
 class Deploy(_Message, frozen=True):

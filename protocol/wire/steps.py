@@ -1,5 +1,6 @@
 """The computations that a coordinator can ask of a device, and their replies."""
 
+import math
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
@@ -14,6 +15,8 @@ from protocol.receipts.selector import Selector
 from protocol.wire.messages import MAX_CLASSES, ClassCounts, Count
 
 MOST_JUDGED = 2000  # held-back rows of one class, on one device
+# Even steps in the log-odds, since a threshold may lie very near to 0 or to 1.
+SCORE_EDGES = (*(1 / (1 + math.exp(-step / 32)) for step in range(-512, 513)), 1.0)
 
 Label = Annotated[int, Meta(ge=0, lt=MAX_CLASSES)]
 StepCount = Annotated[int, Meta(ge=1, le=100_000)]
@@ -202,6 +205,16 @@ class Scores(Struct, frozen=True):
     cells: Annotated[list[Cell], Meta(max_length=2**14)]
 
 
+class Gauge(Evaluate, frozen=True):
+    """Score the held-back benign rows with a candidate. The reply is `Gauged`."""
+
+
+class Gauged(Struct, frozen=True):
+    """Distinct rows by the first of `SCORE_EDGES` that their alert score does not exceed."""
+
+    rows: dict[Annotated[int, Meta(ge=0, lt=len(SCORE_EDGES))], Annotated[int, Meta(ge=1)]]
+
+
 class Search(_Step, frozen=True):
     """Count the flows that an erasure would delete. The reply is `Found`."""
 
@@ -212,6 +225,7 @@ Step = (
     Train
     | Grow
     | Tally
+    | Gauge
     | Evaluate
     | Overwrite
     | Appraise

@@ -5,26 +5,35 @@ from datetime import datetime
 import msgspec
 from msgspec import Struct
 
-from protocol.crypto.keys import Bytes32, PublicKeys
+from protocol.crypto.keys import Bytes32, Handovers, PublicKeys, sha256
 from protocol.errors import InvalidInput, Rejected
 from protocol.parsing import from_json
 from protocol.transport.broker import Access
 from protocol.wire.topics import Topics
 
-FORMAT = 1
+FORMAT = 2  # 2 added handovers. A ticket without any is still written as 1
 
 
-class Fleet(Struct, frozen=True):
+class Fleet(Struct, frozen=True, omit_defaults=True):
     """How to reach a fleet's coordinator, and how to recognise it."""
 
     id: str
     broker: str
     topic_prefix: str
-    coordinator: PublicKeys
+    coordinator: PublicKeys  # its first keys, from which all that it signs is verified
+    handovers: Handovers = []
+
+    @property
+    def present_keys(self) -> PublicKeys:
+        return self.handovers[-1].keys if self.handovers else self.coordinator
 
     @property
     def topics(self) -> Topics:
         return Topics(self.topic_prefix, self.id)
+
+
+def broker_digest(broker: str) -> bytes:
+    return sha256(broker.encode())[:8]
 
 
 class Ticket(Struct, frozen=True):

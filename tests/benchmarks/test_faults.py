@@ -33,11 +33,12 @@ def test_one_fault_of_each_kind_loses_nothing(templates, tmp_path):
         episode.add(SPLIT.test, NEWCOMER)
         episode.train(rounds=6, faults=2)
         episode.switch("forest")
+        episode.erase("put back")
         episode.forget_device()
         figures = episode.figures()
 
     assert {name: figures.get(name, 0) for name in faults.NEVER} == dict.fromkeys(faults.NEVER, 0)
-    assert (figures["faults"], figures["runs"], figures["receipts"]) == (12, 2, 1)
+    assert (figures["faults"], figures["runs"], figures["receipts"]) == (18, 3, 2)
     struck = {name.partition("/")[2] for name in figures}
     assert struck >= {"growing", "evaluating", "switching"}
 

@@ -1,6 +1,7 @@
 """A plain account of who was given which rows and what was asked, held against the folders."""
 
 import sqlite3
+import zlib
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -14,8 +15,10 @@ from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
 from protocol.receipts.withdrawal import withdrawal_id
 from tests.coordinator.probes import assert_ledger_adds_up, entries
+from tests.places import SERVER, holds_address, packed
 
 LEAST_TRACE = 4  # the z from which a canary that is gone shows forgetting
+HOSTS = [f"198.51.100.{number}" for number in range(10, 20)]
 
 
 class Row(NamedTuple):
@@ -29,10 +32,19 @@ def rows_of(flows):
     return [Row(numbers.tobytes(), *rest) for numbers, *rest in zip(*columns, strict=True)]
 
 
+def host_of(row):
+    return HOSTS[zlib.crc32(row.numbers) % len(HOSTS)]
+
+
 def flows_of(rows):
     numbers, protocols, labels = zip(*rows, strict=True)
     numbers = np.frombuffer(b"".join(numbers), "<f4").reshape(len(labels), -1)
-    return Flows(numbers, np.array(protocols, object)[:, None], np.array(labels, object))
+    places = np.array([(0, packed(host_of(row)), packed(SERVER)) for row in rows], object)
+    return Flows(numbers, np.array(protocols, object)[:, None], np.array(labels, object), places)
+
+
+def of_hosts(rows, hosts):
+    return {row for row in rows if host_of(row) in hosts} if hosts else set()
 
 
 def of_classes(rows, classes):
@@ -94,6 +106,7 @@ class Witness:
         self.key = fleet.folder / "fleet" / "coordinator.pub"
         self.disks = list(memory.disks.values())
         self.asked_devices, self.asked_classes = set(), set()
+        self.asked_hosts = set()
         self.asked_own = []  # sets of rows, each of a size of its own, by which a receipt names it
         self.models = [fleet.model]
         self.receipts = {}  # removals, by the bytes of their receipts
@@ -137,17 +150,21 @@ class Witness:
             doomed = of_classes(disk.given, asked.subjects)
         else:
             doomed = disk.given & self._device_rows(removal)
+        if any(holds_address(disk.folder, host) for host in self._hosts(removal)):
+            return "an address"
         return "rows" if disk.rows() & doomed or lie_in(disk.folder, doomed) else ""
 
     def _no_row_went_unasked(self):
         for disk in self.disks:
             kept = disk.given - disk.all_withdrawn() - of_classes(disk.given, self.asked_classes)
+            kept -= of_hosts(kept, self.asked_hosts)
             training = disk.rows("withdrawal = ''")
             assert not training & disk.all_withdrawn(), f"withdrawn rows train on {disk.name}"
             if disk.name not in self.asked_devices:
                 assert not (lost := len(kept - training)), f"{disk.name} lost {lost} rows"
         own = self.memory.own
         kept = own.difference(*self.asked_own, of_classes(own, self.asked_classes))
+        kept -= of_hosts(kept, self.asked_hosts)
         assert not (lost := len(kept - self._own_rows())), f"the coordinator lost {lost} rows"
         assert self._masked(self.fleet.model) <= self.asked_classes
 
@@ -174,6 +191,8 @@ class Witness:
             disk, name = self._withdrawal(removal)
             scope = "rows" if disk.withdrawn[name] else "device"
             assert (asked.subjects, asked.scope) == ([disk.pseudonym], scope)
+        elif asked.order:
+            assert len(self._hosts(removal)) == 1
         elif asked.of_devices:
             named = {disk.name for disk in self.disks if disk.pseudonym in asked.subjects}
             assert asked.scope == "device"
@@ -220,7 +239,7 @@ class Witness:
         if asked.scope == "device":
             booked = {*entries(store.database), *self._statistics()}
             assert booked.isdisjoint(asked.subjects), f"request {number} left a ledger entry"
-        if asked.of_devices and exact:
+        if asked.of_devices and exact and not (removal.erased and removal.erased.earlier_traces):
             rows = self._device_rows(removal)
             shaped = [s for s in lineage if rows & self.memory.taught.get(s, set())]
             assert not shaped, f"request {number} is called exact, but {shaped} is in the model"
@@ -229,6 +248,8 @@ class Witness:
             assert name in self._masked(store.model), f"{name} is back"
             assert not exact or f"class/{names.index(name)}" not in lineage
             self._left_the_coordinator(of_classes(self.memory.own, [name]), number)
+        for host in self._hosts(removal):
+            assert not holds_address(self.key.parent, host), f"{host} is in the folder"
         if asked.scope == "own":
             (rows,) = [each for each in self.asked_own if len(each) == len(asked.rows) // 8] or [()]
             assert asked.subjects == [f"{len(rows)} rows"]
@@ -255,7 +276,13 @@ class Witness:
     def _left_the_coordinator(self, rows, number):
         assert not lie_in(self.key.parent, rows), f"the rows of request {number} are in the folder"
 
+    def _hosts(self, removal):
+        order = removal.request.order
+        return set(filter(order.covers, self.asked_hosts)) if order else set()
+
     def _device_rows(self, removal):
+        if hosts := self._hosts(removal):
+            return set().union(*(of_hosts(disk.given, hosts) for disk in self.disks))
         if removal.request.scope == "rows":
             disk, name = self._withdrawal(removal)
             return disk.named(name)
@@ -279,7 +306,7 @@ class Witness:
 
     @property
     def _public(self):
-        return self.fleet.store.identity.public.signing
+        return self.fleet.store.key
 
     @staticmethod
     def _masked(model):

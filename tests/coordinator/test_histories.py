@@ -30,11 +30,23 @@ from edge_sdk import Device
 from edge_sdk.agent.worker import Worker
 from edge_sdk.common.readers.flows import Batch
 from edge_sdk.store import withdrawing
+from edge_sdk.store.folder import DeviceStore
+from protocol.errors import WrongState
 from protocol.transport.memory import Faults
 from protocol.wire.topics import COORDINATOR
-from tests.coordinator.histories import Disk, Memory, Witness, flows_of, own_numbers, rows_of
+from tests.coordinator.histories import (
+    HOSTS,
+    Disk,
+    Memory,
+    Witness,
+    flows_of,
+    host_of,
+    own_numbers,
+    rows_of,
+)
 from tests.coordinator.probes import HASTY, exact_fleet
-from tests.support import DATASET, OWN_ROWS, SPLIT
+from tests.places import records
+from tests.support import OWN_ROWS, SPLIT
 
 HISTORIES = int(os.environ.get("RESCIND_HISTORIES", "0"))
 QUICK_METHODS = METHODS | {"arfu": arfu(HASTY)}
@@ -82,8 +94,10 @@ class History(RuleBasedStateMachine):
         memory = Memory({row for row in rows_of(OWN_ROWS) if row.numbers in stored}, {})
         self.witness, self.disks = Witness(fleet, memory, root / "receipts"), {}
         for name, flows in zip(list(fleet.devices), given, strict=True):
+            fleet.add(name, flows_of(rows_of(flows)))  # which supplies their addresses
             self._install(name, rows_of(flows))
             memory.taught[fleet.store.members[name].source] = set(rows_of(flows))
+        fleet.service.idle(1)
         self.back_up()
 
     # The operator's requests
@@ -108,6 +122,14 @@ class History(RuleBasedStateMachine):
     def forget_class(self, name, retrain, strict, then):
         method = "retrain" if retrain and not self.exact else "auto"
         self._forget(False, method, label=name, strict=strict)
+        self.work(then)
+
+    @rule(host=st.sampled_from(HOSTS), strict=seldom, then=steps)
+    def erase(self, host, strict, then):
+        with suppress(WrongState):  # nothing is left that has an address, or too few own rows
+            number = self.operator.erase([host], strict=strict, wait=False).number
+            self.witness.asked_hosts.add(host)
+            self.witness.memory.terms[number] = {"strict"} if strict else set()
         self.work(then)
 
     @rule(then=steps)
@@ -222,6 +244,22 @@ class History(RuleBasedStateMachine):
             old.folder = shutil.copytree(old.folder, shelf)
             self.fleet.reimage(name, flows_of(rows))
         self._install(name, rows)
+
+    @rule(which=devices, then=steps)
+    def put_back(self, which, then):
+        """A device's folder is replaced by a copy from before an erasure."""
+        disk, copy = self._disk(which), self.root / "copy"
+        self.work(SETTLE)
+        shutil.copytree(disk.folder, copy)
+        self.erase(HOSTS[which], strict=False, then=SETTLE)
+        if disk.name in self.fleet.agents:
+            self.fleet.stop(disk.name)
+        self.fleet.devices[disk.name].database.close()
+        shutil.rmtree(disk.folder)
+        self.fleet.devices[disk.name] = DeviceStore(copy.rename(disk.folder))
+        self._start(disk.name)
+        self.fleet.service.idle(2 if self.fleet.broker.faults == Faults() else 130)
+        self.work(then)
 
     @rule(after=st.sampled_from([0, 3, 10, 30, 100]), then=steps)
     def restart(self, after, then):
@@ -371,10 +409,7 @@ class History(RuleBasedStateMachine):
 
 
 def _records(rows):
-    schema = DATASET.schema
-    columns = [*schema.numeric, *schema.categorical, schema.label]
-    values = ([*np.frombuffer(row.numbers, "<f4").tolist(), *row[1:]] for row in rows)
-    return [dict(zip(columns, each, strict=True)) for each in values]
+    return records(flows_of(rows)) if rows else []
 
 
 @pytest.fixture
@@ -433,6 +468,10 @@ def test_a_history_with_every_kind_of_request(kind, request, tmp_path_factory):
         history.ask_for_more(0, by_retry=True, then=2)
         history.restart(after=10, then=SETTLE)
         history.image(0, new=False)
+        history.switch([3], then=0)
+        history.erase(HOSTS[5], strict=False, then=1)
+        history.restart(after=3, then=SETTLE)
+        history.put_back(3, then=SETTLE)
         history.forget_class("Scan", retrain=False, strict=False, then=SETTLE)
         history.remove_own_rows(then=SETTLE)
         history.restore(0, then=SETTLE)
@@ -441,4 +480,6 @@ def test_a_history_with_every_kind_of_request(kind, request, tmp_path_factory):
         scopes = {removal.request.scope for removal in history.witness.receipts.values()}
         assert scopes == {"rows", "device", "class", "own"}
         if history.exact:
-            assert Device(history.disks["d0"].folder).status().set_aside == {"Novel": 40}
+            novel = [row for row in history.disks["d0"].given if row.label == "Novel"]
+            left = sum(host_of(row) not in (HOSTS[3], HOSTS[5]) for row in novel)  # the erased
+            assert Device(history.disks["d0"].folder).status().set_aside == {"Novel": left}

@@ -91,7 +91,7 @@ def test_a_false_alarm_is_traced_too(forest):
 def test_a_clean_fleets_mistakes_accuse_nobody(forest):
     given = np.array(DATASET.classes.names, object)[verdicts(forest.model, SPLIT.test)]
     wrong = SPLIT.test[given != SPLIT.test.labels]
-    for start in range(0, 50, 5):
+    for start in range(0, 100, 5):
         found = operator(forest).blame(records(wrong[start : start + 5], labelled=True))
         assert not any(device.suspect for device in found.devices)
 
@@ -267,3 +267,17 @@ def test_nobody_is_blamed_for_traffic_that_no_site_has_seen(forest):
 
     assert found.finding == "untaught"
     assert not any(device.suspect for device in found.devices)
+
+
+def test_a_run_is_held_if_a_site_has_swapped_its_labels_but_not_if_it_only_lost_rows(forest):
+    rows, names = SPLIT.devices[1], forest.model.classes.names
+    forest.reimage("d1", rows[: len(rows) // 2])
+    assert forest.train().state == "published"
+
+    swapped = np.array([names[names.index(label) - 1] for label in rows.labels], object)
+    forest.reimage("d1", Flows(rows.numbers, rows.words, swapped)[: len(rows) // 2])
+    for name in ("d0", "d2", "d3"):  # so that no other site objects
+        forest.stop(name)
+    run = forest.train(from_scratch=True)
+
+    assert (run.state, run.note[:33]) == ("held", "d1 gave much of its traffic other")

@@ -136,3 +136,38 @@ def test_missed_attacks_lead_to_their_poisoner_and_a_receipt(shell, tmp_path):
     assert [alert["because"][0].keys() for alert in alerts] == [shown.keys()] * 5
     fields = SENSOR_FIELDS["zeek"]
     assert all(r["field"] == fields.get(r["feature"], r["feature"]) for r in alerts[0]["because"])
+
+
+@pytest.mark.long
+def test_a_request_about_an_address_leads_to_a_certificate(shell, tmp_path):
+    with ExitStack() as stack:
+        fleet = Coordinator.create(tmp_path / "fleet", classes=["Scan"], broker="embedded")
+        stack.enter_context(fleet)
+        for ticket in fleet.enroll("shop", "depot", into=tmp_path):
+            device = Device.join(ticket, tmp_path / ticket.stem)
+            for kind, rows in (("Benign", 200), ("Scan", 30 * (ticket.stem == "depot"))):
+                if rows:
+                    device.add([each.record() for each in connections(rows, kind)], label=kind)
+            stack.enter_context(device)
+        until(lambda: all(device.rows for device in fleet.devices()), "rows")
+        fleet.train()
+        lines = "".join(blocks(DOCS / "erasure.md", "sh")).splitlines()
+        preview, erased, _, verified, _ = (shell.run(line).stdout for line in lines[:5])
+        left = Device(tmp_path / "depot").status().rows
+        refusal = shell.refusal(lines[3].replace("10.0.0.66", "10.0.0.67"))
+        for line in lines[5:]:
+            shell.run(line)
+
+    assert "depot: 30 flows" in preview
+    assert "shop: 0 flows" in preview
+    assert "30 flow(s) matched" in erased
+    assert "Reference: Case 2026-114" in erased
+    assert "About 10.0.0.66: yes" in verified
+    assert "not about 10.0.0.67" in refusal
+    assert left == {"Benign": 200}
+    page = (tmp_path / "request-1/certificate.html").read_text()
+    assert page == (tmp_path / "again.html").read_text()
+    assert not re.search(r"depot|shop|10\.0\.0\.66", page)
+    (tmp_path / "digest.py").write_text(blocks(DOCS / "receipts.md", "python")[0])
+    subject = shell.json("rescind verify request-1 --dir fleet")["removal"]["after"]["digest"]
+    assert shell.run("cd request-1 && python ../digest.py").stdout == f"{subject}\n"

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.simulator import Simulator
+from coordinator import Coordinator
 from coordinator.fleet import enrolment
 from edge_sdk import Device, RescindError
 from edge_sdk.agent import joining
@@ -171,8 +172,7 @@ def test_a_join_that_was_killed_after_its_ticket_was_spent_is_finished(
             join(fleet, ticket, home / name)
 
 
-@pytest.mark.parametrize("statement", ["INSERT OR IGNORE", "PRAGMA user_version =", "COMMIT"])
-def test_a_killed_migration_is_made_again(released, statement):
+def killed_at(statement, work):
     def doomed(die):
         def connect(*arguments, **options):
             connection = real(*arguments, **options)
@@ -180,8 +180,28 @@ def test_a_killed_migration_is_made_again(released, statement):
             return connection
 
         real, sqlite3.connect = sqlite3.connect, connect
-        Device(folder)
+        work()
 
+    killed_in(doomed)
+
+
+@pytest.mark.parametrize("statement", ["CREATE TABLE places", "PRAGMA user_version =", "COMMIT"])
+def test_a_fleets_killed_migration_is_made_again(released, statement):
+    def stored():
+        with closing(sqlite3.connect(released / "fleet/fleet.db")) as connection:
+            return connection.execute("PRAGMA user_version").fetchone(), set(connection.iterdump())
+
+    before = stored()
+    killed_at(statement, lambda: Coordinator(released / "fleet"))
+    assert stored() == before
+
+    assert Coordinator(released / "fleet").alerts() == []
+    assert stored()[0] == (3,)
+    assert stored()[1] > before[1]
+
+
+@pytest.mark.parametrize("statement", ["INSERT OR IGNORE", "PRAGMA user_version =", "COMMIT"])
+def test_a_killed_migration_is_made_again(released, statement):
     def run(sql):
         with closing(sqlite3.connect(folder / "device.db", isolation_level=None)) as connection:
             return connection.execute(sql).fetchall()
@@ -196,7 +216,7 @@ def test_a_killed_migration_is_made_again(released, statement):
         f"FROM rows WHERE {flow}"
     )
 
-    killed_in(doomed)
+    killed_at(statement, lambda: Device(folder))
 
     assert run("PRAGMA user_version") == [(1,)]
     assert sum(Device(folder).status().rows.values()) == held

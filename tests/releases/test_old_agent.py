@@ -1,7 +1,9 @@
 """An earlier release's agent, as a real process, in a fleet that today's code serves."""
 
 import numpy as np
+import pytest
 
+from coordinator import RescindError
 from coordinator.demo.datasets import synthetic_dataset
 from coordinator.unlearning.arfu import profiles
 from tests.coordinator.probes import HASTY, exact_fleet
@@ -82,3 +84,24 @@ def test_it_follows_a_switch_to_the_forest(with_old_device, hasty, small_trees, 
     assert status.evaluation.unjudged == {"old": "its agent is too old"}
     assert old.withdraw()["removal"]["strength"] == "exact"
     assert_has_left(shell, old, agent)
+
+
+def test_it_is_named_before_a_move_or_a_new_key_and_owes_an_erasure(
+    with_old_device, shell, tmp_path
+):
+    fleet, old = with_old_device(exact_fleet(tmp_path))
+    before, founded = fleet.status().model.digest, fleet.status().broker
+    train_with(fleet, old, ROWS[:500])
+
+    assert fleet.status().cannot_follow == ["old"]
+    for change in (fleet.rotate_key, lambda: fleet.move_broker("embedded")):
+        with pytest.raises(RescindError, match="the agent of old is too old to follow"):
+            change()
+    assert (fleet.status().key.handovers, fleet.status().broker) == (0, founded)
+
+    erased = fleet.erase(["10.0.0.66"])
+
+    assert erased.removal.erased.outstanding == [old.seen().pseudonym]
+    assert fleet.status().model.digest == before
+    old.await_model()
+    assert old.json(f"verify {erased.receipt}")["removal"]["method"] == "exact"

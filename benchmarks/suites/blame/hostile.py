@@ -15,6 +15,7 @@ from benchmarks.simulator import Simulator
 from benchmarks.suites.sites.spaces import SiteSpace
 from benchmarks.workspace import Figures
 from coordinator.audit import gate
+from coordinator.service import runs
 from coordinator.training import aggregation
 from coordinator.training.aggregation import Aggregate, Contribution, clipped, shares
 from coordinator.training.metrics import predictions_on
@@ -106,13 +107,13 @@ def further_run(space: SiteSpace, trained: Path, attack: str, bound: str, rounds
 @contextmanager
 def ungated() -> Iterator[list[str]]:
     """Every run is released. The list gets what the gate would have ruled."""
-    rulings, rule = list[str](), gate.rule
+    rulings, rule = list[str](), runs.rule_on
 
     def overrule(*arguments: Any, **options: Any) -> gate.Ruling:
         rulings.append(rule(*arguments, **options).outcome)
         return gate.Ruling("released")
 
-    with patch.object(gate, "rule", overrule):
+    with patch.object(runs, "rule_on", overrule):
         yield rulings
 
 

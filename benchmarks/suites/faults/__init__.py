@@ -27,7 +27,7 @@ NEVER = {
     "miscounted_updates": "updates counted twice, or booked without being sent",
     "miscounted_statistics": "a forest's counts that no state of a device's rows gives",
     "miscounted_scores": "site scores that miss a held-back row, or count one twice",
-    "kept_traces": "trees or scores of removed devices kept",
+    "kept_traces": "trees or scores of removed devices, or erased addresses, kept",
     "failed_joins": "joins that the same command could not finish",
     "failed_runs": "runs that failed",
     "failed_switches": "switches that left the old model",

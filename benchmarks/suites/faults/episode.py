@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.processes import Process, python
-from benchmarks.suites.faults import recount
+from benchmarks.suites.faults import erasures, recount
 from benchmarks.suites.faults.accounting import miscounted
 from benchmarks.suites.faults.rig import Rig
 from benchmarks.witness import INSTALL
@@ -77,6 +77,8 @@ class Episode:
             self.train(rounds=16, faults=4)
         self.evaluate()
         self.withdraw(whole=False)
+        for mishap in ("away", "put back"):
+            self.erase(mishap)
         self.forget_class()
         self.withdraw(whole=True)
         self.forget_device()
@@ -204,6 +206,33 @@ class Episode:
         number = self._operator.forget(devices=[name], wait=False).number
         self._held[name], self._past[name] = self._held[name][:0], []
         self._follow(lambda: number)
+
+    def erase(self, mishap: str) -> None:
+        """A new host's flows at two devices, of which one is away or is put back from a copy."""
+        rig, names = self._rig, self._random.sample(self._staying, 2)
+        host, flows = erasures.host_flows(self._spare, len(self._accepted))
+        for name in names:
+            erasures.give(self._devices[name], flows)
+        self._settle()
+        if self._is_forest():
+            self.grow()
+        unlucky, copy = names[0], rig.folder / "copy"
+        rig.stop_agent(unlucky)
+        if mishap == "put back":
+            shutil.copytree(self._devices[unlucky].folder, copy)
+            rig.start_agent(unlucky)
+        number = self._operator.erase([host], wait=False).number
+        self._past |= {name: [] for name in names}
+        self._follow(lambda: number, names[1])
+        if mishap == "put back":
+            rig.stop_agent(unlucky)
+            self._devices[unlucky].database.close()
+            shutil.rmtree(folder := self._devices[unlucky].folder)
+            self._devices[unlucky] = DeviceStore(copy.rename(folder))
+        rig.start_agent(unlucky)
+        self._until(lambda: not self._stale_devices() and not self._operator.status().unconfirmed)
+        folders = [self._store.folder, *(device.folder for device in self._devices.values())]
+        self._counts["kept_traces"] += sum(erasures.holds(each, host) for each in folders)
 
     def forget_class(self) -> None:
         classes, labels = self._store.model.classes, Counter(self._spare.labels)
@@ -355,7 +384,7 @@ class Episode:
             if request.receipt:
                 self._receipts.setdefault(request.number, request.receipt)
         file = (self._store.folder / MODEL_FILE).read_bytes()
-        self._served.add(Model.from_bytes(file, self._store.identity.public.signing).digest)
+        self._served.add(Model.from_bytes(file, self._store.key).digest)
 
     def _entries(self) -> dict[str, Floats]:
         store = self._store
@@ -395,7 +424,7 @@ class Episode:
         ]
         folders.append(self._store.folder)
         with suppress(OSError, RescindError):
-            receipt.verify(issued, self._store.identity.public.signing)
+            receipt.verify(issued, self._store.key)
             return all(receipt_path(folder, number).read_bytes() == issued for folder in folders)
         return False
 

@@ -75,6 +75,9 @@ class Rig:
     def start_agent(self, name: str) -> None:
         self._start_agent(self._stack, self.folder / "devices" / name)
 
+    def stop_agent(self, name: str) -> None:
+        self._agents.pop(name).close()
+
     def set_trap(self, step: str) -> None:
         """Devices wait before this step, which is over too soon to be hit by chance."""
         self.trapped.pop(step, None)

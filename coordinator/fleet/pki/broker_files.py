@@ -9,6 +9,7 @@ from pathlib import Path
 
 from coordinator.fleet.pki import apparmor, credentials
 from coordinator.store.folder import Store
+from coordinator.store.records import Venue
 from edge_sdk.common.storage.files import write_atomically
 from protocol.errors import InvalidInput
 from protocol.transport.broker import Node, nodes_of
@@ -20,9 +21,8 @@ CONFIGURATION = "mosquitto.conf"
 _PID_FILE = "mosquitto.pid"
 _START_SECONDS = 10.0
 
-_MOSQUITTO = """\
-# Written by Rescind, and rewritten when the fleet's folder moves. Put your own settings in conf.d/.
-listener {listener}
+_LISTENER = """\
+listener {address}
 cafile {folder}/ca.pem
 certfile {folder}/broker.pem
 keyfile {folder}/broker.key
@@ -31,6 +31,10 @@ require_certificate true
 use_identity_as_username true
 # Otherwise one device could evict another by taking its client id.
 use_username_as_clientid true
+"""
+_MOSQUITTO = """\
+# Written by Rescind, and rewritten when the fleet's folder moves. Put your own settings in conf.d/.
+{listeners}\
 allow_anonymous false
 acl_file {folder}/acl
 retain_available false
@@ -45,23 +49,21 @@ include_dir {folder}/conf.d
 """
 
 
-def own_node(store: Store) -> Node | None:
-    """The Mosquitto that runs beside the coordinator, if the fleet has one."""
-    nodes = nodes_of(store.config.fleet.broker)
-    return nodes[0] if store.credentials.broker_key and len(nodes) == 1 else None
+def own_node(venue: Venue) -> Node | None:
+    """The Mosquitto that runs beside the coordinator, if that is the broker."""
+    nodes = nodes_of(venue.url)
+    return nodes[0] if venue.credentials.broker_key and len(nodes) == 1 else None
 
 
-def coordinators_broker(store: Store) -> str:
+def coordinators_broker(venue: Venue) -> str:
     """Its own broker is on this machine, whatever name the devices know it by."""
-    node = own_node(store)
-    if node is None or node.loopback:
-        return store.config.fleet.broker
-    return f"mqtts://127.0.0.1:{node.port}"
+    node = own_node(venue)
+    return venue.url if node is None or node.loopback else f"mqtts://127.0.0.1:{node.port}"
 
 
-def acl(store: Store) -> str:
+def acl(store: Store, venue: Venue) -> str:
     """In Mosquitto's syntax. A member reads its own `up` topic only so that `doctor` can try it."""
-    topics, user = store.config.fleet.topics, store.credentials.access.username
+    topics, user = store.config.fleet.topics, venue.credentials.access.username
     members = store.members.values()
 
     def rules(kind: str, name: str) -> list[str]:
@@ -76,7 +78,8 @@ def acl(store: Store) -> str:
     ]
     if user:
         for member in (member for member in members if not member.revoked):
-            lines += ["", f"user {member.broker_user}", *rules("topic", member.name)]
+            login = member.seat.user if member.seat else member.broker_user
+            lines += ["", f"user {login}", *rules("topic", member.name)]
     else:
         lines += ["", *rules("pattern", "%u")]
         # The revocation list stops new connections only.
@@ -126,17 +129,26 @@ def _holds(path: Path, text: str) -> bool:
 
 
 def _contents(store: Store, folder: Path) -> dict[str, str]:
-    held = credentials.renew(store)
-    if held.authority is None:
+    """During a move they are for the fleet's own broker, whichever of the two that is."""
+    credentials.renew(store)
+    venues = store.venues
+    venue = min(venues, key=lambda v: (not v.credentials.broker_key, not v.credentials.authority))
+    if (held := venue.credentials).authority is None:
         return {}
-    files = {"ca.pem": held.authority.certificate, "crl.pem": held.crl, "acl": acl(store)}
+    files = {"ca.pem": held.authority.certificate, "crl.pem": held.crl, "acl": acl(store, venue)}
     if held.broker_key:
         files |= {"broker.pem": held.broker_certificate, "broker.key": held.broker_key}
-    if node := own_node(store):
+    if nodes := list(filter(None, map(own_node, venues))):
         if not str(folder).isprintable():
             raise InvalidInput(f"Mosquitto cannot read the path {str(folder)!r}; choose another")
+        hosts = {node.port: node.host for node in nodes} | {
+            n.port: "" for n in nodes if not n.loopback
+        }
         files[CONFIGURATION] = _MOSQUITTO.format(
-            listener=f"{node.port} {node.host}" if node.loopback else node.port,
+            listeners="".join(
+                _LISTENER.format(address=f"{port} {host}".strip(), folder=folder)
+                for port, host in hosts.items()
+            ),
             folder=folder,
             packet_size=MAX_PACKET + 1024,
             user=_owner(store.folder),

@@ -7,46 +7,55 @@ from msgspec.structs import replace
 from coordinator.fleet.pki.broker_choice import BrokerChoice, check_login
 from coordinator.store.authority import LIFETIME, RENEWAL, Authority, expiry
 from coordinator.store.folder import Store
-from coordinator.store.records import Credentials, Issued, Member, now
+from coordinator.store.records import Credentials, Issued, Member, Seat, now
 from protocol.crypto import certificates
 from protocol.errors import InvalidInput
 from protocol.transport.broker import Access, nodes_of
 from protocol.wire.topics import COORDINATOR
 
 
-def first_credentials(fleet: str, broker: BrokerChoice) -> Credentials:
+def first_credentials(
+    fleet: str, broker: BrokerChoice, authority: Authority | None = None
+) -> Credentials:
     """Keys only: `renew` certifies them."""
     if not broker.certifies_members:
         return Credentials(broker.access)
-    authority, access = Authority.create(fleet, now()), broker.access
+    authority, access = authority or Authority.create(fleet, now()), broker.access
     if broker.own:
         access = Access(authority.certificate, undated=True)
     broker_key = certificates.new_key() if broker.own else ""
     return Credentials(replace(access, key=certificates.new_key()), authority, broker_key)
 
 
-def renew(store: Store) -> Credentials:
+def renew(store: Store) -> None:
     """Of the coordinator and the broker. The revocation list is brought up to date too."""
     with store.database.transaction():
-        held, today = store.credentials, now()
-        if (authority := held.authority) is None:
-            return held
-        fresh, revoked = replace(held), _revoked(store, today)
-        if held.expires is None or today > held.expires - RENEWAL:
-            fresh.expires = today + LIFETIME
-            own_key = certificates.public_half(held.access.key)
-            name = held.access.username or COORDINATOR
-            own = authority.certify_member(name, own_key, fresh.expires)
-            fresh.access = replace(held.access, certificate=own)
-            if held.broker_key:
-                hosts = {"127.0.0.1", *(node.host for node in nodes_of(store.config.fleet.broker))}
-                fresh.broker_certificate = authority.certify_broker(
-                    sorted(hosts), certificates.public_half(held.broker_key), fresh.expires
-                )
-        if fresh.expires and (fresh.expires, revoked) != (held.expires, held.revoked):
-            fresh.revoked, fresh.crl = revoked, authority.revocation_list(revoked, fresh.expires)
+        if fresh := _renewed(store, store.credentials):
             store.credentials = fresh
-        return fresh
+        if (move := store.move) and (fresh := _renewed(store, move.old.credentials)):
+            move.old.credentials = fresh
+            store.move = move
+
+
+def _renewed(store: Store, held: Credentials) -> Credentials | None:
+    if (authority := held.authority) is None:
+        return None
+    fresh, revoked = replace(held), _revoked(store, today := now())
+    if held.expires is None or today > held.expires - RENEWAL:
+        fresh.expires = today + LIFETIME
+        own_key = certificates.public_half(held.access.key)
+        own = authority.certify_member(held.access.username or COORDINATOR, own_key, fresh.expires)
+        fresh.access = replace(held.access, certificate=own)
+        if held.broker_key:
+            urls = (venue.url for venue in store.venues if venue.credentials.broker_key)
+            hosts = {"127.0.0.1", *(node.host for url in urls for node in nodes_of(url))}
+            fresh.broker_certificate = authority.certify_broker(
+                sorted(hosts), certificates.public_half(held.broker_key), fresh.expires
+            )
+    if not fresh.expires or (fresh.expires, revoked) == (held.expires, held.revoked):
+        return None
+    fresh.revoked, fresh.crl = revoked, authority.revocation_list(revoked, fresh.expires)
+    return fresh
 
 
 def for_ticket(store: Store, member: Member, user: str, password: str) -> Access:
@@ -55,7 +64,7 @@ def for_ticket(store: Store, member: Member, user: str, password: str) -> Access
     access = Access(held.access.authority, held.access.undated)
     if held.access.username or user or password:
         member.broker_user = user or member.name
-        _check_devices_login(held, member.broker_user, password)
+        check_devices_login(held, member.broker_user, password)
         access = replace(access, username=member.broker_user, password=password)
     if held.authority is None:
         return access
@@ -69,9 +78,15 @@ def for_ticket(store: Store, member: Member, user: str, password: str) -> Access
 
 
 def certify(store: Store, member: Member) -> None:
-    """The key that the device made itself."""
-    if authority := store.credentials.authority:
+    """The key that the device made itself, for the broker at which it is."""
+    if authority := store.venues[-1 if member.seat else 0].credentials.authority:
         member.certificate = _issue(authority, member, member.tls_key, now() + LIFETIME)
+
+
+def certify_seat(store: Store, member: Member, seat: Seat) -> str:
+    authority = store.credentials.authority
+    at_new = replace(member, broker_user=seat.user)  # it shares the list of what was issued
+    return _issue(authority, at_new, seat.tls_key, now() + LIFETIME) if authority else ""
 
 
 def is_due(member: Member) -> bool:
@@ -80,7 +95,7 @@ def is_due(member: Member) -> bool:
     return now() > expiry(member.certificate) - RENEWAL
 
 
-def _check_devices_login(held: Credentials, user: str, password: str) -> None:
+def check_devices_login(held: Credentials, user: str, password: str) -> None:
     """It is of the same kind as the coordinator's."""
     if not held.access.username:
         raise InvalidInput("this fleet's broker takes no passwords; leave the login out")

@@ -2,7 +2,7 @@
 
 An answer is a weighted vote of the training rows, so one solve splits its lead among the owners.
 An honest site with much similar traffic has a large share too. But its mistakes lie on a border:
-the model is unsure there, and the site holds such flows under both classes.
+the model is unsure there, and it or another site holds such flows under the right class as well.
 """
 
 import numpy as np
@@ -11,13 +11,12 @@ from coordinator.models.family import Attribution, Mistakes
 from coordinator.models.forest import solving
 from coordinator.store.ledger import Balance, Drafting
 from protocol.arrays import Ints
-from protocol.model.statistics import Statistics
 
 _MOST_SUSPECTS = 3
 _ACCOMPLICE = 0.25  # of the first one's lead
-_SURE = 0.75  # a lead, where 1 is that of flows which all rows agree on
+_SURE = 0.95  # a lead, where 1 is that of flows which all rows agree on
 # To hold flows under a class is to have rows of it in so many of their pairs of leaves:
-_HOLDS, _ALONE_HOLDS, _HARDLY_HOLDS, _KNOWS = 0.93, 0.8, 0.65, 0.85
+_HOLDS, _ALSO_HOLDS = 0.85, 0.8
 _MOST_EXAMINED = 100  # flows
 
 
@@ -31,29 +30,32 @@ def attribute(ledger: Drafting, mistakes: Mistakes, paused: set[str]) -> Attribu
     leaves = base.encoder.encode(mistakes.flows).astype(np.int64)
     pull = np.zeros((width, len(classes.names)))
     np.add.at(pull, leaves, mistakes.directions()[:, None] / len(leaves))
-    votes, leads = system.solve(pull) * system.tilts / system.unit, {}
+    votes = (system.solve(pull) * system.tilts / system.unit).T.ravel()  # by class, then leaf
     owners = {o: owned for o, owned in ledger.statistics(draft).items() if o not in paused}
-    for owner, owned in owners.items():
-        labels, first, _ = (rows := owned.diagonal(width)).places(width)
-        leads[owner] = owned.weight * float(rows.counts @ votes[first, labels])
-
+    leads = {
+        owner: owned.weight * float(rows.counts @ votes[rows.cells // width])
+        for owner, owned in owners.items()
+        for rows in [owned.diagonal(width)]
+    }
     ranked = sorted(leads, key=leads.__getitem__, reverse=True)[:_MOST_SUSPECTS]
     top = {
-        o: owners[o].packed.unpack()
-        for o in ranked
-        if leads[o] > _ACCOMPLICE * abs(leads[ranked[0]])
+        o: owners[o].weighted() for o in ranked if leads[o] > _ACCOMPLICE * abs(leads[ranked[0]])
     }
     given, right = (_pairs(base, leaves, labels) for labels in (mistakes.given, mistakes.right))
-    is_one_sided = (
-        _held(given, *top.values()) >= _HOLDS and _held(right, *top.values()) <= _HARDLY_HOLDS
-    )
-    suspects = [owner for owner, rows in top.items() if _held(given, rows) >= _ALONE_HOLDS]
-    is_sure = sum(leads.values()) >= _SURE
-    return Attribution(leads, _held(given, totals) >= _KNOWS, suspects * (is_sure and is_one_sided))
+    one_sided = [
+        owner
+        for owner, rows in top.items()
+        if _held(rows.at(given)) >= _HOLDS and _held(rows.at(right)) <= _ALSO_HOLDS
+    ]
+    elsewhere = totals.at(right) - sum(rows.at(right) for rows in top.values())
+    is_common = len(top) > 1 and 2 * len(top) >= len(leads)  # so that few are left to contradict
+    is_border = (is_common or _held(elsewhere) > _HOLDS) and sum(leads.values()) < _SURE
+    is_suspicious = one_sided[:1] == ranked[:1] and not is_border
+    return Attribution(leads, _held(totals.at(given)) >= _HOLDS, one_sided * is_suspicious)
 
 
-def _held(cells: Ints, *holders: Statistics) -> float:
-    return float(np.any([rows.at(cells) > 0 for rows in holders], axis=0).mean())
+def _held(rows: Ints) -> float:
+    return float((rows > 0).mean())
 
 
 def _pairs(base: Balance, leaves: Ints, labels: Ints) -> Ints:

@@ -47,9 +47,9 @@ class Database:
                 )
         except sqlite3.DatabaseError as error:
             raise self._explain(error) from error
-        while self.format in migrations and not self.read_only:
-            with self.transaction():
-                if (found := self.format) in migrations:  # unless another process was first
+        if self.format in migrations and not self.read_only:
+            with self.transaction():  # one for all steps, so a kill leaves the old release's folder
+                while (found := self.format) in migrations:  # unless another process was first
                     for statement in (*migrations[found], f"PRAGMA user_version = {found + 1}"):
                         self.execute(statement)
         if (found := self.format) not in (format_version, *migrations):

@@ -1,0 +1,84 @@
+"""Training runs that start by themselves, when they are due and there are new rows."""
+
+import logging
+import re
+from datetime import timedelta
+from itertools import zip_longest
+
+from coordinator.store.folder import Store
+from coordinator.store.own_rows import PARTS
+from coordinator.store.records import Member, Run, Schedule, now
+from coordinator.training.environment import Environment
+from protocol.errors import InvalidInput
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_PERIOD = re.compile(r"(\d{1,9}) ?(s|sec|second|m|min|minute|h|hr|hour|d|day|w|week)s?")
+_SHORTEST, _LONGEST = timedelta(seconds=10), timedelta(days=366)
+
+log = logging.getLogger("rescind.training")
+
+
+def set_period(store: Store, every: timedelta | str | None) -> None:
+    if isinstance(every, str):
+        if not (match := _PERIOD.fullmatch(every.strip().lower())):
+            raise InvalidInput(f"{every!r} is not a period; write it as 30m, 24h or 7d")
+        every = timedelta(seconds=min(int(match[1]) * _UNITS[match[2][0]], 2**40))
+    if every is None:
+        store.schedule = None
+    elif _SHORTEST <= every <= _LONGEST:
+        store.schedule = Schedule(int(every.total_seconds()), now() + every)
+    else:
+        raise InvalidInput("a schedule's period is from 10 seconds to 366 days")
+
+
+def is_due(store: Store) -> bool:
+    return bool((schedule := store.schedule) and schedule.due <= now())
+
+
+def take_turn(store: Store, env: Environment) -> None:
+    """Queue a run, or note why not. Either way the next turn keeps the hour."""
+    is_quorate = env.call_quorum()
+    with store.database.transaction():
+        if not ((schedule := store.schedule) and is_due(store)):
+            return
+        taking_part = (store.members[device.name] for device in env.present())
+        if held := store.held:
+            schedule.note = f"skipped, since run {held.run} is held"
+        elif not is_quorate:
+            schedule.note = "skipped, since too few devices were online"
+        elif not (
+            any(map(_has_new_rows, taking_part)) or _own_rows(store) > store.own_rows_offered
+        ):
+            schedule.note = "skipped, since there were no new rows"
+        else:
+            number = store.runs.next_number()
+            store.runs[number] = Run(number, store.recipe.rounds, from_scratch=False)
+            schedule.note = f"it started run {number}"
+        period = timedelta(seconds=schedule.seconds)
+        schedule.due += period * ((now() - schedule.due) // period + 1)
+        store.schedule = schedule
+    log.info("the schedule's turn: %s", schedule.note)
+
+
+def rows_on_offer(store: Store, env: Environment) -> tuple[dict[str, list[int]], int]:
+    """At a run's start. Those that come during it may be too late, and so stay new."""
+    return {d.name: store.members[d.name].counts for d in env.present()}, _own_rows(store)
+
+
+def note_offered(store: Store, offered: tuple[dict[str, list[int]], int]) -> None:
+    """Whatever the gate said, the same rows would get the same answer."""
+    by_device, store.own_rows_offered = offered
+    for name, counts in by_device.items():
+        if (member := store.members[name]).state == "active" and member.offered != counts:
+            member.offered = counts
+            store.members[name] = member
+
+
+def _has_new_rows(member: Member) -> bool:
+    return any(
+        held > seen for held, seen in zip_longest(member.counts, member.offered, fillvalue=0)
+    )
+
+
+def _own_rows(store: Store) -> int:
+    return sum(sum(store.own_rows[part].copies) for part in PARTS)
