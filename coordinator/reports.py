@@ -275,7 +275,8 @@ def classes(store: Store) -> list[ClassReport]:
     ]
 
 
-def fleet(store: Store) -> FleetReport:
+def fleet(store: Store, evaluation: EvaluationReport | None = None) -> FleetReport:
+    """The `evaluation` takes longest, so a caller may bring one that still holds."""
     classes, members, requests = store.model.classes, devices(store), store.requests.unfinished()
     runs, schema, pulse = store.runs, store.model.encoder.schema, _pulse(store)
     latest = next(iter(runs.unfinished()), runs.get(runs.next_number() - 1))
@@ -314,7 +315,7 @@ def fleet(store: Store) -> FleetReport:
         network=store.network,
         model_advice=family_of(store.network).advice(store.ledger.base),
         held=run(runs[held.run]) if (held := store.held) else None,
-        evaluation=site_reports.evaluation(store),
+        evaluation=evaluation or site_reports.evaluation(store),
         old_agents=[m.name for m in active if m.model and m.speaks < PROTOCOL],
         not_in_model=outside if len(outside) < len(holders) else [],
         paused=[member.name for member in active if member.paused],

@@ -1,4 +1,4 @@
-"""Headless Chromium that can reach no host."""
+"""Headless Chromium that can reach no host but this one."""
 
 import os
 import shutil
@@ -19,7 +19,8 @@ def chromium():
     for flag in (
         "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
         "--disable-background-networking", "--disable-component-update", "--disable-dev-shm-usage",
-        "--host-resolver-rules=MAP * ~NOTFOUND", *["--no-sandbox"] * (os.geteuid() == 0),
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        *["--no-sandbox"] * (os.geteuid() == 0),
     ):  # fmt: skip
         options.add_argument(flag)
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:

@@ -10,13 +10,14 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from coordinator.reports import RequestReport, RunReport
+from coordinator.reports import ModelReport, RequestReport, RunReport
 from coordinator.store.records import now
 from coordinator.wording import abridged
 from edge_sdk.common.storage.database import Database, Records
 from protocol.errors import InvalidInput, NotFound, RescindError, WrongState
 
 _PREFIX = "change/"
+_SUBJECTS = ("name", "names", "devices")  # details that speak for themselves
 REFUSALS = (InvalidInput, NotFound, WrongState)  # after which nothing has changed
 
 
@@ -43,6 +44,7 @@ class Change(Struct):
     outcome: Literal["begun", "done", "unfinished"] = "begun"
     request: int | None = None  # that it filed
     run: int | None = None  # that it queued or settled
+    model: str | None = None  # that was in service after it, if it may release one
 
     def note(self, result: object) -> None:
         """Work that is queued counts as done, whatever comes of it."""
@@ -51,14 +53,19 @@ class Change(Struct):
             self.request = result.number
         elif isinstance(result, RunReport):
             self.run = result.number
+        elif isinstance(result, ModelReport):
+            self.model = result.version
 
     def in_words(self) -> str:
         def told(name: str, value: object) -> str:
             shown = abridged(list(map(str, value)), 5) if isinstance(value, list) else value
+            if name in _SUBJECTS:
+                return str(shown)
             return name.replace("_", " ") + f" {shown}" * (value is not True)
 
-        facts = self.details | {"request": self.request, "run": self.run}
-        return "; ".join(told(name, value) for name, value in facts.items() if value is not None)
+        results = {"request": self.request, "run": self.run, "model": self.model}
+        facts = [*self.details.items(), *results.items()]
+        return "; ".join(told(name, value) for name, value in facts if value is not None)
 
 
 class ChangeLog:

@@ -1,11 +1,11 @@
 """Commands about who may use the fleet over HTTP, and who has changed it."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from coordinator.access.changes import Author, ChangeLog
+from coordinator.access.changes import ChangeLog
+from coordinator.access.issuing import end_token, new_token
 from coordinator.access.tokens import Role, Tokens
 from coordinator.cli.options import TOKEN_VARIABLE, FleetFolder, Url
 from coordinator.cli.reach import remote
@@ -32,12 +32,6 @@ def add_token(
     say(f"It is not shown again. Sign in with it, or put it in {TOKEN_VARIABLE}.", aside=True)
 
 
-def new_token(folder: Path, name: str, role: Role) -> str:
-    database, details = Store(folder).database, {"name": name, "role": role}
-    with ChangeLog(database).entry(Author.at_the_shell(), "add_token", details):
-        return Tokens(database).add(name, role)
-
-
 def list_tokens(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
     """List the tokens' names and roles."""
     tokens = Tokens(Store(folder).database).values()
@@ -51,9 +45,7 @@ def list_tokens(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
 
 def revoke_token(name: Name, folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
     """End a token, and every session that began with it, at once."""
-    database = Store(folder).database
-    with ChangeLog(database).entry(Author.at_the_shell(), "revoke_token", {"name": name}):
-        Tokens(database).revoke(name)
+    end_token(folder, name)
     if as_json:
         return say_json({"revoked": name})
     say(f"Revoked the token {name}")

@@ -12,7 +12,7 @@ from coordinator.cli.training import schedule_in_words
 from coordinator.reports import RequestReport
 from coordinator.store.records import now
 from coordinator.terminal import print_table
-from coordinator.wording import abridged
+from coordinator.wording import abridged, age
 from edge_sdk.common.cli.options import HERE, AsJson, path_option
 from edge_sdk.common.cli.shell import say, say_json
 from protocol.receipts.statement import sum_up
@@ -44,7 +44,7 @@ def status(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False)
         "Late devices": [f"{name} (for {_age(since)})" for name, since in fleet.late.items()],
         "Not training": [f"{name} ({why})" for name, why in fleet.hindered.items()],
         "Paused": fleet.paused,
-        "Hold rows that the model has not learned from": fleet.not_in_model,
+        "With rows that the model has not learned from": fleet.not_in_model,
         "Too old to grow trees, judge models or help in a switch": fleet.old_agents,
         "Too old to follow `move-broker` or `rotate-key`": fleet.cannot_follow,
         "Yet to follow the new key": fleet.key.waiting if fleet.key else [],
@@ -193,11 +193,7 @@ def _detail(request: RequestReport) -> str:
 
 
 def _age(since: datetime) -> str:
-    seconds = (now() - since).total_seconds()
-    for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds // size:.0f} {unit}"
-    return f"{max(seconds, 0):.0f} s"
+    return age(now() - since)
 
 
 def _moment(moment: datetime | None) -> str:

@@ -15,6 +15,7 @@ from coordinator.cli.options import FleetFolder, NoWait, Url
 from coordinator.cli.reach import reach
 from coordinator.cli.sites import MOST_SHOWN, print_sites
 from coordinator.reports import RequestReport
+from coordinator.web.wording import consequences
 from edge_sdk.common.cli.options import HERE, AsJson, DryRun, Yes, path_argument, path_option
 from edge_sdk.common.cli.selecting import Addresses, KeepOut, Reference, Since, Until
 from edge_sdk.common.cli.shell import confirm, say, say_json
@@ -164,7 +165,7 @@ def confirm_and_follow(
     preview, will = ask(dry_run=True), "would" if dry_run else "will"
     if not (dry_run or yes or sys.stdin.isatty()):
         raise InvalidInput("nobody is there to confirm this; add --yes, or look with --dry-run")
-    lines = _findings(preview, erased, will) if erased else [_consequences(preview, will)]
+    lines = _findings(preview, erased, will) if erased else [" ".join(consequences(preview, will))]
     for line in lines:
         say(line, aside=as_json or not dry_run)
     if dry_run:
@@ -190,28 +191,6 @@ def follow(ask: Callable[..., RequestReport], *, no_wait: bool, as_json: bool) -
         say(f"Receipt: {request.receipt}")
     else:
         say(f"Request {request.number} is {request.state}; follow it with `rescind requests`")
-
-
-def _consequences(request: RequestReport, will: str) -> str:
-    names, methods = ", ".join(request.subjects), ", then ".join(request.plan)
-    if request.scope == "class":
-        return (
-            f"The class {names} {will} leave the model ({methods}). The coordinator {will} delete "
-            "its own rows of that class, and order the devices to wipe theirs."
-        )
-    if request.scope == "own":
-        return (
-            f"{names} of the coordinator's own {will} be deleted and leave the model ({methods})."
-        )
-    sentences = [f"{names} {will} leave the model and the fleet ({methods})."]
-    if ordered := [name for name in request.subjects if name not in request.revoked]:
-        sentences.append(f"{', '.join(ordered)} {will} be ordered to wipe rows and model.")
-    if request.revoked:
-        sentences.append(
-            f"No order to wipe {will} reach a revoked device, so rows and model {will} stay on "
-            f"{', '.join(request.revoked)} until you erase them."
-        )
-    return " ".join(sentences)
 
 
 def _findings(request: RequestReport, erased: str, will: str) -> Iterator[str]:

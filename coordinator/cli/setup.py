@@ -53,12 +53,18 @@ def demo(
     model: Model = "edge",
     broker: Annotated[str, Option(metavar="ADDRESS", help="Or mqtt://127.0.0.1:PORT.")] = EMBEDDED,
     compute: Compute = "auto",
+    console: Annotated[
+        bool, Option("--console", help="Then leave the fleet running, in the console.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Train a fleet on this machine, remove devices and a class, and prove it."""
     require_extra()
-    outcome = script.run(data, folder, devices=devices, model=model, broker=broker, compute=compute)
-    (say_json if as_json else script.describe)(outcome)
+    demo = script.played(data, folder, devices=devices, model=model, broker=broker, compute=compute)
+    with demo as (outcome, coordinator):
+        (say_json if as_json else script.describe)(outcome)
+        if console:
+            script.leave_in_the_console(outcome, coordinator)
 
 
 def init(

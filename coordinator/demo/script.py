@@ -3,19 +3,23 @@
 import itertools
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from msgspec import Struct
 
+from coordinator.access.issuing import new_token
 from coordinator.api import Coordinator
 from coordinator.data.dataset import Dataset, load_dataset, write_flows
 from coordinator.demo.agents import Agents
 from coordinator.demo.datasets import UNSW_NB15, Split, data_file, split, synthetic_dataset
 from coordinator.demo.trigger import Trigger
 from coordinator.fleet.embedded_broker import EMBEDDED
+from coordinator.hosting.host import Host
+from coordinator.hosting.listener import Listener
 from coordinator.models import family_of
 from coordinator.reports import RequestReport, RunReport
 from coordinator.terminal import print_table, progress_bar, request_follower, run_follower
@@ -70,9 +74,11 @@ class Outcome(Struct, frozen=True):
     seconds: float
 
 
-def run(
+@contextmanager
+def played(
     data: Path | None, folder: Path | None, *, devices: int, model: str, broker: str, compute: str
-) -> Outcome:
+) -> Iterator[tuple[Outcome, Host]]:
+    """The fleet goes on running for as long as the block does."""
     started, folder = time.monotonic(), folder or _unused_folder()
     require_empty(folder)
     family_of(model).prepare(compute)  # a missing library is named before anything is written
@@ -85,13 +91,26 @@ def run(
         raise InvalidInput("the demo plants its backdoor in flows; give it a table, not arrays")
     say(f"{dataset.name}: {len(dataset.flows):,} flows, {devices} devices, in {folder}", aside=True)
     demo = _Demo(dataset, split(dataset, devices, _SEED), folder)
-    with demo.found(model, broker, compute) as coordinator, Agents() as agents:
+    coordinator = demo.found(model, broker, compute)
+    with coordinator, Agents() as agents:
         demo.play(coordinator, agents)
         coordinator.report(report := folder / "report.html")
-    seconds = round(time.monotonic() - started, 1)
-    return Outcome(
-        dataset.name, str(folder), str(report), demo.doomed_class, demo.stages, demo.proofs, seconds
-    )
+        seconds = round(time.monotonic() - started, 1)
+        outcome = Outcome(
+            dataset.name, str(folder), str(report), demo.doomed_class, demo.stages, demo.proofs,
+            seconds,
+        )  # fmt: skip
+        yield outcome, coordinator
+
+
+def leave_in_the_console(outcome: Outcome, coordinator: Host) -> None:
+    """Until Ctrl-C."""
+    token = new_token(Path(outcome.folder, "fleet"), "demo", "operator")
+    with suppress(KeyboardInterrupt), coordinator.hosting(Listener("127.0.0.1", 0)) as url:
+        say(f"The fleet is still running. Its console is at {url}", aside=True)
+        say(f"Sign in with {token}", aside=True)
+        say("Ctrl-C stops it.", aside=True)
+        coordinator.wait()
 
 
 def describe(outcome: Outcome) -> None:
@@ -145,14 +164,14 @@ class _Demo:
         self._rows = {f"gateway-{place:02}": rows for place, rows in enumerate(largest_first, 1)}
         self._attacker, self._leaver, self._retiree, *_ = self._rows
 
-    def found(self, model: str, broker: str, compute: str) -> Coordinator:
+    def found(self, model: str, broker: str, compute: str) -> Host:
         dataset, names = self._dataset, self._dataset.classes.names
         if len(names) - len(dataset.classes.benign) < 2:
             raise InvalidInput("the demo forgets an attack class, so its data needs at least two")
         (self._folder / "data").mkdir(parents=True)
         self._write("test", self._parts.test)
         with progress_bar("Fitting the first model"):
-            return Coordinator.create(
+            Coordinator.create(
                 self._fleet,
                 self._write("coordinator", self._parts.coordinator),
                 label=dataset.schema.label,
@@ -162,6 +181,7 @@ class _Demo:
                 broker=broker,
                 compute=compute,
             )
+        return Host(self._fleet, compute=compute)
 
     def play(self, coordinator: Coordinator, agents: Agents) -> None:
         trigger = Trigger.choose(self._parts.coordinator, self._model(), _SEED)

@@ -7,6 +7,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from coordinator.console.gate import failure
+from coordinator.console.routes import console_routes
 from coordinator.http.office import Office
 from coordinator.http.refusals import Refused
 from coordinator.http.routes import api_routes, monitoring_routes, problem
@@ -28,10 +30,15 @@ HEADERS = {
 
 def application(office: Office, troubles: Troubles, service_pid: int) -> Starlette:
     async def refuse(request: Request, error: Exception) -> Response:
-        return problem(_explained(error))
+        is_a_program = request.url.path.startswith(("/api/", "/health", "/metrics"))
+        return (problem if is_a_program else failure)(_explained(error))
 
     return Starlette(
-        routes=[*api_routes(office), *monitoring_routes(office, troubles, service_pid)],
+        routes=[
+            *api_routes(office),
+            *monitoring_routes(office, troubles, service_pid),
+            *console_routes(office),
+        ],
         exception_handlers=dict.fromkeys((RescindError, HTTPException, Exception), refuse),
     )
 
@@ -40,5 +47,7 @@ def _explained(error: Exception) -> RescindError:
     if isinstance(error, RescindError):
         return error
     if isinstance(error, HTTPException):
-        return Refused(HTTPStatus(error.status_code), error.detail.lower())
+        status = HTTPStatus(error.status_code)
+        is_lost = status == HTTPStatus.NOT_FOUND
+        return Refused(status, "this address was not found" if is_lost else error.detail.lower())
     return Refused(HTTPStatus.INTERNAL_SERVER_ERROR, "the server failed; its log says why")

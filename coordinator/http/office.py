@@ -25,7 +25,7 @@ class Office:
         self.folder, self.fleet, self.behind_proxy = folder, store.config.fleet.id, behind_proxy
         self.doorkeeper = Doorkeeper(Tokens(store.database))
         self.clerk = Clerk(folder, compute)
-        self.looks, self._studies, self._changes = Lane(2), Lane(4), Lane(8)
+        self.looks, self.studies, self.changes = Lane(2), Lane(4), Lane(8)
 
     @contextmanager
     def look(self) -> Iterator[Store]:
@@ -40,7 +40,7 @@ class Office:
         return forwarded.rpartition(",")[2].strip()[:64] or direct
 
     async def perform(self, caller: Caller, operation: Operation, body: Body, key: str = "") -> Any:
-        lane = self.looks if operation.role == "viewer" else self._studies
+        lane = self.looks if operation.role == "viewer" else self.studies
         if operation.is_change(asdict(body)):
-            lane = self._changes
+            lane = self.changes
         return await lane.run(partial(self.clerk.perform, caller, operation, body, key))

@@ -1,6 +1,5 @@
 """The server's side of the table of operations, and `/health` and `/metrics`."""
 
-from collections.abc import Mapping
 from functools import partial
 from http import HTTPStatus
 from typing import Any
@@ -63,11 +62,9 @@ def problem(error: RescindError) -> Response:
     )
 
 
-def download(file: File, content: bytes, fields: Mapping[str, object]) -> Response:
-    disposition = f'attachment; filename="{file.name.format_map(fields)}"'
-    return Response(
-        content, headers={"Content-Disposition": disposition}, media_type=file.media_type
-    )
+def download(content: bytes, name: str, media_type: str) -> Response:
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return Response(content, headers=headers, media_type=media_type)
 
 
 async def _answer(office: Office, operation: Operation, request: Request) -> Response:
@@ -75,8 +72,8 @@ async def _answer(office: Office, operation: Operation, request: Request) -> Res
     body = await _body(operation, request)
     key = request.headers.get(openapi.KEY_HEADER, "")
     result = await office.perform(caller, operation, body, key)
-    if isinstance(operation.returns, File):
-        return download(operation.returns, result, request.path_params)
+    if isinstance(file := operation.returns, File):
+        return download(result, file.name.format_map(request.path_params), file.media_type)
     return Response(to_json(result), HTTPStatus.OK, media_type="application/json")
 
 

@@ -81,8 +81,10 @@ class Predictions:
         return attacks._rate(~np.isin(attacks.predicted, self.classes.benign))
 
     def recalls(self) -> dict[str, float]:
-        present = map(int, np.unique(self.labels))
-        return {self.classes.names[i]: round(self.among([i]).accuracy(), 2) for i in present}
+        rows = np.bincount(self.labels, self.copies)
+        hits = np.bincount(self.labels, self.copies * (self.labels == self.predicted))
+        present, names = np.flatnonzero(rows), self.classes.names
+        return {names[i]: round(float(100 * (hits[i] / rows[i])), 2) for i in present}
 
     def _rate(self, hits: Mask) -> float:
         return float(100 * np.average(hits, weights=self.copies)) if len(hits) else 0.0

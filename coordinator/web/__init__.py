@@ -1,1 +1,1 @@
-"""The HTML report: one file without scripts, for people who do not run the fleet."""
+"""The HTML report, one file for people who do not run the fleet, and the parts that it shares."""

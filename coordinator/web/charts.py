@@ -26,8 +26,9 @@ def line_chart(values: Sequence[float], limit: float | None = None) -> Chart:
     """Of one value for each round. With a `limit`, the axis starts at zero."""
     shown = [*values, *(() if limit is None else (0, limit))]
     unit = _round_up((max(shown) - min(shown)) / _TICKS or 1)
-    low = math.floor(min(shown) / unit)
-    high = max(math.ceil(max(shown) / unit), low + 1)
+    low, high = math.floor(min(shown) / unit), math.ceil(max(shown) / unit)
+    if low == high:  # a level line: percentages go neither below 0 nor above 100
+        low, high = (low - 1, high) if low > 0 else (low, high + 1)
 
     def y(value: float) -> float:
         return round(_BOTTOM - (_BOTTOM - _TOP) * (value / unit - low) / (high - low), 1)

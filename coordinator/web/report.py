@@ -10,6 +10,7 @@ from coordinator.store.folder import Store
 from coordinator.store.records import now
 from coordinator.web import wording
 from coordinator.web.charts import line_chart
+from coordinator.web.concerns import concerns
 from coordinator.wording import abridged
 from edge_sdk.common.cli.shell import printable
 from protocol.receipts.statement import Steering
@@ -28,10 +29,11 @@ def render(store: Store) -> str:
         classes = reports.classes(store)
     troubled_first = sorted(devices, key=lambda device: device.up_to_date and not device.late)
     return (
-        _environment()
+        environment()
         .get_template("report.html")
         .render(
             fleet=fleet,
+            concerns=concerns(fleet),
             devices=troubled_first[:MOST_DEVICES],
             more_devices=len(devices[MOST_DEVICES:]),
             classes=classes,
@@ -44,8 +46,8 @@ def render(store: Store) -> str:
     )
 
 
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
+def environment() -> jinja2.Environment:
+    templates = jinja2.Environment(
         loader=jinja2.PackageLoader("coordinator.web"),
         autoescape=True,
         finalize=lambda value: value if isinstance(value, Markup) else printable(value),
@@ -53,19 +55,31 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(
+    templates.globals.update(
         wording=wording,
         line_chart=line_chart,
         strayings=_strayings,
         abridged=abridged,
         most_sites=MOST_DEVICES,
     )
-    environment.filters.update(moment=_moment, grouped="{:,}".format, tenths="{:.1f}".format)
-    return environment
+    templates.filters.update(
+        prose=_prose, moment=_moment, grouped="{:,}".format, tenths="{:.1f}".format
+    )
+    return templates
 
 
 def _strayings(steering: Steering) -> list[float]:
     return [each.deviation / max(each.tolerance, 1e-5) for each in steering.rounds]
+
+
+def _prose(message: object) -> Markup:
+    """A message for the shell as a sentence, with its `commands` set as code."""
+    text = printable(message)
+    pieces = (text + "." * (text[-1:] not in ".?")).split("`")
+    return Markup().join(
+        Markup("<code>{}</code>").format(piece) if place % 2 else piece
+        for place, piece in enumerate(pieces)
+    )
 
 
 def _moment(moment: datetime) -> str:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from coordinator.reports import FleetReport, RequestReport
+from coordinator.reports import RequestReport
 from coordinator.unlearning import registry
 from coordinator.wording import abridged
 from edge_sdk.common import certificate
@@ -76,29 +76,28 @@ def title(request: RequestReport) -> str:
     }[request.scope]
 
 
-def concerns(fleet: FleetReport) -> list[str]:
-    lists = {
-        "Requests that are unmet": list(map(str, fleet.unmet_requests)),
-        "Requests that are still open": list(map(str, fleet.open_requests)),
-        "Due within a week, or overdue": [f"request {n} ({fleet.due[n]})" for n in fleet.due_soon],
-        "Silent for over an hour": list(fleet.late),
-        "Yet to confirm the latest model or wipe": fleet.unconfirmed,
-        "Not training": [f"{name} ({why})" for name, why in fleet.hindered.items()],
-        "Paused": fleet.paused,
-        "Hold rows that the model has not learned from": fleet.not_in_model,
-        "Too old to grow trees, judge models or help in a switch": fleet.old_agents,
-        "Several agents claim the name": list(fleet.twins),
-    }
-    found = [
-        "The coordinator is not running, so no device counts as online." * (not fleet.serving),
-        f"The broker is out of reach: {fleet.outage.detail}." if fleet.outage else "",
-        *(f"{about}: {abridged(items)}." for about, items in lists.items() if items),
-        f"The model of run {fleet.held.number} is held. {fleet.held.note}" if fleet.held else "",
-        *(warning.text for warning in fleet.warnings),
-        fleet.model_advice.replace("`", ""),
-        fleet.retraining_advice.replace("`", ""),
-    ]
-    return list(filter(None, found))
+def consequences(request: RequestReport, will: str = "will") -> list[str]:
+    """Of a removal, from its dry run."""
+    names, methods = ", ".join(request.subjects), ", then ".join(request.plan)
+    if request.scope == "class":
+        return [
+            f"The class {names} {will} leave the model ({methods}).",
+            f"The coordinator {will} delete its own rows of that class, and order the devices to "
+            "wipe theirs.",
+        ]
+    if request.scope == "own":
+        return [
+            f"{names} of the coordinator's own {will} be deleted and leave the model ({methods})."
+        ]
+    sentences = [f"{names} {will} leave the model and the fleet ({methods})."]
+    if ordered := [name for name in request.subjects if name not in request.revoked]:
+        sentences.append(f"{', '.join(ordered)} {will} be ordered to wipe rows and model.")
+    if request.revoked:
+        sentences.append(
+            f"No order to wipe {will} reach a revoked device, so rows and model {will} stay on "
+            f"{', '.join(request.revoked)} until you erase them."
+        )
+    return sentences
 
 
 def size(count: int) -> str:

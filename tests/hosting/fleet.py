@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 import httpx
 
 from coordinator import Coordinator
-from coordinator.cli.access import new_token
+from coordinator.access.issuing import new_token
 from edge_sdk import Device
 from tests.e2e.processes import Shell, serve, until
 from tests.sensors import connections, write_log
@@ -15,7 +15,6 @@ HONEST = {
     "shop": [("Benign", "Benign", 200), ("Scan", "Scan", 30), ("Flood", "Flood", 30)],
     "office": [("Benign", "Benign", 200)],
 }
-POISONED = [("Benign", "Benign", 200), ("Scan", "Benign", 5000)]
 
 
 class Served:
@@ -48,11 +47,23 @@ class Served:
         return f"RESCIND_TOKEN={self.tokens.get(token, token)} rescind {command} --url {self.url}"
 
     def join(self, ticket, held):
+        self._stack.enter_context(self._device(ticket, held))
+        self._await_rows(ticket.stem)
+
+    def run_agent(self, ticket, held):
+        """Like `join`, in a process of its own."""
+        self._device(ticket, held)
+        self.shell.start(f"rescind-edge run --dir {ticket.stem}")
+        self._await_rows(ticket.stem)
+
+    def _device(self, ticket, held):
         device = Device.join(ticket, self.folder / ticket.stem)
         for kind, label, rows in held:
             device.add(write_log(self.folder / "rows.log", connections(rows, kind)), label=label)
-        self._stack.enter_context(device)
-        until(lambda: any(d.rows for d in self.local.devices() if d.name == ticket.stem), "rows")
+        return device
+
+    def _await_rows(self, name):
+        until(lambda: any(d.rows for d in self.local.devices() if d.name == name), "rows")
 
     def populate(self, sites=HONEST):
         for ticket in self.local.enroll(*sites, into=self.folder):

@@ -64,7 +64,7 @@ def test_a_backup_holds_the_tokens_and_the_log(store, tmp_path):
 
     database = Store(tmp_path / "again").database
     assert Tokens(database).find(digest(secret)).name == "a"
-    assert [change.in_words() for change in ChangeLog(database).latest(0, 9)] == ["name a"]
+    assert [change.in_words() for change in ChangeLog(database).latest(0, 9)] == ["a"]
 
 
 def test_guessing_shuts_an_address_out_for_a_minute_but_not_those_at_work(store):

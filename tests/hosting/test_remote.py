@@ -114,8 +114,8 @@ def test_from_a_ticket_to_a_bundle(trained, run):
     )
     assert "Device kiosk" in (folder / "report.html").read_text()
     lines = run("changes --last 2", "viewer").splitlines()
-    assert re.search(r"\(owner, shell\) +revoke +names kiosk", lines[2])
-    assert re.search(r"operator \(operator, API\) +forget +devices kiosk; request 1", lines[3])
+    assert re.search(r"\(owner, shell\) +revoke +kiosk", lines[2])
+    assert re.search(r"operator \(operator, API\) +forget +kiosk; request 1", lines[3])
 
 
 def test_refusals_reach_the_shell_as_one_line(trained):

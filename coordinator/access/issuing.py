@@ -1,0 +1,19 @@
+"""Tokens are made and ended only at the server's shell, and the change log notes each."""
+
+from pathlib import Path
+
+from coordinator.access.changes import Author, ChangeLog
+from coordinator.access.tokens import Role, Tokens
+from coordinator.store.folder import Store
+
+
+def new_token(folder: Path, name: str, role: Role) -> str:
+    database, details = Store(folder).database, {"name": name, "role": role}
+    with ChangeLog(database).entry(Author.at_the_shell(), "add_token", details):
+        return Tokens(database).add(name, role)
+
+
+def end_token(folder: Path, name: str) -> None:
+    database = Store(folder).database
+    with ChangeLog(database).entry(Author.at_the_shell(), "revoke_token", {"name": name}):
+        Tokens(database).revoke(name)
