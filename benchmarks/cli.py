@@ -20,7 +20,7 @@ from protocol.errors import RescindError
 
 Suite = Literal[
     "sites", "blame", "wire", "device", "methods", "removal", "audit", "arfu", "feddam", "exact",
-    "erasure", "faults", "scale", "unfamiliar",
+    "erasure", "faults", "scale", "unfamiliar", "console",
 ]  # fmt: skip
 SUITES = get_args(Suite)
 _CORES = os.cpu_count() or 1

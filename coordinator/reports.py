@@ -352,12 +352,13 @@ def key(store: Store) -> KeyReport:
     return KeyReport(signing, len(fleet.handovers), rotation.stragglers(store))
 
 
-def alerts(store: Store) -> list[AlertReport]:
-    """Less any hours that a wrong clock has put into the future."""
+def alerts(store: Store, only: str | None = None) -> list[AlertReport]:
+    """Of all sites, or `only` of one. Less any hours that a wrong clock has put into the future."""
     hour = int(now().timestamp()) // 3600
+    by_site = store.alerts.by_site() if only is None else {only: store.alerts.get(only) or []}
     return [
         AlertReport(site, datetime.fromtimestamp(3600 * each.hour, timezone.utc), *each[1:])
-        for site, counts in store.alerts.by_site().items()
+        for site, counts in by_site.items()
         for each in counts
         if hour - _ALERT_HOURS < each.hour <= hour + 1
     ]

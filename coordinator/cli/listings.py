@@ -8,8 +8,8 @@ from coordinator.cli.handing_over import describe_move
 from coordinator.cli.options import FleetFolder, Url
 from coordinator.cli.reach import reach
 from coordinator.cli.sites import MOST_SHOWN, describe_evaluation
-from coordinator.cli.training import schedule_in_words
 from coordinator.reports import RequestReport
+from coordinator.service.schedule import schedule_in_words
 from coordinator.store.records import now
 from coordinator.terminal import print_table
 from coordinator.wording import abridged, age

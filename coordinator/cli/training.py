@@ -1,7 +1,6 @@
 """Commands that improve the model: training, and its rows, classes and false alarms."""
 
 from collections.abc import Callable
-from datetime import timedelta
 from functools import partial
 from typing import Annotated
 
@@ -13,7 +12,8 @@ from coordinator.api import Coordinator
 from coordinator.cli.options import MODELS, FleetFolder, NoWait, Url
 from coordinator.cli.reach import reach
 from coordinator.cli.sites import MOST_SHOWN, describe_evaluation
-from coordinator.reports import RunReport, ScheduleReport
+from coordinator.reports import RunReport
+from coordinator.service.schedule import schedule_in_words
 from edge_sdk.common.cli import shell
 from edge_sdk.common.cli.options import HERE, Again, Alerts, AsJson, FlowFiles, Label, SkipBadRows
 from edge_sdk.common.cli.shell import say, say_json
@@ -60,14 +60,6 @@ def schedule(
     if as_json:
         return say_json({"schedule": kept})
     say(schedule_in_words(kept) if kept else "Nothing is scheduled")
-
-
-def schedule_in_words(kept: ScheduleReport) -> str:
-    period = timedelta(seconds=kept.every_seconds)
-    words = f"Training is scheduled every {str(period).removesuffix(', 0:00:00')}"
-    return f"{words}, next at {kept.due:%Y-%m-%d %H:%M} UTC" + f". Last turn: {kept.note}" * bool(
-        kept.note
-    )
 
 
 def switch(

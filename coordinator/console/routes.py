@@ -28,6 +28,7 @@ PAGES = [
     Page("POST /sites/{name}/remove", sites.remove, sites.show),
     Page("GET /models", models.show),
     Page("POST /models/train", models.train, models.show),
+    Page("POST /models/schedule", models.schedule, models.show),
     Page("POST /models/evaluate", models.evaluate, models.show, is_slow=True),
     Page("POST /models/promote", models.promote, models.show),
     Page("POST /models/discard", models.discard, models.show),

@@ -1,6 +1,6 @@
 """What each call takes. A field has the name of the argument that it becomes."""
 
-from typing import Annotated, Generic, TypeVar, get_args
+from typing import Annotated, Generic, Literal, TypeVar, get_args
 
 from msgspec import Meta, Struct
 from msgspec.structs import fields
@@ -68,6 +68,24 @@ class Switch(Body, frozen=True):
 
 class FalseAlarms(Body, frozen=True):
     percent: float | None
+    from_sites: bool = False
+
+
+class Schedule(Body, frozen=True):
+    every: Word | None
+
+
+class HandOver(Body, frozen=True, kw_only=True):
+    leave_old_agents: bool = False
+
+
+class MoveBroker(HandOver, frozen=True):
+    broker: Word
+    broker_ca: Upload | Literal["system"] | None = None  # never a path, which is the server's
+    broker_user: Word = ""
+    broker_password: Word = ""
+    logins: dict[Word, tuple[Word, Word]] | None = None
+    allow_plain_tcp: bool = False
 
 
 class AddClass(Body, frozen=True):

@@ -15,6 +15,7 @@ from typing import Any
 import httpx
 import msgspec
 
+from coordinator.fleet.pki.broker_choice import SYSTEM
 from coordinator.http.bodies import LARGEST_PAGE
 from coordinator.http.loopback import is_loopback
 from coordinator.http.openapi import KEY_HEADER
@@ -70,6 +71,12 @@ class Remote:
             if on_bad_row:
                 on_bad_row(InvalidInput(f"{source}, {problem}"))
         return answer.added  # type: ignore[no-any-return]
+
+    def move_broker(
+        self, broker: str, *, broker_ca: StrPath | None = None, **options: object
+    ) -> Any:
+        authority = broker_ca if broker_ca is None or broker_ca == SYSTEM else Upload.of(broker_ca)
+        return self.call("move_broker", broker=broker, broker_ca=authority, **options)
 
     def report(self, file: StrPath) -> None:
         write_atomically(Path(file), self.call("report"))

@@ -109,6 +109,9 @@ class Desk(Coordinator):
     def some_devices(self, offset: int, limit: int) -> Page[reports.DeviceReport]:
         return _page(self.devices(), offset, limit)
 
+    def some_alerts(self, offset: int, limit: int) -> Page[reports.AlertReport]:
+        return _page(self.alerts(), offset, limit)
+
     def some_models(self, offset: int, limit: int) -> Page[reports.ModelReport]:
         return _page(self.models(), offset, limit)
 

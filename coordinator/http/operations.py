@@ -16,12 +16,16 @@ from coordinator.http.bodies import AddedRows, Body, Page, Paging
 from coordinator.incidents.blame import BlameReport
 from coordinator.incidents.trials import TrialReport
 from coordinator.reports import (
+    AlertReport,
     ClassReport,
     DeviceReport,
     FleetReport,
+    KeyReport,
     ModelReport,
+    MoveReport,
     RequestReport,
     RunReport,
+    ScheduleReport,
 )
 from coordinator.site_reports import EvaluationReport
 from edge_sdk.common.findings import Finding
@@ -91,6 +95,17 @@ _TABLE = [
               Page[Change], Paging),
     Operation("doctor", "POST /doctor", "Try each link from the server to the devices",
               list[Finding]),
+    Operation("alerts", "GET /alerts", "The last two days' alerts by site, hour and class",
+              Page[AlertReport], Paging, via="some_alerts"),
+
+    Operation("move_broker", "POST /broker/move", "Move the fleet to another broker",
+              MoveReport, bodies.MoveBroker, logs="leave_old_agents"),
+    Operation("finish_move", "POST /broker/finish", "Give up on the devices that have not moved",
+              MoveReport, logs=""),
+    Operation("cancel_move", "POST /broker/cancel", "Go back to the old broker",
+              MoveReport, logs=""),
+    Operation("rotate_key", "POST /key/rotate", "Hand over to a new signing key",
+              KeyReport, bodies.HandOver, logs="leave_old_agents"),
 
     Operation("devices", "GET /devices", "List the devices",
               Page[DeviceReport], Paging, via="some_devices"),
@@ -109,6 +124,8 @@ _TABLE = [
               RunReport, bodies.Train, logs="rounds from_scratch hold"),
     Operation("switch", "POST /runs/switch", "Queue a run that trains another kind of model",
               RunReport, bodies.Switch, logs="model rounds hold"),
+    Operation("schedule", "POST /runs/schedule", "Train that often if there are new rows, or never",
+              ScheduleReport | None, bodies.Schedule, logs="every"),
 
     Operation("models", "GET /models", "List the released models",
               Page[ModelReport], Paging, via="some_models"),
@@ -120,7 +137,7 @@ _TABLE = [
     Operation("rollback", "POST /models/rollback", "Undo the last training run",
               ModelReport, logs=""),
     Operation("limit_false_alarms", "POST /models/false-alarms", "Set the budget, or none",
-              ModelReport, bodies.FalseAlarms, logs="percent"),
+              ModelReport, bodies.FalseAlarms, logs="percent from_sites"),
 
     Operation("classes", "GET /classes", "List the classes",
               Page[ClassReport], Paging, via="some_classes"),

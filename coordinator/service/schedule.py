@@ -5,6 +5,7 @@ import re
 from datetime import timedelta
 from itertools import zip_longest
 
+from coordinator.reports import ScheduleReport
 from coordinator.store.folder import Store
 from coordinator.store.own_rows import PARTS
 from coordinator.store.records import Member, Run, Schedule, now
@@ -82,3 +83,9 @@ def _has_new_rows(member: Member) -> bool:
 
 def _own_rows(store: Store) -> int:
     return sum(sum(store.own_rows[part].copies) for part in PARTS)
+
+
+def schedule_in_words(kept: ScheduleReport) -> str:
+    period = str(timedelta(seconds=kept.every_seconds)).removesuffix(", 0:00:00")
+    last_turn = f". Last turn: {kept.note}" if kept.note else ""
+    return f"Training is scheduled every {period}, next at {kept.due:%Y-%m-%d %H:%M} UTC{last_turn}"

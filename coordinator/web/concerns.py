@@ -40,6 +40,9 @@ def _of_the_service(fleet: FleetReport) -> Iterator[Concern]:
     if fleet.outage:
         text = f"The broker is out of reach: {advice(fleet.outage)}."
         yield Concern("service", text, is_grave=True)
+    if fleet.move:
+        text = f"The fleet is moving to a new broker. Keep {fleet.move.old} running."
+        yield Concern("service", text)
 
 
 def _of_the_model(fleet: FleetReport) -> Iterator[Concern]:
@@ -63,6 +66,8 @@ def _lists(fleet: FleetReport) -> list[tuple[Topic, bool, str, list[str]]]:
         ("sites", True, "Silent for over an hour", list(fleet.late)),
         ("requests", False, "Requests that are still open", list(map(str, fleet.open_requests))),
         ("sites", False, "Yet to confirm the latest model or wipe", fleet.unconfirmed),
+        ("sites", False, "Still at the old broker", list(fleet.move.waiting) if fleet.move else []),
+        ("sites", False, "Yet to hear of the new key", fleet.key.waiting if fleet.key else []),
         ("sites", False, "Not training", hindered),
         ("sites", False, "Paused", fleet.paused),
         ("sites", False, too_old, fleet.old_agents),

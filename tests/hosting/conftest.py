@@ -1,6 +1,9 @@
 import pytest
 
+from tests.e2e.conftest import mosquitto, shell, start_mosquitto
 from tests.hosting.fleet import served
+
+__all__ = ["mosquitto", "shell", "start_mosquitto"]
 
 
 @pytest.fixture(scope="module")

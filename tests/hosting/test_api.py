@@ -24,7 +24,7 @@ def settled(fleet):
     until(is_idle, "the queued work")
 
 
-def test_every_described_route_as_a_stranger_a_viewer_and_an_operator(tmp_path):
+def test_every_described_route_as_a_stranger_a_viewer_and_an_operator(tmp_path, mosquitto):
     flows = {"text": write_log(tmp_path / "a.log", connections(40, "Scan", first=900)).read_text()}
     # In an order in which each can succeed. A route that is missing here fails the test.
     posted = {
@@ -48,8 +48,13 @@ def test_every_described_route_as_a_stranger_a_viewer_and_an_operator(tmp_path):
         "remove_rows": {"source": flows},
         "erase": {"addresses": ["192.0.2.99"]},
         "retry": {"request": 1},
+        "schedule": {"every": "24h"},
+        "finish_move": {},
+        "cancel_move": {},
+        "rotate_key": {},
+        "move_broker": {"broker": mosquitto},
     }
-    answers = {"retry": 409}  # nothing has failed
+    answers = dict.fromkeys(["retry", "finish_move", "cancel_move"], 409)  # there is none yet
     with served(tmp_path) as fleet:
         fleet.populate()
         fleet.local.train()
@@ -127,6 +132,12 @@ def test_a_repeat_of_what_queues_nothing_says_that_it_is_done(trained):
         ("POST /requests/forget", [b" " * MOST_BODY_BYTES, b" "], 413, "at most 1,048,576"),
         ("POST /runs/train", b'{"rounds": 10001}', 400, "1 to 10,000 rounds"),
         ("POST /runs/switch", b'{"model": "os:abort"}', 400, "on the server"),
+        (
+            "POST /broker/move",
+            b'{"broker": "mqtts://localhost", "broker_ca": "ca.pem"}',
+            400,
+            "broker_ca",
+        ),
         ("POST /devices/enroll", b'{"names": ["../x"]}', 400, "cannot name a device"),
         ("POST /incidents/blame", b'{"flows": "fleet/fleet.db"}', 400, "Expected `object`"),
         ("POST /incidents/blame", b'{"flows": {"name": "../a.log", "text": "?"}}', 400, "../a.log"),

@@ -6,9 +6,11 @@ from coordinator.console.gate import MOST_FLOW_BYTES
 from coordinator.console.paging import PAGE_SIZE
 from coordinator.console.routes import PAGES
 from coordinator.http.doorkeeper import MOST_WRONG_TOKENS
+from edge_sdk import Device
 from tests.e2e.processes import until
 from tests.hosting.fleet import served
 from tests.hosting.visitor import hidden, signed_in
+from tests.sensors import connections, write_log
 
 pytestmark = pytest.mark.xdist_group("console")
 
@@ -175,3 +177,30 @@ def test_behind_a_proxy_the_cookie_needs_tls_and_guessing_is_cut_short(tmp_path)
 
     assert {"HttpOnly", "Secure", "SameSite=lax"} <= set(cookie.split("; "))
     assert token not in cookie
+
+
+def test_a_site_shows_the_alerts_that_it_shares(fleet):
+    viewer, shop = signed_in(fleet, "viewer")[0], Device(fleet.folder / "shop")
+    assert "--share-alerts" in viewer.get("/sites/shop").text
+
+    shop.limit(share_alerts=True)
+    scans = write_log(fleet.folder / "seen.log", connections(7, "Scan", first=5000))
+    assert [found.label for found in shop.detect(scans)] == ["Scan"] * 7
+    shop.add(write_log(fleet.folder / "more.log", connections(1, "Benign")), label="Benign")
+
+    until(fleet.local.alerts, "the counts, which go along with other news")
+    assert '>Scan</th><td class="number">7</td>' in viewer.get("/sites/shop").text
+    assert 'id="alerts"' not in viewer.get("/sites/office").text
+
+
+def test_the_schedule_is_set_and_ended(fleet):
+    operator, proof = signed_in(fleet, "operator")
+
+    def shown_after(every):
+        return operator.post(
+            "/models/schedule", data=proof | {"every": every}, follow_redirects=True
+        )
+
+    assert "scheduled every 7 days" in shown_after("7d").text
+    assert shown_after("weekly").status_code == 400
+    assert "scheduled every" not in shown_after("").text

@@ -81,6 +81,9 @@ def test_a_body_has_its_methods_arguments_and_defaults(name):
         "data remove scans.log --dry-run", "data add bad.log", "promote", "resume shop",
         "train --rounds 99999", "enroll shop", "switch --model forest",
         "forget --address 10.0.0.66 --from 2023-11-01 --dry-run", "forget --address 10.0.0 --yes",
+        "alerts", "schedule", "schedule --every 1s", "move-broker --finish", "move-broker --cancel",
+        "move-broker mqtts://localhost --broker-ca bad.log", "false-alarms 0.001 --from-sites",
+        "move-broker mqtt://localhost --broker-ca system",
     ],
 )  # fmt: skip
 def test_it_prints_what_it_does_on_the_folder(trained, run, line):

@@ -7,6 +7,7 @@ from starlette.responses import Response
 from coordinator import reports
 from coordinator.console.paging import Pager
 from coordinator.console.visit import Question, Visit
+from coordinator.service.schedule import schedule_in_words
 from coordinator.store.records import Run
 from protocol.errors import WrongState
 
@@ -23,6 +24,7 @@ def show(visit: Visit) -> Response:
         fleet=fleet,
         run=reports.run(latest) if latest else None,
         fate=_fate(latest) if latest else "",
+        schedule=schedule_in_words(fleet.schedule) if fleet.schedule else "",
         queued=len(queue[1:]),
         takes_rounds=visit.store.recipe.rounds > 1,
         may_roll_back=bool(_UNDOABLE.fullmatch(fleet.model.cause)),
@@ -38,6 +40,11 @@ def train(visit: Visit) -> Response:
     choices = {name: visit.flag(name) for name in ("hold", "from_scratch")}
     visit.perform("train", rounds=visit.text("rounds") or None, **choices)
     return visit.go("/models")
+
+
+def schedule(visit: Visit) -> Response:
+    kept = visit.perform("schedule", every=visit.text("every") or None)
+    return visit.go("/models", "The schedule is set." if kept else "Nothing is scheduled.")
 
 
 def evaluate(visit: Visit) -> Response:

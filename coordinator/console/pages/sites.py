@@ -5,7 +5,9 @@ from typing import Any
 
 from starlette.responses import Response
 
+from coordinator import reports
 from coordinator.console import history
+from coordinator.console.alerts import tallies
 from coordinator.console.paging import Pager
 from coordinator.console.visit import Question, Visit
 from coordinator.web import wording
@@ -37,6 +39,7 @@ def show(visit: Visit) -> Response:
         "site.html",
         site=overview.sites[member.name],
         fleet=overview.fleet,
+        alerts=tallies(reports.alerts(store, member.name)),
         judged=judged,
         charts={figure: history.chart(judged, figure) for figure in ("detected", "false_alarms")},
         requests=[history.request(store, store.requests[number]) for number in numbers],
