@@ -14,6 +14,17 @@ from protocol.model.encoder import Flows
 _TILTS = (0.0, 0.35, 0.5)
 
 
+def classifier(seed: int) -> LGBMClassifier:
+    return LGBMClassifier(
+        n_estimators=150,
+        reg_lambda=1,
+        colsample_bytree=0.5,
+        random_state=seed,
+        n_jobs=1,
+        verbose=-1,
+    )
+
+
 def lightgbm(dataset: Dataset, split: Split, seed: int) -> Figures:
     """On all rows but the test rows, with the class weights that do best on the coordinator's."""
     devices, own, classes = split.devices, split.coordinator, dataset.classes
@@ -25,10 +36,8 @@ def lightgbm(dataset: Dataset, split: Split, seed: int) -> Figures:
             for flows in (Flows.concatenate(taught), asked)
         )
         weights = rows.copies * rows.counts(len(classes.names))[rows.labels] ** -tilt
-        booster = LGBMClassifier(
-            n_estimators=150, reg_lambda=1, colsample_bytree=0.5, random_state=seed,
-            n_jobs=1, verbose=-1,
-        ).fit(rows.inputs, rows.labels, weights * rows.copies.sum() / weights.sum())  # fmt: skip
+        weights = weights * rows.copies.sum() / weights.sum()
+        booster = classifier(seed).fit(rows.inputs, rows.labels, weights)
         return Predictions(
             test.labels, np.asarray(booster.predict(test.inputs)), test.copies, classes
         )

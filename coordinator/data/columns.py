@@ -13,7 +13,7 @@ from edge_sdk.common.readers.cells import HEXADECIMAL, MISSING, class_key, respe
 from edge_sdk.common.readers.connections import Log
 from edge_sdk.common.readers.formats import open_table
 from edge_sdk.common.readers.labels import PLACEHOLDERS
-from edge_sdk.common.readers.lines import UNDECODED
+from edge_sdk.common.readers.lines import BATCH_ROWS, UNDECODED
 from edge_sdk.common.readers.reading import Reading
 from edge_sdk.common.readers.table import Table, fold
 from edge_sdk.common.storage.files import StrPath
@@ -65,8 +65,8 @@ def _of_sensors(log: Log, label: str | None, columns: Sequence[str], drop: Seque
         raise InvalidInput(
             f"{connections.MARK!r} cannot be dropped: older agents would misread logs"
         )
-    sample = itertools.islice(log.rows, 0 if log.is_capture else _SAMPLE_ROWS)
-    labels = [found.label for _, found in sample if found.label is not None]
+    sample = itertools.islice(log.batches, 0 if log.is_capture else _SAMPLE_ROWS // BATCH_ROWS)
+    labels = [label for found in sample for label in found.labels]
     if label and not labels:
         raise InvalidInput(f"{log.name} has no field {label!r}; leave --label out")
     numeric, categorical = (

@@ -14,8 +14,10 @@ from edge_sdk.detection.explaining import Reason, reasons
 from protocol.arrays import Floats
 from protocol.model.manifest import Model
 
+_UNFED = hashlib.blake2b(digest_size=8)
 
-class Detection(Struct, frozen=True, rename={"label": "class"}, omit_defaults=True):
+
+class Detection(Struct, frozen=True, rename={"label": "class"}, omit_defaults=True, gc=False):
     line: int  # in the file, or the place among the given flows, from 1
     label: str
     score: float  # the probability that the flow is an attack of any class
@@ -42,24 +44,27 @@ class Detection(Struct, frozen=True, rename={"label": "class"}, omit_defaults=Tr
 def answers(
     model: Model, batch: Batch, inputs: Floats, device: str | None, threads: int
 ) -> list[Detection]:
-    classes, version = model.classes, str(model.version)
+    names, benign, version = model.classes.names, model.classes.benign, str(model.version)
     return [
         Detection(
             line,
-            classes.names[index],
+            names[index],
             round(score * 1e4) / 1e4,
-            index not in classes.benign,
+            index not in benign,
             version,
-            hashlib.blake2b(numbers + words, digest_size=8).hexdigest(),
-            origin.time or None,
-            origin.src_ip or None,
-            _port(origin.src_port),
-            origin.dest_ip or None,
-            _port(origin.dest_port),
-            origin.flow_id or None,
-            device=device,
+            _id(numbers + words),
+            time or None,
+            source or None,
+            int(source_port) if source_port.isdecimal() and len(source_port) <= 5 else None,
+            destination or None,
+            int(port) if port.isdecimal() and len(port) <= 5 else None,
+            flow_id or None,
+            None,
+            device,
         )
-        for line, (index, score), (numbers, words), origin in zip(
+        for line, (index, score), (numbers, words), (
+            time, source, source_port, destination, port, flow_id, _
+        ) in zip(
             batch.lines,
             answers_to(model, inputs, threads),
             packed(batch.flows),
@@ -87,5 +92,7 @@ def _sensor(batch: Batch) -> str:
     return "suricata" if origin.alerted else "zeek" if origin.flow_id else ""
 
 
-def _port(cell: str) -> int | None:
-    return int(cell) if cell.isdecimal() and len(cell) <= 5 else None
+def _id(features: bytes) -> str:
+    digest = _UNFED.copy()  # quicker than a new one
+    digest.update(features)
+    return digest.hexdigest()

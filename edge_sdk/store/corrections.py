@@ -7,6 +7,8 @@ from protocol.model.manifest import Classes
 
 def labelled_benign(store: DeviceStore, flows: Flows, classes: Classes) -> list[str | None]:
     """For each flow, the benign class that it was given."""
+    if not store.database.execute("SELECT 1 FROM rows WHERE corrected LIMIT 1"):
+        return [None] * len(flows)
     digests = store.rows.digests(flows)
     query = (
         "SELECT digest, label FROM rows WHERE corrected AND withdrawal = '' "

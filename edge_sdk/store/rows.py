@@ -28,13 +28,14 @@ _WITHDRAWN = "CREATE TABLE withdrawn (digest BLOB PRIMARY KEY, withdrawal TEXT) 
 _PLACES_FOLLOW = f"""CREATE TRIGGER places_follow AFTER DELETE ON rows BEGIN
     DELETE FROM places WHERE row = substr(old.digest, 1, {places.KEY}) AND label = old.label;
 END"""
+_CORRECTED = "CREATE INDEX corrected_rows ON rows (digest) WHERE corrected"
 SCHEMA = f"""
 CREATE TABLE rows (
     digest BLOB, label INTEGER, numbers BLOB, words BLOB, copies INTEGER, held_out INTEGER,
     withdrawal TEXT DEFAULT '', corrected INTEGER DEFAULT 0, added INTEGER DEFAULT 0,
     PRIMARY KEY (digest, label)
 ) WITHOUT ROWID;
-{_WITHDRAWN}; {places.SCHEMA}; {_PLACES_FOLLOW}
+{_WITHDRAWN}; {places.SCHEMA}; {_CORRECTED}; {_PLACES_FOLLOW}
 """
 FROM_FORMAT_1 = (
     _WITHDRAWN,
@@ -46,6 +47,7 @@ FROM_FORMAT_1 = (
 FROM_FORMAT_2 = (
     "ALTER TABLE rows ADD COLUMN added INTEGER DEFAULT 0",  # in days since 1970
     places.SCHEMA,
+    _CORRECTED,
     _PLACES_FOLLOW,
 )
 DAY = 86_400  # seconds

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, repeat
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,13 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from protocol.arrays import Floats, Ints, Mask
+from protocol.model.bitvectors import Bitvectors
 from protocol.origins import NOWHERE
 
 Texts = NDArray[np.object_]
 # A child is a later split of the same tree, or the complement of a leaf's number.
 SPLIT = np.dtype([("input", "<i4"), ("threshold", "<f4"), ("low", "<i4"), ("high", "<i4")])
+_MANY_ROWS = 256  # from which tables of bits repay the time that they take to build
 
 
 class Schema(Struct, frozen=True):
@@ -101,6 +103,8 @@ class Forest(Struct, frozen=True, dict=True):
         """For each row and tree, the leaf's number in the whole forest."""
         if len(inputs) == 1:  # faster without a call of numpy for each level
             return np.array([self._walk(inputs.tolist()[0])], np.int64)
+        if len(inputs) >= _MANY_ROWS:
+            return self._bitvectors.leaves_of(inputs)
         splits = np.frombuffer(self.splits, SPLIT).reshape(self.trees, -1)
         places = np.zeros((len(inputs), self.trees), np.int64)
         rows, trees = np.nonzero(places >= 0)
@@ -120,6 +124,11 @@ class Forest(Struct, frozen=True, dict=True):
                 place = low if row[column] <= threshold else high
             found.append(~place + self.leaves * tree)
         return found
+
+    @cached_property
+    def _bitvectors(self) -> Bitvectors:
+        trees = np.frombuffer(self.splits, SPLIT).reshape(self.trees, -1).tolist()
+        return Bitvectors(trees, self.leaves)
 
     @cached_property
     def _trees(self) -> list[list[tuple[int, float, int, int]]]:
@@ -163,10 +172,13 @@ class Encoder(Struct, frozen=True, dict=True):
         if len(flows) == 1:  # a call of numpy for each column would cost as much as the model
             return self._scale_one(flows.numbers.tolist()[0], flows.words.tolist()[0])[None]
         encoded = np.zeros((len(flows), self._columns), np.float32)
-        for column, scale in enumerate(self.quantiles):
-            encoded[:, column] = np.interp(flows.numbers[:, column], *scale.points())
+        if self._unchanged:
+            encoded[:, : len(self.quantiles)] = flows.numbers.clip(*self._unchanged)
+        else:
+            for column, scale in enumerate(self.quantiles):
+                encoded[:, column] = np.interp(flows.numbers[:, column], *scale.points())
         for places, words in zip(self._places, flows.words.T.tolist(), strict=True):
-            ones = np.array([places.get(word, -1) for word in words], np.int64)
+            ones = np.fromiter(map(places.get, words, repeat(-1)), np.int64, len(words))
             encoded[ones >= 0, ones[ones >= 0]] = 1
         return encoded
 
@@ -181,6 +193,13 @@ class Encoder(Struct, frozen=True, dict=True):
             if word in places:
                 row[places[word]] = 1
         return row
+
+    @cached_property
+    def _unchanged(self) -> tuple[float, float] | None:
+        """The range within which every number stays as it is, as for the sites' trees."""
+        points = {data for each in self.quantiles for data in (each.knots, each.levels)}
+        knots = np.frombuffer(points.pop(), "<f4") if len(points) == 1 else []
+        return (knots[0], knots[-1]) if len(knots) else None
 
     @cached_property
     def _pieces(self) -> list[list[Sequence[float]]]:

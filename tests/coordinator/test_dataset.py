@@ -34,8 +34,8 @@ def test_raw_unsw_is_recognised_with_decimal_commas(load, end):
     assert (dataset.flows.numbers == 0.5).all()
 
 
-def test_an_accent_is_the_same_in_either_form(load):
-    dataset = load(CLEAN.replace("Scan", "Sp\u00e4her", 1).replace("Scan", "Spa\u0308her"))
+def test_an_accent_or_a_space_is_the_same_in_either_form(load):
+    dataset = load(CLEAN.replace("Scan", "Sp\u00e4her 1", 1).replace("Scan", "Spa\u0308her\u00a01"))
 
     assert len(dataset.classes.names) == 2
 
@@ -234,3 +234,8 @@ def test_a_label_that_looks_like_a_formula_is_written_as_text(tmp_path):
     path = write_flows(tmp_path / "flows.csv", DATASET.schema, flows)
     assert ",=1+1" not in path.read_text()
     assert load_dataset(path).classes.names == ["=1+1", "Benign"]
+
+
+def test_times_that_cannot_be_kept_bring_one_warning(load, caplog):
+    load("time,bytes,label\n" + "".join(f"7/7/2017 3:30,{n},{n % 2}\n" for n in range(600)))
+    assert caplog.text.count("'7/7/2017 3:30' is neither ISO 8601") == 1

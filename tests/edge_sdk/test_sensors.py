@@ -64,6 +64,7 @@ def test_a_damaged_line_is_reported_and_spares_the_others(tmp_path, form):
         (MIXED[0].json().replace("history", "x"), "line 1.*lacks the field 'history'"),
         ("ts\tid.resp_p\tproto\tconn_state\n1\t80\ttcp\tSF\n", "lacks the fields.*'duration'"),
         (MIXED[0].eve().replace('"tcp"', '"x"'), "lacks the field 'tcp'"),
+        (MIXED[0].json().replace('"tcp"', '"6"'), "'6' in 'proto' is none of Zeek's"),
         (MIXED[0].tsv(), "Zeek's conn.log with its #fields line"),
         (json.dumps(MIXED[0].record(), indent=2), "on one line of JSON"),
         (ZEEK_HEADING + MIXED[0].tsv().replace("40000", "70000"), "line 4.*id.orig_p"),
@@ -108,6 +109,7 @@ DIALECTS = {
     "numbers as text": each_record(
         lambda r: {k: "-" if x is None else str(x) for k, x in r.items()}
     ),
+    "retyped words": each_record(lambda r: r | {"proto": " TCP"}),
     "a path": each_record(lambda r: r | {"_path": "conn_long", "_write_ts": 1}),
     "services as a list": each_record(lambda r: r | {"service": [r["service"] or ""]}),
     "zeek-cut": "".join(map(with_all_stock_fields, MIXED)),

@@ -55,7 +55,7 @@ def _answer_to_one(
 
 def _logits(model: Predictor, inputs: Floats, threads: int) -> Floats:
     if model.encoder.forest:  # its graph is this sum, for which onnxruntime would take 11 MiB
-        return _votes(model.weights.reshape(model.encoder.leaves, -1), inputs.T.astype(np.int64))
+        return _votes(model.weights.reshape(model.encoder.leaves, -1), inputs.T.astype(np.int64, "C"))
     return runtime_for(model.graphs, threads).logits(model.weights, inputs)
 
 
@@ -65,7 +65,7 @@ def _votes(table: Floats, leaves: Ints) -> Floats:
         return np.asarray(table[leaves].cumsum(axis=0)[-1])
     logits = np.zeros((leaves.shape[1], table.shape[1]), np.float32)
     for of_tree in leaves:
-        logits += table[of_tree]
+        logits += table.take(of_tree, axis=0)
     return logits
 
 

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import msgspec
 
-from edge_sdk.common.readers.connections import Connection, Log
+from edge_sdk.common.readers.connections import Connection, Log, gathered
 from edge_sdk.common.readers.packets import Packet, ip_packets
 from edge_sdk.common.readers.reading import Reading, Remarks
 from edge_sdk.common.readers.suricata import Events
@@ -63,7 +63,7 @@ def from_capture(name: str, file: IO[bytes], reading: Reading) -> Log:
                 found.origin = found.origin._replace(flow_id="", alerted="")
                 yield line, found
 
-    return Log(name, rows(), is_capture=True)
+    return Log(name, gathered(rows()), is_capture=True)
 
 
 def _meter(name: str, packets: Iterator[Packet], log: Path, remarks: Remarks) -> None:

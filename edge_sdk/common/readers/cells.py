@@ -64,6 +64,11 @@ def category(cell: str) -> str:
     return "" if word in MISSING else word
 
 
+def keyword(cell: str) -> str:
+    """One of a sensor's fixed words, such as a protocol, however it was retyped."""
+    return fold(cell).translate(_NARROW).rstrip(".")
+
+
 def undecoded(cell: str) -> str:
     return f"{cell[:40]!r} is not UTF-8 text; save the file as UTF-8 CSV"
 
@@ -71,10 +76,12 @@ def undecoded(cell: str) -> str:
 @lru_cache(4096)
 def class_key(label: str) -> str:
     """What the spellings of one class share. CIC-IDS2017's dash is a byte that is not UTF-8."""
-    return _WHOLE.sub(r"\1", fold(label).translate(_DASHES))
+    return _WHOLE.sub(r"\1", " ".join(fold(label).translate(_NARROW | _DASHES).split()))
 
 
 def finite(numbers: np.ndarray) -> np.ndarray:
     """NaN counts as 0, like every missing value, and infinity as the largest float32."""
     # Adding zero turns -0.0 into 0.0, so that equal rows have equal bytes.
-    return np.asarray(np.nan_to_num(numbers).clip(-_LARGEST, _LARGEST).astype(np.float32) + 0.0)
+    found = numbers.clip(-_LARGEST, _LARGEST).astype(np.float32, order="C") + np.float32(0)
+    found[np.isnan(found)] = 0
+    return np.asarray(found)

@@ -4,14 +4,16 @@ It holds only what both record by default. A fleet keeps the edition that it was
 `as_logged` takes each sensor at its word, and `aligned` also evens out where the two differ.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Annotated
+from functools import cached_property, lru_cache
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from msgspec import Meta, Struct
 
+from edge_sdk.common.readers.cells import keyword
+from edge_sdk.common.readers.lines import in_batches
 from edge_sdk.common.readers.origins import Origin
 from protocol.model.encoder import Schema, Texts
 
@@ -62,6 +64,7 @@ SENSOR_FIELDS = {
 FIN, SYN, RST = 0x01, 0x02, 0x04
 _LEAST_PAYLOAD = 46  # of an Ethernet frame. Suricata counts the padding of a shorter packet
 _PROTOCOLS = {"tcp": "tcp", "udp": "udp", "icmp": "icmp", "ipv6-icmp": "icmp"}
+WITH_PORTS = ("tcp", "udp")  # Zeek puts an ICMP message's type and code in place of them
 
 # Where a sensor names several, the outermost comes first here.
 _SERVICES = (
@@ -78,32 +81,68 @@ _NAME_SERVICES = (137, 5353, 5355)  # ports of NetBIOS, mDNS and LLMNR, which Ze
 
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Port = Annotated[int, Meta(ge=0, le=65535)]
-Side = tuple[int, int, int]  # packets, bytes from the IP header on, and TCP flags
 Features = tuple[np.ndarray, Texts]  # under NUMERIC or AS_LOGGED, and CATEGORICAL
+# Seconds; both ports; the source's packets and its bytes from the IP header on; the destination's.
+Measures = tuple[float, int, int, int, int, int, int]
+
+
+class Traits(NamedTuple):
+    """What many connections share."""
+
+    protocol: str
+    service: str  # any number of names, with commas between them
+    first_service: str  # if it changed, as after STARTTLS
+    flags: tuple[int, int]  # of TCP, from the source and from the destination
+    opened: bool  # by a SYN that the sensor saw
+    turned: bool = False  # the sensor took the sender of the first packet for the destination
 
 
 class Connection(Struct, gc=False):
     origin: Origin
-    protocol: str
-    ports: tuple[int, int]
-    duration: float
-    source: Side
-    destination: Side
-    service: str  # any number of names, with commas between them
-    first_service: str = ""  # if it changed, as after STARTTLS
-    opened: bool = False  # by a SYN that the sensor saw
-    turned: bool = False  # the sensor took the sender of the first packet for the destination
+    measures: Measures
+    traits: Traits
     label: str | None = None
 
 
 @dataclass(frozen=True)
-class Log:
-    """A sensor's connections, each with its line."""
+class Connections:
+    lines: list[int]
+    origins: list[Origin]
+    measures: np.ndarray  # with the connections on its last axis
+    traits: list[Traits]
+    labels: list[str]  # none, or one for each
 
+    def by_traits(self, rule: Callable[[Traits], object], kind: type) -> np.ndarray:
+        distinct, places = self._distinct
+        return np.asarray(np.array(list(map(rule, distinct)), kind)[places])
+
+    @cached_property
+    def _distinct(self) -> tuple[list[Traits], np.ndarray]:
+        numbers: dict[Traits, int] = {}
+        places = [numbers.setdefault(each, len(numbers)) for each in self.traits]
+        return list(numbers), np.array(places)
+
+
+@dataclass(frozen=True)
+class Log:
     name: str
-    rows: Iterator[tuple[int, Connection]]
+    batches: Iterator[Connections]
     heading: list[str] = field(default_factory=list)  # what a reader of later lines must see first
     is_capture: bool = False
+
+
+def gathered(rows: Iterable[tuple[int, Connection]]) -> Iterator[Connections]:
+    """From single ones, each with its line."""
+    for batch in in_batches(rows):
+        lines, found = zip(*batch, strict=True)
+        is_labelled = any(each.label is not None for each in found)
+        yield Connections(
+            list(lines),
+            [each.origin for each in found],
+            np.array([each.measures for each in found], np.float64).T,
+            [each.traits for each in found],
+            [each.label or "" for each in found] if is_labelled else [],
+        )
 
 
 def covers(schema: Schema) -> bool:
@@ -116,31 +155,31 @@ def is_aligned(schema: Schema) -> bool:
     return MARK in schema.numeric
 
 
-def protocol_and_ports(name: str, source: int, destination: int) -> tuple[str, tuple[int, int]]:
-    """Zeek puts an ICMP message's type and code in place of ports."""
-    protocol = _PROTOCOLS.get(name.lower(), "other")
-    return protocol, (source, destination) if protocol in ("tcp", "udp") else (0, 0)
+@lru_cache(256)
+def protocol_named(name: str) -> str:
+    if not (word := keyword(name)):
+        raise ValueError("it names no protocol")
+    return _PROTOCOLS.get(word, "other")
 
 
-def as_logged(flows: Sequence[Connection]) -> Features:
-    duration, ports, sides = _measured(flows)
-    words = [(flow.protocol, _service(flow.service)) for flow in flows]
-    return _numbers(duration, ports, sides), np.array(words, object)
+def as_logged(found: Connections) -> Features:
+    words = found.by_traits(lambda each: (each.protocol, _service(each.service)), object)
+    return _numbers(*_measured(found)), words
 
 
-def aligned(flows: Sequence[Connection]) -> Features:
+def aligned(found: Connections) -> Features:
     """Whatever only one of the sensors can tell is left out for both."""
-    duration, ports, sides = _measured(flows)
+    duration, ports, sides = _measured(found)
     packets, sizes, flags = sides
-    words = np.array(
-        [(f.protocol, _shared_service(f.service, f.first_service)) for f in flows], object
+    words = found.by_traits(
+        lambda t: (t.protocol, _shared_service(t.service, t.first_service)), object
     )
     protocol, service = words.T
 
     np.maximum(sizes, packets * _LEAST_PAYLOAD, out=sizes)
 
     # Without an opening SYN, Suricata keeps no session, and so neither flags nor a service.
-    midstream = (protocol == "tcp") & [not flow.opened for flow in flows]
+    midstream = found.by_traits(lambda each: each.protocol == "tcp" and not each.opened, bool)
     flags[:, midstream], service[midstream] = 0, ""
 
     # Zeek stops the clock at the second FIN, and Suricata a round trip later.
@@ -152,32 +191,40 @@ def aligned(flows: Sequence[Connection]) -> Features:
     service[by_port] = "dns"
 
     # Whoever spoke first is the source. Only an answer of DNS makes Suricata think otherwise.
-    turned = (service != "dns") & [flow.turned for flow in flows]
+    turned = (service != "dns") & found.by_traits(lambda each: each.turned, bool)
     turned = np.where(packets[0] > 0, turned, packets[1] > 0)
     ports, sides = np.where(turned, ports[::-1], ports), np.where(turned, sides[:, ::-1], sides)
     return np.column_stack([_numbers(duration, ports, sides), midstream]), words
 
 
-def _measured(flows: Sequence[Connection]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _measured(found: Connections) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Durations; ports by end; and packets, bytes and flags by end. Flows are on the last axis."""
-    rows = [(round(f.duration, 6), *f.ports, *f.source, *f.destination) for f in flows]
-    columns = np.array(rows, np.float64).T
-    return columns[0], columns[1:3], columns[3:].reshape(2, 3, -1).swapaxes(0, 1)
+    measures, flags = found.measures, found.by_traits(lambda each: each.flags, float).T
+    return (
+        _rounded(measures[0], 6),
+        measures[1:3],
+        np.array([measures[3::2], measures[4::2], flags]),
+    )
 
 
 def _numbers(duration: np.ndarray, ports: np.ndarray, sides: np.ndarray) -> np.ndarray:
     columns = [duration, ports[1]]
     for packets, sizes, flags in sides.swapaxes(0, 1):
-        means = sizes / packets.clip(1)
-        # Not numpy's rounding, which differs in ties from what stored rows have.
-        uneven = means % 1 > 0
-        means[uneven] = [round(mean, 3) for mean in means[uneven].tolist()]
+        means = _rounded(sizes / packets.clip(1), 3)
         columns += packets, sizes, means, *(flags.astype(int) & bit > 0 for bit in (SYN, FIN, RST))
     return np.column_stack(columns)
 
 
+def _rounded(values: np.ndarray, digits: int) -> np.ndarray:
+    """As by Python's `round`, which stored rows have, and from which numpy's differs near ties."""
+    with np.errstate(all="ignore"):
+        found, is_clear = values.round(digits), abs(values * 10**digits % 1 - 0.5) > 1e-3
+    found[~is_clear] = [round(value, digits) for value in values[~is_clear].tolist()]
+    return found
+
+
 def _names(*services: str) -> set[str]:
-    return {_ZEEK_SPELLINGS.get(name, name) for name in ",".join(services).lower().split(",")}
+    return {_ZEEK_SPELLINGS.get(name, name) for name in map(keyword, ",".join(services).split(","))}
 
 
 @lru_cache(4096)

@@ -1,31 +1,33 @@
 """Turn a table's rows or a sensor's connections into flows, by a fleet's schema."""
 
-import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
-from typing import TypeVar
 
 import msgspec
 import numpy as np
 
-from edge_sdk.common.readers import connections, zeek
+from edge_sdk.common.readers import connections, zeek, zeek_fields
 from edge_sdk.common.readers.cells import MISSING, category, finite, number, text
+from edge_sdk.common.readers.columns import NUMBER, TEXT, Splitter, mapped
 from edge_sdk.common.readers.connections import Log
 from edge_sdk.common.readers.formats import open_table
-from edge_sdk.common.readers.lines import BadRow, OnBadRow, refuse
-from edge_sdk.common.readers.origins import Origin, origin_reader
+from edge_sdk.common.readers.lines import BATCH_ROWS as BATCH_ROWS
+from edge_sdk.common.readers.lines import BadRow, Line, OnBadRow, in_batches, refuse
+from edge_sdk.common.readers.origins import (
+    Origin,
+    origin_places,
+    origin_reader,
+    origins_in,
+    places_of,
+)
 from edge_sdk.common.readers.reading import Reading
 from edge_sdk.common.readers.table import HeaderScore, Row, Table, fold
 from edge_sdk.common.storage.files import StrPath
 from protocol.errors import InvalidInput
 from protocol.model.encoder import Flows, Schema
-from protocol.origins import NOWHERE, place
 
-T = TypeVar("T")
-
-BATCH_ROWS = 512
 _NUMBERS = list[float]
 _GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*")
 
@@ -40,10 +42,8 @@ class Batch:
 
     def placed(self) -> Flows:
         """The flows with their times and addresses, if any has one."""
-        places = [place(each.time, each.src_ip, each.dest_ip) for each in self.origins]
-        if all(each == NOWHERE for each in places):
-            return self.flows
-        return replace(self.flows, places=np.array(places, object))
+        places = places_of(self.origins)
+        return self.flows if places is None else replace(self.flows, places=places)
 
 
 def read_flows(path: StrPath, schema: Schema, on_bad_row: OnBadRow = refuse) -> Iterator[Batch]:
@@ -69,14 +69,13 @@ def batches(table: Table | Log, schema: Schema, reading: Reading) -> Iterator[Ba
     """Raises at once if it lacks one of the fleet's columns."""
     if isinstance(table, Log):
         return _connections(table, schema, reading)
-    if reading.sensors and zeek.is_meant(table.header) and not _has_all(table.header, schema):
+    if (
+        reading.sensors
+        and zeek_fields.is_meant(table.header)
+        and not _has_all(table.header, schema)
+    ):
         return _connections(zeek.from_table(table, reading), schema, reading)
-    parser = _RowParser(table, schema)
-    return (parser.parse(rows, reading.on_bad_row) for rows in _chunks(table.rows))
-
-
-def _chunks(rows: Iterator[T]) -> Iterator[list[T]]:
-    return iter(lambda: list(itertools.islice(rows, BATCH_ROWS)), [])
+    return _RowParser(table, schema).batches(reading.on_bad_row)
 
 
 def _has_all(header: list[str], schema: Schema) -> bool:
@@ -90,16 +89,12 @@ def _connections(log: Log, schema: Schema, reading: Reading) -> Iterator[Batch]:
 
     def read() -> Iterator[Batch]:
         has_labels = False
-        for rows in _chunks(log.rows):
-            lines, found = zip(*rows, strict=True)
+        for found in log.batches:
             numbers, words = features(found)
-            has_labels = has_labels or any(each.label is not None for each in found)
-            flows = Flows(
-                finite(numbers[:, numeric]),
-                words[:, categorical],
-                np.array([each.label or "" for each in found], object),
-            )
-            yield Batch(log.name, flows, list(lines), [each.origin for each in found], has_labels)
+            has_labels = has_labels or bool(found.labels)
+            labels = np.array(found.labels or [""] * len(words), object)
+            flows = Flows(finite(numbers[:, numeric]), words[:, categorical], labels)
+            yield Batch(log.name, flows, found.lines, found.origins, has_labels)
 
     return read()
 
@@ -121,11 +116,44 @@ class _RowParser:
         numeric = self._numeric  # for a single one, `itemgetter` would give no tuple
         self._pick = itemgetter(*numeric) if numeric[1:] else lambda row: [row[c] for c in numeric]
         self._origin = origin_reader(table.header)
+        self._origin_places = origin_places(table.header)
+        kinds = dict.fromkeys(numeric, NUMBER) | dict.fromkeys(
+            {*self._categorical, *self._label, *self._origin_places} - {-1}, TEXT
+        )
+        kinds |= {other: kinds[column] for column, other in self._twins}
+        self._splitter = Splitter(table.separator, len(header), kinds)
         self._decimal_marks: set[str] = set()
         self._only_grouped = table.separator == ";"  # so far, every point could group thousands
         self._doubtful = ""
 
-    def parse(self, rows: Sequence[Row], on_bad_row: OnBadRow) -> Batch:
+    def batches(self, on_bad_row: OnBadRow) -> Iterator[Batch]:
+        for part in self._table.parts:
+            if part.plain and self._table.separator != ";" and (batch := self._at_once(part.plain)):
+                yield batch
+            else:
+                yield from (self._one_by_one(rows, on_bad_row) for rows in in_batches(part.rows))
+
+    def _at_once(self, plain: Sequence[Line]) -> Batch | None:
+        """None if any of the lines needs a rule or a message of `_one_by_one`."""
+        lines, texts = zip(*plain, strict=True)
+        found = self._splitter.columns(texts)
+        if not found or not all(np.array_equal(found[a], found[b]) for a, b in self._twins):
+            return None
+        try:
+            numbers = np.array([found[column] for column in self._numeric], float).T
+            words = [mapped(category, found[column]) for column in self._categorical]
+            labels = mapped(text, found[self._label[0]]) if self._label else [""] * len(lines)
+        except ValueError:
+            return None
+        flows = Flows(
+            finite(numbers.reshape(len(lines), -1)),
+            np.array(words, object).reshape(-1, len(lines)).T,
+            np.array(labels, object),
+        )
+        origins = origins_in([found.get(place) for place in self._origin_places], len(lines))
+        return Batch(self._table.name, flows, list(lines), origins, bool(self._label))
+
+    def _one_by_one(self, rows: Sequence[Row], on_bad_row: OnBadRow) -> Batch:
         lines, numbers, words, labels, origins = [], list[float](), [], [], []
         for line, cells in rows:
             try:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from edge_sdk.common.readers import records, zeek
+from edge_sdk.common.readers import records, zeek, zeek_fields
 from edge_sdk.common.readers.captures import from_capture
 from edge_sdk.common.readers.connections import Log
 from edge_sdk.common.readers.lines import Line, lines_of, open_bytes
@@ -32,8 +32,10 @@ def table_of(name: str, lines: Iterator[Line], score: HeaderScore, reading: Read
         return records.from_json(name, itertools.chain(top, lines), reading)
     if not reading.sensors:
         return delimited(name, top, lines, score, reading)
-    table = delimited(name, top, lines, lambda row: score(row) + zeek.field_score(row), reading)
-    if zeek.is_complete(table.header):
+    table = delimited(
+        name, top, lines, lambda row: score(row) + zeek_fields.field_score(row), reading
+    )
+    if zeek_fields.is_complete(table.header):
         return zeek.from_table(table, reading)
     if zeek.is_stock(top) and not reading.columns:
         return zeek.from_lines(name, itertools.chain(top, lines), reading)

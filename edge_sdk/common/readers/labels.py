@@ -1,5 +1,6 @@
 """Where a flow's label comes from, and which of a fleet's classes it means."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,6 +23,8 @@ from protocol.model.manifest import Classes
 PLACEHOLDERS = {"no label", "nolabel", "no_label", "needmanuallabel", "unlabeled", "unlabelled"}
 PLACEHOLDERS |= MISSING - {""}
 
+log = logging.getLogger("rescind.readers")
+
 
 @dataclass(frozen=True)
 class Labelling:
@@ -39,8 +42,11 @@ class Labelling:
         placeholders = PLACEHOLDERS.difference(renamed, map(class_key, self.classes))
         if not (self.given or self.alerts):
             batches = _telling_unlabelled(batches, placeholders)
+        timeless = set[str]()
         for batch in batches:
-            labels, kept = [], []
+            labels, kept, placed = [], [], batch.placed()
+            if batch.source not in timeless and _warn_of_times(batch, placed):
+                timeless.add(batch.source)
             for place, written in enumerate(self._written(batch)):
                 if written is None:
                     problem = "it raised an alert that the alert files lack; give all of them"
@@ -53,9 +59,7 @@ class Labelling:
                 else:
                     problem = "the label is empty; fill it, or remove the row"
                 on_bad_row(BadRow.at(batch.source, batch.lines[place], problem))
-            flows = replace(
-                batch.placed()[np.array(kept, np.int64)], labels=np.array(labels, object)
-            )
+            flows = replace(placed[np.array(kept, np.int64)], labels=np.array(labels, object))
             has_labels = batch.has_labels or bool(self.given or self.alerts)
             yield Batch(batch.source, flows, [batch.lines[i] for i in kept], [], has_labels)
 
@@ -74,6 +78,18 @@ class Labelling:
         if category := alerts.category(origin.flow_id):
             return self.given or category
         return None if category is None and origin.alerted == "yes" else self.benign
+
+
+def _warn_of_times(batch: Batch, placed: Flows) -> bool:
+    """A date with its day or month first could be either."""
+    for origin, time in zip(batch.origins, placed.all_places()[:, 0], strict=False):
+        if origin.time and not time:
+            log.warning(
+                "%s: a time like %r is neither ISO 8601 nor seconds since 1970, so it is not kept, "
+                "and an erasure by period will not find its flow", batch.source, origin.time[:40],
+            )  # fmt: skip
+            return True
+    return False
 
 
 def _telling_unlabelled(batches: Iterable[Batch], placeholders: set[str]) -> Iterator[Batch]:

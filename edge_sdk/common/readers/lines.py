@@ -2,22 +2,25 @@
 
 import gzip
 import io
+import itertools
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from edge_sdk.common.storage.files import StrPath, unreadable
 from protocol.errors import InvalidInput
 
+T = TypeVar("T")
+
+BATCH_ROWS = 512
 MAX_LINE = 2**20
 MOST_PACKING = 500  # real logs pack 5 to 50 times
-UNDECODED = (
-    "\ufffd"  # stands for bytes that are not UTF-8, which matter only in a cell that is used
-)
+UNDECODED = "\ufffd"  # for bytes that are not UTF-8, which matter only in a cell that is used
 BROKEN_GZIP = (gzip.BadGzipFile, EOFError, zlib.error)
 _UNCHECKED = 2**24  # bytes, before which any packing will do
+_BLOCK = 2**16  # characters
 _HOLE = "\0" * 4  # more than UTF-16 or UTF-32 put between two letters
 
 Line = tuple[int, str]
@@ -54,11 +57,27 @@ def open_bytes(path: StrPath) -> Iterator[io.BufferedReader]:
 
 
 def lines_of(source: str, file: IO[bytes], on_bad_row: OnBadRow) -> Iterator[Line]:
-    return sound(source, _of_text(source, enumerate(_lines(file), 1)), on_bad_row)
+    def blocks() -> Iterator[Iterable[Line]]:
+        count = 0
+        for block in _blocks(file):
+            # A flaw in the first line shows another kind of file, of which no row would be right.
+            if not count and (flaw := _flaw(block[0].rstrip("\0"))):
+                raise InvalidInput(f"{source} {flaw}")
+            text, numbered = "".join(block), enumerate(block, count + 1)
+            is_sound = len(text) <= MAX_LINE and "\0" not in text and "\ufeff" not in text
+            yield numbered if is_sound else sound(source, numbered, on_bad_row)
+            count += len(block)
+
+    return itertools.chain.from_iterable(blocks())
 
 
 def lines_in(data: bytes) -> list[str]:
-    return list(_lines(io.BytesIO(data)))
+    return list(itertools.chain.from_iterable(_blocks(io.BytesIO(data))))
+
+
+def in_batches(items: Iterable[T]) -> Iterator[list[T]]:
+    rest = iter(items)
+    return iter(lambda: list(itertools.islice(rest, BATCH_ROWS)), [])
 
 
 def sound(source: str, lines: Iterable[Line], on_bad_row: OnBadRow) -> Iterator[Line]:
@@ -72,35 +91,27 @@ def sound(source: str, lines: Iterable[Line], on_bad_row: OnBadRow) -> Iterator[
             yield number, line.removeprefix("\ufeff")  # joined files repeat their byte-order mark
 
 
-def _lines(file: IO[bytes]) -> Iterator[str]:
-    """Of a line that is too long, only the beginning.
+def _blocks(file: IO[bytes]) -> Iterator[list[str]]:
+    """Some lines at a time. Of one that is too long, only the beginning.
 
     NUL bytes before a line are padding: a writer leaves them that keeps its place in a file that
     was truncated.
     """
     with io.TextIOWrapper(file, "utf-8", "replace", newline="") as text:
-        while line := text.readline(MAX_LINE + 1):
-            while line[:1] == "\0":
-                if not (line := line.lstrip("\0")).endswith(("\r", "\n")):
-                    line += text.readline(MAX_LINE + 1 - len(line))
-            yield line
-            while len(line) > MAX_LINE and line[-1] not in "\r\n":
-                line = text.readline(MAX_LINE + 1)
+        while block := text.read(_BLOCK) + text.readline(MAX_LINE + 1):
+            *lines, last = io.StringIO(block, newline="").readlines()
+            while last[:1] == "\0":
+                if not (last := last.lstrip("\0")).endswith(("\r", "\n")):
+                    last += text.readline(max(0, MAX_LINE + 1 - len(last)))
+            yield [*([line.lstrip("\0") for line in lines] if "\0" in block else lines), last]
+            while len(last) > MAX_LINE and last[-1] not in "\r\n":
+                last = text.readline(MAX_LINE + 1)
 
 
 def _flaw(line: str) -> str | None:
     if "\0" in line:
         return "is not UTF-8 text (it has NUL bytes); save it as UTF-8 CSV"
     return f"is over {MAX_LINE:,} characters long" if len(line) > MAX_LINE else None
-
-
-def _of_text(source: str, lines: Iterator[Line]) -> Iterator[Line]:
-    """A flaw in the first line shows another kind of file, of which no row would be right."""
-    if first := next(lines, None):
-        if flaw := _flaw(first[1].rstrip("\0")):
-            raise InvalidInput(f"{source} {flaw}")
-        yield first
-        yield from lines
 
 
 class _Unpacked(io.RawIOBase):

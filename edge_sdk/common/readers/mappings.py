@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
-from edge_sdk.common.readers.connections import Connection, Log
+from edge_sdk.common.readers.connections import Connection, Log, gathered
 from edge_sdk.common.readers.flows import Batch, batches, reading_for
 from edge_sdk.common.readers.lines import BadRow, OnBadRow, refuse
 from edge_sdk.common.readers.origins import Origin
 from edge_sdk.common.readers.reading import Reading
 from edge_sdk.common.readers.records import FAULTS, Records, is_record
-from edge_sdk.common.readers.table import Row, Table, fold
+from edge_sdk.common.readers.table import Part, Row, Table, fold
 from protocol.model.encoder import Schema
 
 _SOURCE = "the given flows"
@@ -54,7 +54,7 @@ def _log(rows: Numbered, reading: Reading) -> Log:
             else:
                 yield number, found
 
-    return Log(_SOURCE, read())
+    return Log(_SOURCE, gathered(read()))
 
 
 def _table(schema: Schema, rows: Numbered, reading: Reading) -> Table:
@@ -73,4 +73,4 @@ def _table(schema: Schema, rows: Numbered, reading: Reading) -> Table:
             else:
                 yield number, found + [cells.get(name, "") for name in wanted]
 
-    return Table(_SOURCE, features + optional, ",", read())
+    return Table(_SOURCE, features + optional, ",", iter([Part(read())]))

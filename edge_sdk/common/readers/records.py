@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from edge_sdk.common.readers import zeek
-from edge_sdk.common.readers.connections import Connection, Log
-from edge_sdk.common.readers.lines import BadRow, Line
+from edge_sdk.common.readers import zeek_fields
+from edge_sdk.common.readers.connections import Connection, Connections, Log, gathered
+from edge_sdk.common.readers.lines import BadRow, Line, in_batches
 from edge_sdk.common.readers.reading import Reading
 from edge_sdk.common.readers.suricata import Events
 
@@ -21,7 +21,19 @@ class _Kind(msgspec.Struct):
     event_type: str = ""
 
 
-_KIND = msgspec.json.Decoder(_Kind)
+class _Stock(zeek_fields.Record, forbid_unknown_fields=True):
+    orig_bytes: Any = None
+    resp_bytes: Any = None
+    local_orig: Any = None
+    local_resp: Any = None
+    missed_bytes: Any = None
+    tunnel_parents: Any = None
+    ip_proto: Any = None
+    community_id: Any = None
+
+
+_KIND, _STOCK = msgspec.json.Decoder(_Kind), msgspec.json.Decoder(_Stock)
+_STOCK_FIELDS = zeek_fields.at_places([f.encode_name for f in msgspec.structs.fields(_Stock)], "")
 
 
 def is_json(top: list[Line]) -> bool:
@@ -36,7 +48,7 @@ def is_record(mapping: Mapping[str, object]) -> bool:
 
 @lru_cache(256)
 def _has_zeeks_keys(keys: tuple[str, ...]) -> bool:
-    return zeek.is_meant(list(map(str, keys)))
+    return zeek_fields.is_meant(list(map(str, keys)))
 
 
 class Records:
@@ -47,8 +59,8 @@ class Records:
         """Or else the kind of a record that is no flow. Raises `ValueError` for a faulty one."""
         if (kind := record.get("event_type")) not in (None, "flow"):
             return str(kind)
-        record = zeek.flattened(record)
-        fields = zeek.fields_under(tuple(record), self._reading.label)
+        record = zeek_fields.flattened(record)
+        fields = zeek_fields.fields_under(tuple(record), self._reading.label)
         if kind:
             found = self.events.connection(record)
             found.label = fields.label(record)
@@ -57,7 +69,8 @@ class Records:
         if not path.startswith("conn") and fields.lacks(["conn_state"]):
             return path
         found = fields.connection(record)
-        if not found.duration and found.destination[0] > 1 and fields.lacks(["duration"]):
+        duration, *_, answers, _ = found.measures
+        if not duration and answers > 1 and fields.lacks(["duration"]):
             remark = "connections of many packets have no 'duration', which is read as 0"
             self._reading.remarks.note("duration", remark)
         return found
@@ -66,8 +79,8 @@ class Records:
 def from_json(name: str, lines: Iterable[Line], reading: Reading) -> Log:
     records = Records(reading)
 
-    def rows() -> Iterator[tuple[int, Connection]]:
-        for line, text in lines:
+    def one_by_one(taken: list[Line]) -> Iterator[tuple[int, Connection]]:
+        for line, text in taken:
             if not text.strip() or not line:  # a heading is line 0
                 continue
             try:
@@ -83,6 +96,23 @@ def from_json(name: str, lines: Iterable[Line], reading: Reading) -> Log:
                 reading.remarks.pass_over(found)
             else:
                 yield line, found
+
+    def batches() -> Iterator[Connections]:
+        for taken in in_batches(lines):
+            found = _stock_connections(taken)
+            yield from [found] if found else gathered(one_by_one(taken))
         records.events.finish()
 
-    return Log(name, rows(), [_HEADING])
+    return Log(name, batches(), [_HEADING])
+
+
+def _stock_connections(taken: list[Line]) -> Connections | None:
+    """All at once, if each line is a connection as a stock Zeek writes it."""
+    lines, texts = zip(*taken, strict=True)
+    try:
+        rows = list(map(msgspec.structs.astuple, map(_STOCK.decode, texts)))
+    except FAULTS:
+        return None
+    found = _STOCK_FIELDS.connections(lines, dict(enumerate(zip(*rows, strict=True))), {""})
+    # One that has answers and no duration is remarked on.
+    return None if not found or (found.measures[0] == 0)[found.measures[5] > 1].any() else found

@@ -12,11 +12,12 @@ from msgspec import Meta, Struct
 from edge_sdk.common.readers.connections import (
     RST,
     SYN,
+    WITH_PORTS,
     Connection,
     Count,
     Port,
-    Side,
-    protocol_and_ports,
+    Traits,
+    protocol_named,
 )
 from edge_sdk.common.readers.origins import Origin, in_utc
 from edge_sdk.common.readers.reading import Reading
@@ -32,6 +33,7 @@ _IPV4, _IPV6, _LEAST_HEADER = 20, 40, {"tcp": 20, "udp": 8, "icmp": 4}
 _OVER_PPPOE = _LINK_LAYERS["pppoe"] + _IPV4 + _LEAST_HEADER["tcp"]  # the shortest such segment
 _BARE = (0x02, 0xC2, 0x12, 0x52, 0x04, 0x14)  # a SYN, its answer or a reset: whole words of header
 
+Side = tuple[int, int, int]  # packets, bytes and TCP flags
 Flags = Annotated[str, Meta(max_length=4)]
 
 
@@ -78,7 +80,8 @@ class Events:
         """Raises `ValueError` for a field that is missing or wrong."""
         event = msgspec.convert(record, _Event, strict=False)
         flow, tcp = event.flow, event.tcp or _Tcp()
-        protocol, ports = protocol_and_ports(event.proto, event.src_port, event.dest_port)
+        protocol = protocol_named(event.proto)
+        ports = (event.src_port, event.dest_port) if protocol in WITH_PORTS else (0, 0)
         if protocol == "tcp" and not event.tcp:
             raise ValueError("it lacks the field 'tcp'")
         sent = flow.pkts_toserver, flow.bytes_toserver, int(tcp.tcp_flags_ts, 16)
@@ -89,17 +92,13 @@ class Events:
             in_utc(start), event.src_ip, str(ports[0]), event.dest_ip, str(ports[1]),
             str(event.flow_id), "yes" if flow.alerted else "no",
         )  # fmt: skip
-        return Connection(
-            origin,
-            protocol,
-            ports,
-            flow.end.timestamp() - flow.start.timestamp(),
-            (sent[0], max(0, sent[1] - header * sent[0]), sent[2]),
-            (got[0], max(0, got[1] - header * got[0]), got[2]),
-            event.app_proto or "",
-            event.app_proto_orig or "",
-            opened=bool(sent[2] & SYN),
-        )
+        measures = (
+            flow.end.timestamp() - flow.start.timestamp(), *ports,
+            sent[0], max(0, sent[1] - header * sent[0]), got[0], max(0, got[1] - header * got[0]),
+        )  # fmt: skip
+        services = event.app_proto or "", event.app_proto_orig or ""
+        traits = Traits(protocol, *services, (sent[2], got[2]), opened=bool(sent[2] & SYN))
+        return Connection(origin, measures, traits)
 
     def finish(self) -> None:
         if self._is_doubted:

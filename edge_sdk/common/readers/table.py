@@ -7,8 +7,9 @@ import unicodedata
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from edge_sdk.common.readers.lines import BadRow, Line, OnBadRow
+from edge_sdk.common.readers.lines import BadRow, Line, OnBadRow, in_batches
 from edge_sdk.common.readers.reading import Reading, Remarks
 from protocol.errors import InvalidInput
 
@@ -22,6 +23,7 @@ _WORDLESS = re.compile(r"[\W\d]*(\de[-+]?\d+)?|inf|infinity|nan|n/?a")
 # What nfdump writes in place of flows, and after them.
 _NFDUMP = ("no matching flows", "summary: ", "time window: ", "total flows processed: ", "sys: ")
 _NFDUMP_SUMS = ["flows", "bytes", "packets", "avg_bps"]
+_LIKE_A_SUM = re.compile(rf"\s*([,;\t|]|{'|'.join([*_SUMS, *_NFDUMP])})", re.IGNORECASE).match
 
 Row = tuple[int, list[str]]
 HeaderScore = Callable[[list[str]], float]
@@ -32,13 +34,24 @@ def fold(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip().casefold())
 
 
+class Part(NamedTuple):
+    """Some of a table's rows, of which none is empty."""
+
+    rows: Iterator[Row]
+    plain: Sequence[Line] = ()  # the same as lines, if none of those has a quote or may be a sum
+
+
 @dataclass(frozen=True)
 class Table:
     name: str
     header: list[str]
     separator: str
-    rows: Iterator[Row]  # no empty ones
+    parts: Iterator[Part]
     heading: list[str] = field(default_factory=list)  # what a reader of later lines must see first
+
+    @property
+    def rows(self) -> Iterator[Row]:
+        return itertools.chain.from_iterable(part.rows for part in self.parts)
 
 
 def delimited(
@@ -69,9 +82,21 @@ def delimited(
         heading, header = [], list(columns)
     if len(header) > MAX_COLUMNS:
         raise InvalidInput(f"{name} has over {MAX_COLUMNS:,} columns; keep only the features")
-    rows = _rows(name, itertools.chain(top[start:], rest), separator, reading.on_bad_row)
     header = [cell.strip() for cell in header]
-    return Table(name, header, separator, _flows_only(name, rows, header, reading.remarks), heading)
+    parts = _parts(name, itertools.chain(top[start:], rest), header, separator, reading)
+    return Table(name, header, separator, parts, heading)
+
+
+def _parts(
+    name: str, lines: Iterator[Line], header: list[str], separator: str, reading: Reading
+) -> Iterator[Part]:
+    for taken in in_batches(lines):
+        if taken[-1][1].lower().startswith(_NFDUMP_SUMS[0]):  # its figures are in the next line
+            taken += itertools.islice(lines, 1)
+        rows = _rows(name, deque(taken), lines, separator, reading.on_bad_row)
+        text = "".join(texts := [text for _, text in taken])
+        is_plain = not ('"' in text or "total" in text.lower() or any(map(_LIKE_A_SUM, texts)))
+        yield Part(_flows_only(name, rows, header, reading.remarks), taken if is_plain else ())
 
 
 def _cells(name: str, line: Line, separator: str) -> list[str]:
@@ -90,8 +115,10 @@ def _is_filled(cells: list[str], width: int) -> bool:
     return 2 * sum(map(bool, cells)) > width
 
 
-def _rows(name: str, lines: Iterator[Line], separator: str, on_bad_row: OnBadRow) -> Iterator[Row]:
-    ahead: deque[Line] = deque()
+def _rows(
+    name: str, ahead: deque[Line], lines: Iterator[Line], separator: str, on_bad_row: OnBadRow
+) -> Iterator[Row]:
+    """Those that begin `ahead`. A quoted cell may go on in the further `lines`."""
 
     def following() -> Iterator[str]:
         for place in range(_MOST_LINES_OF_A_ROW):
@@ -101,8 +128,8 @@ def _rows(name: str, lines: Iterator[Line], separator: str, on_bad_row: OnBadRow
                 ahead.append(line)
             yield ahead[place][1]
 
-    while line := ahead.popleft() if ahead else next(lines, None):
-        number, text = line
+    while ahead:
+        number, text = ahead.popleft()
         if '"' not in text:
             cells = text.rstrip("\r\n").split(separator)
         else:

@@ -1,44 +1,23 @@
-"""Zeek's `conn.log`: its records under any spelling of their fields, and its form with tabs."""
+"""Zeek's `conn.log` as delimited text: with its heading, from `zeek-cut`, or from a spreadsheet."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from datetime import datetime, timezone
-from functools import lru_cache
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence, Set
 
-import msgspec
-from msgspec import Struct
-
-from edge_sdk.common.readers.cells import number, text
-from edge_sdk.common.readers.connections import (
-    FIN,
-    RST,
-    SYN,
-    Connection,
-    Count,
-    Log,
-    Port,
-    protocol_and_ports,
-)
-from edge_sdk.common.readers.lines import BadRow, Line
-from edge_sdk.common.readers.origins import Origin, in_utc
+from edge_sdk.common.readers.columns import Splitter
+from edge_sdk.common.readers.connections import Connection, Connections, Log, gathered
+from edge_sdk.common.readers.lines import BadRow, Line, in_batches
 from edge_sdk.common.readers.reading import Reading
-from edge_sdk.common.readers.table import Table, fold
+from edge_sdk.common.readers.table import Row, Table
+from edge_sdk.common.readers.zeek_fields import COUNTS, UNSET, at_places, lacking
 from protocol.errors import InvalidInput
-from protocol.origins import moment
 
-_COUNTS = ("orig_pkts", "orig_ip_bytes", "resp_pkts", "resp_ip_bytes")
-_ALWAYS_SET = ("id.orig_p", "id.resp_p", "proto", *_COUNTS)
-_NEEDED = (*_ALWAYS_SET, "service", "duration", "history")
-_LABELS = ("detailed_label", "label", "class", "attack", "category")
-_UNSET = frozenset({"-", "", "(empty)"})
-_HISTORY = {"s": SYN, "h": SYN, "q": SYN, "f": FIN, "r": RST, "i": FIN | RST}
 # What `zeek-cut` prints when it is given no field: these, and later versions' additions.
 _STOCK = (
     "ts", "uid", "id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p", "proto", "service", "duration",
     "orig_bytes", "resp_bytes", "conn_state", "local_orig", "local_resp", "missed_bytes", "history",
-    *_COUNTS, "tunnel_parents",
+    *COUNTS, "tunnel_parents",
 )  # fmt: skip
+_STOCK_FIELDS = at_places(_STOCK, "")
 _STOCK_ROW = re.compile(
     r"([^\t]*\t){6}(tcp|udp|icmp|unknown_transport)\t([^\t]*\t){4}[A-Z0-3]{2,6}\t([-TF]\t){2}"
     r"[^\t]*\t[^\t]*(\t\d+){4}\t"
@@ -46,88 +25,7 @@ _STOCK_ROW = re.compile(
 _SETTING = re.compile(r"#(separator|fields|unset_field|empty_field)\W")
 _ESCAPE = re.compile(r"\\x([0-9a-fA-F]{2})")
 
-
-class _Record(Struct, rename=lambda name: name.replace("id_", "id.")):
-    id_orig_p: Port
-    id_resp_p: Port
-    proto: str
-    orig_pkts: Count
-    resp_pkts: Count
-    orig_ip_bytes: Count
-    resp_ip_bytes: Count
-    ts: Any = ""
-    uid: str = ""
-    id_orig_h: str = ""
-    id_resp_h: str = ""
-    conn_state: str = ""
-    service: str | list[str] = ""
-    duration: float = 0.0
-    history: str = ""
-
-
-_FIELDS = {each.name: each.encode_name for each in msgspec.structs.fields(_Record)}
-_NUMBERS = ("id.orig_p", "id.resp_p", "duration", *_COUNTS)
-
-
-class Fields:
-    """Where a record has each field: under which key, or at which place."""
-
-    def __init__(self, places: Iterable[tuple[str, Any]], label: str) -> None:
-        found = {_plain(name): place for name, place in places}
-        self._places = {field: found[name] for name, field in _FIELDS.items() if name in found}
-        labels = _LABELS if _plain(label) == "label" else (_plain(label), *_LABELS)
-        self._labels = [found[name] for name in labels if name in found]
-
-    def lacks(self, wanted: Sequence[str] = _NEEDED) -> list[str]:
-        return [field for field in wanted if field not in self._places]
-
-    def label(self, values: Any, unset: Set[str] = _UNSET) -> str | None:
-        for place in self._labels:
-            if values[place] is not None and (label := text(str(values[place]))) not in unset:
-                return label
-        return "" if self._labels else None
-
-    def connection(self, values: Any, unset: Set[str] = _UNSET) -> Connection:
-        """Of a row's cells or a record. Raises `ValueError` for a missing or wrong field."""
-        if isinstance(values, list):
-            places = self._places.items()
-            given = {name: x for name, place in places if (x := values[place].strip()) not in unset}
-        else:
-            given = {name: values[place] for name, place in self._places.items()}
-        try:
-            record = msgspec.convert(given, _Record, strict=False)
-        except msgspec.ValidationError:
-            record = msgspec.convert(_respelled(given), _Record, strict=False)
-        protocol, ports = protocol_and_ports(record.proto, record.id_orig_p, record.id_resp_p)
-        history, service = record.history, record.service
-        if protocol == "tcp" and not history and record.conn_state not in ("", "OTH"):
-            raise ValueError("it lacks the field 'history'")
-        sent, answered = _flags_in(history)
-        ends = record.id_orig_h, str(ports[0]), record.id_resp_h, str(ports[1])
-        return Connection(
-            Origin(_time(record.ts), *ends, record.uid),
-            protocol,
-            ports,
-            record.duration,
-            (record.orig_pkts, record.orig_ip_bytes, sent),
-            (record.resp_pkts, record.resp_ip_bytes, answered),
-            service if isinstance(service, str) else ",".join(service),
-            opened="S" in history,
-            turned="^" in history and "S" not in history,
-            label=self.label(values, unset) if self._labels else None,
-        )
-
-
-@lru_cache(256)
-def fields_under(keys: tuple[str, ...], label: str) -> Fields:
-    return Fields(((str(key), key) for key in keys), label)
-
-
-def flattened(record: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Some collectors nest the four fields of `id`."""
-    if isinstance(ends := record.get("id"), dict):
-        return {**record, **{f"id.{name}": value for name, value in ends.items()}}
-    return record
+_LABEL_GAP = "   "  # with which IoT-23 appends its labels
 
 
 def has_heading(top: list[Line]) -> bool:
@@ -140,133 +38,104 @@ def is_stock(top: list[Line]) -> bool:
     return any(map(_STOCK_ROW.match, filled[:2]))
 
 
-def is_meant(names: Sequence[str]) -> bool:
-    """Whether these are Zeek's fields, though some may be missing."""
-    fields = _columns(names, "")
-    return not fields.lacks(["conn_state"]) or 2 * len(fields.lacks()) < len(_NEEDED)
-
-
-def is_complete(names: Sequence[str]) -> bool:
-    return not _columns(names, "").lacks()
-
-
-def field_score(cells: list[str]) -> int:
-    return len(_FIELDS.keys() & set(map(_plain, cells)))
-
-
 def from_table(table: Table, reading: Reading) -> Log:
     """As from `zeek-cut -m`, or a spreadsheet."""
-    fields = _checked(table.name, table.header, reading)
+    layout = _Layout(table.name, table.header, table.separator, reading)
 
-    def rows() -> Iterator[tuple[int, Connection]]:
-        for line, cells in table.rows:
+    def one_by_one(rows: Iterable[Row]) -> Iterator[tuple[int, Connection]]:
+        for line, cells in rows:
             try:
-                yield line, fields.connection(_fitted(cells, len(table.header)))
+                yield line, layout.connection(cells)
             except (ValueError, OverflowError) as error:
                 reading.on_bad_row(BadRow.at(table.name, line, error))
 
-    return Log(table.name, rows(), table.heading)
+    def batches() -> Iterator[Connections]:
+        for part in table.parts:
+            found = layout.connections(part.plain) if part.plain else None
+            yield from [found] if found else gathered(one_by_one(part.rows))
+
+    return Log(table.name, batches(), table.heading)
 
 
 def from_lines(name: str, lines: Iterable[Line], reading: Reading) -> Log:
+    log = _Lines(name, reading)
+    return Log(name, log.batches(lines), log.heading)
+
+
+class _Layout:
+    def __init__(self, source: str, names: Sequence[str], separator: str, reading: Reading) -> None:
+        self._fields, self.width = at_places(names, reading.label), len(names)
+        if missing := self._fields.lacks():
+            raise InvalidInput(
+                f"{source} {lacking(missing)}; give Zeek's conn.log with those in it"
+            )
+        self._separator = separator
+        self._splitter = Splitter(separator, len(names), self._fields.kinds)
+
+    def connection(self, cells: list[str], unset: Set[str] = UNSET) -> Connection:
+        if len(cells) < self.width or any(map(str.strip, cells[self.width :])):
+            raise ValueError(f"it has {len(cells)} cells where the header names {self.width}")
+        return self._fields.connection(cells, unset)
+
+    def connections(self, plain: Sequence[Line], unset: Set[str] = UNSET) -> Connections | None:
+        lines, texts = zip(*plain, strict=True)
+        if texts[0].count(self._separator) < self.width - 1:
+            texts = tuple(text.replace(_LABEL_GAP, self._separator) for text in texts)
+        text = "".join(texts)
+        is_plain = text.isascii() and " " not in text and "#" not in text
+        columns = self._splitter.columns(texts) if is_plain else None
+        return self._fields.connections(lines, columns, unset) if columns else None
+
+
+class _Lines:
     """Joined logs repeat their heading, and may change it."""
-    heading = ["#separator \\x09"]
 
-    def rows() -> Iterator[tuple[int, Connection]]:
-        said = {"separator": heading[0]}
-        separator, unset, width, stock = "\t", set(_UNSET), 0, _columns(_STOCK, "")
-        fields: Fields | None = None
-        for line, row in lines:
-            row = row.rstrip("\r\n")
-            if row[:1] == "#" and (setting := _SETTING.match(row)):
-                key, value = setting[1], row[setting.end() :]
-                said[key] = row
-                heading[:] = said.values()
-                if key == "separator":
-                    separator = _ESCAPE.sub(lambda x: chr(int(x[1], 16)), value.strip()) or "\t"
-                elif key == "fields":
-                    names = value.split(separator)
-                    names = _labels_apart(names) if "label" in names[-1].lower() else names
-                    fields, width = _checked(name, names, reading), len(names)
-                else:
-                    unset.add(value)
-            elif row.strip() and not row.startswith("#"):
+    def __init__(self, name: str, reading: Reading) -> None:
+        self._name, self._reading = name, reading
+        self.heading = ["#separator \\x09"]
+        self._said = {"separator": self.heading[0]}
+        self._separator, self._unset = "\t", set(UNSET)
+        self._layout: _Layout | None = None
+
+    def batches(self, lines: Iterable[Line]) -> Iterator[Connections]:
+        for taken in in_batches(lines):
+            found = self._layout.connections(taken, self._unset) if self._layout else None
+            yield from [found] if found else gathered(self._one_by_one(taken))
+
+    def _one_by_one(self, lines: Iterable[Line]) -> Iterator[tuple[int, Connection]]:
+        for line, text in lines:
+            if (row := text.rstrip("\r\n")).startswith("#"):
+                self._heed(row)
+            elif row.strip():
                 try:
-                    if fields:
-                        cells = row.split(separator)
-                        cells = _labels_apart(cells) if len(cells) < width else cells
-                        found = fields.connection(_fitted(cells, width), unset)
-                    elif _STOCK_ROW.match(row):
-                        found = stock.connection(row.split("\t"))
-                    else:
-                        raise ValueError("no #fields line comes before it")
+                    yield line, self._connection(row)
                 except (ValueError, OverflowError) as error:
-                    reading.on_bad_row(BadRow.at(name, line, error))
-                else:
-                    yield line, found
+                    self._reading.on_bad_row(BadRow.at(self._name, line, error))
 
-    return Log(name, rows(), heading)
+    def _heed(self, row: str) -> None:
+        if not (setting := _SETTING.match(row)):
+            return
+        key, value = setting[1], row[setting.end() :]
+        self._said[key] = row
+        self.heading[:] = self._said.values()
+        if key == "separator":
+            self._separator = _ESCAPE.sub(lambda x: chr(int(x[1], 16)), value.strip()) or "\t"
+        elif key == "fields":
+            names = value.split(self._separator)
+            names = _labels_apart(names) if "label" in names[-1].lower() else names
+            self._layout = _Layout(self._name, names, self._separator, self._reading)
+        else:
+            self._unset.add(value)
+
+    def _connection(self, row: str) -> Connection:
+        if self._layout:
+            if len(cells := row.split(self._separator)) < self._layout.width:
+                cells = _labels_apart(cells)
+            return self._layout.connection(cells, self._unset)
+        if not _STOCK_ROW.match(row):
+            raise ValueError("no #fields line comes before it")
+        return _STOCK_FIELDS.connection(row.split("\t"))
 
 
 def _labels_apart(cells: list[str]) -> list[str]:
-    """IoT-23 appends them with spaces."""
     return [*cells[:-1], *cells[-1].split()]
-
-
-def _fitted(cells: list[str], width: int) -> list[str]:
-    if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
-        raise ValueError(f"it has {len(cells)} cells where the header names {width}")
-    return cells
-
-
-def _columns(names: Sequence[str], label: str) -> Fields:
-    return Fields(((name, place) for place, name in enumerate(names) if name.strip()), label)
-
-
-def _checked(source: str, names: Sequence[str], reading: Reading) -> Fields:
-    if missing := (fields := _columns(names, reading.label)).lacks():
-        raise InvalidInput(f"{source} {_lacking(missing)}; give Zeek's conn.log with those in it")
-    return fields
-
-
-def _lacking(missing: list[str]) -> str:
-    return f"lacks the field{'s' * (len(missing) > 1)} {', '.join(map(repr, missing))}"
-
-
-def _respelled(given: dict[str, Any]) -> dict[str, Any]:
-    given = {name: x for name, x in given.items() if x is not None and str(x).strip() not in _UNSET}
-    if missing := [field for field in _ALWAYS_SET if field not in given]:
-        raise ValueError(f"it {_lacking(missing)}")
-    for name in given.keys() & _NUMBERS:
-        try:
-            given[name] = number(str(given[name]), ",")
-        except ValueError:
-            raise ValueError(f"{str(given[name])[:40]!r} in {name!r} is not a number") from None
-    return given
-
-
-@lru_cache(1024)
-def _plain(name: str) -> str:
-    """`id.orig_h`, under any `Log::default_scope_sep`."""
-    return re.sub(r"[\W_]+", "_", fold(name))
-
-
-@lru_cache(4096)
-def _flags_in(history: str) -> tuple[int, int]:
-    """Zeek writes the originator's packets as capitals."""
-    flags = [0, 0]
-    for letter in history:
-        flags[letter.islower()] |= _HISTORY.get(letter.lower(), 0)
-    return flags[0], flags[1]
-
-
-def _time(written: Any) -> str:
-    """In UTC. It is no feature, so one that cannot be read stays as it is."""
-    try:
-        seconds = float(written)
-        while 1e11 < seconds < 1e20:  # milliseconds, or finer
-            seconds /= 1000
-        when: datetime | None = datetime.fromtimestamp(seconds, timezone.utc)
-    except (TypeError, ValueError, OverflowError, OSError):
-        when = moment(str(written))
-    return in_utc(when) if when else str(written)

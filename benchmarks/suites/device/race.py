@@ -1,0 +1,163 @@
+"""`detect` with a forest, beside release 0.1.0's with `edge`, and beside pandas with LightGBM."""
+
+import dataclasses
+import gzip
+import itertools
+import json
+import resource
+import statistics
+import tarfile
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from benchmarks import board, pooled, with_pandas
+from benchmarks.simulator import Simulator
+from benchmarks.workspace import Figures, Workspace
+from coordinator.data.dataset import Dataset, load_dataset, write_flows
+from coordinator.demo.datasets import data_file, split
+from edge_sdk.common.readers.connections import AS_LOGGED
+from edge_sdk.common.readers.flows import read_flows
+from protocol.errors import RescindError
+from protocol.model.encoder import Flows
+
+FLOWS = 300_000
+OURS, RELEASED, PANDAS = "forest", "0.1.0's edge", "pandas and LightGBM"
+_TURNS = 3
+_ZEEK_LOGS = "formats/iot23-logs"
+_SOURCES = Path(__file__).parents[3] / "tests/releases/sources-0.1.0.tar.xz"
+_OF_THE_RELEASE = "sys.path.insert(0, sys.argv.pop(1)); "
+_INSTALL = """
+import msgspec, pathlib
+from edge_sdk.store import DeviceStore, Profile
+from protocol.model import Model
+folder, profile, model = map(pathlib.Path, sys.argv[1:])
+store = DeviceStore(folder, msgspec.json.decode(profile.read_bytes(), type=Profile))
+store.install(Model.from_bytes(model.read_bytes(), store.key))
+"""
+_WITH_PANDAS = "from benchmarks.with_pandas import Path, detect; detect(*map(Path, sys.argv[1:]))"
+
+Run = Callable[[Path], object]
+
+
+def on_csv(space: Workspace) -> Figures:
+    dataset, folder = space.dataset, space.folder / "race-csv"
+    folder.mkdir(exist_ok=True)
+    taught, test = Flows.concatenate(space.split.devices), space.split.test
+    write = partial(write_flows, schema=dataset.schema)
+    many = Flows.concatenate([test] * (FLOWS // len(test) + 1))[:FLOWS]
+    runs = {
+        OURS: _ours(space, "csv", dataset),
+        RELEASED: _released(space, "csv", dataset),
+        PANDAS: _pandas(dataset, write(folder / "taught.csv", flows=taught), taught),
+    }
+    return _timed(
+        runs, write(folder / "many.csv", flows=many), write(folder / "one.csv", flows=test[:1])
+    )
+
+
+def on_zeek(space: Workspace) -> Figures:
+    """Each is taught the very log that it then reads over and over."""
+    if not (logs := sorted(data_file(_ZEEK_LOGS).glob("*.labeled.gz"))):
+        raise RescindError(f"there is no {_ZEEK_LOGS} in RESCIND_DATA")
+    (folder := space.folder / "race-zeek").mkdir(exist_ok=True)
+    dataset, taught = load_dataset(logs), _unlabelled(logs, folder / "taught.log", None)
+    earlier = replace(dataset.schema, numeric=AS_LOGGED)
+    flows = Flows.concatenate([batch.flows for batch in read_flows(taught, earlier)])
+    flows = dataclasses.replace(flows, labels=dataset.flows.labels)
+    runs = {
+        OURS: _ours(space, "zeek", dataset),
+        RELEASED: _released(
+            space, "zeek", dataclasses.replace(dataset, schema=earlier, flows=flows)
+        ),
+        PANDAS: _pandas(dataset, taught, dataset.flows),
+    }
+    many, one = (_unlabelled(logs, folder / f"{count}.log", count) for count in (FLOWS, 1))
+    return _timed(runs, many, one)
+
+
+def _unlabelled(logs: list[Path], path: Path, count: int | None) -> Path:
+    """As Zeek wrote them, before IoT-23's labels were appended."""
+    texts = (gzip.decompress(log.read_bytes()).decode() for log in logs)
+    lines = [line.split() for text in texts for line in text.splitlines()]
+    fields = next(line for line in lines if line[0] == "#fields")[:-2]
+    rows = ["\t".join(line[: len(fields) - 1]) for line in lines if not line[0].startswith("#")]
+    chosen = itertools.islice(itertools.cycle(rows), count or len(rows))
+    path.write_text("\n".join(["#separator \\x09", "\t".join(fields), *chosen, ""]))
+    return path
+
+
+def _trained(space: Workspace, name: str, dataset: Dataset, model: str) -> Path:
+    """One of its devices."""
+
+    def build(folder: Path) -> None:
+        parts = split(dataset, space.devices, space.seed)
+        own = dataclasses.replace(dataset, flows=parts.coordinator)
+        with closing(Simulator.create(folder, own, space.seed, model=model)) as fleet:
+            for number, rows in enumerate(parts.devices):
+                fleet.join(f"device-{number}", rows)
+            fleet.settle()
+            fleet.train()
+
+    return space.built(f"race-{name}-{model}", build) / "devices/device-0"
+
+
+def _ours(space: Workspace, name: str, dataset: Dataset) -> Run:
+    device = _trained(space, name, dataset, "forest")
+    return lambda file: board.spend(board.CLI, "detect", file, "--dir", device)
+
+
+def _released(space: Workspace, name: str, dataset: Dataset) -> Run:
+    if not _SOURCES.exists():
+        raise RescindError("release 0.1.0 is kept only in Rescind's source folder")
+
+    def build(folder: Path) -> None:
+        with tarfile.open(_SOURCES) as archive:
+            archive.extractall(folder, filter="data")
+        (folder / "device").mkdir()
+        with board.twin_of(_trained(space, name, dataset, "edge")) as (twin, model):
+            (folder / "profile").write_bytes(msgspec.json.encode(twin.profile))
+            (folder / "model").write_bytes(model.to_bytes())
+        files = (folder / each for each in ("device", "profile", "model"))
+        board.spend(_OF_THE_RELEASE + _INSTALL, folder, *files)
+
+    home = space.built(f"race-{name}-release", build)
+    code = _OF_THE_RELEASE + board.CLI
+    return lambda file: board.spend(code, home, "detect", file, "--dir", home / "device")
+
+
+def _pandas(dataset: Dataset, taught: Path, flows: Flows) -> Run:
+    words, classes = dataset.schema.categorical, dataset.classes
+    fitted = pooled.classifier(seed=0).fit(with_pandas.read(taught, words)[0], flows.labels)
+    known = {
+        "booster": fitted.booster_.model_to_string(),
+        "words": words,
+        "classes": list(fitted.classes_),
+        "benign": [classes.names[index] for index in classes.benign],
+    }
+    (model := taught.with_name("lightgbm.json")).write_text(json.dumps(known))
+    return lambda file: board.spend(_WITH_PANDAS, file, model)
+
+
+def _timed(runs: dict[str, Run], many: Path, one: Path) -> Figures:
+    """Processor seconds of whole commands. They take turns, since a machine's speed drifts."""
+    turns = [
+        {
+            f"{name}{suffix}": _seconds(partial(run, file))
+            for suffix, file in ((", start-up", one), ("", many))
+            for name, run in runs.items()
+        }
+        for _ in range(_TURNS)
+    ]
+    return {name: statistics.median(turn[name] for turn in turns) for name in turns[0]}
+
+
+def _seconds(command: Callable[[], object]) -> float:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    command()
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
