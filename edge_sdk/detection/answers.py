@@ -63,7 +63,13 @@ def answers(
             device,
         )
         for line, (index, score), (numbers, words), (
-            time, source, source_port, destination, port, flow_id, _
+            time,
+            source,
+            source_port,
+            destination,
+            port,
+            flow_id,
+            _,
         ) in zip(
             batch.lines,
             answers_to(model, inputs, threads),

@@ -11,7 +11,7 @@ import torch
 from benchmarks import board, eager
 from benchmarks.results import Target, Trial, by_data, markdown_table, paired, target, values
 from benchmarks.simulator import Simulator
-from benchmarks.suites.device import footprint
+from benchmarks.suites.device import footprint, race
 from benchmarks.workspace import Figures, Workspace, model_of
 from coordinator.demo.datasets import UNSW_NB15
 from coordinator.models.neural.network import build
@@ -20,6 +20,7 @@ from coordinator.store.records import Recipe
 DATA = (UNSW_NB15,)
 SEEDS = (1,)
 _MOST_MEBIBYTES = {"edge": 100, "paper": 300}
+_RACES = {"CSV": race.on_csv, "Zeek": race.on_zeek}
 _BRIEF = Recipe(warm_start_steps=2, rounds=1, local_steps=2, roll_call_seconds=60)
 
 
@@ -43,6 +44,7 @@ def measure(space: Workspace) -> dict[str, Figures]:
     return found | {
         "files": space.figures("files", partial(footprint.long_files, space, trained)),
         "install": space.figures("install", footprint.install),
+        **{form: space.figures(form, partial(timed, space)) for form, timed in _RACES.items()},
     }
 
 
@@ -62,6 +64,11 @@ def targets(trials: list[Trial]) -> list[Target]:
         high, low = (values(trials, "files", f"{command} {rows}, MiB") for rows in (long, short))
         name = f"{command}: memory at {long} over that at {short}"
         found.append(target(name, list(np.divide(high, low)), "<=", 1.1))
+    for form in _RACES:
+        ours = values(trials, form, race.OURS)
+        for peer, comparison, bound in ((race.RELEASED, ">=", 3), (race.PANDAS, ">", 1)):
+            speed = list(np.divide(values(trials, form, peer), ours))
+            found.append(target(f"detect, {form}: speed over {peer}", speed, comparison, bound))
     return [
         *found,
         target(
@@ -87,9 +94,13 @@ def describe(trials: list[Trial], out: Path) -> str:
             [name, *(cell(group, a, name) for a in arms), why] for name, why in board.FLOORS.items()
         )
         files = ([name, cell(group, "files", name)] for name in group[0].arms["files"])
+        races = (
+            [name, *(cell(group, form, name) for form in _RACES)] for name in group[0].arms["CSV"]
+        )
         tables = (
             markdown_table(["", *arms, "The floor is"], costs),
             markdown_table(["edge", ""], files),
+            markdown_table([f"Seconds for {race.FLOWS:,} flows", *_RACES], races),
         )
         sections.append("\n".join([f"## {data}\n", *tables]))
     return "\n".join(sections)

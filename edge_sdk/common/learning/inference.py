@@ -55,7 +55,9 @@ def _answer_to_one(
 
 def _logits(model: Predictor, inputs: Floats, threads: int) -> Floats:
     if model.encoder.forest:  # its graph is this sum, for which onnxruntime would take 11 MiB
-        return _votes(model.weights.reshape(model.encoder.leaves, -1), inputs.T.astype(np.int64, "C"))
+        return _votes(
+            model.weights.reshape(model.encoder.leaves, -1), inputs.T.astype(np.int64, "C")
+        )
     return runtime_for(model.graphs, threads).logits(model.weights, inputs)
 
 
