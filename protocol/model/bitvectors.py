@@ -51,7 +51,7 @@ class Bitvectors:
                 left &= table.take(thresholds.searchsorted(columns[column]), axis=0)
             elif len(high := np.flatnonzero(~(columns[column] <= thresholds[0]))):  # a rare word
                 left[high] &= table[1]
-        first, start = left[..., -1], np.int64(self._words - 1)
+        first, start = left[..., -1], np.asarray(self._words - 1)
         for word in reversed(range(self._words - 1)):
             is_set = left[..., word] != 0
             first, start = np.where(is_set, left[..., word], first), np.where(is_set, word, start)

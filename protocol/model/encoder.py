@@ -127,8 +127,7 @@ class Forest(Struct, frozen=True, dict=True):
 
     @cached_property
     def _bitvectors(self) -> Bitvectors:
-        trees = np.frombuffer(self.splits, SPLIT).reshape(self.trees, -1).tolist()
-        return Bitvectors(trees, self.leaves)
+        return Bitvectors(self._trees, self.leaves)
 
     @cached_property
     def _trees(self) -> list[list[tuple[int, float, int, int]]]:
@@ -198,7 +197,7 @@ class Encoder(Struct, frozen=True, dict=True):
     def _unchanged(self) -> tuple[float, float] | None:
         """The range within which every number stays as it is, as for the sites' trees."""
         points = {data for each in self.quantiles for data in (each.knots, each.levels)}
-        knots = np.frombuffer(points.pop(), "<f4") if len(points) == 1 else []
+        knots = np.frombuffer(points.pop() if len(points) == 1 else b"", "<f4")
         return (knots[0], knots[-1]) if len(knots) else None
 
     @cached_property

@@ -134,7 +134,7 @@ def test_a_repeat_of_what_queues_nothing_says_that_it_is_done(trained):
         ("POST /runs/switch", b'{"model": "os:abort"}', 400, "on the server"),
         (
             "POST /broker/move",
-            b'{"broker": "mqtts://localhost", "broker_ca": "ca.pem"}',
+            b'{"broker": "embedded", "broker_ca": "a.pem"}',
             400,
             "broker_ca",
         ),

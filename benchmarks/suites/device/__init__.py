@@ -66,9 +66,14 @@ def targets(trials: list[Trial]) -> list[Target]:
         found.append(target(name, list(np.divide(high, low)), "<=", 1.1))
     for form in _RACES:
         ours = values(trials, form, race.OURS)
-        for peer, comparison, bound in ((race.RELEASED, ">=", 3), (race.PANDAS, ">", 1)):
-            speed = list(np.divide(values(trials, form, peer), ours))
-            found.append(target(f"detect, {form}: speed over {peer}", speed, comparison, bound))
+        old, peer = (
+            list(np.divide(values(trials, form, each), ours))
+            for each in (race.RELEASED, race.PANDAS)
+        )
+        found += [
+            target(f"detect, {form}: speed over {race.RELEASED}", old, ">=", 3),
+            target(f"detect, {form}: speed over {race.PANDAS}", peer, ">", 1),
+        ]
     return [
         *found,
         target(

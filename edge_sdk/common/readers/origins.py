@@ -86,7 +86,7 @@ def places_of(origins: Sequence[Origin]) -> NDArray[np.object_] | None:
     """As `Flows.places`."""
     times, sources, _, destinations, *_ = zip(*origins, strict=True) if origins else [()] * 4
     columns = _microseconds(times), list(map(address, sources)), list(map(address, destinations))
-    return np.array(columns, object).T if any(map(any, columns)) else None
+    return np.array(columns, object).T if any(any(each) for each in columns) else None
 
 
 def _microseconds(times: Sequence[str]) -> list[int]:
