@@ -11,8 +11,8 @@ from coordinator.training.environment import Environment
 
 def purge(store: Store, request: Request, decision: Decision) -> None:
     if store.site_thresholds is not None:
-        served = store.model.description
-        store.site_thresholds = {served.weights: served.threshold}
+        served = store.model
+        store.site_thresholds = {served.scoring_digest: served.description.threshold}
     if request.asked.of_devices:
         _purge_devices(store, request, decision)
     elif (label := store.label_of(request)) is not None:

@@ -80,7 +80,7 @@ def set_budget(store: Store, percent: float | None, sites: Calibration | None = 
 
 
 def _require_rows(store: Store, percent: float, sites: Calibration | None) -> None:
-    if sites and sites.weights != store.model.description.weights:
+    if sites and sites.weights != store.model.scoring_digest:
         raise WrongState("a new model came between; try again")
     held, needed = sites.rows if sites else release.own_benign_rows(store), rows_needed(percent)
     if held < needed:

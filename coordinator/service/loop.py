@@ -151,7 +151,7 @@ class Service:
                 trials.carry_out(self._store, self.env, self._methods, errand)
             case Calibration():
                 self.env.call_quorum()
-                errand.weights = (model := self._store.model).description.weights
+                errand.weights = (model := self._store.model).scoring_digest
                 errand.threshold, errand.rows = calibration.fit(
                     self.env, model, errand.percent, briefly(self.env)
                 )

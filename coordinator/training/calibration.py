@@ -35,8 +35,8 @@ def calibrated(
     threshold, _ = fit(env, candidate, percent, patience)
     with store.database.transaction():
         if (known := store.site_thresholds) is not None:
-            known.pop(candidate.description.weights, None)
-            known[candidate.description.weights] = threshold
+            known.pop(candidate.scoring_digest, None)
+            known[candidate.scoring_digest] = threshold
             store.site_thresholds = dict(list(known.items())[-_MOST_KEPT:])
     return sign()
 
@@ -69,7 +69,7 @@ def _edge(rows: Ints, percent: float) -> int:
 
 
 def _histogram(data: bytes) -> Ints:
-    counted, rows = unpack(data, _REPLY).rows, np.zeros(len(SCORE_EDGES), np.int64)
+    counted, rows = dict(unpack(data, _REPLY).rows), np.zeros(len(SCORE_EDGES), np.int64)
     if sum(counted.values()) > MOST_JUDGED:
         raise Rejected("oversized", "too many rows were scored")
     rows[list(counted)] = list(counted.values())

@@ -1,8 +1,8 @@
 """Turn a draft into a signed model with its alert threshold, and put both in service."""
 
 import math
+from functools import partial
 
-import msgspec
 import numpy as np
 from msgspec.structs import replace
 
@@ -13,7 +13,6 @@ from coordinator.training.metrics import Predictions
 from edge_sdk.common.learning.inference import attack_scores, live_probabilities
 from edge_sdk.common.learning.runtime import runtime_for
 from edge_sdk.common.learning.training import Examples
-from protocol.crypto.keys import sha256
 from protocol.errors import InvalidInput
 from protocol.model.encoder import Encoder
 from protocol.model.familiar import DEFAULT_BUDGET
@@ -32,7 +31,8 @@ def sign(
 ) -> Model:
     weights = Tensor.encode(draft.weights, "float16")
     budget = store.alarm_budget or DEFAULT_BUDGET
-    return Model.release(
+    signed = partial(
+        Model.release,
         store.identity,
         fleet=store.config.fleet.id,
         version=version,
@@ -41,9 +41,10 @@ def sign(
         graphs=graphs,
         encoder=draft.encoder,
         weights=weights,
-        threshold=_threshold(store, graphs, draft.encoder, weights, classes),
         familiar=replace(draft.familiar, budget=budget) if draft.familiar else None,
     )
+    model = signed()
+    return model if store.alarm_budget is None else signed(threshold=_threshold(store, model))
 
 
 def successor(store: Store, draft: Draft, classes: Classes, design: Design | None = None) -> Model:
@@ -73,17 +74,14 @@ def put_in_service(
     return entry
 
 
-def _threshold(
-    store: Store, graphs: Graphs, encoder: Encoder, weights: Tensor, classes: Classes
-) -> float | None:
+def _threshold(store: Store, model: Model) -> float | None:
     """The alert score that keeps the false-alarm budget on average: a split-conformal quantile."""
-    budget, fitted = store.alarm_budget, store.site_thresholds
-    if budget and fitted is not None:  # a release that asks no site keeps the present one
-        digest = sha256(msgspec.msgpack.encode(weights)).hex()
-        return fitted.get(digest, store.model.description.threshold)
-    if budget is None or not len(rows := _benign_rows(store, encoder, classes)):
+    budget, fitted, classes = store.alarm_budget, store.site_thresholds, model.classes
+    if fitted is not None:  # a release that asks no site keeps the present one
+        return fitted.get(model.scoring_digest, store.model.description.threshold)
+    if budget is None or not len(rows := _benign_rows(store, model.encoder, classes)):
         return None
-    logits, _ = runtime_for(graphs).predict(weights.decode(graphs.parameters), rows.inputs)
+    logits, _ = runtime_for(model.graphs).predict(model.weights, rows.inputs)
     scores = attack_scores(live_probabilities(logits, classes), classes)
     level = min(1.0, (1 - budget / 100) * (len(rows) + 1) / len(rows))
     return float(np.quantile(scores, level, weights=rows.copies, method="inverted_cdf"))

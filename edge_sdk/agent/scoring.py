@@ -30,4 +30,4 @@ def gauge(store: DeviceStore, candidate: Predictor, excluded: list[int]) -> Gaug
         for flows in store.rows.sample(label, MOST_JUDGED - counts.total(), held_out=True):
             scores = attack_scores(probabilities(candidate, flows, store.limits.threads), classes)
             counts.update(np.searchsorted(SCORE_EDGES, scores).tolist())
-    return Gauged(dict(counts))
+    return Gauged(sorted(counts.items()))

@@ -111,6 +111,11 @@ class Predictor:
         return self._weights().decode(self.graphs.parameters)
 
     @cached_property
+    def scoring_digest(self) -> str:
+        """Of the weights alone, whatever threshold or budget goes with them."""
+        return sha256(self._weights().data).hex()
+
+    @cached_property
     def familiar(self) -> Familiar | None:
         return self._weights().familiar
 

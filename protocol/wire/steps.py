@@ -212,7 +212,7 @@ class Gauge(Evaluate, frozen=True):
 class Gauged(Struct, frozen=True):
     """Distinct rows by the first of `SCORE_EDGES` that their alert score does not exceed."""
 
-    rows: dict[Annotated[int, Meta(ge=0, lt=len(SCORE_EDGES))], Annotated[int, Meta(ge=1)]]
+    rows: list[tuple[Annotated[int, Meta(ge=0, lt=len(SCORE_EDGES))], Annotated[int, Meta(ge=1)]]]
 
 
 class Search(_Step, frozen=True):

@@ -98,7 +98,7 @@ def test_a_restart_between_commit_and_receipt_still_issues_the_receipt(hasty):
     number = fleet.intake.forget_devices(["d0"], method="retrain", compromised=False, strict=False)
     while not fleet.store.requests[number].removal:
         fleet.service.work()
-    committed = fleet.model.digest
+    committed, key = fleet.model.digest, fleet.store.identity.public.signing
     assert fleet.store.requests[number].stage == "shipping"
     fleet.close()
 
@@ -107,7 +107,7 @@ def test_a_restart_between_commit_and_receipt_still_issues_the_receipt(hasty):
 
     for folder in ("fleet", "devices/d0"):
         issued = (fleet.folder / folder / "receipts" / "request-1.json").read_bytes()
-        assert receipt.verify(issued, fleet.store.identity.public.signing).after.digest == committed
+        assert receipt.verify(issued, key).after.digest == committed
     assert restarted.model.digest == committed
     restarted.close()
 

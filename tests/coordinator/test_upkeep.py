@@ -78,13 +78,14 @@ def test_the_sites_rows_keep_a_budget_through_runs_and_removals(forest):
     with pytest.raises(RescindError, match="benign rows that the sites hold back"):
         keep_at_sites(forest, 0.001)
 
-    keep_at_sites(forest, 10)
+    assert alarms_on_held_back(forest, forest.devices) < 20
+    keep_at_sites(forest, 30)
     first = forest.model.description.threshold
-    assert 8 < alarms_on_held_back(forest, forest.devices) <= 10
+    assert 27 < alarms_on_held_back(forest, forest.devices) <= 30
 
     forest.forget(["d3"])
     assert forest.model.description.threshold != first
-    assert 8 < alarms_on_held_back(forest, ["d0", "d1", "d2"]) <= 10
+    assert 27 < alarms_on_held_back(forest, ["d0", "d1", "d2"]) <= 30
     assert first not in forest.store.site_thresholds.values()
 
     stop_all(forest)
@@ -94,7 +95,7 @@ def test_the_sites_rows_keep_a_budget_through_runs_and_removals(forest):
         forest.start(name)
     forest.train(hold=True)
     forest.promote()
-    assert 8 < alarms_on_held_back(forest, ["d0", "d1"]) <= 10
+    assert 27 < alarms_on_held_back(forest, ["d0", "d1"]) <= 30
 
 
 def test_no_one_site_can_switch_the_alerts_off():

@@ -1,6 +1,7 @@
 """A restored coordinator may lack a class, or give its index to another. No row goes for that."""
 
 import shutil
+from contextlib import closing
 
 import pytest
 from msgspec.structs import replace
@@ -47,8 +48,8 @@ def install(store, templates, tmp_path):
 
 def signer_of(templates, tmp_path):
     fleet = Store(shutil.copytree(templates / "trained/fleet", tmp_path / "fleet"))
-    fleet.database.close()
-    return fleet.config.secret
+    with closing(fleet.database):
+        return fleet.config.secret
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from coordinator import RescindError
 from coordinator.demo.datasets import synthetic_dataset
@@ -32,7 +33,9 @@ def assert_has_left(shell, old, agent):
 
 
 def test_it_trains_a_network_and_helps_to_undo_that(with_old_device, hasty, shell, monkeypatch):
-    monkeypatch.setitem(profiles.PROFILES, "calibrated", HASTY)
+    # Keys and canaries are fresh here, so every verdict is left to the seeded tests.
+    trusting = replace(HASTY, refuses_suspects=False, bad_round_budget=1)
+    monkeypatch.setitem(profiles.PROFILES, "calibrated", trusting)
     simulator = hasty("joined")
     simulator.change_recipe(local_steps=40)
     for name in ("d1", "d2", "d3"):  # among fewer, its canaries leave their trace sooner
@@ -42,7 +45,6 @@ def test_it_trains_a_network_and_helps_to_undo_that(with_old_device, hasty, shel
 
     removal = old.withdraw()["removal"]
 
-    # Keys and canaries are fresh here, so the audit's verdict is left to the seeded tests.
     first = [*removal["escalations"], removal][0]
     checks = {check["name"]: check["figures"] for check in first["checks"]}
     assert (first["method"], checks["trajectory"]["rounds"]) == ("arfu", HASTY.rounds)
