@@ -17,6 +17,7 @@ _ACCOMPLICE = 0.25  # of the first one's lead
 _SURE = 0.95  # a lead, where 1 is that of flows which all rows agree on
 # To hold flows under a class is to have rows of it in so many of their pairs of leaves:
 _HOLDS, _ALSO_HOLDS = 0.85, 0.8
+_DROWNS = 25  # times the rows that say otherwise, which no honest border came near
 _MOST_EXAMINED = 100  # flows
 
 
@@ -49,7 +50,9 @@ def attribute(ledger: Drafting, mistakes: Mistakes, paused: set[str]) -> Attribu
     ]
     elsewhere = totals.at(right) - sum(rows.at(right) for rows in top.values())
     is_common = len(top) > 1 and 2 * len(top) >= len(leads)  # so that few are left to contradict
-    is_border = (is_common or _held(elsewhere) > _HOLDS) and sum(leads.values()) < _SURE
+    drowns = sum(rows.at(given).sum() for rows in top.values()) > _DROWNS * totals.at(right).sum()
+    is_unsure = sum(leads.values()) < _SURE and not drowns
+    is_border = is_unsure and (is_common or _held(elsewhere) > _HOLDS)
     is_suspicious = one_sided[:1] == ranked[:1] and not is_border
     return Attribution(leads, _held(totals.at(given)) >= _HOLDS, one_sided * is_suspicious)
 

@@ -72,7 +72,7 @@ def _alerts(file: StrPath, on_bad_row: OnBadRow) -> Iterator[tuple[str, float, s
                     category = text(event.alert.category) or _WITHOUT_CLASSTYPE
                     severity = float(event.alert.severity)
                     yield str(event.flow_id), severity, category if severity <= floor else ""
-            except (ValueError, OverflowError, RecursionError) as error:
+            except (msgspec.DecodeError, ValueError, OverflowError, RecursionError) as error:
                 on_bad_row(BadRow.at(file, number, f"it is no EVE event ({error})"))
 
 

@@ -12,7 +12,7 @@ from edge_sdk.common.readers.lines import BadRow, Line, in_batches
 from edge_sdk.common.readers.reading import Reading
 from edge_sdk.common.readers.suricata import Events
 
-FAULTS = (ValueError, OverflowError, RecursionError)  # msgspec's errors are ValueErrors
+FAULTS = (msgspec.DecodeError, ValueError, OverflowError, RecursionError)
 _HEADING = '{"heading": true}'  # shows later pieces of a log for JSON, whatever they hold
 _RECORD = msgspec.json.Decoder(dict[str, Any])
 
