@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -50,6 +51,11 @@ FROM_FORMAT_2 = (
     _CORRECTED,
     _PLACES_FOLLOW,
 )
+_MERGE = f"""
+INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, '', 0, ?) ON CONFLICT (digest, label)
+DO UPDATE SET copies = max(copies, excluded.copies, (
+    SELECT ifnull(sum(copies), 0) FROM places WHERE row = substr(?1, 1, {places.KEY}) AND label = ?2
+))"""
 DAY = 86_400  # seconds
 MOST_VALUES = 2**25  # binds only for wide rows, such as images
 _HELD_OUT_BELOW = 26  # of 256: a tenth of the rows never train, so audits have non-members
@@ -73,6 +79,20 @@ class Staged:
         self.connection.create_function("unwanted", 4, is_unwanted)
         query = "DELETE FROM rows WHERE unwanted(digest, time, source, destination)"
         return self.connection.execute(query).rowcount
+
+    def pages(self) -> Iterator[list[tuple[Any, ...]]]:
+        """Each row at each of its places, with its copies there, and at all of them so far."""
+        found = self.connection.execute(
+            "SELECT digest, label, numbers, words, time, source, destination, count(*) "
+            "FROM rows GROUP BY 1, 2, 5, 6, 7 ORDER BY 1, 2, 5, 6, 7"
+        )
+        last, so_far = None, 0
+        while records := found.fetchmany(_PAGE):
+            page = []
+            for record in records:
+                last, so_far = record[:2], record[-1] + so_far * (record[:2] == last)
+                page.append((*record, so_far))
+            yield page
 
     def drop_forgotten(self, classes: Classes) -> int:
         labels = _among(forgotten_among(self.names, classes))
@@ -123,25 +143,15 @@ class Rows:
         if self.any_quarantined():
             staged.drop(lambda digest, *_: self.holder(digest) is not None)
         corrected = dict(execute("SELECT digest, label FROM rows WHERE corrected"))
-        if with_places:
-            placed = read(
-                "SELECT digest, time, source, destination, label, count(*) FROM rows "
-                "WHERE time OR length(source) OR length(destination) GROUP BY 1, 2, 3, 4, 5"
-            )
-            self.places.merge(
-                (digest[: places.KEY], at, src, dest, corrected.get(digest, labels[index]), n)
-                for digest, at, src, dest, index, n in placed
-            )
-        grouped = read("SELECT digest, label, numbers, words, count(*) FROM rows GROUP BY 1, 2")
-        self._database.execute_many(
-            "INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, '', 0, ?) ON CONFLICT (digest, label) "
-            "DO UPDATE SET copies = max(copies, excluded.copies, (SELECT ifnull(sum(copies), 0) "
-            f"FROM places WHERE row = substr(?1, 1, {places.KEY}) AND label = ?2))",
-            (
-                (digest, corrected.get(digest, labels[index]), *rest, _is_held_out(digest), day)
-                for digest, index, *rest in grouped
-            ),
-        )
+        for page in staged.pages():
+            rows, placed = [], []
+            for digest, index, numbers, words, at, source, destination, here, so_far in page:
+                label = corrected.get(digest, labels[index])
+                rows.append((digest, label, numbers, words, so_far, _is_held_out(digest), day))
+                if with_places and (at or source or destination):
+                    placed.append((digest[: places.KEY], at, source, destination, label, here))
+            self.places.merge(placed)
+            self._database.execute_many(_MERGE, {row[:2]: row for row in rows}.values())
         if self.any_withdrawn():
             for digest, *place in read("SELECT digest, time, source, destination FROM rows"):
                 self._readmit(digest, (*place,))

@@ -60,5 +60,6 @@ def _quantise(values: Floats) -> bytes:
 
 def _dequantise(data: bytes, size: int) -> Floats:
     peaks = np.frombuffer(data, "<f2", _blocks(size)).astype(np.float32)
-    levels = np.frombuffer(data, np.int8, offset=2 * _blocks(size))
-    return np.asarray(levels * np.repeat(peaks / 127, BLOCK)[:size], np.float32)
+    values = np.repeat(peaks / np.float32(127), BLOCK)[:size]
+    values *= np.frombuffer(data, np.int8, offset=2 * _blocks(size))
+    return values
