@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from benchmarks.simulator import reconfigure
@@ -40,6 +41,22 @@ def test_a_custom_model_founds_a_fleet(shell, tmp_path):
     write_flows(tmp_path / "flows.csv", DATASET.schema, SPLIT.coordinator)
     shell.run(f"python {EXAMPLES}/custom_model.py flows.csv")
     assert Coordinator(tmp_path / "fleet").status().model.macro_f1 > 80
+
+
+@pytest.mark.long
+def test_cameras_learn_a_head_on_features_and_forget_a_class(shell, tmp_path):
+    random = np.random.default_rng(0)
+    centres, names = random.normal(size=(4, 32)), np.array(["bus", "cat", "dog", "van"])
+    for party in ("own", "gate", "yard"):
+        labels = random.integers(4, size=800)
+        features = np.maximum(0, centres[labels] + random.normal(0, 0.5, (800, 32)))
+        np.savez(tmp_path / f"{party}.npz", x=features, y=labels, classes=names)
+
+    said = shell.run(f"python {EXAMPLES}/image_fleet.py cat own.npz gate.npz yard.npz").stdout
+
+    assert float(said.split()[1]) > 90
+    assert "method: feddam" in said
+    assert "to 0.0%" in said
 
 
 @pytest.mark.long
