@@ -10,7 +10,7 @@ _COORDINATOR = ("torch", "onnxscript", *_SERVER)
 _LIBRARIES = {
     "server": _SERVER,
     "coordinator": _COORDINATOR,
-    "bench": (*_COORDINATOR, "matplotlib", "lightgbm", "distributed"),
+    "bench": (*_COORDINATOR, "matplotlib", "lightgbm", "pandas", "distributed"),
 }
 
 

@@ -115,10 +115,10 @@ def doctor(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False)
 
 
 def check_gpu(model: Model = "edge", as_json: AsJson = False) -> None:
-    """Check CUDA against the CPU on each batched stage of arfu, and time both."""
+    """Check CUDA against the CPU on each kind of work that can use it, and time both."""
     require_extra("coordinator")
     from coordinator.models.neural.network import compute_device
-    from coordinator.unlearning.arfu.gpu_check import compare
+    from coordinator.service.gpu_check import compare
 
     stages = compare(model, compute_device("cuda"))
     if as_json:

@@ -118,7 +118,11 @@ class Trainer:
         family.prepare(env.compute)
         usual, classes, source = family.recipe(network), store.model.classes, env.own_source
         recipe = replace(
-            store.recipe, rounds=usual.rounds, learning_rate=usual.learning_rate, tilt=usual.tilt
+            store.recipe,
+            rounds=usual.rounds,
+            gradient_rounds=usual.gradient_rounds,
+            learning_rate=usual.learning_rate,
+            tilt=usual.tilt,
         )
         rows = env.raw_seed_rows().required() if family.needs_own_rows else env.raw_seed_rows()
         draft, graphs = family.found(

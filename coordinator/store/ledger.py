@@ -135,6 +135,15 @@ class _Saved(Struct, frozen=True):
     statistics: dict[str, OwnerStatistics | None] = {}
 
 
+@dataclass(frozen=True)
+class Moments:
+    """Of a job's gradient rounds so far. They are never stored, so a crash starts them afresh."""
+
+    rounds: int
+    square: Floats  # the decayed mean of the fleet's squared gradient
+    lag: Floats  # of the weights that devices get, behind those that are booked
+
+
 @dataclass
 class Draft:
     """Changes to the ledger that count only once it commits them."""
@@ -150,6 +159,7 @@ class Draft:
     totals: Statistics | None = None  # as of the last solving
     familiar: Familiar | None = None  # likewise
     notes: list[str] = field(default_factory=list)  # for the operator
+    moments: Moments | None = None
     saved: bool = False
     job: str = ""  # under which it was saved
 

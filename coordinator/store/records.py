@@ -53,6 +53,7 @@ class Recipe(Struct, frozen=True):
     quorum: float = 0.5
     roll_call_seconds: float = 5.0
     round_seconds: float = 600.0
+    gradient_rounds: int = 0  # the most with which a run ends
 
 
 class Config(Struct, frozen=True):

@@ -15,7 +15,7 @@ from coordinator.store.ledger import Draft, Drafting
 from coordinator.store.own_rows import NO_SEED_ROWS, OwnRows
 from coordinator.store.records import Member, Recipe
 from coordinator.training import release
-from coordinator.training.aggregation import Aggregate, clipped_mean
+from coordinator.training.aggregation import Aggregate, clipped_gradients, clipped_mean
 from coordinator.training.metrics import Predictions
 from edge_sdk.common.learning.runtime import Engine
 from edge_sdk.common.learning.training import MOST_IN_MEMORY, Examples
@@ -96,6 +96,7 @@ class Environment:
         aggregate: Aggregate = clipped_mean,
     ) -> None:
         self.random, self.compute, self.aggregate = random, compute, aggregate
+        self.aggregate_gradients: Aggregate = clipped_gradients
         self.ledger = Drafting(store.database)
         self.fleet_id, self.rare_classes = store.config.fleet.id, store.config.rare
         self.on_progress: Callable[[str, float], None] = lambda activity, share: None
@@ -124,6 +125,12 @@ class Environment:
     @property
     def recipe(self) -> Recipe:
         return self.switch.recipe if self.switch else self._store.recipe
+
+    @property
+    def usable_recipe(self) -> Recipe:
+        """Without gradient rounds while an agent that holds rows is too old for them."""
+        is_hindered = any(d.is_old and any(d.class_counts) for d in self.active())
+        return replace(self.recipe, gradient_rounds=0) if is_hindered else self.recipe
 
     @property
     def classes(self) -> int:

@@ -1,9 +1,12 @@
-"""One round of federated averaging. The seed rows take part like one more device."""
+"""One round of federated training. The seed rows take part like one more device."""
 
 from collections.abc import Collection
+from functools import partial
+
+import numpy as np
 
 from coordinator.store.ledger import HOUSE, Draft
-from coordinator.training import aggregation
+from coordinator.training import aggregation, server_step
 from coordinator.training.environment import Environment, NoQuorum, Participant
 from coordinator.training.learning_rates import LocalTraining
 from edge_sdk.common.learning import training
@@ -11,6 +14,7 @@ from protocol.model.tensors import Tensor
 from protocol.wire.steps import Train
 
 _ATTEMPTS = 3
+_RETIRED_BY = 10.0  # so that the class takes no part in the loss either
 
 
 def train_round(
@@ -27,19 +31,20 @@ def _attempt(
     env: Environment, draft: Draft, local: LocalTraining, benched: Collection[str]
 ) -> bool:
     recipe, excluded, own_source = env.recipe, env.excluded_classes(), env.own_source
-    seed_rows, devices = env.seed_rows(draft.encoder), _sample(env, excluded, benched)
+    seed_rows, devices = env.seed_rows(draft.encoder), _sample(env, excluded, benched, local)
     if not devices:
         return False
 
     counts = {device.name: device.counts(env.classes, excluded) for device in devices}
     fleet_counts = seed_rows.counts(env.classes) + sum(counts.values())
     step = Train(
-        Tensor.encode(draft.weights, recipe.codec),
+        Tensor.encode(server_step.weights_to_send(draft), recipe.codec),
         local.steps,
         local.learning_rate,
         fleet_counts.tolist(),
         encoder=None if draft.encoder == env.model.encoder else draft.encoder,
         tilt=recipe.tilt,
+        gradient=local.gradient,
     )
     parse = aggregation.update_parser(len(draft.total))
     with env.asking(dict.fromkeys(counts, step), parse, env.seed()) as poll:
@@ -53,23 +58,47 @@ def _attempt(
         return False
 
     updates = {device.pseudonym: poll.answers[device.name] for device in answered}
-    rows = [int(seed_rows.copies.sum()), *(int(counts[d.name].sum()) for d in answered)]
+    held = [seed_rows.counts(env.classes), *(counts[device.name] for device in answered)]
     # Every device that was asked has shaped the class prior, whether or not it answered.
     draft.lineage.update([own_source], aggregation.class_sources(fleet_counts))
     draft.lineage.update(device.source for device in devices)
     digests = {owner: update.digest for owner, update in updates.items()}
     draft.commitments.append(aggregation.round_commitment(draft.commitments, digests))
     draft.wear = draft.wear.plus(rounds=1)
-    deltas = env.aggregate(own, list(updates.values()), rows)
+    if local.gradient:
+        shares = aggregation.gradient_shares(held, recipe.tilt)
+        parts = partial(env.aggregate_gradients, own, list(updates.values()), shares)
+        deltas = server_step.scaled(draft, parts, local.learning_rate)
+    else:
+        shares = aggregation.shares(each.sum() for each in held)
+        deltas = env.aggregate(own, list(updates.values()), shares)
     env.ledger.book_all(draft, zip([HOUSE, *updates], deltas, strict=True))
+    retire_forgotten(env, draft)
     return True
 
 
-def _sample(env: Environment, excluded: list[int], benched: Collection[str]) -> list[Participant]:
+def retire_forgotten(env: Environment, draft: Draft) -> None:
+    """Put each forgotten class's logit under the others' mean, for every input.
+
+    No row of the class is left to hold it down, so drifting features could let it win again.
+    """
+    classes, features = env.model.classes, env.model.graphs.features
+    if not classes.masked:
+        return
+    weights, count = draft.weights, len(classes.names)
+    change, head = np.zeros_like(weights), slice(-count * (features + 1), -count)
+    rows, biases = weights[head].reshape(count, features), weights[-count:]
+    row, bias = rows[classes.live].mean(axis=0), biases[classes.live].mean() - _RETIRED_BY
+    change[head].reshape(count, features)[classes.masked] = row - rows[classes.masked]
+    change[-count:][classes.masked] = bias - biases[classes.masked]
+    draft.book(HOUSE, change)
+
+
+def _sample(
+    env: Environment, excluded: list[int], benched: Collection[str], local: LocalTraining
+) -> list[Participant]:
     classes, present = env.classes, (d for d in env.present() if d.name not in benched)
-    # An old agent can train only the graphs that it has installed.
-    able = [
-        d for d in present if d.counts(classes, excluded).any() and not (d.is_old and env.switch)
-    ]
+    is_new = bool(env.switch) or local.gradient  # to an old agent
+    able = [d for d in present if d.counts(classes, excluded).any() and not (d.is_old and is_new)]
     chosen = env.random.permutation(len(able))[: env.recipe.devices_per_round]
     return [able[index] for index in sorted(chosen)]

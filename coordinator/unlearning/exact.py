@@ -4,13 +4,14 @@ from typing import get_args
 
 from coordinator.audit import sites
 from coordinator.audit.decision import PROVENANCE, Policy
-from coordinator.audit.utility import release_check, wreck_note
+from coordinator.audit.utility import release_check
 from coordinator.models.forest import collecting, seed_trees, site_trees
 from coordinator.models.forest.pruning import pruned
 from coordinator.models.forest.solving import solve
 from coordinator.store.ledger import Draft
 from coordinator.training.environment import Environment
 from coordinator.training.sites import ask_sites, briefly
+from coordinator.unlearning.judging import wreck_note
 from coordinator.unlearning.method import Candidate, Job, Method, Occasion, call_fleet
 from protocol.model.trees import TREES
 from protocol.receipts.statement import Scope
@@ -102,7 +103,7 @@ def _from_seed_rows(job: Job, env: Environment) -> Candidate:
     base, devices = seed_trees.fresh_draft(env), env.active()
     counted = len(collecting.collect(env, draft := base.copy(), devices))
     solve(env, draft)
-    if note := wreck_note(env.predictions(base), env.predictions(draft)):
+    if note := wreck_note(env, base, draft):
         return Candidate(base, {"devices_counted_again": 0}, [note])
     return _candidate(draft, counted, len(devices))
 

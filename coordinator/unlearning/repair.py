@@ -1,15 +1,22 @@
 """Keep the rest of a model whole while an approximate removal changes it, and afterwards."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 import numpy as np
 
 from coordinator.store.ledger import Draft
 from coordinator.training.environment import Environment, NoQuorum
-from coordinator.training.fedavg import train_round
-from coordinator.training.learning_rates import LocalTraining
+from coordinator.training.fedavg import retire_forgotten, train_round
+from coordinator.training.learning_rates import LocalTraining, gradient_schedule
+from coordinator.unlearning.judging import loss_at_sites
+from coordinator.unlearning.method import Candidate
 from protocol.arrays import Floats, one_hot, softmax
 from protocol.model.encoder import Encoder
 
 SCHEDULE = (LocalTraining(4e-3, steps=70), LocalTraining(7e-4, steps=70))
+FEW_ROUNDS, MANY_ROUNDS = 4, 40  # of gradients
+_SLIGHT = 2.0  # points of macro-F1
 TRUE_LABEL_SHARE = 0.1
 _BATCHES = 2
 
@@ -34,30 +41,34 @@ class Anchor:
         return np.asarray(np.mean(gradients, axis=0))
 
 
-def recover(env: Environment, draft: Draft, subjects: list[str]) -> int:
-    """A few gentle rounds on the remaining devices, if a quorum is there. Returns how many.
+def recovery_schedule(env: Environment, draft: Draft) -> list[LocalTraining]:
+    """Local steps would undo what gradient rounds have fitted, so those are followed by more."""
+    recipe = env.usable_recipe
+    if not recipe.gradient_rounds or draft.wear.rounds <= recipe.rounds - recipe.gradient_rounds:
+        return [
+            replace(r, learning_rate=min(r.learning_rate, recipe.learning_rate)) for r in SCHEDULE
+        ]
+    # The anchor holds only traffic like the coordinator's own. Other sites' must be learned again.
+    loss = loss_at_sites(env, draft)
+    is_whole = loss is not None and loss < _SLIGHT
+    return gradient_schedule(recipe, FEW_ROUNDS if is_whole else MANY_ROUNDS)
+
+
+def recover(env: Environment, candidate: Candidate, subjects: list[str]) -> None:
+    """A few rounds on the remaining devices, if a quorum is there.
 
     A device that withdrew only some rows sits them out: what it kept may be poison that those
     rows were hiding.
     """
-    if not env.call_quorum():
-        return 0
-    fastest = env.recipe.learning_rate
-    for done, local in enumerate(SCHEDULE):
-        env.progress("recovery rounds", done / len(SCHEDULE))
-        try:
-            train_round(
-                env,
-                draft,
-                LocalTraining(min(local.learning_rate, fastest), local.steps),
-                benched=subjects,
-            )
-        except NoQuorum:
-            return done
-    return len(SCHEDULE)
-
-
-def recovery_notes(rounds: int) -> list[str]:
-    if rounds == len(SCHEDULE):
-        return []
-    return [f"No quorum of devices was online, so {rounds} of {len(SCHEDULE)} recovery rounds ran."]
+    draft, done = candidate.draft, 0
+    retire_forgotten(env, draft)
+    schedule = recovery_schedule(env, draft) if env.call_quorum() else []
+    with suppress(NoQuorum):
+        for local in schedule:
+            env.progress("recovery rounds", done / len(schedule))
+            train_round(env, draft, local, benched=subjects)
+            done += 1
+    candidate.settings["recovery_rounds"] = done
+    if not done or done < len(schedule):
+        ran = f"{done} of {len(schedule)}" if done else "no"
+        candidate.notes.append(f"No quorum of devices was online, so {ran} recovery rounds ran.")

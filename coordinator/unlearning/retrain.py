@@ -3,12 +3,12 @@
 from typing import get_args
 
 from coordinator.audit.decision import PROVENANCE, Policy
-from coordinator.audit.utility import wreck_note
 from coordinator.models.neural.base import clean_base
 from coordinator.store.ledger import Draft
 from coordinator.training.environment import Environment, NoQuorum
 from coordinator.training.fedavg import train_round
 from coordinator.training.learning_rates import training_schedule
+from coordinator.unlearning.judging import wreck_note
 from coordinator.unlearning.method import Candidate, Job, Method, Occasion, call_fleet
 from protocol.receipts.statement import Scope
 
@@ -23,7 +23,7 @@ def _run(job: Job, env: Environment) -> Candidate:
     if rounds < recipe.rounds:
         notes.append(f"No quorum of devices was online, so {rounds} of {recipe.rounds} rounds ran.")
     base = Draft.from_base(env.ledger.base_under(draft))
-    if wrecked := wreck_note(env.predictions(base), env.predictions(draft)):
+    if wrecked := wreck_note(env, base, draft):
         draft, notes = base, [wrecked]
     settings = {"rounds": len(draft.commitments), "local_steps": recipe.local_steps}
     return Candidate(draft, dict(settings), notes)
@@ -36,7 +36,7 @@ def _resumed(env: Environment, name: str) -> Draft | None:
 
 
 def _train(job: Job, env: Environment, draft: Draft, name: str) -> None:
-    schedule = training_schedule(env.recipe, env.recipe.rounds)
+    schedule = training_schedule(env.usable_recipe, env.recipe.rounds)
     for done in range(len(draft.commitments), len(schedule)):
         env.progress(f"round {done + 1} of {len(schedule)}", done / len(schedule))
         try:

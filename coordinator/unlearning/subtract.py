@@ -11,7 +11,7 @@ from coordinator.store.ledger import HOUSE, Draft, Wear, to_float
 from coordinator.training.environment import Environment
 from coordinator.training.learning_rates import cosine
 from coordinator.unlearning.method import Candidate, Job, Method
-from coordinator.unlearning.repair import TRUE_LABEL_SHARE, Anchor, recover, recovery_notes
+from coordinator.unlearning.repair import TRUE_LABEL_SHARE, Anchor, recover
 from edge_sdk.common.learning.training import Optimiser
 from protocol.arrays import Floats
 from protocol.receipts.statement import Scope
@@ -39,15 +39,14 @@ def _run(job: Job, env: Environment) -> Candidate:
         note = "An earlier request had closed its ledger entry, so the weights are unchanged."
         return Candidate(draft, notes=[note])
     draft.book(HOUSE, _anchor(env, draft, to_float(entries), rate))
-    rounds = recover(env, draft, [device.name for device in job.devices])
     settings = {
         "slices": SLICES,
         "settling_steps": SETTLING_STEPS,
         "learning_rate": rate,
         "true_label_share": TRUE_LABEL_SHARE,
-        "recovery_rounds": rounds,
     }
-    return Candidate(draft, dict(settings), recovery_notes(rounds))
+    recover(env, candidate := Candidate(draft, dict(settings)), [d.name for d in job.devices])
+    return candidate
 
 
 def _anchor(env: Environment, draft: Draft, entry: Floats, peak: float) -> Floats:

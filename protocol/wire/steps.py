@@ -41,6 +41,7 @@ class Train(_Step, frozen=True):
     encoder: Encoder | None = None  # in place of the installed one, while retraining
     tilt: Share = 0.0  # a row is drawn in proportion to its class's count to the minus this
     graphs: Graphs | None = None  # in place of the installed ones, while the fleet switches
+    gradient: bool = False  # take no step, and reply with minus the batches' mean gradient
 
 
 class Update(Struct, frozen=True):

@@ -48,7 +48,7 @@ def test_an_honest_device_is_forgotten_and_the_receipt_holds_the_evidence(fleet)
     assert verdicts(removal) == dict.fromkeys(("trajectory", "utility", "canaries"), "passed")
     assert {"membership", "belief"} <= {check.name for check in removal.checks}
     steering = removal.steering
-    assert [watched.commitment.round for watched in steering.rounds] == list(range(1, 21))
+    assert [watched.commitment.round for watched in steering.rounds] == [1, 2, 3, 4, 5]
     assert all(len(msgspec.msgpack.encode(w.commitment)) <= 256 for w in steering.rounds)
     rates = np.array(steering.head_rates)
     slowed = [rates[block, head] for block, head in steering.conflict_heads]

@@ -9,7 +9,8 @@ from sklearn.metrics import roc_auc_score
 
 from coordinator.models.neural.base import network_of
 from coordinator.models.neural.network import Network
-from coordinator.unlearning.arfu import gpu_check, kernels
+from coordinator.service import gpu_check
+from coordinator.unlearning.arfu import kernels
 from coordinator.unlearning.arfu.anatomy import Anatomy
 from coordinator.unlearning.arfu.method import combine
 from coordinator.unlearning.arfu.scheduler import jaccard, next_wave
@@ -75,7 +76,7 @@ def test_a_devices_forget_gradient_is_the_coordinators_reference(fleet, bounded)
 @pytest.mark.parametrize("model", ["edge", "paper"])
 def test_every_stage_keeps_its_tensors_on_the_chosen_device(model):
     """Like CUDA, torch's `meta` device refuses to mix with CPU tensors."""
-    for stage in gpu_check.stages(model, torch.device("meta")).values():
+    for stage in gpu_check.arfu_stages(model, torch.device("meta")).values():
         assert stage().is_meta
 
 
@@ -86,6 +87,7 @@ def test_the_device_check_notices_a_stage_that_disagrees(monkeypatch):
     found = {stage.stage: stage.agrees for stage in gpu_check.compare("edge", CPU)}
 
     assert found == {
+        **dict.fromkeys(("prediction", "gradient", "blame"), True),
         "attribution": True,
         "probing": False,
         "reference trials": True,

@@ -44,7 +44,7 @@ def test_a_poisoner_that_was_reimaged_takes_its_backdoor_along(fleet):
 
     assert (removal.method, removal.forgetting_shown) == ("arfu", True)
     assert trigger.success(fleet.model, SPLIT.test) < clean + 3
-    assert len(tasks) > 40
+    assert len(tasks) > 10
     assert not any(canary.seed in task for task in tasks)
 
 

@@ -98,7 +98,7 @@ def test_a_huge_update_is_clipped_to_half_as_long_again_as_the_median(hasty):
 def test_even_a_hostile_majority_is_clipped_to_three_times_the_houses_own():
     own, huge = np.ones(4, np.float32), Tensor.encode(np.full(4, 1e6, np.float32), "float32")
 
-    house, *others = clipped_mean(own, [Contribution(huge, 4, b"")] * 3, [1] * 4)
+    house, *others = clipped_mean(own, [Contribution.checked(huge, 4, b"")] * 3, [0.25] * 4)
 
     np.testing.assert_allclose(others, [3 * house] * 3, rtol=1e-6)
 
@@ -150,9 +150,7 @@ def test_a_run_is_published_only_once_the_folder_and_the_devices_hold_its_model(
 def test_a_clearly_worse_run_is_not_published(hasty, monkeypatch):
     fleet = hasty()
     model, entry = fleet.model.digest, entry_of(fleet, "d0")
-    monkeypatch.setattr(
-        family, "training_schedule", lambda recipe, rounds: [LocalTraining(1.0, steps=4)]
-    )
+    monkeypatch.setattr(family, "training_schedule", lambda *_: [LocalTraining(1.0, steps=4)])
 
     run = fleet.train(1)
 

@@ -57,7 +57,7 @@ def test_a_registered_method_is_offered_planned_run_and_audited(hasty, monkeypat
 
 
 def test_another_aggregation_rule_is_booked_like_the_default(hasty):
-    def house_alone(own, updates, rows):
+    def house_alone(own, updates, shares):
         yield own / 2
         yield from (np.zeros_like(own) for _ in updates)
 

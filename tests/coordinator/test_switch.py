@@ -40,7 +40,7 @@ def test_to_the_forest_and_back(hasty, small_trees, tmp_path):
     fleet.promote()
 
     assert installed(fleet) == {"edge"}
-    assert fleet.store.recipe.rounds == 30
+    assert fleet.store.recipe.rounds == 50
     assert fleet.store.members["d2"].source in fleet.store.ledger.lineage
     assert not fleet.store.database.execute("SELECT 1 FROM sheets")
     assert_ledger_adds_up(fleet)

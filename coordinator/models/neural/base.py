@@ -1,6 +1,7 @@
 """The base: an encoder and a warm start that the coordinator's seed rows alone have shaped."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,6 +16,7 @@ from edge_sdk.common.learning.training import Examples, Optimiser, logit_offsets
 from protocol.arrays import one_hot
 from protocol.errors import WrongState
 from protocol.model.encoder import Encoder
+from protocol.model.manifest import Model
 
 if TYPE_CHECKING:
     from coordinator.models.neural.network import Network
@@ -59,14 +61,15 @@ def clean_base(env: Environment) -> Balance:
 
 def network_of(env: Environment) -> "Network":
     """Built late: on a CPU, most work on a user's model goes on if its code is lost."""
+    build = partial(network_for, env.model, env.compute)
+    return env.cached("network", env.model.description.graphs, build)
+
+
+def network_for(model: Model, compute: str) -> "Network":
     from coordinator.models.neural.network import Network, compute_device
 
-    model, name = env.model, env.model.description.network
-
-    def build() -> Network:
-        network = Network(name, model.encoder.shape, env.classes, compute_device(env.compute))
-        if network.size != model.graphs.parameters:
-            raise WrongState(f"the model {name} has changed since `init`; restore it")
-        return network
-
-    return env.cached("network", model.description.graphs, build)
+    name, classes = model.description.network, len(model.classes.names)
+    network = Network(name, model.encoder.shape, classes, compute_device(compute))
+    if network.size != model.graphs.parameters:
+        raise WrongState(f"the model {name} has changed since `init`; restore it")
+    return network

@@ -1,6 +1,9 @@
 """Networks as a model family."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
+from importlib.metadata import version
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,17 +12,20 @@ from coordinator.data.splitting import deal
 from coordinator.extras import require_extra
 from coordinator.models.family import Attribution, Founding, Mistakes, ModelFamily, Widen
 from coordinator.models.neural import blame
-from coordinator.models.neural.base import clean_base, fit_base, network_of
+from coordinator.models.neural.base import clean_base, fit_base, network_for, network_of
 from coordinator.store.ledger import Draft, Drafting
 from coordinator.store.records import Recipe
 from coordinator.training import fedavg
 from coordinator.training.environment import Environment
 from coordinator.training.learning_rates import training_schedule
-from edge_sdk.common.learning.runtime import Engine
+from edge_sdk.common.learning.runtime import Engine, runtime_for
 from protocol.arrays import Ints, Mask
 from protocol.errors import InvalidInput
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Graphs, Model
+
+if TYPE_CHECKING:
+    from coordinator.models.neural.network import Network
 
 
 class NeuralFamily(ModelFamily):
@@ -27,7 +33,9 @@ class NeuralFamily(ModelFamily):
 
     def recipe(self, model: str) -> Recipe:
         """The defaults were tuned for `edge`."""
-        return Recipe() if model == "edge" else Recipe(learning_rate=1e-3, tilt=0.0)
+        if model == "edge":
+            return Recipe(rounds=50, gradient_rounds=30)
+        return Recipe(learning_rate=1e-3, tilt=0.0)
 
     def seed_part(self, flows: Flows, random: np.random.Generator) -> Mask:
         return np.asarray(deal(flows, lambda: [0.5, 0.5], random) == 0)
@@ -53,7 +61,8 @@ class NeuralFamily(ModelFamily):
         return Draft.from_base(clean_base(env)) if from_scratch or provisional else ledger.draft()
 
     def train_round(self, env: Environment, draft: Draft, number: int, rounds: int) -> Draft:
-        fedavg.train_round(env, draft, training_schedule(env.recipe, rounds)[number])
+        schedule = training_schedule(env.usable_recipe, rounds, draft.wear.rounds - number)
+        fedavg.train_round(env, draft, schedule[number])
         return draft
 
     def widen(self, model: Model) -> tuple[Graphs, Widen]:
@@ -82,12 +91,9 @@ class NeuralFamily(ModelFamily):
         self, ledger: Drafting, mistakes: Mistakes, paused: set[str], compute: str
     ) -> Attribution:
         require_extra("coordinator")
-        from coordinator.models.neural.network import Network, compute_device, engine_for
-
-        model, device = mistakes.model, compute_device(compute)
-        shape, classes = model.encoder.shape, len(model.classes.names)
-        network = partial(Network, model.description.network, shape, classes, device)
-        return blame.attribute(engine_for(model.graphs, device, network), ledger, mistakes)
+        model = mistakes.model
+        engine = _engine(model.graphs, compute, partial(network_for, model, compute))
+        return blame.attribute(engine, ledger, mistakes)
 
     def largest_reply(self, model: Model) -> int:
         return 4 * model.graphs.parameters + 2**20
@@ -97,11 +103,24 @@ class NeuralFamily(ModelFamily):
 
     def prepare(self, compute: str) -> None:
         require_extra("coordinator")
-        from coordinator.models.neural.network import compute_device
+        if _may_use_gpu(compute):
+            from coordinator.models.neural.network import compute_device
 
-        compute_device(compute)
+            compute_device(compute)
 
     def engine(self, env: Environment) -> Engine:
-        from coordinator.models.neural.network import compute_device, engine_for
+        return _engine(env.model.graphs, env.compute, lambda: network_of(env))
 
-        return engine_for(env.model.graphs, compute_device(env.compute), lambda: network_of(env))
+
+def _engine(graphs: Graphs, compute: str, network: Callable[[], "Network"]) -> Engine:
+    if not _may_use_gpu(compute):
+        return runtime_for(graphs)
+    from coordinator.models.neural.network import compute_device, engine_for
+
+    return engine_for(graphs, compute_device(compute), network)
+
+
+@cache
+def _may_use_gpu(compute: str) -> bool:
+    """Without loading torch, which takes seconds, and which most work on a CPU never needs."""
+    return compute == "cuda" or (compute == "auto" and not version("torch").endswith("+cpu"))

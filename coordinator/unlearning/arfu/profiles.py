@@ -12,10 +12,10 @@ class Profile(Struct, frozen=True):
 
     name: str
     # The update
-    rounds: int = 20
+    rounds: int = 5
     device_batches: int = 8
     learning_rate: float = 2e-3
-    steps_per_round: int = 15
+    steps_per_round: int = 60
     bounded_loss: bool = True
     anchored: bool = True  # Adam steps beside a term that holds the seed rows, or else plain ascent
     forget_weight: float = 1.0
@@ -44,7 +44,7 @@ class Profile(Struct, frozen=True):
     tolerance: float = 3.0
     drops_flagged_rounds: bool = True
     bad_round_budget: float = 0.2
-    shadows: int = 16
+    shadows: int = 4
     needs_exposure: bool = True  # of withdrawn rows to the membership attack, before it starts
     deploys_on: Literal["checks", "belief"] = "checks"
     # The scheduler
@@ -58,6 +58,7 @@ class Profile(Struct, frozen=True):
 CALIBRATED = Profile("calibrated")
 PAPER = Profile(
     "paper",
+    rounds=20,
     device_batches=1,
     learning_rate=0.01,
     steps_per_round=1,

@@ -12,7 +12,7 @@ from coordinator.unlearning.arfu.anatomy import Anatomy
 from coordinator.unlearning.arfu.profiles import Profile
 from coordinator.unlearning.arfu.rounds import Leaver, Wave
 from coordinator.unlearning.method import Candidate, Job, close_entries
-from coordinator.unlearning.repair import Anchor, recover, recovery_notes
+from coordinator.unlearning.repair import Anchor, recover
 from edge_sdk.common.learning.training import Adam
 from protocol.arrays import Floats
 from protocol.errors import Unmet
@@ -42,9 +42,7 @@ class Withdrawals:
                 close_entries(self._job, env, candidate)
             self._settle()
             if profile.recovery:
-                rounds = recover(env, draft, [leaver.name for leaver in leavers])
-                candidate.settings["recovery_rounds"] = rounds
-                candidate.notes += recovery_notes(rounds)
+                recover(env, candidate, [leaver.name for leaver in leavers])
             candidate.notes += scheduler.thin_class_notes(env, draft.weights)
             for leaver, exposure in zip(leavers, self._attack(leavers), strict=False):
                 candidate.evidence[leaver.request.number] = [lira.membership_check(exposure)]

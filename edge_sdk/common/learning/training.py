@@ -1,5 +1,6 @@
 """Local training: what a device, and the coordinator with its own rows, does in a round."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,9 +41,15 @@ class Examples:
     def counts(self, classes: int) -> Ints:
         return np.bincount(self.labels, self.copies, classes).astype(np.int64)
 
-    def draw(self, random: np.random.Generator, *shape: int, tilt: float = 0.0) -> Ints:
-        """Row numbers, each with a chance proportional to copies * class count ** -tilt."""
-        chances = self.copies * np.bincount(self.labels, self.copies)[self.labels] ** -tilt
+    def draw(
+        self, random: np.random.Generator, *shape: int, tilt: float = 0.0, by: Ints | None = None
+    ) -> Ints:
+        """Row numbers, each with a chance proportional to copies * class count ** -tilt.
+
+        The counts are these rows' own, unless `by` has others.
+        """
+        counts = np.bincount(self.labels, self.copies) if by is None else np.maximum(by, 1.0)
+        chances = self.copies * counts[self.labels] ** -tilt
         return random.choice(len(self), shape, p=chances / chances.sum())
 
 
@@ -85,20 +92,31 @@ def logit_offsets(local_counts: Ints, fleet_counts: Ints, tilt: float) -> Floats
 
 
 def train(engine: Engine, examples: Examples, step: Train, random: np.random.Generator) -> Floats:
-    """The change that `step` makes to its weights."""
-    classes, batch = len(step.fleet_counts), engine.graphs.batch
+    """The change that `step` makes to its weights, or the direction that it asks for."""
     start = step.weights.decode(engine.graphs.parameters)
+    batches = _batches(engine.graphs.batch, examples, step, random)
+    if step.gradient:
+        total = sum((engine.gradient(start, *batch) for batch in batches), np.zeros_like(start))
+        return total / np.float32(-step.steps)
     weights, optimiser = start.copy(), Optimiser(engine.graphs)
-    offsets = logit_offsets(examples.counts(classes), np.array(step.fleet_counts), step.tilt)
-    offsets = np.tile(offsets, (batch, 1))
+    for batch in batches:
+        weights -= optimiser.descent(engine.gradient(weights, *batch), step.learning_rate)
+    return weights - start
+
+
+def _batches(
+    size: int, examples: Examples, step: Train, random: np.random.Generator
+) -> Iterator[tuple[Floats, Floats, Floats]]:
+    """Inputs, targets and offsets. Gradients must add up to the fleet's, so take its counts."""
+    classes, fleet_counts = len(step.fleet_counts), np.array(step.fleet_counts)
+    counts = fleet_counts if step.gradient else examples.counts(classes)
+    offsets = np.tile(logit_offsets(counts, fleet_counts, step.tilt), (size, 1))
     canaries = canary_examples(step.canary, examples, step.fleet_counts)
     if len(canaries):
         offsets[:CANARIES_PER_BATCH] = 0
-    for rows in examples.draw(random, step.steps, batch, tilt=step.tilt):
+    for rows in examples.draw(random, step.steps, size, tilt=step.tilt, by=counts):
         inputs, labels = with_canaries(examples[rows], canaries, random)
-        gradient = engine.gradient(weights, inputs, one_hot(labels, classes), offsets)
-        weights -= optimiser.descent(gradient, step.learning_rate)
-    return weights - start
+        yield inputs, one_hot(labels, classes), offsets
 
 
 def with_canaries(

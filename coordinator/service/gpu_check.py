@@ -1,4 +1,4 @@
-"""Run each kernel on the CPU and on another device, with the same random input."""
+"""Run each kind of work that can use a GPU there and on the CPU, with the same random input."""
 
 import time
 from collections.abc import Callable
@@ -8,13 +8,15 @@ import numpy as np
 import torch
 from msgspec import Struct
 
+from coordinator.models.neural.blame import lead_gradient
 from coordinator.models.neural.export import BATCH
-from coordinator.models.neural.network import Network, to_numpy
+from coordinator.models.neural.network import Network, TorchEngine, to_numpy
 from coordinator.unlearning.arfu import kernels
 from coordinator.unlearning.arfu.anatomy import Anatomy
 from coordinator.unlearning.arfu.profiles import CALIBRATED
-from protocol.arrays import Floats
+from protocol.arrays import Floats, one_hot
 from protocol.errors import InvalidInput
+from protocol.model.manifest import Graphs
 
 TOLERANCE = 0.01  # of the result's length; Adam magnifies rounding, so equality is too much to ask
 _INPUTS, _CLASSES, _ROWS, _SHADOW_STEPS = 48, 10, 256, 3
@@ -31,7 +33,10 @@ class Comparison(Struct, frozen=True):
 
 
 def compare(model: str, device: torch.device) -> list[Comparison]:
-    on_cpu, on_device = stages(model, torch.device("cpu")), stages(model, device)
+    on_cpu, on_device = (
+        engine_stages(model, each) | {n: _fetched(s) for n, s in arfu_stages(model, each).items()}
+        for each in (torch.device("cpu"), device)
+    )
     comparisons = []
     for name in on_cpu:
         (expected, cpu_seconds), (found, seconds) = _timed(on_cpu[name]), _timed(on_device[name])
@@ -40,7 +45,21 @@ def compare(model: str, device: torch.device) -> list[Comparison]:
     return comparisons
 
 
-def stages(model: str, device: torch.device) -> dict[str, Stage]:
+def engine_stages(model: str, device: torch.device) -> dict[str, Callable[[], Floats]]:
+    """The gradient serves the base, the seed rows' part in each round, and a removal's anchor."""
+    network, random = Network(model, (_INPUTS,), _CLASSES, device), np.random.default_rng(0)
+    sizes = Graphs(b"", b"", parameters=network.size, features=0, batch=BATCH)
+    engine, weights = TorchEngine(network, sizes), network.initial_weights(0)
+    inputs = random.uniform(-1, 1, (_ROWS, _INPUTS)).astype(np.float32)
+    right, wrong = (one_hot(random.integers(_CLASSES, size=_ROWS), _CLASSES) for _ in range(2))
+    return {
+        "prediction": lambda: engine.predict(weights, inputs)[0],
+        "gradient": partial(engine.gradient, weights, inputs, right, np.zeros_like(right)),
+        "blame": partial(lead_gradient, engine, weights, inputs, wrong - right),
+    }
+
+
+def arfu_stages(model: str, device: torch.device) -> dict[str, Stage]:
     network, random = Network(model, (_INPUTS,), _CLASSES, device), np.random.default_rng(0)
     anatomy = Anatomy.of(network)
     if anatomy is None:
@@ -73,8 +92,12 @@ def stages(model: str, device: torch.device) -> dict[str, Stage]:
     }
 
 
-def _timed(stage: Stage) -> tuple[Floats, float]:
-    """The first call warms up, and copying the result back waits for the device."""
-    to_numpy(stage())
+def _fetched(stage: Stage) -> Callable[[], Floats]:
+    """Copying the result back waits for the device."""
+    return lambda: to_numpy(stage())
+
+
+def _timed(stage: Callable[[], Floats]) -> tuple[Floats, float]:
+    stage()  # warms up
     started = time.perf_counter()
-    return to_numpy(stage()), time.perf_counter() - started
+    return stage(), time.perf_counter() - started

@@ -1,0 +1,136 @@
+"""Gradient rounds: where they fall in a run, what they are for, and how they are booked."""
+
+import dataclasses
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from benchmarks.simulator import Simulator
+from coordinator.models import family_of
+from coordinator.store.ledger import Draft
+from coordinator.training import server_step
+from coordinator.training.aggregation import Contribution, clipped_gradients, gradient_shares
+from coordinator.training.learning_rates import training_schedule
+from coordinator.training.metrics import predictions_on
+from coordinator.unlearning import repair
+from edge_sdk.common.learning.runtime import runtime_for
+from protocol.model.encoder import Flows
+from protocol.model.tensors import Tensor
+from tests.coordinator.probes import assert_ledger_adds_up
+from tests.support import DATASET, OWN_ROWS, RECIPE, SPLIT
+
+EDGE = family_of("edge").recipe("edge")
+
+
+@pytest.mark.parametrize(
+    ("rounds", "earlier", "local"),
+    [(50, 0, 20), (50, 50, 20), (80, 0, 50), (8, 0, 8), (25, 0, 20), (25, 16, 4), (5, 50, 0)],
+)
+def test_local_steps_come_first_and_a_short_further_run_has_none(rounds, earlier, local):
+    kinds = [each.gradient for each in training_schedule(EDGE, rounds, earlier)]
+    assert kinds == [False] * local + [True] * (rounds - local)
+
+
+def test_a_fleet_that_was_founded_without_them_never_has_any():
+    assert not any(each.gradient for each in training_schedule(RECIPE, 60, earlier=99))
+
+
+def test_what_devices_get_moves_with_momentum_though_each_step_is_booked_at_once():
+    draft, random = Draft(np.zeros(6, np.int64), None, set()), np.random.default_rng(0)
+    velocity, expected = np.zeros(6), np.zeros(6)
+    for _ in range(5):
+        parts = random.normal(size=(3, 6)).astype(np.float32)
+        deltas = np.array(list(server_step.scaled(draft, parts.copy, rate=0.1)))
+        draft.book("all", deltas.sum(axis=0))
+        velocity = 0.5 * velocity + 0.5 * deltas.sum(axis=0)
+        expected += velocity
+
+        assert deltas / parts == pytest.approx(np.tile(deltas[0] / parts[0], (3, 1)), rel=1e-5)
+        assert server_step.weights_to_send(draft) == pytest.approx(expected, abs=1e-6)
+
+
+def test_shares_are_those_of_all_rows_in_one_place_and_one_gradient_is_bounded():
+    assert gradient_shares([np.array([300, 0]), np.array([100, 100])], 0.5) == [0.5, 0.5]
+    lengths = (1, 1, 2, 1e4)
+    sent = [
+        Contribution.checked(Tensor.encode(np.float32([n]), "float32"), 1, b"") for n in lengths
+    ]
+    parts = clipped_gradients(np.float32([1]), sent, [0.2] * 5)
+    assert [5 * part[0] for part in parts] == pytest.approx([1, 1, 1, 2, 3])
+
+
+@pytest.fixture(scope="module")
+def apart(tmp_path_factory):
+    """Each attack is at one site alone, and the coordinator has rows of only one."""
+    own = dataclasses.replace(DATASET, flows=OWN_ROWS[np.isin(OWN_ROWS.labels, ["Benign", "Scan"])])
+    folder, pool = tmp_path_factory.mktemp("apart"), Flows.concatenate(SPLIT.devices)
+    with closing(Simulator.create(folder, own, seed=1, recipe=RECIPE)) as fleet:
+        for name in DATASET.classes.names:
+            fleet.join(name.lower(), pool[pool.labels == name])
+        fleet.change_recipe(rounds=24, gradient_rounds=20)
+        fleet.train(4, hold=True)
+        fleet.promote()
+    return folder
+
+
+@pytest.mark.long
+def test_they_teach_what_local_steps_cannot_and_a_removal_keeps_it(apart, tmp_path):
+    def trained(name, **recipe):
+        fleet = Simulator.copy_of(apart, tmp_path / name, seed=1)
+        fleet.change_recipe(**recipe)
+        fleet.train(20, hold=True)
+        fleet.promote()
+        return closing(fleet)
+
+    def macro_f1(fleet, without=""):
+        return predictions_on(fleet.model, SPLIT.test[SPLIT.test.labels != without]).macro_f1()
+
+    with trained("local", gradient_rounds=0, local_steps=10) as local, trained("both") as fleet:
+        assert macro_f1(fleet) > macro_f1(local) + 10
+        before = macro_f1(fleet, without="Flood")
+
+        removal = fleet.forget(["flood"], method="subtract").removal
+
+        assert removal.method == "subtract"
+        assert macro_f1(fleet, without="Flood") > before - 3
+        assert_ledger_adds_up(fleet)
+
+
+@pytest.mark.parametrize(("harm", "rounds"), [(0, repair.FEW_ROUNDS), (1, repair.MANY_ROUNDS)])
+def test_recovery_is_long_only_if_the_sites_have_lost_something(fleet, harm, rounds):
+    fleet.change_recipe(rounds=20, gradient_rounds=10)
+    env, draft = fleet.service.env, fleet.store.ledger.draft()
+    draft.book("house", -harm * draft.weights)
+
+    assert [each.gradient for each in repair.recovery_schedule(env, draft)] == [True] * rounds
+
+
+@pytest.mark.long
+def test_a_retraining_that_the_sites_prefer_is_no_wreck(apart, tmp_path):
+    """The coordinator's rows call scans what the sites, with many more of them, call benign."""
+    with closing(Simulator.copy_of(apart, tmp_path / "copy", seed=1)) as fleet:
+        scans = OWN_ROWS[OWN_ROWS.labels == "Scan"]
+        scans.labels[:] = "Benign"
+        for name in ("scan", "benign"):
+            fleet.reimage(name, scans)
+        fleet.join("idle", scans[:0])
+
+        removal = fleet.forget(["idle"], method="retrain").removal
+
+        assert removal.settings["rounds"] == 24
+        (at_home,) = (check.figures for check in removal.checks if check.name == "utility")
+        assert at_home["macro_f1_after"] < 70
+
+
+def test_a_forgotten_class_cannot_win_again_on_any_input(fleet):
+    fleet.forget_class("Scan")
+    fleet.train(1, hold=True)
+    fleet.promote()
+
+    model, scan = fleet.model, fleet.model.classes.names.index("Scan")
+    anything = np.random.default_rng(0).uniform(-1, 1, (2000, model.encoder.width))
+    inputs = np.vstack([anything, model.encoder.encode(SPLIT.test)]).astype(np.float32)
+    logits, _ = runtime_for(model.graphs).predict(model.weights, inputs)
+    assert (logits[:, scan] < logits[:, model.classes.live].mean(axis=1) - 9).all()
+    assert_ledger_adds_up(fleet)
