@@ -12,7 +12,6 @@ from protocol.model.encoder import Flows, Schema
 from protocol.model.manifest import Classes
 
 UNSW_NB15, RT_IOT2022 = "unsw-nb15.csv.gz", "rt-iot2022.csv.gz"
-CIFAR_100 = "cifar100-subset.npz"
 
 
 def data_file(name: str) -> Path:

@@ -41,7 +41,7 @@ _SEED = 1
 _FOREST = "forest"
 _SYNTHETIC_ROWS = 30_000
 _STARTUP_SECONDS = 120
-_MISSED_FLOWS = 20
+_MISSED_FLOWS, _FURTHER_ROUNDS = 20, 30
 _PATIENCE = 3600.0
 
 
@@ -186,12 +186,12 @@ class _Demo:
     def play(self, coordinator: Coordinator, agents: Agents) -> None:
         trigger = Trigger.choose(self._parts.coordinator, self._model(), _SEED)
         self._measure("Coordinator's rows alone", trigger)
-        honest = self._rows[self._attacker]
-        self._rows[self._attacker] = Flows.concatenate([honest, trigger.poison(honest, _SEED)])
         self._start_devices(coordinator, agents)
-
         _release(coordinator, "Training over MQTT", coordinator.train)
-        self._measure(f"Trained; {self._attacker} is poisoned", trigger)
+        self._measure("Trained", trigger)
+
+        self._poison(coordinator, trigger)
+        self._measure(f"Trained again; {self._attacker} is poisoned", trigger)
         success = self.stages[-1].backdoor_success
         say(f"A gateway planted a backdoor: {success:.0f}% of triggered attacks pass.", aside=True)
 
@@ -217,10 +217,24 @@ class _Demo:
             self._remove_offline(coordinator, agents, self._retiree)
             self._measure(f"The forest without {self._retiree}", trigger)
 
+    def _poison(self, coordinator: Coordinator, trigger: Trigger) -> None:
+        """A gateway is broken into, and the next run learns from it."""
+
+        def known_rows() -> int:
+            return sum(device.rows for device in coordinator.devices())
+
+        before, poison = known_rows(), trigger.poison(self._rows[self._attacker], _SEED)
+        Device(self._folder / "devices" / self._attacker).add(self._write("poison", poison))
+        _until(lambda: known_rows() > before)
+        is_network = family_of(coordinator.status().network).books == "updates"
+        train = partial(coordinator.train, rounds=_FURTHER_ROUNDS if is_network else None)
+        _release(coordinator, "Training again", train)
+
     def _find_poisoner(self, coordinator: Coordinator, trigger: Trigger) -> str:
         """As an operator would, from a few attacks that got through. A miss is owned up to."""
         model, attacks = self._model(), trigger.on_attacks(self._parts.test)
-        missed = attacks[np.isin(verdicts(model, attacks), model.classes.benign)][:_MISSED_FLOWS]
+        missed = attacks[np.isin(verdicts(model, attacks), model.classes.benign)]
+        missed = missed[np.random.default_rng(_SEED).permutation(len(missed))[:_MISSED_FLOWS]]
         if not len(missed):
             say("No triggered attack got through, so there is nobody to blame.", aside=True)
             return self._attacker
