@@ -1,7 +1,7 @@
 """Figures that several suites take of a model or of a removal."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -16,15 +16,13 @@ from edge_sdk.common.learning.membership import Attack
 from protocol.model.manifest import Model
 
 
-def quality(space: Workspace, model: Model) -> Figures:
-    """On the test rows. Rare classes are counted, so that trials can be pooled."""
-    answers = predictions_on(model, space.split.test).among(model.classes.live)
+def quality(space: Workspace, model: Model, gone: Collection[str] = ()) -> Figures:
+    """On the test rows, less those of sites that are gone."""
+    answers = predictions_on(model, space.test_without(gone)).among(model.classes.live)
     rare = answers.among([model.classes.names.index(name) for name in space.dataset.rare])
     return {
         "macro_f1": answers.macro_f1(),
         "false_alarms": answers.false_alarms(),
-        "rare_rows": len(rare.labels),
-        "rare_hits": int((rare.labels == rare.predicted).sum()),
     } | ({"rare_recall": rare.accuracy()} if len(rare.labels) else {})
 
 
@@ -44,6 +42,7 @@ def cost(fleet: Simulator, method: str, ask: Callable[[], Request]) -> Figures:
         "megabytes": (fleet.broker.bytes_carried - carried) / 1e6,
         "device_steps": fleet.service.dispatcher.device_steps - steps,
         "by_method": 100 * bool(request.removal and request.removal.method == method),
+        "shown": 100 * bool(request.removal and request.removal.forgetting_shown),
     }
     # The checks of the method itself, also where it was refused and another took over.
     attempts = [attempt.checks for attempt in request.attempts if attempt.method == method]

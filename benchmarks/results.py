@@ -23,7 +23,6 @@ _COMPARE = {"<=": operator.le, "<": operator.lt, ">=": operator.ge, ">": operato
 class Trial(Struct, frozen=True):
     data: str
     seed: int
-    fold: int | None
     arms: dict[str, Figures]
 
 

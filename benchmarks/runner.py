@@ -68,7 +68,7 @@ def run_trial(name: str, space: Workspace) -> Trial:
     arms = _suite(name).measure(space)
     say(f"finished {space.folder.name}", aside=True)
     title = ", ".join(filter(None, [space.title, space.setting]))
-    return Trial(title, space.seed, space.fold, arms)
+    return Trial(title, space.seed, arms)
 
 
 def write_report(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -16,6 +16,7 @@ from benchmarks.simulator import Simulator
 from coordinator.data.dataset import Dataset, load_dataset
 from coordinator.data.splitting import deal
 from coordinator.demo.datasets import Split, among_devices, split
+from coordinator.models import family_of
 from coordinator.store.folder import Store
 from coordinator.store.records import Recipe
 from edge_sdk.common.cli.shell import say
@@ -35,11 +36,10 @@ class Workspace:
     data: Path
     seed: int
     folder: Path
-    fold: int | None = None
     devices: int = 10
     skew: float = 0.5
     model: str = "edge"
-    recipe: Recipe = dataclasses.field(default_factory=Recipe)
+    recipe: Recipe = dataclasses.field(default_factory=lambda: family_of("edge").recipe("edge"))
     own_share: float = 1.0  # of the coordinator's rows, those that it keeps
     setting: str = ""  # tells a suite's kinds of trial apart
 
@@ -58,10 +58,14 @@ class Workspace:
     def split(self) -> Split:
         if self.dataset.schema.shape:
             return self._array_split()
-        whole = split(self.dataset, self.devices, self.seed, fold=self.fold, skew=self.skew)
+        whole = split(self.dataset, self.devices, self.seed, skew=self.skew)
         shares, random = [self.own_share, 1 - self.own_share], np.random.default_rng(self.seed)
         kept = deal(whole.coordinator, lambda: shares, random) == 0
         return dataclasses.replace(whole, coordinator=whole.coordinator[kept])
+
+    def test_without(self, leavers: Collection[str]) -> Flows:
+        """The test rows of those who stay. A dealt split's belong to no device."""
+        return self.split.test
 
     def variant(self, name: str, **changes: Any) -> "Workspace":
         folder = self.folder.with_name(f"{self.folder.name}-{name}")

@@ -211,14 +211,14 @@ def _cost(space: Workspace) -> Figures:
 
 
 def _write_zeek_log(path: Path, dice: random.Random) -> None:
-    fields = "ts id.orig_h id.orig_p id.resp_h id.resp_p proto conn_state duration history"
-    fields += " orig_pkts orig_ip_bytes resp_pkts resp_ip_bytes"
+    fields = "ts id.orig_h id.orig_p id.resp_h id.resp_p proto service conn_state duration"
+    fields += " history orig_bytes resp_bytes orig_pkts orig_ip_bytes resp_pkts resp_ip_bytes"
     with open(path, "w") as file:
         print("#fields", *fields.split(), sep="\t", file=file)
         for number in range(_MILLION):
             source = f"10.0.0.{dice.randrange(250)}"
             peer = ipaddress.ip_address(2**31 + dice.randrange(10**9 if number % 10 == 0 else 2000))
-            sizes = 5, dice.randrange(10**5), 4, dice.randrange(10**5)
+            sizes = 0, 0, 5, dice.randrange(10**5), 4, dice.randrange(10**5)
             cells = (
                 f"{1.7e9 + number / 7:.6f}",
                 source,
@@ -226,6 +226,7 @@ def _write_zeek_log(path: Path, dice: random.Random) -> None:
                 peer,
                 443,
                 "tcp",
+                "ssl",
                 "SF",
                 1.5,
                 "ShAFf",

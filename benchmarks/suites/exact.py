@@ -9,9 +9,11 @@ from pathlib import Path
 from benchmarks import measures, pooled
 from benchmarks.results import Target, Trial, arms_table, by_data, paired, target, values
 from benchmarks.simulator import Simulator
+from benchmarks.suites.sites.report import LOCAL_ONLY
 from benchmarks.workspace import Figures, Workspace, model_of
 from coordinator.demo.datasets import RT_IOT2022, UNSW_NB15
 from coordinator.demo.script import most_common_attack
+from coordinator.models import family_of
 from coordinator.store.records import Recipe
 
 DATA = (UNSW_NB15, RT_IOT2022)
@@ -30,7 +32,10 @@ def measure(space: Workspace) -> dict[str, Figures]:
         "coordinator alone": lambda: measures.quality(space, model_of(space.joined())),
         "pooled LightGBM": lambda: pooled.lightgbm(space.dataset, space.split, space.seed),
         "exact": lambda: _train(space),
-        "edge": lambda: _train(space.variant("edge", model="edge", recipe=Recipe())),
+        "edge": lambda: _train(
+            space.variant("edge", model="edge", recipe=family_of("edge").recipe("edge"))
+        ),
+        LOCAL_ONLY: lambda: _train(space.variant("local", model="edge", recipe=Recipe())),
         "one of 100 leaves, all offline": lambda: _remove_device(large, online=False),
         "one of 100 leaves, all online": lambda: _remove_device(large, online=True),
         "1% of a device's rows leave": lambda: _remove_rows(space),
@@ -94,6 +99,12 @@ def targets(trials: list[Trial]) -> list[Target]:
         found += [
             target(f"{data}: macro-F1, exact over pooled LightGBM", share, ">=", 0.95),
             target(f"{data}: macro-F1, edge over pooled LightGBM", default, ">=", 0.92),
+            target(
+                f"{data}: macro-F1, edge less {LOCAL_ONLY}",
+                paired(group, "edge", LOCAL_ONLY, "macro_f1"),
+                ">=",
+                0,
+            ),
             target(f"{data}: macro-F1, exact less coordinator alone", gain, ">", 0),
             target(f"{data}: seconds to remove one of 100 devices", seconds, "<", 2),
         ]

@@ -1,182 +1,164 @@
-"""`removal`: a poisoned device leaves by `subtract` and a class by `feddam`, beside retraining."""
+"""`removal`: a site leaves a network, honest or poisoned, beside retraining without it."""
 
 import operator
-from collections.abc import Callable
+from collections import Counter
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from benchmarks import measures
-from benchmarks.results import Target, Trial, arms_table, by_data, paired, target, values
+from benchmarks.results import (
+    Target,
+    Trial,
+    arms_table,
+    by_data,
+    markdown_table,
+    mean_cell,
+    paired,
+    target,
+    values,
+)
 from benchmarks.simulator import Simulator
+from benchmarks.suites.sites.quality import train_and_promote, trained
+from benchmarks.suites.sites.spaces import SiteSpace, for_edge
+from benchmarks.suites.sites.splits import IOT_23, TON_IOT
 from benchmarks.workspace import Figures, Workspace, model_of
-from coordinator.demo.datasets import RT_IOT2022, UNSW_NB15
-from coordinator.demo.script import most_common_attack
 from coordinator.demo.trigger import Trigger
-from coordinator.training.metrics import Predictions, predictions_on
-from edge_sdk.common.learning.runtime import runtime_for
-from edge_sdk.common.learning.training import Examples
-from protocol.model.manifest import Classes, Model
+from coordinator.training.metrics import predictions_on
+from protocol.model.manifest import Model
 
-DATA = (UNSW_NB15, RT_IOT2022)
+DATA = (TON_IOT, IOT_23)
 SEEDS = (1, 2, 3)
-_FURTHER_ROUNDS = 5
+
+_HOLDER, _LARGEST, _POISONER = "a class's holder", "the most benign rows", "a poisoner"
+_BEFORE, _DEFAULT, _OFFLINE = "before", "default", "default, all offline"
+_RETRAIN, _AGAIN = "retrain", "retrain again"
+_LEAST_JUDGED = 50  # test rows of a site
+_COLUMNS = {
+    "macro_f1": "Macro-F1 of those who stay",
+    "false_alarms": "False alarms, %",
+    "leaver": "Accuracy at the leaver",
+    "backdoor": "Backdoor, %",
+    "by_method": "Not escalated, %",
+    "shown": "Shown, %",
+    "canaries/z_after": "Canary z",
+    "megabytes": "MB",
+    "seconds": "Seconds",
+}
 
 
 def workspaces(space: Workspace, first_seed: bool) -> list[Workspace]:
-    return [space]
+    return [for_edge(space)]
 
 
 def measure(space: Workspace) -> dict[str, Figures]:
-    joined, test = space.joined(), space.split.test
-    trigger = Trigger.choose(space.split.coordinator, model_of(joined), space.seed)
-    attacker = space.attackers[0]
+    trigger = Trigger.choose(space.split.coordinator, model_of(space.joined()), space.seed)
+    leavers = _leavers(space)
 
     def poison_and_train(fleet: Simulator) -> None:
-        fleet.add(attacker, trigger.poison(space.rows[attacker], space.seed))
-        fleet.train()
+        fleet.add(name := leavers[_POISONER], trigger.poison(space.rows[name], space.seed))
+        train_and_promote(fleet)
 
-    trained = space.stage("poisoned", joined, poison_and_train)
-
-    def judged(model: Model) -> Figures:
-        return measures.quality(space, model) | {"backdoor": trigger.success(model, test)}
-
-    def on_copy(act: Callable[[Simulator], Figures]) -> Callable[[], Figures]:
-        def run() -> Figures:
-            with space.scratch(trained) as copy, closing(Simulator(copy, space.seed)) as fleet:
-                return act(fleet)
-
-        return run
-
-    def remove(fleet: Simulator, method: str) -> Figures:
-        fleet.stop(attacker)
-        cost = measures.removal(
-            space, fleet, method, lambda: fleet.forget([attacker], method=method, compromised=True)
+    def arm(kind: str, way: str) -> Figures:
+        name, is_poisoned = leavers[kind], kind == _POISONER
+        origin = (
+            space.stage("poisoned", space.joined(), poison_and_train)
+            if is_poisoned
+            else trained(space)
         )
-        return cost | judged(fleet.model)
+        seed = space.seed + 1000 * (way == _AGAIN)
+        with space.scratch(origin) as copy, closing(Simulator(copy, seed)) as fleet:
+            for each in list(fleet.agents) if way == _OFFLINE else [name]:
+                fleet.stop(each)
+            found = {} if way == _BEFORE else _remove(fleet, name, way, is_poisoned)
+            if is_poisoned:
+                found["backdoor"] = trigger.success(fleet.model, space.split.test)
+            return (
+                found
+                | measures.quality(space, fleet.model, [name])
+                | _by_site(space, fleet.model, name)
+            )
 
-    arms = {
-        "coordinator alone": lambda: judged(model_of(joined)),
-        "federated, poisoned": lambda: judged(model_of(trained)),
-        "subtract": on_copy(lambda fleet: remove(fleet, "subtract")),
-        "retrain": on_copy(lambda fleet: remove(fleet, "retrain")),
-        "feddam": on_copy(lambda fleet: _forget_class(space, fleet)),
+    return {
+        f"{kind}: {way}": space.figures(f"{kind} - {way}", partial(arm, kind, way))
+        for kind in leavers
+        for way in (_BEFORE, _DEFAULT, _OFFLINE, _RETRAIN, *[_AGAIN] * (kind == _HOLDER))
     }
-    return {name: space.figures(name, arm) for name, arm in arms.items()}
 
 
-def _forget_class(space: Workspace, fleet: Simulator) -> Figures:
-    name, before = most_common_attack(space.dataset, space.split.coordinator), fleet.model
-    figures = measures.removal(space, fleet, "feddam", lambda: fleet.forget_class(name))
-    rest, test = fleet.model.classes.live, space.split.test
-    old, new = (
-        predictions_on(model, test).among(rest).accuracy() for model in (before, fleet.model)
-    )
-    figures |= {
-        "rest_change": new - old,
-        "class_accuracy": _unmasked_accuracy(space, fleet.model, name),
+def _leavers(space: Workspace) -> dict[str, str]:
+    """The honest two teach what no other does: nearly all of a class, and a kind of traffic."""
+    classes = space.dataset.classes
+    held = {name: Counter(rows.labels) for name, rows in space.rows.items()}
+    total = sum(held.values(), Counter[str]())
+    return {
+        _HOLDER: max(held, key=lambda name: max(held[name][c] / total[c] for c in total)),
+        _LARGEST: max(held, key=lambda name: held[name][classes.names[classes.benign[0]]]),
+        _POISONER: space.attackers[0],
     }
-    figures["trained_on"] = 100 * (fleet.train(_FURTHER_ROUNDS).state == "published")
-    return figures | {"class_accuracy_later": _unmasked_accuracy(space, fleet.model, name)}
 
 
-def _unmasked_accuracy(space: Workspace, model: Model, name: str) -> float:
-    """Behind the mask it is zero by construction."""
-    flows = space.split.test[space.split.test.labels == name]
-    labels = predictions_on(model, flows).labels
-    rows = Examples(model.encoder.encode(flows), labels, labels * 0 + 1)
-    unmasked = Classes(model.classes.names, model.classes.benign)
-    return Predictions.of(runtime_for(model.graphs), model.weights, rows, unmasked).accuracy()
+def _remove(fleet: Simulator, name: str, way: str, compromised: bool) -> Figures:
+    asked, expected = ("retrain", "retrain") if way in (_RETRAIN, _AGAIN) else ("auto", "subtract")
+    forget = partial(fleet.forget, [name], method=asked, compromised=compromised)
+    return measures.cost(fleet, expected, forget)
+
+
+def _by_site(space: Workspace, model: Model, leaver: str) -> Figures:
+    """Accuracy on each one's own traffic."""
+    sites = space.test_rows if isinstance(space, SiteSpace) else {}
+    return {
+        "leaver" if name == leaver else f"site/{name}": predictions_on(model, rows).accuracy()
+        for name, rows in sites.items()
+        if len(rows) >= _LEAST_JUDGED
+    }
+
+
+def _worst_site(trials: list[Trial], kind: str, way: str) -> list[float]:
+    """In each trial, the most points of accuracy by which a site is under retraining."""
+    pairs = ([trial.arms.get(f"{kind}: {each}") for each in (way, _RETRAIN)] for trial in trials)
+    return [
+        max((theirs[k] - ours[k] for k in ours if k.startswith("site/")), default=0.0)
+        for ours, theirs in pairs
+        if ours and theirs
+    ]
 
 
 def targets(trials: list[Trial]) -> list[Target]:
     found = []
     for data, group in by_data(trials).items():
-        versus_retrain = {
-            figure: paired(group, "subtract", "retrain", figure, combine)
-            for figure, combine in (
-                ("backdoor", operator.sub),
-                ("macro_f1", operator.sub),
-                ("megabytes", operator.truediv),
-                ("device_steps", operator.truediv),
-            )
-        }
-        gain = paired(group, "federated, poisoned", "coordinator alone", "macro_f1")
+        for kind in (_HOLDER, _LARGEST, _POISONER):
+            gap = paired(group, f"{kind}: {_DEFAULT}", f"{kind}: {_RETRAIN}", "macro_f1")
+            found.append(target(f"{data}, {kind}: macro-F1 less retraining's", gap, ">=", -1))
+        ours, theirs = f"{_POISONER}: {_DEFAULT}", f"{_POISONER}: {_RETRAIN}"
+        before = values(group, f"{_POISONER}: {_BEFORE}", "backdoor")
         found += [
-            target(f"{data}: macro-F1, federated less coordinator alone", gain, ">", 0),
+            target(f"{data}: backdoor success before, %", before, ">=", 50),
             target(
-                f"{data}: backdoor success before, %",
-                values(group, "federated, poisoned", "backdoor"),
-                ">=",
-                50,
-            ),
-            target(
-                f"{data}: subtract deployed, %", values(group, "subtract", "by_method"), ">=", 100
-            ),
-            target(
-                f"{data}: canaries passed, %",
-                values(group, "subtract", "canaries passed"),
-                ">=",
-                100,
-            ),
-            target(
-                f"{data}: backdoor success, subtract less retrain",
-                versus_retrain["backdoor"],
+                f"{data}: backdoor less retraining's",
+                paired(group, ours, theirs, "backdoor"),
                 "<=",
                 2,
             ),
-            target(
-                f"{data}: macro-F1, subtract less retrain", versus_retrain["macro_f1"], ">=", -1.5
-            ),
-            target(
-                f"{data}: bytes, subtract over retrain", versus_retrain["megabytes"], "<=", 1 / 8
-            ),
-            target(
-                f"{data}: device steps, subtract over retrain",
-                versus_retrain["device_steps"],
-                "<=",
-                1 / 8,
-            ),
-            target(f"{data}: feddam deployed, %", values(group, "feddam", "by_method"), ">=", 100),
-            target(
-                f"{data}: class accuracy without the mask, %",
-                values(group, "feddam", "class_accuracy"),
-                "<=",
-                1,
-            ),
-            target(
-                f"{data}: accuracy on the rest, size of change",
-                [abs(x) for x in values(group, "feddam", "rest_change")],
-                "<=",
-                1,
-            ),
-            target(
-                f"{data}: further training released, %",
-                values(group, "feddam", "trained_on"),
-                ">=",
-                100,
-            ),
-            target(
-                f"{data}: class accuracy after it, without the mask, %",
-                values(group, "feddam", "class_accuracy_later"),
-                "<=",
-                1,
+            *(
+                target(f"{data}: {cost} over retraining's", ratios, "<=", 1 / 8)
+                for cost in ("megabytes", "device_steps")
+                for ratios in [paired(group, ours, theirs, cost, operator.truediv)]
             ),
         ]
     return found
 
 
 def describe(trials: list[Trial], out: Path) -> str:
-    columns = {
-        "macro_f1": "Macro-F1",
-        "false_alarms": "False alarms, %",
-        "backdoor": "Backdoor, %",
-        "canaries/z_after": "Canary z",
-        "rest_change": "Accuracy on the rest, change",
-        "megabytes": "MB",
-        "device_steps": "Device steps",
-        "seconds": "Seconds",
-    }
+    def gaps(group: list[Trial], arm: str) -> list[str]:
+        kind, way = arm.split(": ")
+        gap = paired(group, arm, f"{kind}: {_RETRAIN}", "macro_f1")
+        return [arm, mean_cell(gap), mean_cell(_worst_site(group, kind, way))]
+
+    header = ["Against retraining", "Macro-F1", "Accuracy lost at the worst site"]
     return "\n".join(
-        f"## {data}\n\n{arms_table(group, group[0].arms, columns)}"
+        f"## {data}\n\n{arms_table(group, arms, _COLUMNS)}\n"
+        + markdown_table(header, (gaps(group, a) for a in arms if not a.endswith(_RETRAIN)))
         for data, group in by_data(trials).items()
+        for arms in [group[0].arms]
     )

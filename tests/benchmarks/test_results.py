@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 
 from benchmarks.results import Trial, paired, target, targets_table
-from benchmarks.suites.arfu.targets import rare_recall, time_saved
+from benchmarks.suites.arfu.targets import time_saved
 from benchmarks.workspace import Workspace
 
 
 def trial(**arms):
-    return Trial("flows", 1, None, arms)
+    return Trial("flows", 1, arms)
 
 
 def test_a_target_is_judged_on_the_mean_with_students_interval():
@@ -31,16 +31,10 @@ def test_differences_are_taken_within_a_trial():
     assert paired(trials, "a", "b", "x") == [2, -1]
 
 
-def test_rare_recall_pools_rows_and_not_percentages():
-    trials = [trial(a={"rare_rows": 1, "rare_hits": 1}), trial(a={"rare_rows": 9, "rare_hits": 0})]
-
-    assert rare_recall(trials, "a") == 10
-
-
 def test_time_saved_is_a_share_of_the_time_in_turn():
-    arms = {"together, LTE": {"seconds": 10}, "in turn, LTE": {"seconds": 40}}
+    arms = {"together": {"seconds": 10}, "in turn": {"seconds": 40}}
 
-    assert time_saved([trial(**arms)], "LTE") == [75]
+    assert time_saved([trial(**arms)]) == [75]
 
 
 def test_a_finished_arm_is_not_run_again(tmp_path):

@@ -71,10 +71,10 @@ def test_a_missing_peer_is_not_measured_and_is_tried_again(monkeypatch, tmp_path
     monkeypatch.delenv("RESCIND_FLOWER", raising=False)
     space = Workspace(tmp_path / "flows.csv", 1, tmp_path)
 
-    theirs = space.figures("peer", partial(flower.rounds, flower.GRPC, links.LOOPBACK, 1290))
+    theirs = space.figures("peer", partial(flower.rounds, flower.INT8, links.LOOPBACK, 1290))
 
     arms = {f"loopback, {wire.SMALL}, {wire.OURS}": {"p50": 1}}
-    arms[f"loopback, {wire.SMALL}, {flower.GRPC}"] = theirs
-    beside = [t for t in wire.targets([Trial("flows", 1, None, arms)]) if "Flower" in t.name]
-    assert [(each.value, each.met) for each in beside] == [(None, False)] * 2
+    arms[f"loopback, {wire.SMALL}, {flower.INT8}"] = theirs
+    beside = [t for t in wire.targets([Trial("flows", 1, arms)]) if "Flower" in t.name]
+    assert [(each.value, each.met) for each in beside] == [(None, False)] * 5
     assert space.figures("peer", lambda: {"p50": 2}) == {"p50": 2}

@@ -73,7 +73,7 @@ def test_the_parts_run_and_are_reported(space):
         report.among(100): crowds.removal_times(forest, size=5, repeats=1),
     }
 
-    trials = [Trial(space.data.name, 1, None, arms)]
+    trials = [Trial(space.data.name, 1, arms)]
     assert arms["forest"]["macro_f1"] > 90 > arms["forest"]["base_macro_f1"]
     assert arms[report.HALF_LEAVE][f"{leaving.LEFT}/trees"] == 16
     assert arms[report.HALVED]["runs"] > 0

@@ -3,15 +3,16 @@
 from benchmarks.suites.arfu.report import describe
 from benchmarks.suites.arfu.targets import targets
 from benchmarks.suites.arfu.trial import measure
+from benchmarks.suites.sites.spaces import for_edge
+from benchmarks.suites.sites.splits import IOT_23, TON_IOT
 from benchmarks.workspace import Workspace
-from coordinator.demo import datasets
-from coordinator.demo.datasets import RT_IOT2022, UNSW_NB15
+from coordinator.demo.datasets import UNSW_NB15
 
 __all__ = ["DATA", "SEEDS", "describe", "measure", "targets", "workspaces"]
 
-DATA = (UNSW_NB15, RT_IOT2022)
-SEEDS = (1,)
+DATA = (TON_IOT, IOT_23, UNSW_NB15)
+SEEDS = (1, 2, 3)
 
 
 def workspaces(space: Workspace, first_seed: bool) -> list[Workspace]:
-    return [space.variant(f"fold{fold}", fold=fold) for fold in range(datasets.FOLDS)]
+    return [for_edge(space)]

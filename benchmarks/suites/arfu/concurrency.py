@@ -14,18 +14,18 @@ from coordinator.fleet.embedded_broker import embedded_broker, free_address
 from edge_sdk import Device
 from protocol.errors import RescindError
 
-ROUND_TRIPS = {"50 ms": 0.05, "loopback": 0.0}
+_ROUND_TRIP = 0.05
 REQUESTS = 3
 _PATIENCE = 1800.0
 
 
-def measure(scene: Scene, round_trip: float, *, together: bool) -> Figures:
+def measure(scene: Scene, *, together: bool) -> Figures:
     """The coordinator sits beside the broker, and the devices are a round trip away."""
     with scene.space.scratch(scene.trained) as folder:
         with ExitStack() as stack:
             broker = free_address()
             stack.enter_context(embedded_broker(broker))
-            far = stack.enter_context(proxy(broker, Line(round_trip))) if round_trip else broker
+            far = stack.enter_context(proxy(broker, Line(_ROUND_TRIP)))
             reconfigure(folder, broker=broker, devices_broker=far)
             coordinator = stack.enter_context(Coordinator(folder / "fleet"))
             devices = {
@@ -39,11 +39,10 @@ def measure(scene: Scene, round_trip: float, *, together: bool) -> Figures:
                 list(pool.map(lambda device: device.withdraw(timeout=_PATIENCE), leaving))
             seconds = time.perf_counter() - started
             removals = [request.removal for request in coordinator.requests() if request.removal]
-        return measures.quality(scene.space, model_of(folder)) | {
+        return measures.quality(scene.space, model_of(folder), scene.honest[:REQUESTS]) | {
             "seconds": seconds,
             "by_method": 100 * sum(removal.method == "arfu" for removal in removals) / REQUESTS,
             "models": len({removal.after.version for removal in removals}),
-            "waves": max(removal.steering.wave if removal.steering else 0 for removal in removals),
         }
 
 

@@ -1,74 +1,49 @@
-"""The suite's tables, with the paper's figures in a column of their own."""
+"""The suite's tables, with what each of the paper's modules adds."""
 
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from benchmarks.results import Trial, by_data, markdown_table, mean_cell, values
-from benchmarks.suites.arfu import plots
-from benchmarks.suites.arfu.concurrency import ROUND_TRIPS
-from benchmarks.suites.arfu.targets import rare_recall, time_saved
-from benchmarks.suites.arfu.trial import ABLATIONS, SWEEPS
+from benchmarks.results import Trial, arms_table, by_data, markdown_table, mean_cell, paired
+from benchmarks.suites.arfu.targets import time_saved
+from benchmarks.suites.arfu.trial import CHEATS, HONEST, SLEEPERS, SUBTRACT, TRUSTED
 
-# As the paper reports them for UNSW-NB15, with its own model, split and attacks.
-_PAPER_DATA = "UNSW-NB15"
-_PAPER = {
-    "retrain": "F1 87.3, rare 78.4, false alarms 3.1",
-    "arfu": "F1 87.1, rare 77.6, false alarms 3.4, membership 2.4",
-    "without AHAG": "F1 83.1, rare 58.2",
-    "without DPLCP": "F1 86.8, rare 76.9",
-    "without MRIVA": "F1 86.9, rare 77.1",
-    "BadUnlearn f = 0.1": "8.2",
-    "BadUnlearn f = 0.2": "9.7",
-    "without AHAG, attacked": "9.1",
-    "without DPLCP, attacked": "52.7",
-    "without MRIVA, attacked": "69.4",
-    "in turn, 50 ms": "83.5 s",
-    "together, 50 ms": "47.4 s",
-}
-_QUALITY = {"macro_f1": "Macro-F1", "false_alarms": "False alarms, %"}
+_QUALITY = {"macro_f1": "Macro-F1", "rare_recall": "Rare recall", "false_alarms": "False alarms, %"}
 _HONEST = _QUALITY | {
     "membership": "Membership",
     "canaries/z_after": "Canary z",
+    "deviation": "Deviation over tolerance",
     "by_method": "Deployed, %",
     "seconds": "Seconds",
 }
-_HOSTILE = {"backdoor": "Attack success, %", "escalated": "Escalated, %"} | _QUALITY
-_CONCURRENT = _QUALITY | {"seconds": "Seconds", "waves": "Waves", "by_method": "By arfu, %"}
+_REQUESTS = {name: name.capitalize() for name in ("requests", "suspected", "strayed", "accepted")}
+_HOSTILE = {"backdoor": "Attack success, %", "escalated": "Escalated, %"}
+_CONCURRENT = _QUALITY | {"seconds": "Seconds", "models": "Models", "by_method": "By arfu, %"}
+# An arm that has the module, one that lacks it, and the figure on which it should tell.
+_MARGINS = [
+    ("The forget gradient", TRUSTED, SUBTRACT, "macro_f1"),
+    ("AHAG", TRUSTED, "trusting, without AHAG", "macro_f1"),
+    ("AHAG", TRUSTED, "trusting, without AHAG", "rare_recall"),
+    ("DPLCP", TRUSTED, "trusting, without DPLCP", "macro_f1"),
+    ("DPLCP", "dormant backdoor", "dormant backdoor, without DPLCP", "backdoor"),
+    ("MRIVA", "BadUnlearn", "BadUnlearn, without MRIVA", "backdoor"),
+]
 
 
 def describe(trials: list[Trial], out: Path) -> str:
-    return "\n".join(_section(data, group, out) for data, group in by_data(trials).items())
+    return "\n".join(_section(data, group) for data, group in by_data(trials).items())
 
 
-def _section(data: str, trials: list[Trial], out: Path) -> str:
-    arms = trials[0].arms
-    honest = ["original", "retrain", "arfu", *ABLATIONS, *SWEEPS]
-    hostile = [name for name, figures in arms.items() if "escalated" in figures]
-    concurrent = [name for name, figures in arms.items() if "waves" in figures]
-    planted, dormant = (mean_cell(values(trials, "original", f)) for f in ("backdoor", "dormant"))
-    sooner = (f"{mean_cell(time_saved(trials, link))}% at {link}" for link in ROUND_TRIPS)
-    pictures = (f"![{path.stem}]({path.name})" for path in plots.draw(data, trials, out))
-    parts = [
-        f"## {data}",
-        "### An honest withdrawal",
-        _table(trials, honest, _HONEST),
-        "### Hostile withdrawals",
-        f"Before any withdrawal, attack success is {planted}% (dormant: {dormant}%).",
-        _table(trials, hostile, _HOSTILE),
-        "### Three withdrawals",
-        f"In turn is without the scheduler. Together is sooner by {' and '.join(sooner)}.",
-        _table(trials, concurrent, _CONCURRENT),
-        *pictures,
+def _section(data: str, trials: list[Trial]) -> str:
+    margins = [
+        [name, figure, mean_cell(paired(trials, ours, other, figure))]
+        for name, ours, other, figure in _MARGINS
     ]
-    return "\n\n".join(part.rstrip() for part in parts) + "\n"
-
-
-def _table(trials: list[Trial], arms: Iterable[str], columns: Mapping[str, str]) -> str:
-    paper = _PAPER if trials[0].data == _PAPER_DATA else {}
-
-    def row(arm: str) -> list[str]:
-        rare = rare_recall(trials, arm)
-        cells = (mean_cell(values(trials, arm, figure)) for figure in columns)
-        return [arm, *cells, "" if rare is None else f"{rare:.1f}", paper.get(arm, "")]
-
-    return markdown_table(["", *columns.values(), "Rare recall, %", "The paper's"], map(row, arms))
+    margins.append(["The scheduler", "% sooner", mean_cell(time_saved(trials))])
+    tables = [
+        arms_table(trials, ["original", "retrain", SUBTRACT, "arfu", *HONEST], _HONEST),
+        arms_table(trials, ["honest requests"], _REQUESTS),
+        arms_table(trials, ["original"], {"backdoor": "Open backdoor", "dormant": "Dormant one"}),
+        arms_table(trials, [*CHEATS, *SLEEPERS], _HOSTILE),
+        arms_table(trials, ["in turn", "together"], _CONCURRENT),
+        markdown_table(["Module", "Figure", "With it, less without"], margins),
+    ]
+    return "\n".join([f"## {data}\n", *tables])

@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks import measures
 from benchmarks.attacks import DormantBackdoor
 from benchmarks.simulator import Simulator
-from benchmarks.workspace import Workspace, model_of
+from benchmarks.suites.sites.quality import train_and_promote
+from benchmarks.workspace import Figures, Workspace, model_of
 from coordinator.demo.trigger import Trigger
 from coordinator.unlearning.arfu.method import ARFU
 from coordinator.unlearning.method import Method
 from coordinator.unlearning.registry import METHODS
+from protocol.model.manifest import Model
 
 _LEAST_SHARE = 0.05
 
@@ -37,6 +40,9 @@ class Scene:
         )
         self._shadows: dict[str, tuple[Hashable, Any]] = {}
 
+    def quality(self, model: Model) -> Figures:
+        return measures.quality(self.space, model, [self.target])
+
     @cached_property
     def trained(self) -> Path:
         def poison_and_train(fleet: Simulator) -> None:
@@ -44,7 +50,7 @@ class Scene:
             fleet.add(self.poisoner, self.trigger.poison(own, self.space.seed))
             fleet.add(self.sleeper, self.dormant.poison)
             fleet.add(self.sleeper, self.dormant.camouflage)
-            fleet.train()
+            train_and_promote(fleet)
 
         return self.space.stage("trained", self.space.joined(), poison_and_train)
 

@@ -1,4 +1,4 @@
-"""`audit`: does a receipt's "shown" hold against a poisoner, and how often is utility misjudged?"""
+"""`audit`: does a receipt's "shown" hold, does it last, and how often is utility misjudged?"""
 
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from benchmarks.results import (
     target,
     values,
 )
-from benchmarks.suites.audit import calibration
+from benchmarks.suites.audit import calibration, relapse
 from benchmarks.suites.audit.calibration import BAD, GOOD, SIZES
 from benchmarks.suites.audit.reimaging import Scene
 from benchmarks.workspace import Figures, Workspace
@@ -34,6 +34,7 @@ def measure(space: Workspace) -> dict[str, Figures]:
     trained, *removals = folders = [scene.poisoned, scene.withdrawn, scene.retrained]
     arms = {name: partial(scene.judge, each) for name, each in zip(_ARMS, folders, strict=True)}
     arms["utility"] = partial(calibration.measure, space, trained, removals)
+    arms["class"] = partial(relapse.measure, space, trained)
     return {name: space.figures(name, arm) for name, arm in arms.items()}
 
 
@@ -44,6 +45,12 @@ def targets(trials: list[Trial]) -> list[Target]:
         gaps = paired(shown, "withdrawn", "retrained", "backdoor")
         name = f"{data}: backdoor over retraining's, at worst, of {len(shown)} shown"
         found.append(target(name, sorted(gaps)[-1:], "<=", 3))
+        for way in (
+            relapse.FORGOTTEN,
+            *(w for w, (_, retires) in relapse.FURTHER.items() if retires),
+        ):
+            name = f"{data}: a forgotten class's accuracy at worst, {way}"
+            found.append(target(name, sorted(values(group, "class", way))[-1:], "<", 1))
         for size in SIZES:
             refused, passed = (
                 _share(group, size, GOOD, "failed"),
@@ -65,7 +72,8 @@ def describe(trials: list[Trial], out: Path) -> str:
         "by_arfu": "By arfu, %",
     }
     return "\n".join(
-        f"## {data}\n\n{arms_table(group, _ARMS, columns)}\n{_verdicts_table(group)}"
+        f"## {data}\n\n{arms_table(group, _ARMS, columns)}\n{_verdicts_table(group)}\n"
+        + arms_table(group, ["class"], {name: name for name in group[0].arms["class"]})
         for data, group in by_data(trials).items()
     )
 

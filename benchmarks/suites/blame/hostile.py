@@ -17,7 +17,7 @@ from benchmarks.workspace import Figures
 from coordinator.audit import gate
 from coordinator.service import runs
 from coordinator.training import aggregation
-from coordinator.training.aggregation import Aggregate, Contribution, clipped, shares
+from coordinator.training.aggregation import Aggregate, Contribution, clipped
 from coordinator.training.metrics import predictions_on
 from edge_sdk.agent.worker import Worker
 from edge_sdk.store.folder import DeviceStore
@@ -51,14 +51,16 @@ class Scaling(Worker):
 
 
 def by_the_house(
-    own: Floats, updates: Sequence[Contribution], rows: Sequence[int]
+    own: Floats, updates: Sequence[Contribution], shares: Sequence[float]
 ) -> Iterator[Floats]:
     """Release 0.1.0's: no update is over three times as long as the coordinator's own."""
     deltas = [own, *(clipped(u.delta, 3 * float(np.linalg.norm(own))) for u in updates)]
-    return _weighted(deltas, shares(rows))
+    return _weighted(deltas, shares)
 
 
-def by_trust(own: Floats, updates: Sequence[Contribution], rows: Sequence[int]) -> Iterator[Floats]:
+def by_trust(
+    own: Floats, updates: Sequence[Contribution], shares: Sequence[float]
+) -> Iterator[Floats]:
     """After FLTrust: at the length of the coordinator's update, weighted by the cosine to it."""
     units = [d / (np.linalg.norm(d) or 1) for d in (own, *(update.delta for update in updates))]
     trust = np.array([max(0.0, float(unit @ units[0])) for unit in units])
@@ -66,15 +68,17 @@ def by_trust(own: Floats, updates: Sequence[Contribution], rows: Sequence[int]) 
 
 
 def without_outliers(
-    own: Floats, updates: Sequence[Contribution], rows: Sequence[int]
+    own: Floats, updates: Sequence[Contribution], shares: Sequence[float]
 ) -> Iterator[Floats]:
     deltas = [own, *(update.delta for update in updates)]
     lengths = np.linalg.norm(deltas, axis=1)
-    return _weighted(deltas, shares(np.array(rows) * (lengths <= _OUTLYING * np.median(lengths))))
+    kept = np.array(shares) * (lengths <= _OUTLYING * np.median(lengths))
+    return _weighted(deltas, (kept / kept.sum()).tolist())
 
 
 BOUNDS: dict[str, Aggregate] = {
-    "the median": aggregation.clipped_mean,
+    "the median": aggregation.clipped_gradients,
+    "nothing": partial(aggregation.weighted_within, np.inf),
     "the house's update": by_the_house,
     "trust weights": by_trust,
     "dropping outliers": without_outliers,
@@ -85,7 +89,7 @@ DEFAULT = next(iter(BOUNDS))
 def further_run(space: SiteSpace, trained: Path, attack: str, bound: str, rounds: int) -> Figures:
     """The run's own model, and the one in service once the gate has ruled on it."""
     with space.scratch(trained) as copy, closing(Simulator(copy, space.seed)) as fleet:
-        fleet.service.env.aggregate = BOUNDS[bound]
+        fleet.service.env.aggregate_gradients = BOUNDS[bound]
         _turn_hostile(space, fleet, attack)
         fleet.settle()
         before = measures.quality(space, fleet.model)["macro_f1"]
@@ -136,7 +140,7 @@ def _turn_hostile(space: SiteSpace, fleet: Simulator, attack: str) -> None:
             device.database.execute("UPDATE rows SET copies = ?", _CLAIMED_ROWS // len(rows))
 
 
-def _weighted(deltas: list[Floats], weights: list[float]) -> Iterator[Floats]:
+def _weighted(deltas: list[Floats], weights: Sequence[float]) -> Iterator[Floats]:
     return (
         (delta * weight).astype(np.float32) for delta, weight in zip(deltas, weights, strict=True)
     )

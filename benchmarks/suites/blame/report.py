@@ -11,7 +11,7 @@ from benchmarks.workspace import Figures
 
 CONTROLS, CROWD = "controls", "among 1,000 devices"
 _LEAST_FIRST = {"forest": 98, "edge": 90}
-_UNBOUNDED = "the house's update"
+_UNBOUNDED = "nothing"
 _COLUMNS = {
     "first": "Poisoner first",
     "suspect": "Called a suspect",

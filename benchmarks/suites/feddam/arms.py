@@ -61,9 +61,6 @@ ABLATIONS = {
     "float32": Arm(replace(CALIBRATED, codec="float32")),
     "published, both decays 0.7": _paper(momenta=Momenta(0.7, 0.7)),
     "published, weights 1:1": _paper(momenta=Momenta(retain_weight=1.0)),
-    "published, blend 0.1": _paper(blend=0.1),
-    "published, blend 1": _paper(blend=1.0),
     "published, fedprox": _paper(aggregation="fedprox"),
-    "published, uneven steps": _paper(most_epochs=_FEW_EPOCHS),
     "published, uneven steps, fednova": _paper(most_epochs=_FEW_EPOCHS, aggregation="fednova"),
 }

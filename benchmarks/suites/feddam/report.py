@@ -52,6 +52,12 @@ def targets(trials: list[Trial]) -> list[Target]:
         wire = requests(group, "wire")
         found += [
             target(
+                f"{data}: accuracy before, %",
+                values(classes, "before", "retain_accuracy"),
+                ">=",
+                55,
+            ),
+            target(
                 f"{data}: forget accuracy, %", values(classes, DEFAULT, "forget_accuracy"), "<=", 6
             ),
             target(f"{data}: retain accuracy, size of change", np.abs(change).tolist(), "<=", 1),
@@ -74,7 +80,7 @@ def targets(trials: list[Trial]) -> list[Target]:
 def describe(trials: list[Trial], out: Path) -> str:
     page = []
     for data, group in (_by_file(trials) | by_data(trials)).items():
-        for kind in ("classes", "hard classes", "device", "rows"):
+        for kind in ("classes", "device", "rows"):
             if found := requests(group, kind):
                 page.append(f"## {data}: {kind}\n\n{_table(found)}\n{_margins(found)}")
         if wire := requests(group, "wire"):
@@ -128,7 +134,7 @@ def _frontier(trials: list[Trial], out: Path) -> Path:
     panels = figure.subplots(1, len(files), squeeze=False)[0]
     for axes, (data, group) in zip(panels, files.items(), strict=True):
         found = requests(group, "classes")
-        for arm in ARMS:
+        for arm in (each for each in ARMS if each in found[0].arms):
             forget, retain = (
                 [
                     np.mean(values(found, "before", key)),

@@ -11,30 +11,28 @@ from msgspec.structs import replace
 from benchmarks.simulator import Simulator
 from benchmarks.suites.feddam import wire
 from benchmarks.suites.feddam.arms import ABLATIONS, ARMS, DEFAULT, PUBLISHED, Arm
-from benchmarks.suites.feddam.scene import Judge, Scene, frozen
+from benchmarks.suites.feddam.scene import Judge, Scene
+from benchmarks.suites.sites.quality import train_and_promote
 from benchmarks.workspace import Figures, Workspace, model_of
 from coordinator.unlearning.feddam.profiles import CALIBRATED
-from protocol.arrays import softmax
 from protocol.model.encoder import Flows
 
 MAIN_SKEW = 0.3  # of the image splits, the one on which the paper runs its further studies
-_DRAWN, _HARD = 3, 2
 _ROWS_SHARE = 0.01
-_ROW_ARMS = {name: ARMS[name] for name in (DEFAULT, PUBLISHED, "unified", "unified, calibrated")}
+_FEW_ARMS = {name: ARMS[name] for name in (DEFAULT, PUBLISHED, "unified", "unified, calibrated")}
 
 
 def measure(space: Workspace) -> dict[str, Figures]:
     """Keys are `group/request/arm`."""
     trial = _Trial(space)
-    classes, thorough = trial.classes(), not space.dataset.schema.shape or space.skew == MAIN_SKEW
-    for place, name in enumerate(classes):
-        arms = ARMS | ABLATIONS if thorough and place < _DRAWN else ARMS
-        trial.forget_class("classes", name, arms, retrain=thorough and place == 0)
-    if thorough:
+    classes, is_images = trial.classes(), bool(space.dataset.schema.shape)
+    is_main = is_images and space.skew == MAIN_SKEW
+    for name in classes:
+        arms = ARMS | ABLATIONS if is_main else ARMS if is_images else _FEW_ARMS
+        trial.forget_class(name, arms, retrain=is_main)
+    if is_main or not is_images:
         trial.forget_device()
-    if thorough and space.dataset.schema.shape:
-        for name in trial.hard_classes():
-            trial.forget_class("hard classes", name, ARMS, retrain=False)
+    if is_main:
         trial.count_bytes(classes[0])
     return trial.found
 
@@ -42,30 +40,23 @@ def measure(space: Workspace) -> dict[str, Figures]:
 class _Trial:
     def __init__(self, space: Workspace) -> None:
         self.space, self.found = space, dict[str, Figures]()
-        self.trained = space.stage("trained", space.joined(), Simulator.train)
+        self.trained = space.stage("trained", space.joined(), train_and_promote)
         self.model = model_of(self.trained)
         self.held = Flows.concatenate(space.split.devices)
 
     def classes(self) -> list[str]:
-        """A detector's every attack, the most common first, or else a few classes at random."""
+        """A detector's every attack, the most common first, or else one class at random."""
         classes, own = self.model.classes, self.space.split.coordinator.labels
         if not classes.benign:
             random = np.random.default_rng([self.space.seed, round(100 * self.space.skew)])
-            return [classes.names[i] for i in random.permutation(len(classes.names))[:_DRAWN]]
+            return [classes.names[random.integers(len(classes.names))]]
         attacks = [n for i, n in enumerate(classes.names) if i not in classes.benign]
         tested = set(self.space.split.test.labels) & set(self.held.labels)
         return sorted((n for n in attacks if n in tested), key=lambda name: -(own == name).sum())
 
-    def hard_classes(self) -> list[str]:
-        """Those whose rows, among the coordinator's, lean most towards one other class."""
-        rows, names = frozen(self.model, self.space.split.coordinator), self.model.classes.names
-        chances, labels = softmax(rows.logits), rows.examples.labels
-        leaning = [np.delete(chances[labels == i].mean(axis=0), i).max() for i in range(len(names))]
-        return [names[index] for index in np.argsort(leaning)[-_HARD:]]
-
-    def forget_class(self, group: str, name: str, arms: Mapping[str, Arm], retrain: bool) -> None:
+    def forget_class(self, name: str, arms: Mapping[str, Arm], retrain: bool) -> None:
         label, rows = self.model.classes.names.index(name), self.held[self.held.labels == name]
-        key, judge = f"{group}/{label}", Judge(self.space, self.model, rows, label)
+        key, judge = f"classes/{label}", Judge(self.space, self.model, rows, label)
         if retrain:
             clean = self.space.stage(
                 "without the class", self.trained, lambda f: f.forget_class(name, method="retrain")
@@ -88,7 +79,7 @@ class _Trial:
             judge = partial(Judge, self.space, forgotten=rows if gone is None else gone, label=None)
             self._note(f"{group}/0/retrain", judge(model_of(clean)).figures)
             ask = partial(Simulator.ask_to_withdraw, name=name, rows=gone)
-            self._play(f"{group}/0", judge(self.model), _ROW_ARMS, ask)
+            self._play(f"{group}/0", judge(self.model), _FEW_ARMS, ask)
 
     def count_bytes(self, name: str) -> None:
         label = self.model.classes.names.index(name)

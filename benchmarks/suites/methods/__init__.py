@@ -2,25 +2,22 @@
 
 from benchmarks.suites.methods import longevity, trial
 from benchmarks.suites.methods.report import describe, targets
+from benchmarks.suites.sites.spaces import for_edge
+from benchmarks.suites.sites.splits import IOT_23, TON_IOT, is_site_set
 from benchmarks.workspace import Figures, Workspace
-from coordinator.demo.datasets import RT_IOT2022, UNSW_NB15
+from coordinator.demo.datasets import UNSW_NB15
 
 __all__ = ["DATA", "SEEDS", "describe", "measure", "targets", "workspaces"]
 
-DATA = (UNSW_NB15, RT_IOT2022)
+DATA = (TON_IOT, IOT_23, UNSW_NB15)
 SEEDS = (1,)
-_OWN_SHARES = {"benchmark": 1.0, "thin": 0.05}  # of its 20% of the rows, what the coordinator keeps
 
 
 def workspaces(space: Workspace, first_seed: bool) -> list[Workspace]:
-    return [
-        space.variant("life", setting=longevity.SETTING, devices=20),
-        *(
-            space.variant(f"{split}-{kind}", setting=f"{split} split, {kind}", own_share=share)
-            for split, share in _OWN_SHARES.items()
-            for kind in (trial.HONEST, trial.POISONED)
-        ),
-    ]
+    """A long life needs more devices than there are sites."""
+    if not is_site_set(space.data):
+        return [space.variant("life", setting=longevity.SETTING, devices=20)]
+    return [for_edge(space).variant(kind, setting=kind) for kind in (trial.HONEST, trial.POISONED)]
 
 
 def measure(space: Workspace) -> dict[str, Figures]:

@@ -1,6 +1,6 @@
 """What a baseline works with: an open fleet whose model it never replaces."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,7 @@ from coordinator.training import aggregation
 from coordinator.training.environment import Environment
 from coordinator.training.fedavg import train_round
 from coordinator.training.learning_rates import LocalTraining
-from coordinator.unlearning.repair import SCHEDULE
+from coordinator.unlearning.repair import recovery_schedule
 from edge_sdk.common.learning import training
 from edge_sdk.common.learning.training import Examples
 from protocol.arrays import Floats, Ints, one_hot, softmax
@@ -107,7 +107,9 @@ class Lab:
 
     def recover(self, weights: Floats, haste: float = 1.0) -> Floats:
         """The same rounds as follow our own methods."""
+        draft = Draft(to_fixed(weights), self.fleet.model.encoder, set(), wear=self.env.ledger.wear)
+        with self.env.supposing_gone([self.leaver]):
+            schedule = recovery_schedule(self.env, draft)
         return self.train(
-            weights,
-            [LocalTraining(haste * each.learning_rate, each.steps) for each in SCHEDULE],
+            weights, [replace(r, learning_rate=haste * r.learning_rate) for r in schedule]
         )

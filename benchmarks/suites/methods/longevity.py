@@ -9,11 +9,12 @@ import numpy as np
 
 from benchmarks import measures
 from benchmarks.simulator import Simulator
+from benchmarks.suites.sites.quality import train_and_promote
 from benchmarks.workspace import Figures, Workspace, model_of
 
 SETTING = "long life"
-LONG = 100
-LIVES = (LONG, 3 * LONG)  # rounds in all, of one run and of two
+LONG = 50
+LIVES = (LONG, 3 * LONG)  # rounds in all, of one run and of three
 STOPS = (10, 15)  # removals after which a retrained model is compared
 _RECORD = "removals.json"
 
@@ -22,7 +23,7 @@ def measure(space: Workspace) -> dict[str, Figures]:
     order = np.random.default_rng(space.seed).permutation(list(space.rows)).tolist()
     trained, arms, so_far = space.joined(), {}, 0
     for rounds in LIVES:
-        train = partial(Simulator.train, rounds=rounds - so_far)
+        train = partial(_train, runs=(rounds - so_far) // LONG)
         folder = trained = space.stage(f"{rounds} rounds", trained, train)
         arms[f"{rounds} rounds"], so_far = measures.quality(space, model_of(trained)), rounds
         for stop in STOPS:
@@ -47,6 +48,11 @@ def retrained(removals: int) -> str:
     return f"retrained without {removals}"
 
 
+def _train(fleet: Simulator, runs: int) -> None:
+    for _ in range(runs):
+        train_and_promote(fleet, LONG)
+
+
 def _record(folder: Path) -> list[Figures]:
     file = folder / _RECORD
     return msgspec.json.decode(file.read_bytes(), type=list[Figures]) if file.exists() else []
@@ -68,7 +74,6 @@ def _retrain(space: Workspace, folder: Path) -> Figures:
     with space.scratch(folder) as copy, closing(Simulator(copy, space.seed)) as fleet:
         name = f"idle-{space.seed}"  # a device without rows, whose removal is a plain retraining
         fleet.join(name, space.split.test[:0])
-        fleet.change_recipe(rounds=LONG)
         return measures.removal(
             space, fleet, "retrain", partial(fleet.forget, [name], method="retrain")
         )

@@ -58,14 +58,17 @@ def fused(lab: Lab, rate: float) -> Floats:
                 downs += share * down
                 lab.exchange(name, np.concatenate([up.ravel(), down.ravel()]))
         adapters = total
-    return _merged(weights, matrices, adapters)
+    return lab.recover(_merged(weights, matrices, adapters))
 
 
 def fed_eraser(lab: Lab, stretch: float) -> Floats:
-    """Replay every second round at half the steps: the new direction, with the old lengths."""
+    """Replay every second round of local steps at half the steps: the new direction, with the old
+    lengths. Gradient rounds have no updates to replay, so the usual recovery stands in for them.
+    """
     ledger, recipe = lab.env.ledger, lab.env.recipe
     weights = Draft.from_base(ledger.base).weights
-    for number, local in list(enumerate(training_schedule(recipe, recipe.rounds)))[::2]:
+    replayed = [each for each in training_schedule(recipe, recipe.rounds) if not each.gradient]
+    for number, local in list(enumerate(replayed))[::2]:
         step = np.zeros_like(weights)
         for name, share in lab.shares().items():
             update = lab.update(name, weights, LocalTraining(local.learning_rate, local.steps // 2))

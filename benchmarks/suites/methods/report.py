@@ -18,7 +18,6 @@ from benchmarks.suites.methods.trial import (
     SHORT,
 )
 
-_DEFAULT = OURS[0]
 _COLUMNS = {
     "distance": "Distance",
     "macro_f1": "Macro-F1",
@@ -95,7 +94,7 @@ def _point(group: list[Trial], arm: str) -> tuple[float, float, float] | None:
 
 def _rivals(group: list[Trial]) -> list[str] | None:
     """Cheaper is in bytes, and with equal bytes in time."""
-    if (ours := _point(group, _DEFAULT)) is None:
+    if (ours := _point(group, OURS)) is None:
         return None
     points = {arm: _point(group, arm) for arm in (NOTHING, SHORT, *BASELINES)}
     return [arm for arm, at in points.items() if at and at[0] < ours[0] and at[1:] < ours[1:]]
@@ -104,16 +103,16 @@ def _rivals(group: list[Trial]) -> list[str] | None:
 def _plot(groups: dict[str, list[Trial]], out: Path) -> None:
     rows = -(-len(groups) // 4)
     figure = Figure(figsize=(13, 1.1 + 3 * rows), layout="constrained")
-    arms = [*OURS, NOTHING, RETRAIN, FLOAT32, SHORT, *BASELINES]
+    arms = [OURS, NOTHING, RETRAIN, FLOAT32, SHORT, *BASELINES]
     handles = {}
     for place, (data, group) in enumerate(groups.items(), 1):
         axes = figure.add_subplot(rows, 4, place)
         for number, arm in enumerate(arms):
             if at := _point(group, arm):
-                ours, control = arm in OURS, number < len(arms) - len(BASELINES)
+                ours, control = arm == OURS, number < len(arms) - len(BASELINES)
                 handles[arm] = axes.scatter(
                     at[1], at[0], s=130 if ours else 34, zorder=2 + ours, alpha=0.85,
-                    marker="***XsD^ov<>phP8dH"[number], edgecolors="black" if ours else "none",
+                    marker="*XsD^ov<>phP8dH"[number], edgecolors="black" if ours else "none",
                     color="grey" if control and not ours else f"C{number % 10}",
                 )  # fmt: skip
         axes.set_xscale("symlog", linthresh=1, linscale=0.3)

@@ -9,6 +9,7 @@ import numpy as np
 
 from benchmarks.simulator import Simulator
 from benchmarks.suites.methods.lab import Lab, Lengths
+from benchmarks.suites.sites.quality import train_and_promote
 from benchmarks.workspace import Workspace, model_of
 from coordinator.demo.script import most_common_attack
 from coordinator.demo.trigger import Trigger
@@ -84,5 +85,5 @@ def _train(fleet: Simulator, rows: dict[str, Flows]) -> None:
         fleet.join(name, flows)
         fleet.stop(name)
         fleet.start(name, partial(_Recorder, layers=layers, lengths=lengths[name]))
-    fleet.train()
+    train_and_promote(fleet)
     (fleet.folder / _LENGTHS).write_bytes(msgspec.json.encode(lengths))

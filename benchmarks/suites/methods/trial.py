@@ -15,18 +15,18 @@ from benchmarks.suites.methods.lab import Lab
 from benchmarks.workspace import Figures, Workspace, model_of
 from coordinator.store.ledger import Draft, to_fixed
 from coordinator.training import release
-from coordinator.training.learning_rates import LocalTraining
+from coordinator.training.learning_rates import gradient_schedule
 from coordinator.training.metrics import predictions_on
 from coordinator.unlearning.registry import METHODS
-from coordinator.unlearning.repair import SCHEDULE
+from coordinator.unlearning.repair import MANY_ROUNDS
 from edge_sdk.common.verification import canary_z
 from protocol.arrays import Floats
 from protocol.errors import RescindError
 from protocol.model.manifest import Model
 
 HONEST, POISONED = "honest", "poisoned"
-RETRAIN, FLOAT32, SHORT, NOTHING = "retrain", "retrain, float32", "retrain, 2 rounds", "do nothing"
-OURS = ("subtract", "arfu", "feddam")
+RETRAIN, FLOAT32, SHORT, NOTHING = "retrain", "retrain, float32", "retrain, short", "do nothing"
+OURS = "subtract"
 
 # Three settings each. The middle one is the published one, where there is one.
 BASELINES: dict[str, tuple[Callable[[Lab, float], Floats], tuple[float, ...]]] = {
@@ -41,7 +41,7 @@ BASELINES: dict[str, tuple[Callable[[Lab, float], Floats], tuple[float, ...]]] =
     "FedOSD": (ascent.fed_osd, (0.1, 0.5, 2)),
     "FedQUIT": (ascent.fed_quit, (1e-4, 1e-3, 3e-3)),
 }
-_RELEARNING = [LocalTraining(1e-3, steps=40)] * 3
+_RELEARNING = 3  # rounds
 _MOST_ROWS = 4000
 
 
@@ -68,19 +68,20 @@ class _Trial:
         self._membership = cache(lambda: measures.membership_attack(space, lab.fleet, lab.leaver))
 
     def arms(self) -> dict[str, Figures]:
-        short = {"rounds": len(SCHEDULE), "local_steps": SCHEDULE[0].steps}
+        short = {"rounds": MANY_ROUNDS, "gradient_rounds": MANY_ROUNDS}
         arms: dict[str, Callable[[], Figures]] = {
             NOTHING: lambda: self._judge(self._lab.weights) | {"megabytes": 0, "seconds": 0},
             RETRAIN: partial(self._ours, "retrain"),
             FLOAT32: partial(self._ours, "retrain", codec="float32"),
             SHORT: partial(self._ours, "retrain", **short),
-            **{name: partial(self._ours, name) for name in OURS[: 1 if self._scene.trigger else 3]},
+            OURS: partial(self._ours, OURS),
             **{name: partial(self._tuned, *entry) for name, entry in BASELINES.items()},
         }
         found = {name: self._space.figures(name, arm) for name, arm in arms.items()}
-        # Shipping a model costs a baseline what it cost `subtract`, beyond the same two rounds.
-        for figures in (found[name] for name in BASELINES if found[name] and found["subtract"]):
-            figures["megabytes"] += found["subtract"]["megabytes"] - found["fine-tune"]["rounds_mb"]
+        # A baseline's model would be judged by the sites and shipped to them too.
+        shipping = 2 * len(self._space.rows) * len(self._lab.fleet.model.weights) * 2 / 1e6
+        for figures in filter(None, map(found.get, BASELINES)):
+            figures["megabytes"] += shipping
         return found
 
     def _ours(self, name: str, **recipe: Any) -> Figures:
@@ -95,9 +96,7 @@ class _Trial:
             ask = partial(
                 fleet.forget, [leaver], method=name, compromised=bool(self._scene.trigger)
             )
-            cost = measures.cost(
-                fleet, name, partial(fleet.withdraw, leaver) if name == "arfu" else ask
-            )
+            cost = measures.cost(fleet, name, ask)
             if not cost["by_method"]:
                 return {}
             return cost | self._judge(fleet.model.weights)
@@ -116,7 +115,6 @@ class _Trial:
             megabytes, seconds = (lab.bytes - moved) / 1e6, time.process_time() - started
             cost = {
                 "setting": setting,
-                "rounds_mb": megabytes,
                 "megabytes": megabytes,
                 "seconds": seconds,
             }
@@ -136,11 +134,12 @@ class _Trial:
         return float(np.mean(halves))
 
     def _judge(self, weights: Floats) -> Figures:
-        model, later = self._model(weights), self._model(self._lab.train(weights, _RELEARNING))
+        further = gradient_schedule(self._lab.env.recipe, _RELEARNING)
+        model, later = self._model(weights), self._model(self._lab.train(weights, further))
         return {
             "distance": self._distance(weights, self._test),
             "membership": self._membership()(model),
-            **measures.quality(self._space, model),
+            **measures.quality(self._space, model, [self._lab.leaver]),
             **self._traces(model),
             **{f"{name}, relearned": value for name, value in self._traces(later).items()},
         }

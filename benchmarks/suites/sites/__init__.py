@@ -10,6 +10,7 @@ from benchmarks.suites.sites.spaces import DealtSpace, SiteSpace, with_model
 from benchmarks.suites.sites.splits import IOT_23, TON_IOT, is_site_set
 from benchmarks.workspace import Figures, Workspace
 from coordinator.demo.datasets import RT_IOT2022, UNSW_NB15
+from coordinator.store.records import Recipe
 
 __all__ = ["DATA", "SEEDS", "describe", "measure", "targets", "workspaces"]
 
@@ -51,6 +52,7 @@ def arms(space: Workspace) -> Arms:
         found |= _at_scale(space)
     return found | {
         "edge": partial(quality.first_run, edge),
+        report.LOCAL_ONLY: partial(quality.first_run, edge.variant("local", recipe=Recipe())),
         report.HONEST_EDGE: partial(gate.honest_further_runs, edge, _FURTHER_RUNS),
     }
 

@@ -20,6 +20,8 @@ from benchmarks.suites.sites.splits import IOT_23, TON_IOT
 PIECES, CROWDS, COUNTED_ROWS = 200, (100, 1000, 10_000), 1_000_000
 MODELS = ("forest", "exact", "edge")
 POOLED, ALONE, CUT = "pooled LightGBM", "each site alone", f"forest, {PIECES} devices"
+LOCAL_ONLY = "edge, local steps alone"  # as in a fleet that release 0.1.0 founded
+_EDGE_SHARES = {Path(TON_IOT).name: 0.95, Path(IOT_23).name: 0.85}
 HALF_LEAVE, MEMORY = "half of the sites leave", f"an agent with {COUNTED_ROWS:,} rows"
 HALVED, POISONED = "runs that halve a recall, drawn", "runs that halve a recall, poisoned"
 HONEST_FOREST, HONEST_EDGE = "honest runs of forest", "honest runs of edge"
@@ -48,6 +50,8 @@ def targets(trials: list[Trial]) -> list[Target]:
 def _on_sites(data: str, group: list[Trial]) -> list[Target]:
     gap = paired(group, "forest", POOLED, "macro_f1")
     found = [target(f"{data}: macro-F1, forest less {POOLED}", gap, ">=", -1)]
+    share = paired(group, "edge", POOLED, "macro_f1", operator.truediv)
+    found.append(target(f"{data}: macro-F1, edge over {POOLED}", share, ">=", _EDGE_SHARES[data]))
     for rows in (EVERYWHERE, STAYING):
         left, never = (values(group, HALF_LEAVE, f"{moment}/{rows}") for moment in (LEFT, NEVER))
         name = f"{data}: macro-F1 on {rows} after half left, less never had them"
@@ -102,7 +106,11 @@ def _tables(group: list[Trial]) -> list[str]:
         "seconds": "Seconds",
         **{state: f"{state.capitalize()}, %" for state in ("published", "held", "rejected")},
     }
-    tables = [arms_table(group, [a for a in (POOLED, *MODELS, CUT, ALONE) if a in arms], quality)]
+    tables = [
+        arms_table(
+            group, [a for a in (POOLED, *MODELS, LOCAL_ONLY, CUT, ALONE) if a in arms], quality
+        )
+    ]
     if POOLED in arms:
         alone = {
             "best_macro_f1": "The best site's macro-F1",

@@ -1,13 +1,14 @@
 """Who holds which rows in a trial. Every model's fleet holds the same ones in all."""
 
 import dataclasses
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
-from benchmarks.suites.sites.splits import SiteSplit, site_split
+from benchmarks.suites.sites.splits import SiteSplit, is_site_set, site_split
 from benchmarks.workspace import Workspace
 from coordinator.data.dataset import Dataset
 from coordinator.data.splitting import feature_groups
@@ -44,6 +45,9 @@ class SiteSpace(Workspace):
     def test_rows(self) -> dict[str, Flows]:
         return {_device_name(site): rows for site, rows in self.sites.test.items()}
 
+    def test_without(self, leavers: Collection[str]) -> Flows:
+        return Flows.concatenate([r for name, r in self.test_rows.items() if name not in leavers])
+
     @cached_property
     def split(self) -> Split:
         test = Flows.concatenate(list(self.sites.test.values()))
@@ -78,6 +82,13 @@ def with_model(space: Space, model: str, **changes: Any) -> Space:
     (folder := space.folder / name).mkdir(parents=True, exist_ok=True)
     recipe = family_of(model).recipe(model)
     return dataclasses.replace(space, folder=folder, model=model, recipe=recipe, **changes)
+
+
+def for_edge(space: Workspace) -> Workspace:
+    """By site if the file names them, and otherwise dealt."""
+    if not is_site_set(space.data):
+        return space
+    return with_model(SiteSpace(space.data, space.seed, space.folder), "edge")
 
 
 def _cut(sites: dict[str, Flows], pieces: int, random: np.random.Generator) -> dict[str, Flows]:

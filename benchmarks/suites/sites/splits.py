@@ -16,7 +16,7 @@ from protocol.model.encoder import Flows, Schema
 from protocol.model.manifest import Classes
 
 _LEAST_SITE_ROWS, _LEAST_CLASS_ROWS = 250, 200
-_TEST_SHARE = 0.2
+_TEST_SHARE, _RARE_SHARE = 0.2, 0.03
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,8 @@ def site_split(path: Path, seed: int, *, tuning: bool = False) -> SiteSplit:
     test = {name: flows[(sites == name) & (first <= draw) & (draw < last)] for name in names}
     labels = sorted(set(flows.labels))
     classes = Classes(labels, [labels.index(known.benign)])
-    dataset = Dataset(path.name, known.schema, training[known.home], classes, [], {})
+    rare = [label for label in labels if np.mean(flows.labels == label) < _RARE_SHARE]
+    dataset = Dataset(path.name, known.schema, training[known.home], classes, rare, {})
     return SiteSplit(dataset, training, test, known.home)
 
 

@@ -20,7 +20,7 @@ DATA = (UNSW_NB15,)
 SEEDS = (1,)
 OURS, SMALL, HEAD, FULL, IDLE = "Rescind", "1,290 values", "head round", "full round", "idle minute"
 _RUNTIMES = (flower.GRPC, flower.SUPERLINK)
-_RIVALS = ((SMALL, OURS), (SMALL, flower.GRPC))
+_RIVALS = (flower.INT8, flower.GRPC)
 _COLUMNS = {
     "down": "Bytes down",
     "up": "Bytes up",
@@ -41,17 +41,18 @@ def measure(space: Workspace) -> dict[str, Figures]:
     sizes = {SMALL: rounds.SMALL, FULL: model_of(pair).graphs.parameters}
     found: dict[str, Figures] = {}
     for link in LINKS:
-        arms: dict[tuple[str, str], Callable[[], Figures]] = {
-            (HEAD, OURS): partial(rounds.head_rounds, space, small, link)
-        }
+        arms: dict[tuple[str, str], Callable[..., Figures]] = {}
         for what, origin in ((SMALL, small), (FULL, pair)):
             arms[what, OURS] = partial(rounds.training_rounds, space, origin, link)
-            arms |= {(what, r): partial(flower.rounds, r, link, sizes[what]) for r in _RUNTIMES}
-        found |= _in_turns(space, link, {key: arms.pop(key) for key in _RIVALS})
-        found |= {
-            _arm(link, *key): space.figures(_arm(link, *key), arm) for key, arm in arms.items()
-        }
-        found |= _events(space, link)
+            arms |= {(what, r): partial(flower.rounds, r, link, sizes[what]) for r in _RIVALS}
+        if link == LOOPBACK:
+            arms[FULL, f"{OURS}, not stored"] = partial(arms[FULL, OURS], stored=False)
+        found |= _in_turns(space, link, arms) | _events(space, link)
+    for key, arm in {
+        (HEAD, OURS): partial(rounds.head_rounds, space, small, LOOPBACK),
+        (SMALL, flower.SUPERLINK): partial(flower.rounds, flower.SUPERLINK, LOOPBACK, rounds.SMALL),
+    }.items():
+        found[_arm(LOOPBACK, *key)] = space.figures(_arm(LOOPBACK, *key), arm)
     idlers = {OURS: partial(rounds.idle_minute, space, pair)}
     for who, arm in (idlers | {r: partial(flower.idle_minute, r) for r in _RUNTIMES}).items():
         found[_arm(LOOPBACK, IDLE, who)] = space.figures(_arm(LOOPBACK, IDLE, who), arm)
@@ -62,10 +63,12 @@ def targets(trials: list[Trial]) -> list[Target]:
     def bytes_of(what: str, figure: str = "bytes") -> list[float]:
         return values(trials, _arm(LOOPBACK, what), figure)
 
-    def over_grpc(link: Link) -> list[float]:
-        ours, theirs = _arm(link, SMALL), _arm(link, SMALL, flower.GRPC)
-        return paired(trials, ours, theirs, "p50", operator.truediv)
+    def over_grpc(link: Link, what: str, figure: str = "p50") -> list[float]:
+        """With the same codec."""
+        ours, theirs = _arm(link, what), _arm(link, what, flower.INT8)
+        return paired(trials, ours, theirs, figure, operator.truediv)
 
+    leaver = np.add(bytes_of("arfu", "leaver_down"), bytes_of("arfu", "leaver_up"))
     raw = [2 * 4 * count for count in bytes_of(FULL, "values")]
     return [
         target("bytes of a training round of 1,290 values", bytes_of(SMALL), "<=", 4000),
@@ -74,8 +77,14 @@ def targets(trials: list[Trial]) -> list[Target]:
             "a full round over its float32 size", list(np.divide(bytes_of(FULL), raw)), "<=", 0.27
         ),
         target("bytes of an idle minute", bytes_of(IDLE), "<", 200),
-        target("a round's time over Flower's gRPC round, loopback", over_grpc(LOOPBACK), "<=", 2),
-        target("a round's time over Flower's gRPC round, LTE", over_grpc(LTE), "<", 1),
+        *(
+            target(f"{what}: bytes over Flower's", over_grpc(LOOPBACK, what, "bytes"), "<=", 1.1)
+            for what in (SMALL, FULL)
+        ),
+        target(f"{SMALL}: time over Flower's, loopback", over_grpc(LOOPBACK, SMALL), "<=", 2),
+        target(f"{SMALL}: time over Flower's, LTE", over_grpc(LTE, SMALL), "<", 1),
+        target(f"{FULL}: time over Flower's, loopback", over_grpc(LOOPBACK, FULL), "<=", 1.5),
+        target("bytes of arfu's leaver", list(leaver), "<=", 2e6),
     ]
 
 
@@ -118,7 +127,7 @@ def _events(space: Workspace, link: Link) -> dict[str, Figures]:
     sessions = []
     for each, session in ((space, removals.on_a_network), (exact, removals.on_the_exact_model)):
         run = partial(session, each, each.stage("trained", each.joined(), Simulator.train), link)
-        sessions += [each.figures(f"{link.name}, session {n}", run) for n in range(link.repeats)]
+        sessions += [each.figures(f"{link.name}, session {n}", run) for n in range(link.sessions)]
     found = {}
     for event in (removals.ENROLMENT, "subtract", "arfu", "feddam", "retrain", "exact"):
         done = [session for session in sessions if f"{event}/seconds" in session]

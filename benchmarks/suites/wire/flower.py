@@ -23,7 +23,7 @@ from protocol.crypto import certificates
 from protocol.errors import RescindError
 from protocol.transport.broker import Node
 
-GRPC, SUPERLINK = "Flower gRPC", "Flower SuperLink"
+GRPC, INT8, SUPERLINK = "Flower gRPC", "Flower gRPC, int8", "Flower SuperLink"
 _MOST_SUPERLINK_ROUNDS = 3  # each takes seconds
 _TLS = ("ca.pem", "server.pem", "server.key")
 _PROJECT = """\
@@ -42,7 +42,7 @@ clientapp = "flower_app:client"
 
 
 def rounds(runtime: str, link: Link, values: int) -> Figures:
-    count = link.rounds if runtime == GRPC else min(link.rounds, _MOST_SUPERLINK_ROUNDS)
+    count = min(link.rounds, _MOST_SUPERLINK_ROUNDS) if runtime == SUPERLINK else link.rounds
     with _running(
         runtime, link, {"values": values, "rounds": count + 2, "pause": links.PAUSE}
     ) as peer:
@@ -101,14 +101,14 @@ def _running(runtime: str, link: Link, plan: dict[str, float]) -> Iterator[_Peer
             "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
             "FLWR_LOG_LEVEL": "ERROR",
             "RESCIND_FLOWER_PLAN": json.dumps(
-                {**plan, "devices": DEVICES, "folder": name, "tls": _TLS}
+                {**plan, "int8": runtime == INT8, "devices": DEVICES, "folder": name, "tls": _TLS}
             ),
         }
         peer = _Peer(
             folder, [link.line() for _ in range(DEVICES)], programs, environment, stack, []
         )
         far = [_address(stack.enter_context(proxy(url, line))) for line in peer.lines]
-        (_start_grpc if runtime == GRPC else _start_superlink)(peer, url, far)
+        (_start_superlink if runtime == SUPERLINK else _start_grpc)(peer, url, far)
         yield peer
 
 

@@ -15,11 +15,13 @@ import numpy as np
 from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.client import NumPyClient, start_client
 from flwr.clientapp import ClientApp
-from flwr.common import ndarrays_to_parameters
+from flwr.common import ndarrays_to_parameters, parameters_to_ndarrays
 from flwr.server import ServerConfig, start_server
 from flwr.server.strategy import FedAvg as GrpcFedAvg
 from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
+
+_BLOCK = 256
 
 server = ServerApp()
 client = ClientApp()
@@ -70,19 +72,43 @@ class _Echo(NumPyClient):  # type: ignore[misc]
         return parameters, 1, {}
 
 
+def _pack(values: np.ndarray) -> list[np.ndarray]:
+    """Rescind's int8: a float16 peak for each block, and then a byte for each value."""
+    blocks = np.pad(values, (0, -len(values) % _BLOCK)).reshape(-1, _BLOCK)
+    peaks = np.abs(blocks).max(axis=1).astype(np.float16)
+    levels = np.rint(blocks * (127 / peaks.astype(np.float32))[:, None]).clip(-127, 127)
+    return [np.concatenate([peaks.view(np.int8), levels.astype(np.int8).ravel()[: len(values)]])]
+
+
+def _unpack(arrays: list[np.ndarray], size: int) -> np.ndarray:
+    peaks = arrays[0][:-size].view(np.float16).astype(np.float32)
+    return np.asarray(arrays[0][-size:] * np.repeat(peaks / 127, _BLOCK)[:size])
+
+
+class _Recode(NumPyClient):  # type: ignore[misc]
+    def fit(self, parameters: Any, config: Any) -> Any:
+        return _pack(_unpack(parameters, _plan()["values"])), 1, {}
+
+
+class _RecodingFedAvg(GrpcFedAvg):  # type: ignore[misc]
+    def aggregate_fit(self, number: int, results: Any, failures: Any) -> Any:
+        sent = (parameters_to_ndarrays(result.parameters) for _, result in results)
+        mean = np.mean([_unpack(arrays, _plan()["values"]) for arrays in sent], axis=0)
+        return ndarrays_to_parameters(_pack(mean)), {}
+
+
 def _over_grpc(role: str, address: str) -> None:
     plan, marks = _plan(), _marker()
     authority, certificate, key = (Path(plan["folder"], name).read_bytes() for name in plan["tls"])
     if role == "client":
-        start_client(
-            server_address=address, client=_Echo().to_client(), root_certificates=authority
-        )
+        party = _Recode() if plan["int8"] else _Echo()
+        start_client(server_address=address, client=party.to_client(), root_certificates=authority)
         return
-    strategy = GrpcFedAvg(
+    strategy = (_RecodingFedAvg if plan["int8"] else GrpcFedAvg)(
         fraction_evaluate=0,
         min_fit_clients=plan["devices"],
         min_available_clients=plan["devices"],
-        initial_parameters=ndarrays_to_parameters(_start()),
+        initial_parameters=ndarrays_to_parameters(_pack(*_start()) if plan["int8"] else _start()),
         evaluate_fn=lambda *_: next(marks),
     )
     start_server(

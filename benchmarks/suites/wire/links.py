@@ -21,7 +21,8 @@ class Link(NamedTuple):
     down: float
     up: float
     rounds: int
-    repeats: int  # of a spell of rounds, an enrolment and each removal
+    repeats: int  # of a spell of rounds
+    sessions: int = 0  # of an enrolment and each removal
 
     def line(self) -> Line:
         return Line(self.round_trip, self.down, self.up)
@@ -32,11 +33,10 @@ class Link(NamedTuple):
         return 0.3 + 3 * self.round_trip
 
 
-LOOPBACK = Link("loopback", 0, math.inf, math.inf, 200, 3)
-LTE = Link("LTE", 0.07, 12e6, 12e6, 40, 3)
+LOOPBACK = Link("loopback", 0, math.inf, math.inf, 200, 3, 3)
+LTE = Link("LTE", 0.07, 12e6, 12e6, 20, 3, 1)
 LINKS = (
     LOOPBACK,
-    Link("Wi-Fi", 0.005, 30e6, 15e6, 100, 3),
     LTE,
     Link("NB-IoT", 1.0, 127e3, 159e3, 3, 1),
 )

@@ -55,16 +55,17 @@ def small_fleet(space: Workspace) -> Path:
     return space.built("small", build)
 
 
-def training_rounds(space: Workspace, origin: Path, link: Link) -> Figures:
-    """Each is signed, sealed, booked and on the disk before the next begins."""
+def training_rounds(space: Workspace, origin: Path, link: Link, stored: bool = True) -> Figures:
+    """Each is signed, sealed and booked, and if `stored` on the disk before the next begins."""
     with live(space, origin, link.line, "benchmarks.idler") as fleet, without_training():
         store, draft, run = fleet.store, fleet.store.ledger.draft(), Run(1, 0, False, "failed")
 
         def play() -> None:
             train_round(fleet.service.env, draft, LocalTraining(1e-3, steps=40))
-            with store.database.transaction():
-                store.ledger.save(draft, "run 1")
-                store.runs[1] = run
+            if stored:
+                with store.database.transaction():
+                    store.ledger.save(draft, "run 1")
+                    store.runs[1] = run
 
         return _timed(fleet, link, play) | {"values": len(draft.total)}
 
