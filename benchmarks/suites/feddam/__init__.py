@@ -15,7 +15,14 @@ DATA = ("cifar100-resnet18.npz", UNSW_NB15)  # the first from `examples/embed_im
 SEEDS = (1, 2, 3)
 
 _SKEWS = (MAIN_SKEW, 1.0, 0.1)
-_HEAD_RECIPE = Recipe(learning_rate=3e-3, tilt=0.0, warm_start_steps=400, rounds=10, local_steps=15)
+_HEAD_RECIPE = Recipe(
+    learning_rate=1e-2,
+    tilt=0.0,
+    warm_start_steps=400,
+    rounds=25,
+    gradient_rounds=15,
+    local_steps=15,
+)
 
 
 class _Restored(nn.Module):

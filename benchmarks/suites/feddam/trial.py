@@ -19,7 +19,7 @@ from protocol.model.encoder import Flows
 
 MAIN_SKEW = 0.3  # of the image splits, the one on which the paper runs its further studies
 _ROWS_SHARE = 0.01
-_FEW_ARMS = {name: ARMS[name] for name in (DEFAULT, PUBLISHED, "unified", "unified, calibrated")}
+_FEW_ARMS = {name: ARMS[name] for name in (DEFAULT, PUBLISHED, "unified")}
 
 
 def measure(space: Workspace) -> dict[str, Figures]:
