@@ -10,10 +10,12 @@ MOST_TOGETHER = 100
 def next_batch(waiting: list[Request], alone: set[int]) -> list[Request]:
     """The most urgent group, and those that the same method can serve along with it.
 
-    Requests in `alone` failed as part of a batch. Only those about devices are merged.
+    Requests in `alone` failed as part of a batch. They go first, so that those which fail again
+    can share the next method. Only requests about devices are merged.
     """
     first, *others = sorted(
-        groups(waiting), key=lambda group: (not _urgent(group), group[0].number)
+        groups(waiting),
+        key=lambda group: (not _urgent(group), group[0].number not in alone, group[0].number),
     )
     if not _may_merge(first, alone):
         return first

@@ -93,6 +93,20 @@ def test_device_requests_share_a_model_but_a_class_request_goes_alone(hasty):
     assert versions == ["1.3", "1.4", "1.3"]
 
 
+def test_withdrawals_that_are_each_refused_share_the_next_method(hasty):
+    def refuse(job, env):
+        raise RescindError("no")
+
+    fleet = hasty(methods=replacing("arfu", refuse))
+    numbers = [fleet.ask_to_withdraw(name) for name in ("d0", "d1")]
+
+    fleet.settle()
+
+    removals = [fleet.store.requests[number].removal for number in numbers]
+    assert [removal.escalations[0].refusal for removal in removals] == ["no", "no"]
+    assert removals[0].after == removals[1].after
+
+
 def test_a_restart_between_commit_and_receipt_still_issues_the_receipt(hasty):
     fleet = hasty()
     number = fleet.intake.forget_devices(["d0"], method="retrain", compromised=False, strict=False)

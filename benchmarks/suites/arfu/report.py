@@ -4,7 +4,7 @@ from pathlib import Path
 
 from benchmarks.results import Trial, arms_table, by_data, markdown_table, mean_cell, paired
 from benchmarks.suites.arfu.targets import time_saved
-from benchmarks.suites.arfu.trial import CHEATS, HONEST, SLEEPERS, SUBTRACT, TRUSTED
+from benchmarks.suites.arfu.trial import CHEATS, HONEST, SLEEPERS, SUBTRACT, TRUSTED, UNPOISONED
 
 _QUALITY = {"macro_f1": "Macro-F1", "rare_recall": "Rare recall", "false_alarms": "False alarms, %"}
 _HONEST = _QUALITY | {
@@ -42,7 +42,7 @@ def _section(data: str, trials: list[Trial]) -> str:
         arms_table(trials, ["original", "retrain", SUBTRACT, "arfu", *HONEST], _HONEST),
         arms_table(trials, ["honest requests"], _REQUESTS),
         arms_table(trials, ["original"], {"backdoor": "Open backdoor", "dormant": "Dormant one"}),
-        arms_table(trials, [*CHEATS, *SLEEPERS], _HOSTILE),
+        arms_table(trials, [UNPOISONED, *CHEATS, *SLEEPERS], _HOSTILE),
         arms_table(trials, ["in turn", "together"], _CONCURRENT),
         markdown_table(["Module", "Figure", "With it, less without"], margins),
     ]

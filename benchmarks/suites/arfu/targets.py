@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from benchmarks.results import Target, Trial, by_data, paired, target, values
-from benchmarks.suites.arfu.trial import CHEATS, SLEEPERS, TRUSTED
+from benchmarks.suites.arfu.trial import CHEATS, SLEEPERS, TRUSTED, UNPOISONED
 
 
 def targets(trials: list[Trial]) -> list[Target]:
@@ -28,9 +28,11 @@ def _targets(trials: list[Trial]) -> Iterator[Target]:
     yield target("deployed by arfu itself, %", values(trials, "arfu", "by_method"), ">=", 90)
     gap = paired(trials, TRUSTED, "retrain", "macro_f1")
     yield target("macro-F1 with every gradient applied, less retraining's", gap, ">=", -1)
-    for attack in (*CHEATS, *SLEEPERS):
-        if "without" not in attack:
-            yield target(f"{attack}, success, %", values(trials, attack, "backdoor"), "<", 8)
+    for attack in (name for name in CHEATS if "without" not in name):
+        excess = paired(trials, attack, UNPOISONED, "backdoor")
+        yield target(f"{attack}, success less retraining's", excess, "<=", 2)
+    for attack in (name for name in (*CHEATS, *SLEEPERS) if "without" not in name):
+        yield target(f"{attack}, success, %", values(trials, attack, "backdoor"), "<", 8)
     yield target("three together, % sooner", time_saved(trials), ">=", 45)
     change = paired(trials, "together", "in turn", "macro_f1")
     yield target("three together, macro-F1 less in turn", change, ">=", -1)

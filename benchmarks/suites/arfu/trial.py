@@ -27,7 +27,7 @@ from protocol.receipts.statement import Steering
 TRUSTING = replace(
     CALIBRATED, refuses_suspects=False, drops_flagged_rounds=False, bad_round_budget=1
 )
-TRUSTED, SUBTRACT = "trusting", "subtract"
+TRUSTED, SUBTRACT, UNPOISONED = "trusting", "subtract", "retrained without the poisoner"
 HONEST = {
     TRUSTED: TRUSTING,
     "trusting, without AHAG": replace(TRUSTING, attribution=False),
@@ -52,6 +52,7 @@ def measure(space: Workspace) -> dict[str, Figures]:
         "original": partial(_original, scene),
         "retrain": partial(_forget, scene, "retrain"),
         SUBTRACT: partial(_forget, scene, SUBTRACT),
+        UNPOISONED: partial(_retrain_unpoisoned, scene),
         "honest requests": partial(_honest_requests, scene),
         "arfu": partial(_withdraw, scene, CALIBRATED, cold=True),
         **{name: partial(_withdraw, scene, profile) for name, profile in HONEST.items()},
@@ -81,6 +82,13 @@ def _forget(scene: Scene, method: str) -> Figures:
         advantage = measures.membership_attack(scene.space, fleet, scene.target)
         figures = measures.cost(fleet, method, partial(fleet.forget, [scene.target], method=method))
         return figures | scene.quality(fleet.model) | {"membership": advantage(fleet.model)}
+
+
+def _retrain_unpoisoned(scene: Scene) -> Figures:
+    """Some triggered flows pass a clean model too."""
+    with scene.fleet() as fleet:
+        fleet.forget([scene.poisoner], method="retrain")
+        return {"backdoor": scene.trigger.success(fleet.model, scene.space.split.test)}
 
 
 def _recorded(profile: Profile) -> tuple[Method, list[tuple[Draft, Steering]]]:
