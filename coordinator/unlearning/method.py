@@ -43,7 +43,7 @@ class Candidate:
     settings: Settings = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     diagnostics: dict[str, float] = field(default_factory=dict)
-    needs_training: bool = False  # it detects nothing, so a run follows once devices are online
+    needs_training: bool = False  # so a run follows once devices are online
     # By request number: the checks that only the method could make, and how it went about it.
     evidence: dict[int, list[Check]] = field(default_factory=dict)
     steering: dict[int, Steering] = field(default_factory=dict)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from coordinator.store.ledger import Draft
+from coordinator.store.records import Recipe
 from coordinator.training.environment import Environment, NoQuorum
 from coordinator.training.fedavg import retire_forgotten, train_round
 from coordinator.training.learning_rates import LocalTraining, gradient_schedule
@@ -41,10 +42,15 @@ class Anchor:
         return np.asarray(np.mean(gradients, axis=0))
 
 
+def _has_had_gradient_rounds(recipe: Recipe, draft: Draft) -> bool:
+    averaging = recipe.rounds - recipe.gradient_rounds
+    return recipe.gradient_rounds > 0 and draft.wear.rounds > averaging
+
+
 def recovery_schedule(env: Environment, draft: Draft) -> list[LocalTraining]:
     """Local steps would undo what gradient rounds have fitted, so those are followed by more."""
     recipe = env.usable_recipe
-    if not recipe.gradient_rounds or draft.wear.rounds <= recipe.rounds - recipe.gradient_rounds:
+    if not _has_had_gradient_rounds(recipe, draft):
         return [
             replace(r, learning_rate=min(r.learning_rate, recipe.learning_rate)) for r in SCHEDULE
         ]
@@ -72,3 +78,4 @@ def recover(env: Environment, candidate: Candidate, subjects: list[str]) -> None
     if not done or done < len(schedule):
         ran = f"{done} of {len(schedule)}" if done else "no"
         candidate.notes.append(f"No quorum of devices was online, so {ran} recovery rounds ran.")
+        candidate.needs_training = _has_had_gradient_rounds(env.usable_recipe, draft)

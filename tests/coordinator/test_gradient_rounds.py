@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from benchmarks.simulator import Simulator
+from benchmarks.simulator import Simulator, unaudited
 from coordinator.models import family_of
 from coordinator.store.ledger import Draft
 from coordinator.training import server_step
@@ -14,6 +14,7 @@ from coordinator.training.aggregation import Contribution, clipped_gradients, gr
 from coordinator.training.learning_rates import training_schedule
 from coordinator.training.metrics import predictions_on
 from coordinator.unlearning import repair
+from coordinator.unlearning.registry import METHODS
 from edge_sdk.common.learning.runtime import runtime_for
 from protocol.model.encoder import Flows
 from protocol.model.tensors import Tensor
@@ -104,6 +105,21 @@ def test_recovery_is_long_only_if_the_sites_have_lost_something(fleet, harm, rou
     draft.book("house", -harm * draft.weights)
 
     assert [each.gradient for each in repair.recovery_schedule(env, draft)] == [True] * rounds
+
+
+def test_a_run_makes_up_for_a_recovery_that_nobody_was_online_for(hasty):
+    fleet = hasty(methods=METHODS | {"subtract": unaudited(METHODS["subtract"])})
+    fleet.change_recipe(rounds=2, gradient_rounds=2)
+    for name in list(fleet.agents):
+        fleet.stop(name)
+    assert fleet.forget(["d0"]).removal.settings["recovery_rounds"] == 0
+    earlier = len(fleet.store.runs)
+
+    for name in ("d1", "d2", "d3"):
+        fleet.start(name)
+    fleet.settle()
+
+    assert len(fleet.store.runs) == earlier + 1
 
 
 @pytest.mark.long
