@@ -21,6 +21,7 @@ PIECES, CROWDS, COUNTED_ROWS = 200, (100, 1000, 10_000), 1_000_000
 MODELS = ("forest", "exact", "edge")
 POOLED, ALONE, CUT = "pooled LightGBM", "each site alone", f"forest, {PIECES} devices"
 LOCAL_ONLY = "edge, local steps alone"  # as in a fleet that release 0.1.0 founded
+SHORT_RUNS = {"paper": "paper, five rounds", "edge": "edge, the same five rounds"}
 _EDGE_SHARES = {Path(TON_IOT).name: 0.95, Path(IOT_23).name: 0.85}
 HALF_LEAVE, MEMORY = "half of the sites leave", f"an agent with {COUNTED_ROWS:,} rows"
 HALVED, POISONED = "runs that halve a recall, drawn", "runs that halve a recall, poisoned"
@@ -106,11 +107,8 @@ def _tables(group: list[Trial]) -> list[str]:
         "seconds": "Seconds",
         **{state: f"{state.capitalize()}, %" for state in ("published", "held", "rejected")},
     }
-    tables = [
-        arms_table(
-            group, [a for a in (POOLED, *MODELS, LOCAL_ONLY, CUT, ALONE) if a in arms], quality
-        )
-    ]
+    detectors = (POOLED, *MODELS, LOCAL_ONLY, *SHORT_RUNS.values(), CUT, ALONE)
+    tables = [arms_table(group, [name for name in detectors if name in arms], quality)]
     if POOLED in arms:
         alone = {
             "best_macro_f1": "The best site's macro-F1",
