@@ -1,9 +1,8 @@
 """Which release of Rescind this is."""
 
 import re
-from importlib.metadata import version
 
-RELEASE = version("rescind")
+RELEASE = "0.1.0"  # the build reads it here
 
 
 def is_newer(release: str, than: str) -> bool:

@@ -1,5 +1,6 @@
 """The commands that join a fleet, take part in it, and look after the device."""
 
+import ctypes
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -22,6 +23,8 @@ from edge_sdk.common.cli.options import (
 )
 from edge_sdk.common.cli.shell import say, say_json
 from edge_sdk.device import Device
+
+_M_ARENA_MAX = -8
 
 
 def join(
@@ -53,6 +56,8 @@ def add(
 def run(folder: DeviceFolder = HERE, log_format: LogFormat = "text") -> None:
     """Train with the fleet and receive models, until stopped."""
     logs.start(log_format)
+    with suppress(AttributeError):  # only glibc has it, and a heap for each thread costs a MiB
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     with suppress(KeyboardInterrupt), Device(folder) as device:
         device.wait()
 

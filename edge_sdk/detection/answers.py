@@ -1,17 +1,22 @@
 """What a model says of each flow, as `detect` prints it."""
 
 import hashlib
+from collections.abc import Iterable, Sequence
+from itertools import repeat
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from edge_sdk.common.learning.inference import answers_to
+from edge_sdk.common.readers.columns import mapped
 from edge_sdk.common.readers.flows import Batch
 from edge_sdk.common.readers.origins import Origin
 from edge_sdk.common.storage.layout import packed
 from edge_sdk.detection.explaining import Reason, reasons
 from protocol.arrays import Floats
+from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
 
 _UNFED = hashlib.blake2b(digest_size=8)
@@ -44,40 +49,36 @@ class Detection(Struct, frozen=True, rename={"label": "class"}, omit_defaults=Tr
 def answers(
     model: Model, batch: Batch, inputs: Floats, device: str | None, threads: int
 ) -> list[Detection]:
-    names, benign, version = model.classes.names, model.classes.benign, str(model.version)
-    return [
-        Detection(
-            line,
-            names[index],
-            round(score * 1e4) / 1e4,
-            index not in benign,
-            version,
-            _id(numbers + words),
-            time or None,
-            source or None,
-            int(source_port) if source_port.isdecimal() and len(source_port) <= 5 else None,
-            destination or None,
-            int(port) if port.isdecimal() and len(port) <= 5 else None,
-            flow_id or None,
-            None,
-            device,
-        )
-        for line, (index, score), (numbers, words), (
-            time,
-            source,
-            source_port,
-            destination,
-            port,
-            flow_id,
-            _,
-        ) in zip(
-            batch.lines,
-            answers_to(model, inputs, threads),
-            packed(batch.flows),
-            batch.origins or [Origin()] * len(batch.lines),
-            strict=True,
-        )
+    """By the column, which is quicker than by the flow."""
+    names, benign = model.classes.names, model.classes.benign
+    given, scores = zip(*answers_to(model, inputs, threads), strict=True)
+    origins = batch.origins or [Origin()] * len(batch.lines)
+    times, sources, source_ports, destinations, ports, flow_ids, _ = zip(*origins, strict=True)
+    fields: list[Iterable[Any]] = [
+        batch.lines,
+        map(names.__getitem__, given),
+        [round(score * 1e4) / 1e4 for score in scores],
+        [index not in benign for index in given],
+        repeat(str(model.version)),
+        _ids(batch.flows),
+        _or_none(times),
+        _or_none(sources),
+        mapped(_port, source_ports),
+        _or_none(destinations),
+        mapped(_port, ports),
+        _or_none(flow_ids),
+        repeat(None),
+        repeat(device),
     ]
+    return list(map(Detection, *fields))
+
+
+def _or_none(cells: Sequence[str]) -> Sequence[str | None]:
+    return cells if all(cells) else [cell or None for cell in cells]
+
+
+def _port(cell: str) -> int | None:
+    return int(cell) if cell.isdecimal() and len(cell) <= 5 else None
 
 
 def add_reasons(
@@ -98,7 +99,10 @@ def _sensor(batch: Batch) -> str:
     return "suricata" if origin.alerted else "zeek" if origin.flow_id else ""
 
 
-def _id(features: bytes) -> str:
-    digest = _UNFED.copy()  # quicker than a new one
-    digest.update(features)
-    return digest.hexdigest()
+def _ids(flows: Flows) -> list[str]:
+    ids = []
+    for numbers, words in packed(flows):
+        digest = _UNFED.copy()  # quicker than a new one
+        digest.update(numbers + words)
+        ids.append(digest.hexdigest())
+    return ids

@@ -59,6 +59,7 @@ DO UPDATE SET copies = max(copies, excluded.copies, (
 DAY = 86_400  # seconds
 MOST_VALUES = 2**25  # binds only for wide rows, such as images
 _HELD_OUT_BELOW = 26  # of 256: a tenth of the rows never train, so audits have non-members
+_MOST_WITHDRAWN = 8192  # in memory; no method draws as many
 _PAGE = 512
 # The device's own withdrawal marks every row, also those that earlier ones still cover.
 _COVERED = (
@@ -206,13 +207,17 @@ class Rows:
     def examples(
         self, encoder: Encoder, *, withdrawal: str = "", held_out: bool = False
     ) -> Examples:
-        """Digests are keyed hashes, so the first `MOST_IN_MEMORY` are a uniform sample."""
+        """Digests are keyed hashes, so the first that fit are a uniform sample."""
         indices = {label: index for index, label in enumerate(self._labels()) if label is not None}
         covered = _COVERED if withdrawal else "withdrawal = ?1"
         chosen = f"FROM rows WHERE {covered} AND held_out = ?2 AND {_among(indices)}"
         with self._database.transaction():
             ((size,),) = self._database.execute(f"SELECT count(*) {chosen}", withdrawal, held_out)
-            size = min(size, MOST_IN_MEMORY, MOST_VALUES // encoder.width)
+            size = min(
+                size,
+                _MOST_WITHDRAWN if withdrawal else MOST_IN_MEMORY,
+                MOST_VALUES // encoder.width,
+            )
             inputs = _returnable(size, encoder.width)
             labels, copies = np.empty(size, np.int64), np.empty(size, np.int64)
             for start in range(0, size, _PAGE):
