@@ -130,7 +130,7 @@ def _margins(found: list[Trial]) -> str:
 def _frontier(trials: list[Trial], out: Path) -> Path:
     """Each line starts at the model before, and passes through the strengths in order."""
     files, places = _by_file(trials), range(len(CALIBRATED.class_strengths))
-    figure = Figure(figsize=(3.6 * len(files), 3.8), layout="constrained")
+    figure = Figure(figsize=(3.6 * max(2, len(files)), 3.8), layout="constrained")
     panels = figure.subplots(1, len(files), squeeze=False)[0]
     for axes, (data, group) in zip(panels, files.items(), strict=True):
         found = requests(group, "classes")
