@@ -6,12 +6,14 @@ import sys
 import tarfile
 from pathlib import Path
 
+from coordinator import Coordinator
 from coordinator.data.dataset import write_flows
+from edge_sdk import Device
 from tests.e2e.processes import until
 from tests.support import DATASET
 
 HERE = Path(__file__).parent
-RELEASES = ["0.1.0"]
+RELEASES = ["0.1.0", "0.2.0"]
 
 # Python looks beside a script first, so the kept packages hide today's.
 _SCRIPT = """
@@ -38,6 +40,18 @@ def holds(new, old):
     if isinstance(old, list):
         return len(new) == len(old) and all(map(holds, new, old))
     return new == old
+
+
+def shown(folder):
+    """What a kept fleet and one of its devices say of themselves."""
+    operator, device = Coordinator(folder / "fleet"), Device(folder / "devices/d3")
+    return {
+        "devices": operator.devices(),
+        "requests": [(request.state, request.removal) for request in operator.requests()],
+        "models": operator.models(),
+        "rows": device.status().rows,
+        "classes": [detection.label for detection in device.detect(folder / "flows.csv")],
+    }
 
 
 class OldDevice:

@@ -15,17 +15,26 @@ from pathlib import Path
 from unittest.mock import patch
 
 import msgspec
+from msgspec.structs import replace
 
 from benchmarks.simulator import Simulator, reconfigure
 from coordinator import Coordinator
+from coordinator.access.issuing import new_token
 from coordinator.data.dataset import write_flows
+from coordinator.store.errands import Calibration, Count
 from edge_sdk import Device
+from edge_sdk.common.learning import trees
+from protocol.receipts.selector import Selector
 from protocol.release import RELEASE
 from protocol.transport.memory import Faults
 from protocol.wire import chunks
 from protocol.wire.channel import Channel
 from protocol.wire.steps import Survey
+from tests.coordinator.conftest import FEW_LEAVES
+from tests.coordinator.probes import forest_fleet, operator
+from tests.places import HOST, placed
 from tests.releases import networks
+from tests.releases.earlier import shown
 from tests.support import DATASET, RECIPE, SPLIT
 
 HERE = Path(__file__).parent
@@ -42,7 +51,8 @@ def shortened(value):
 
 def found(folder, model, own_rows, device_rows):
     own = dataclasses.replace(DATASET, flows=SPLIT.coordinator[:own_rows])
-    fleet = Simulator.create(folder, own, seed=1, model=model, recipe=RECIPE)
+    recipe = replace(RECIPE, gradient_rounds=0 if model == "exact" else 2)
+    fleet = Simulator.create(folder, own, seed=1, model=model, recipe=recipe)
     for number, rows in enumerate(SPLIT.devices):
         fleet.join(f"d{number}", rows[:device_rows])
     fleet.train(1 if model == "exact" else 16)
@@ -63,22 +73,37 @@ def record_fleet(folder, model):
         fleet.intake.forget_devices(["d2"], method="auto", compromised=False, strict=False)
     reconfigure(folder, broker="mqtts://127.0.0.1:8883")
     shutil.rmtree(folder / "fleet/broker")  # it names this folder, and `serve` writes it again
-    operator = Coordinator(folder / "fleet")
-    operator.enroll("new", into=folder)
-    operator.export(1, folder / "bundle")
+    Coordinator(folder / "fleet").enroll("new", into=folder)
+    Coordinator(folder / "fleet").export(1, folder / "bundle")
     shutil.rmtree(folder / "fleet/broker")
+    note_what_is_shown(folder)
+
+
+def record_forest(folder):
+    """With an erasure that d1 still owes, a second key, a paused device, a schedule and a token."""
+    sites = [placed(rows[:240], HOST, "198.51.100.7", "198.51.100.8") for rows in SPLIT.devices]
+    with patch.object(trees, "LEAVES", FEW_LEAVES), closing(forest_fleet(folder, sites)) as fleet:
+        fleet.train()
+        fleet.service.run_errand(Calibration(10))
+        fleet.service.run_errand(Count(Selector.of(bytes(16), [HOST]), list(fleet.devices)))
+        fleet.stop("d1")
+        operator(fleet).erase([HOST], keep_out=True, reference="case 7", wait=False)
+        fleet.settle()
+        operator(fleet).rotate_key()
+        operator(fleet).pause("d2")
+        operator(fleet).schedule("24h")
+        fleet.settle()
+        operator(fleet).export(1, fleet.folder / "bundle")
+        (fleet.folder / "token").write_text(new_token(fleet.store.folder, "reader", "viewer"))
+    note_what_is_shown(fleet.folder)
+    fleet.folder.rename(folder / "forest")
+
+
+def note_what_is_shown(folder):
     flows = write_flows(folder / "flows.csv", DATASET.schema, SPLIT.test[:20])
-    device = Device(folder / "devices/d3")
-    detections = list(device.detect(flows, keep_benign=True))
-    seen = {
-        "devices": operator.devices(),
-        "requests": [(request.state, request.removal) for request in operator.requests()],
-        "models": operator.models(),
-        "rows": device.status().rows,
-        "classes": [detection.label for detection in detections],
-    }
+    detections = list(Device(folder / "devices/d3").detect(flows, keep_benign=True))
     (folder / "id").write_text(detections[0].id)
-    (folder / "seen.json").write_bytes(msgspec.json.encode(seen))
+    (folder / "seen.json").write_bytes(msgspec.json.encode(shown(folder)))
 
 
 def talk(folder):
@@ -125,17 +150,19 @@ def main():
         with patch.multiple(Channel, send=sending, _publish=publishing):
             record_fleet(kept / "network", "tests.models:tiny")
             record_fleet(kept / "exact", "exact")
+            record_forest(kept)
             talk(Path(name) / "talk")
         (kept / "messages.msgpack").write_bytes(msgspec.msgpack.encode(messages))
         built_in = {name: networks.answers(name).tolist() for name in networks.SHAPES}
         (kept / "networks.json").write_bytes(msgspec.json.encode(built_in))
         with closing(Simulator(kept / "exact", seed=1)) as fleet:
-            postbox = fleet.agents["d3"].channel._postbox
+            postbox = fleet.agents["d3"].channel.postbox
             hello = msgspec.msgpack.encode(messages["hello"])
             (kept / "hello.packet").write_bytes(postbox.wrap("coordinator", hello))
         for part, members in (
             ("network", ["network", "messages.msgpack", "networks.json"]),
             ("exact", ["exact", "hello.packet"]),
+            ("forest", ["forest"]),
         ):
             with tarfile.open(HERE / f"{RELEASE}-{part}.tar.xz", "x:xz") as archive:
                 for member in members:

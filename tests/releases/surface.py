@@ -1,7 +1,7 @@
 """List what the Rescind on the path offers its users, one fact a line.
 
-A later release must list every line again. So that any release can run this file, it names only
-what is public, and finds the rest by looking. Its argument is a copy of the kept `exact` fleet.
+A later release must list every line again. This file names little but what is public, and finds
+the rest by looking. Its argument is a copy of the kept `exact` fleet.
 """
 
 import importlib
@@ -194,13 +194,37 @@ def tags():
             yield from fields(path, msgspec.inspect.type_info(kind), wire=True)
 
 
+def routes():
+    """The HTTP API, as its OpenAPI description has it."""
+    description = importlib.import_module("coordinator.http.openapi").describe()
+
+    def shape(path, schema):
+        if "$ref" in schema:
+            schema = description["components"]["schemas"][schema["$ref"].rpartition("/")[2]]
+        for name, inner in schema.get("properties", {}).items():
+            yield f"{path}.{name}: exists"
+            yield from shape(f"{path}.{name}", inner)
+        for inner in [*schema.get("anyOf", []), *filter(None, [schema.get("items")])]:
+            yield from shape(path, inner)
+
+    for address, methods in description["paths"].items():
+        for method, operation in methods.items():
+            route = f"{method.upper()} {address}"
+            yield f"{route}: is for {operation['security'][0]['token'][0]}"
+            yield from (f"{route}: takes {p['name']}" for p in operation.get("parameters", []))
+            parts = {"body": operation.get("requestBody"), "answer": operation["responses"]["200"]}
+            for name, part in parts.items():
+                for form in part["content"].values() if part else ():
+                    yield from shape(f"{route} {name}", form.get("schema", {}))
+
+
 def descendants(kind):
     return [each for child in kind.__subclasses__() for each in (child, *descendants(child))]
 
 
 def main():
     os.chdir(sys.argv[1])
-    facts = {*outputs(), *tags()}
+    facts = {*outputs(), *tags(), *routes()}
     for name in PROGRAMS:
         facts.update(commands(name, root_command(name)))
     for name in PACKAGES:

@@ -12,6 +12,7 @@ from tests.e2e.processes import until
 from tests.support import SPLIT
 
 ROWS = synthetic_dataset(4000, seed=101).flows
+of_protocol_1 = pytest.mark.parametrize("old_edge", ["0.1.0"], indirect=True)
 
 
 def train_with(fleet, old, rows, **options):
@@ -69,6 +70,7 @@ def test_it_trains_the_exact_model_and_leaves_no_trace(with_old_device, shell, t
     assert_has_left(shell, old, agent)
 
 
+@of_protocol_1
 def test_it_follows_a_switch_to_the_forest(with_old_device, hasty, small_trees, shell):
     fleet, old = with_old_device(hasty("joined"))
     old.add(ROWS[:500])
@@ -88,6 +90,7 @@ def test_it_follows_a_switch_to_the_forest(with_old_device, hasty, small_trees, 
     assert_has_left(shell, old, agent)
 
 
+@of_protocol_1
 def test_it_is_named_before_a_move_or_a_new_key_and_owes_an_erasure(
     with_old_device, shell, tmp_path
 ):

@@ -12,16 +12,20 @@ import pytest
 
 from benchmarks.simulator import Simulator
 from coordinator import Coordinator
+from coordinator.access.tokens import Tokens, digest
 from coordinator.fleet.roster import keys_of
 from coordinator.store.folder import Store
 from edge_sdk import Device, verify
 from protocol.receipts.commitment import Commitment, Opening
+from protocol.receipts.selector import Found
 from protocol.wire import steps
 from protocol.wire.envelope import Postbox
 from protocol.wire.messages import Chunk, Message, Want
 from protocol.wire.ticket import Ticket
+from tests.places import HOST, holds_address, placed, records
 from tests.releases import networks
-from tests.releases.earlier import HERE, RELEASES, holds
+from tests.releases.earlier import HERE, RELEASES, holds, shown
+from tests.support import SPLIT
 
 REPLIES = {
     "train": steps.Update,
@@ -32,6 +36,12 @@ REPLIES = {
     "commit": Commitment,
     "reveal": Opening,
     "infer": steps.Exposure,
+}
+LATER_REPLIES = {
+    "grow": steps.Grown,
+    "evaluate": steps.Scores,
+    "gauge": steps.Gauged,
+    "search": Found,
 }
 
 
@@ -48,21 +58,36 @@ def kept(request, release):
     return release / request.param
 
 
-def test_the_folders_show_what_they_showed(kept):
-    operator, device = Coordinator(kept / "fleet"), Device(kept / "devices/d3")
-    seen = json.loads((kept / "seen.json").read_bytes())
+def assert_shows_what_it_showed(folder):
+    seen = json.loads((folder / "seen.json").read_bytes())
     for member in seen["devices"]:
         del member["late"]  # it depends on today
+    assert holds(json.loads(msgspec.json.encode(shown(folder))), seen)
 
-    now = {
-        "devices": operator.devices(),
-        "requests": [(request.state, request.removal) for request in operator.requests()],
-        "models": operator.models(),
-        "rows": device.status().rows,
-        "classes": [detection.label for detection in device.detect(kept / "flows.csv")],
-    }
 
-    assert holds(json.loads(msgspec.json.encode(now)), seen)
+def test_the_folders_show_what_they_showed(kept):
+    assert_shows_what_it_showed(kept)
+
+
+@pytest.mark.parametrize("release", RELEASES[1:], indirect=True)
+def test_a_forest_keeps_its_erasure_keys_pause_and_token(release):
+    folder = release / "forest"
+    assert_shows_what_it_showed(folder)
+    bundle = verify(folder / "bundle", folder / "fleet/coordinator.pub")
+    assert bundle.removal.request.reference == "case 7"
+    assert Coordinator(folder / "fleet").status().schedule
+    Coordinator(folder / "fleet").schedule(None)  # or what follows would depend on today
+    assert holds_address(folder / "devices/d1")
+
+    with closing(Simulator(folder, seed=1)) as fleet:
+        fleet.settle()
+        assert not holds_address(folder / "devices")
+        assert Device(folder / "devices/d1").add(records(placed(SPLIT.test[:5], HOST))).rows == 0
+        assert fleet.train().state == "published"
+        assert fleet.devices["d1"].model().digest == fleet.model.digest
+        assert Tokens(fleet.store.database).find(digest((folder / "token").read_text()))
+    status = Coordinator(folder / "fleet").status()
+    assert (status.key.handovers, status.key.waiting, status.paused) == (1, [], ["d2"])
 
 
 def test_the_fleet_goes_on_with_its_open_request_and_trains(kept):
@@ -112,7 +137,7 @@ def test_every_message_step_and_reply_is_understood(release):
     messages = msgspec.msgpack.decode((release / "messages.msgpack").read_bytes())
 
     assert [n for n, old in messages.items() if not understood(old, Message | Chunk | Want)] == []
-    for step, reply in REPLIES.items():
+    for step, reply in (REPLIES if release.name == "0.1.0" else REPLIES | LATER_REPLIES).items():
         assert understood(messages[f"task {step}"]["step"], steps.Step)
         assert understood(messages[f"result {step}"]["reply"], reply)
 
@@ -129,12 +154,14 @@ def test_a_sealed_packet_opens(release):
 
 
 # A fleet can be founded without data too. With data, its model is still `edge`.
-LOOSENED = [
-    "coordinator.Coordinator.create: model defaults to 'edge'",
-    "coordinator.Coordinator.create: requires folder, data",
-    "rescind init --model: defaults to edge",
-    "rescind init: requires --data, argument 1",
-]
+LOOSENED = {
+    "0.1.0": [
+        "coordinator.Coordinator.create: model defaults to 'edge'",
+        "coordinator.Coordinator.create: requires folder, data",
+        "rescind init --model: defaults to edge",
+        "rescind init: requires --data, argument 1",
+    ]
+}
 
 
 def test_all_that_it_offered_is_offered_still(release):
@@ -143,4 +170,4 @@ def test_all_that_it_offered_is_offered_still(release):
 
     offered = (HERE / f"surface-{release.name}.txt").read_text().splitlines()
 
-    assert sorted(set(offered) - set(today.splitlines())) == sorted(LOOSENED)
+    assert sorted(set(offered) - set(today.splitlines())) == LOOSENED.get(release.name, [])
