@@ -155,7 +155,7 @@ def main():
         (kept / "messages.msgpack").write_bytes(msgspec.msgpack.encode(messages))
         built_in = {name: networks.answers(name).tolist() for name in networks.SHAPES}
         (kept / "networks.json").write_bytes(msgspec.json.encode(built_in))
-        with closing(Simulator(kept / "exact", seed=1)) as fleet:
+        with closing(Simulator.copy_of(kept / "exact", Path(name) / "copy", seed=1)) as fleet:
             postbox = fleet.agents["d3"].channel.postbox
             hello = msgspec.msgpack.encode(messages["hello"])
             (kept / "hello.packet").write_bytes(postbox.wrap("coordinator", hello))
