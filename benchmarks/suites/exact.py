@@ -10,10 +10,10 @@ from benchmarks import measures, pooled
 from benchmarks.results import Target, Trial, arms_table, by_data, paired, target, values
 from benchmarks.simulator import Simulator
 from benchmarks.suites.sites.report import LOCAL_ONLY
+from benchmarks.suites.sites.spaces import with_model
 from benchmarks.workspace import Figures, Workspace, model_of
 from coordinator.demo.datasets import RT_IOT2022, UNSW_NB15
 from coordinator.demo.script import most_common_attack
-from coordinator.models import family_of
 from coordinator.store.records import Recipe
 
 DATA = (UNSW_NB15, RT_IOT2022)
@@ -32,9 +32,7 @@ def measure(space: Workspace) -> dict[str, Figures]:
         "coordinator alone": lambda: measures.quality(space, model_of(space.joined())),
         "pooled LightGBM": lambda: pooled.lightgbm(space.dataset, space.split, space.seed),
         "exact": lambda: _train(space),
-        "edge": lambda: _train(
-            space.variant("edge", model="edge", recipe=family_of("edge").recipe("edge"))
-        ),
+        "edge": lambda: _train(with_model(space, "edge")),
         LOCAL_ONLY: lambda: _train(space.variant("local", model="edge", recipe=Recipe())),
         "one of 100 leaves, all offline": lambda: _remove_device(large, online=False),
         "one of 100 leaves, all online": lambda: _remove_device(large, online=True),

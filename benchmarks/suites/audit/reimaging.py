@@ -46,5 +46,4 @@ class Scene:
                 figures["shown"] = 100 * removal.forgetting_shown
                 figures["by_arfu"] = 100 * (removal.method == "arfu")
                 figures["canary"] = max(test.after for test in removal.canaries)
-                figures["megabytes"] = removal.cost.bytes / 1e6
         return figures

@@ -11,7 +11,7 @@ V = TypeVar("V")
 
 NUMBER, TEXT = "number", "text"
 
-_NUMBERS = msgspec.json.Decoder(list[float])  # it parses them thrice as fast as numpy
+_NUMBERS = msgspec.json.Decoder(list[float])  # twice as fast as numpy.loadtxt
 
 
 class Splitter:
