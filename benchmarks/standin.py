@@ -23,6 +23,7 @@ from protocol.transport.link import Connected, Link
 from protocol.transport.mqtt import MqttLink
 from protocol.wire.channel import Backoff, Received
 from protocol.wire.messages import (
+    PROTOCOL,
     Admission,
     Deploy,
     Hello,
@@ -72,7 +73,8 @@ class StandIn:
         match message, state:
             case Admission(refusal=""), Join():
                 self._channel = channel_to(fleet, self._link, self._ticket.device, self._identity)
-                self._state = Hello(0, [], certificate=certificates.serial_of(message.certificate))
+                serial = certificates.serial_of(message.certificate)
+                self._state = Hello(0, [], certificate=serial, speaks=PROTOCOL)
                 self._announce()
             case Ping(), Hello():
                 self._channel.send(COORDINATOR, state)

@@ -39,7 +39,6 @@ from edge_sdk.common.readers.sources import Source
 from edge_sdk.common.storage.files import StrPath, require_empty, write_atomically
 from protocol.errors import InvalidInput, RescindError, Unmet, WrongState
 from protocol.receipts.selector import Found, Moment, Selector, checked_reference, parse_day
-from protocol.wire.messages import PROTOCOL
 
 MOST_ROUNDS = 10_000
 
@@ -400,7 +399,6 @@ class Coordinator:
         broker_password: str = "",
         logins: Mapping[str, tuple[str, str]] | None = None,
         allow_plain_tcp: bool = False,
-        leave_old_agents: bool = False,
     ) -> reports.MoveReport:
         """Change to another broker, named as for `create`. Devices are told over the old one,
         which is served until the last has moved. `logins` has their users and passwords.
@@ -409,8 +407,6 @@ class Coordinator:
             broker, ca=broker_ca, user=broker_user, password=broker_password,
             allow_plain_tcp=allow_plain_tcp,
         )  # fmt: skip
-        if not leave_old_agents:
-            moving.require_followers(self._store)
         return self._change_move(lambda store: moving.begin(store, choice, logins or {}))
 
     def finish_move(self) -> reports.MoveReport:
@@ -425,10 +421,8 @@ class Coordinator:
         """Go back to the old broker. Devices that have left it are told to return."""
         return self._change_move(moving.cancel)
 
-    def rotate_key(self, *, leave_old_agents: bool = False) -> reports.KeyReport:
+    def rotate_key(self) -> reports.KeyReport:
         """Sign with a new key from now on. The first `coordinator.pub` still verifies it all."""
-        if not leave_old_agents:
-            moving.require_followers(self._store)
         rotation.rotate(self._store, secrets.token_bytes)
         return reports.key(self._store)
 
@@ -554,7 +548,7 @@ class Coordinator:
         store, asked, found = self._store, request.asked, {}
         members = erasure.covered(store, asked.subjects)
         if asked.order and self._waiter.is_served:
-            names = [m.name for m in members if m.speaks >= PROTOCOL and not m.revoked]
+            names = [m.name for m in members if not m.revoked]
             found = self._waiter.answer(Count(asked.order, names)).found
         own = request.erased.own if request.erased else Found()
         at_home = [reports.SearchReport(blaming.OWN_ROWS, own)] * (own != Found())

@@ -14,12 +14,12 @@ from coordinator.store.folder import Store
 from coordinator.store.own_rows import PARTS
 from coordinator.store.records import Member, Notice, Pulse, Release, Request, Run, now
 from coordinator.unlearning import subtract
+from coordinator.wording import OLD_AGENT
 from edge_sdk.common.storage.files import is_locked
 from protocol.crypto.keys import key_id
 from protocol.receipts.selector import Found
 from protocol.receipts.statement import Attempt, Removal
 from protocol.transport.link import Outage
-from protocol.wire.messages import PROTOCOL
 
 _LATE = timedelta(hours=1)  # four check-ins
 _SOON = timedelta(days=7)
@@ -161,7 +161,7 @@ class FleetReport(Struct, frozen=True):
     model_advice: str = ""
     held: RunReport | None = None
     evaluation: EvaluationReport | None = None
-    old_agents: list[str] = []  # they detect, train and count, but grow and judge nothing
+    old_agents: list[str] = []  # they detect, but count as offline until they are upgraded
     not_in_model: list[str] = []  # active devices that hold rows, once any has taught it
     paused: list[str] = []
     warnings: list[Notice] = []
@@ -170,7 +170,6 @@ class FleetReport(Struct, frozen=True):
     schedule: ScheduleReport | None = None
     move: MoveReport | None = None
     key: KeyReport | None = None
-    cannot_follow: list[str] = []  # agents that are too old for a new broker or key
     budget_from_sites: bool = False
     budget_is_unkept: bool = False  # the model in service has no threshold, for want of rows
 
@@ -227,8 +226,8 @@ def request(store: Store, record: Request) -> RequestReport:
 
 def searches(store: Store, members: list[Member], found: dict[str, Found]) -> list[SearchReport]:
     def why_not(member: Member) -> str:
-        if member.revoked or (member.model and member.speaks < PROTOCOL):
-            return "it is revoked" if member.revoked else "its agent is too old"
+        if member.revoked or member.needs_upgrade:
+            return "it is revoked" if member.revoked else OLD_AGENT
         return "it is offline" if is_locked(store.folder) else "nobody serves"
 
     return [
@@ -280,7 +279,8 @@ def fleet(store: Store, evaluation: EvaluationReport | None = None) -> FleetRepo
     classes, members, requests = store.model.classes, devices(store), store.requests.unfinished()
     runs, schema, pulse = store.runs, store.model.encoder.schema, _pulse(store)
     latest = next(iter(runs.unfinished()), runs.get(runs.next_number() - 1))
-    active = [member for member in store.members.values() if member.state == "active"]
+    everyone = store.members.values()
+    active = [member for member in everyone if member.state == "active"]
     lineage, holders = store.ledger.lineage, [member for member in active if any(member.counts)]
     outside = [member.name for member in holders if member.source not in lineage]
     owed = map(store.requests.get, {number for member in active for number in member.owes})
@@ -316,7 +316,7 @@ def fleet(store: Store, evaluation: EvaluationReport | None = None) -> FleetRepo
         model_advice=family_of(store.network).advice(store.ledger.base),
         held=run(runs[held.run]) if (held := store.held) else None,
         evaluation=evaluation or site_reports.evaluation(store),
-        old_agents=[m.name for m in active if m.model and m.speaks < PROTOCOL],
+        old_agents=[m.name for m in everyone if m.needs_upgrade],
         not_in_model=outside if len(outside) < len(holders) else [],
         paused=[member.name for member in active if member.paused],
         warnings=store.notices,
@@ -325,7 +325,6 @@ def fleet(store: Store, evaluation: EvaluationReport | None = None) -> FleetRepo
         schedule=schedule(store),
         move=move(store) if store.move else None,
         key=key(store),
-        cannot_follow=moving.too_old(store),
         budget_from_sites=store.site_thresholds is not None,
         budget_is_unkept=bool(store.alarm_budget) and store.model.description.threshold is None,
     )
@@ -338,8 +337,8 @@ def schedule(store: Store) -> ScheduleReport | None:
 
 def move(store: Store) -> MoveReport:
     def why(member: Member) -> str:
-        if member.model and member.speaks < PROTOCOL:
-            return "its agent is too old"
+        if member.needs_upgrade:
+            return OLD_AGENT
         return member.seat.failure if member.keys and member.seat else "it has not joined"
 
     waiting = {member.name: why(member) for member in moving.stragglers(store)}

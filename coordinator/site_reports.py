@@ -14,8 +14,8 @@ from coordinator.store.folder import Store
 from coordinator.store.records import Member, now
 from coordinator.store.scores import HELD, LATEST, SiteCells, SiteScore
 from coordinator.training.metrics import Predictions
+from coordinator.wording import OLD_AGENT
 from protocol.model.manifest import Classes, Version
-from protocol.wire.messages import PROTOCOL
 from protocol.wire.steps import Cell
 
 
@@ -142,6 +142,6 @@ def _why_not(member: Member) -> str:
         return "it is paused"
     if not any(member.counts):
         return "it has no rows"
-    if member.speaks < PROTOCOL:
-        return "its agent is too old"
+    if member.needs_upgrade:
+        return OLD_AGENT
     return member.hindrance or "it was away, or has no held-back row"

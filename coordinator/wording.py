@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
+OLD_AGENT = "it has an old agent; upgrade it"
+
 
 def abridged(items: list[str], most: int = 20) -> str:
     return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)

@@ -27,9 +27,6 @@ from edge_sdk.common.storage.files import read_bounded
 from protocol.errors import InvalidInput
 from protocol.transport.broker import nodes_of
 
-LeaveOldAgents = Annotated[
-    bool, Option("--leave-old-agents", help="Go on, though some agents are too old to follow.")
-]
 _LOGIN_COLUMNS = ["device", "user", "password"]
 
 
@@ -42,7 +39,6 @@ def move_broker(
         bool, Option("--finish", help="Give up on the devices that have not moved.")
     ] = False,
     cancel: Annotated[bool, Option("--cancel", help="Go back to the old broker.")] = False,
-    leave_old_agents: LeaveOldAgents = False,
     folder: FleetFolder = HERE,
     url: Url = None,
     as_json: AsJson = False,
@@ -71,7 +67,6 @@ def move_broker(
             broker_password=password_in(broker_password_file),
             logins=_logins_in(logins) if logins else None,
             allow_plain_tcp=allow_plain_tcp,
-            leave_old_agents=leave_old_agents,
         )
     if as_json:
         return say_json(move)
@@ -96,14 +91,9 @@ def describe_move(move: MoveReport) -> None:
     )
 
 
-def rotate_key(
-    leave_old_agents: LeaveOldAgents = False,
-    folder: FleetFolder = HERE,
-    url: Url = None,
-    as_json: AsJson = False,
-) -> None:
+def rotate_key(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """Hand over to a new signing key. The first coordinator.pub still verifies every receipt."""
-    key = reach(folder, url).rotate_key(leave_old_agents=leave_old_agents)
+    key = reach(folder, url).rotate_key()
     if as_json:
         return say_json(key)
     say(f"The key {key.key[:16]} signs from now on. Devices follow when they next hear of it.")

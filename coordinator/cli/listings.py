@@ -45,8 +45,7 @@ def status(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False)
         "Not training": [f"{name} ({why})" for name, why in fleet.hindered.items()],
         "Paused": fleet.paused,
         "With rows that the model has not learned from": fleet.not_in_model,
-        "Too old to grow trees, judge models or help in a switch": fleet.old_agents,
-        "Too old to follow `move-broker` or `rotate-key`": fleet.cannot_follow,
+        "Offline for an old agent (upgrade it)": fleet.old_agents,
         "Yet to follow the new key": fleet.key.waiting if fleet.key else [],
         "ONE IDENTITY, SEVERAL AGENTS": [
             f"{n} ({' and '.join(a)})" for n, a in fleet.twins.items()

@@ -65,7 +65,7 @@ def sites_of(fleet: FleetReport, devices: list[DeviceReport]) -> list[Site]:
             *warnings[name][:_MOST_WARNINGS],
         ]
         if name in old:
-            signs.append(Sign("unsure", "Old agent", "Upgrade it, so that it can judge models."))
+            signs.append(Sign("unsure", "Old agent", "It counts as offline until you upgrade it."))
         if name in outside and not device.paused:
             signs.append(
                 Sign("quiet", "Not in the model", "The next run will learn from its rows.")

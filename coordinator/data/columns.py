@@ -63,7 +63,7 @@ def survey(path: StrPath, label: str | None, columns: Sequence[str], drop: Seque
 def _of_sensors(log: Log, label: str | None, columns: Sequence[str], drop: Sequence[str]) -> Layout:
     if connections.MARK in (dropped := _dropped(log.name, _SENSORS, drop)):
         raise InvalidInput(
-            f"{connections.MARK!r} cannot be dropped: older agents would misread logs"
+            f"{connections.MARK!r} cannot be dropped: it tells how the sensors' logs are read"
         )
     sample = itertools.islice(log.batches, 0 if log.is_capture else _SAMPLE_ROWS // BATCH_ROWS)
     labels = [label for found in sample for label in found.labels]

@@ -38,9 +38,7 @@ def enroll(
         member.invitation, member.seat = invitation, None
         access = credentials.for_ticket(store, member, user, password)
         store.members[name] = member
-    fleet = store.config.fleet
-    needed = ticket.FORMAT if fleet.handovers else 1  # so that older devices can use it if they may
-    return ticket.Ticket(needed, fleet, name, token, invitation.expires, access)
+    return ticket.Ticket(ticket.FORMAT, store.config.fleet, name, token, invitation.expires, access)
 
 
 def issue_canary(store: Store, member: Member, entropy: Entropy) -> None:

@@ -17,7 +17,7 @@ from coordinator.wording import abridged
 from protocol.crypto import certificates
 from protocol.errors import InvalidInput, WrongState
 from protocol.transport.broker import Access
-from protocol.wire.messages import PROTOCOL, Hello, Relocation
+from protocol.wire.messages import Hello, Relocation
 from protocol.wire.ticket import broker_digest
 
 Logins = Mapping[str, tuple[str, str]]  # a user and a password, by device
@@ -35,18 +35,6 @@ def listening(store: Store) -> list[Member]:
         if not member.revoked and (member.state != "removed" or member.model)
         if member.keys or member.invitation.expires > now()
     ]
-
-
-def too_old(store: Store) -> list[str]:
-    return [m.name for m in listening(store) if m.model and m.speaks < PROTOCOL]
-
-
-def require_followers(store: Store) -> None:
-    if names := too_old(store):
-        raise WrongState(
-            f"the agent of {abridged(names)} is too old to follow, and nothing has changed; "
-            "upgrade it, or go on without it with --leave-old-agents"
-        )
 
 
 def stragglers(store: Store) -> list[Member]:
@@ -113,7 +101,7 @@ def hear(store: Store, member: Member, hello: Hello, *, may_tell: bool) -> None:
         return _arrive(store, member, seat, hello)
     if seat is None and is_at_old_broker(store, hello):  # its folder was put back from a copy
         seat = Seat(member.broker_user)
-    if seat and member.speaks >= PROTOCOL:
+    if seat:
         seat.is_told, seat.failure = seat.is_told or may_tell, hello.move_failure
         if hello.tls_key not in ("", seat.tls_key) and len(member.issued) < _MOST_CERTIFICATES:
             seat.tls_key = hello.tls_key

@@ -83,17 +83,19 @@ class Roster:
                 member.invitation.used, member.state, member.keys = True, "active", join.keys
                 member.revision, member.counts, member.model = 0, [], None
                 member.receipt_serial, member.tls_key, member.last_seen = 0, join.tls_key, now()
-                member.handovers = 0
+                member.handovers, member.speaks = 0, PROTOCOL
                 credentials.certify(self._store, member)
                 self._store.members[member.name] = member
                 log.info("%s joined", member.name, extra={"device": member.name})
         self._channel.send(peer, Admission(refusal, "" if refusal else member.certificate))
 
     def greet(self, name: str, hello: Hello) -> None:
+        if hello.speaks < PROTOCOL:
+            return self._turn_away(name, hello)
         moment = self._channel.link.now()
         self.twins.hear(name, hello.agent, moment)
         carried = _carried(hello)
-        if not self._record(name, hello, carried):
+        if not self._record(name, hello):
             self._answer_stale(self._store.members[name], hello)
             raise Rejected("stale", "an earlier hello")
         self._heard_at[name] = moment
@@ -143,11 +145,22 @@ class Roster:
             self.online.discard(name)
             self.current.discard(name)
 
+    def _turn_away(self, name: str, hello: Hello) -> None:
+        """It gets no answer, and so goes on detecting with the model that it has."""
+        self.online.discard(name)
+        self.current.discard(name)
+        self._chased.pop(name, None)
+        known = self._store.members[name]
+        if (known.speaks, known.release) != (hello.speaks, hello.release):
+            with self._store.members.edit(name) as member:
+                member.speaks, member.release = hello.speaks, hello.release
+            log.warning("%s has an old agent; upgrade it", name, extra={"device": name})
+
     def _chase(self, name: str) -> None:
         moment = self._channel.link.now()
         self._chased.setdefault(name, (Backoff(moment, 1, 30), moment + _CHASE_SECONDS))
 
-    def _record(self, name: str, hello: Hello, carried: set[str]) -> bool:
+    def _record(self, name: str, hello: Hello) -> bool:
         """Unless a later one has been heard."""
         with self._store.database.transaction():
             member, classes = self._store.members[name], self._store.model.classes
@@ -175,7 +188,8 @@ class Roster:
                 forgotten = {classes.names[index] for index in classes.masked}
                 kept = [count for count in hello.alerts if count.label not in forgotten]
                 self._store.alerts.hear(name, [] if member.state == "removed" else kept)
-            self._wipes.hear(member, heard, hello.wipe, carried)
+            if hello.wipe:
+                self._wipes.hear(heard, hello.wipe)
             heard.owes = [order.request for order in self._wipes.owed(heard, self._store.orders)]
             if credentials.is_due(heard):
                 credentials.certify(self._store, heard)
@@ -206,7 +220,7 @@ class Roster:
         renewed = (
             not member.seat and certificates.serial_of(member.certificate) != hello.certificate
         )
-        orders = self._store.orders if member.owes and member.speaks >= PROTOCOL else []
+        orders = self._store.orders if member.owes else []
         standing = Standing(
             member.revision,
             member.state == "removed",

@@ -75,11 +75,7 @@ class Schedule(Body, frozen=True):
     every: Word | None
 
 
-class HandOver(Body, frozen=True, kw_only=True):
-    leave_old_agents: bool = False
-
-
-class MoveBroker(HandOver, frozen=True):
+class MoveBroker(Body, frozen=True):
     broker: Word
     broker_ca: Upload | Literal["system"] | None = None  # never a path, which is the server's
     broker_user: Word = ""

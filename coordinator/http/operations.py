@@ -99,13 +99,13 @@ _TABLE = [
               Page[AlertReport], Paging, via="some_alerts"),
 
     Operation("move_broker", "POST /broker/move", "Move the fleet to another broker",
-              MoveReport, bodies.MoveBroker, logs="leave_old_agents"),
+              MoveReport, bodies.MoveBroker, logs=""),
     Operation("finish_move", "POST /broker/finish", "Give up on the devices that have not moved",
               MoveReport, logs=""),
     Operation("cancel_move", "POST /broker/cancel", "Go back to the old broker",
               MoveReport, logs=""),
     Operation("rotate_key", "POST /key/rotate", "Hand over to a new signing key",
-              KeyReport, bodies.HandOver, logs="leave_old_agents"),
+              KeyReport, logs=""),
 
     Operation("devices", "GET /devices", "List the devices",
               Page[DeviceReport], Paging, via="some_devices"),

@@ -17,7 +17,6 @@ from coordinator.unlearning.retrain import RETRAIN
 from protocol.parsing import unpack
 from protocol.receipts.selector import Found, Selector
 from protocol.receipts.statement import Erased
-from protocol.wire.messages import PROTOCOL
 from protocol.wire.steps import Search
 
 _PATIENCE = 120.0  # seconds, for a device that has answered, to search and rebuild its store
@@ -52,14 +51,14 @@ def search(store: Store, dispatcher: Dispatcher, request: Request, entropy: Entr
             store.members[member.name] = member
         with store.requests.edit(request.number) as stored:
             stored.activity = "the devices are searching"
-    able = {m.name for m in members if m.owes and m.speaks >= PROTOCOL and not m.revoked}
+    able = {m.name for m in members if m.owes and not m.revoked}
     if _await_devices(store, dispatcher, able):
         with store.requests.edit(request.number) as stored:
             _settle(store, stored, entropy)
 
 
 def notes(erased: Erased) -> list[str]:
-    """For the receipt, which release 0.1.0 shows without knowing of erasures."""
+    """For the receipt."""
     found, away = erased.found, len(erased.outstanding)
     matched = f"{found.flows:,} flow(s) matched, and were deleted."
     blind = f"{found.unsearched:,} flow(s) were NOT SEARCHED, for want of an address or a time."

@@ -32,7 +32,6 @@ from protocol.receipts.log import RequestReceived
 from protocol.receipts.selector import Found, Selector
 from protocol.receipts.statement import Consent, DeletionRequest, Erased, Scope
 from protocol.receipts.withdrawal import Withdrawal
-from protocol.wire.messages import PROTOCOL
 
 _MOST_OPEN_WITHDRAWALS = 16
 _GONE = ("leaving", "removed")
@@ -310,12 +309,12 @@ def _require_more(name: str, earlier: Request, asked: bool) -> None:
 
 
 def _require_places(store: Store, selector: Selector, pseudonyms: list[str]) -> None:
-    """Nobody can tell what an old agent holds, so its contribution goes instead."""
+    """A device that awaits an upgrade has yet to say what it knows."""
     holders = [member for member in erasure.covered(store, pseudonyms) if any(member.counts)]
     has_rows = bool(holders) or (not pseudonyms and any(store.own_rows[p].labels for p in PARTS))
     known = {kind for member in holders for kind in member.knows}
     lacking = selector.lacking(known.union([] if pseudonyms else store.places.known()))
-    if lacking and has_rows and all(member.speaks >= PROTOCOL for member in holders):
+    if lacking and has_rows and not any(member.needs_upgrade for member in holders):
         raise WrongState(
             f"no stored flow has {lacking} to search by, so nothing was queued; add files that "
             "have them again, or remove rows with `rescind-edge withdraw --rows`"

@@ -55,6 +55,9 @@ def _devices(store: Store, fleet: reports.FleetReport) -> list[Finding]:
     if newer:
         detail = f"{RELEASE} is older than on {abridged(newer)}; upgrade the coordinator"
         found = [Finding("version", "warning", detail)]
+    if fleet.old_agents:
+        detail = f"{abridged(fleet.old_agents)} counts as offline for its old agent; upgrade it"
+        found.append(Finding("agents", "warning", detail))
     for name, agents in fleet.twins.items():
         detail = f"{' and '.join(agents)} both claim {name}; enroll one under another name"
         found.append(Finding("identity", "broken", detail))

@@ -9,12 +9,14 @@ import msgspec
 from msgspec.structs import replace
 
 from coordinator.store import alerts, errands, ledger, scores
+from coordinator.store.migrations import MIGRATIONS
 from coordinator.store.own_rows import OwnStore
 from coordinator.store.records import (
     Config,
     Credentials,
     Design,
     Held,
+    Installation,
     Member,
     Move,
     Notice,
@@ -41,7 +43,7 @@ from protocol.receipts.log import Entry, Excerpt, leaf
 T = TypeVar("T")
 Thresholds = dict[str, float | None]  # of an alert's score, by the digest of the weights
 
-FORMAT = 3
+FORMAT = 4
 DATABASE = "fleet.db"
 
 _DOCUMENTS = ("meta", "members", "releases")
@@ -59,7 +61,6 @@ _SCHEMA = ";".join(
         alerts.SCHEMA,
     ]
 )
-_MIGRATIONS = {1: [scores.SCHEMA], 2: [errands.SCHEMA, places.SCHEMA, alerts.SCHEMA]}
 
 
 class Work(Records[T]):
@@ -88,7 +89,7 @@ class Store:
             raise NotFound(f"{folder} is not a fleet folder; run `rescind init` or give --dir")
         self.folder = folder
         self.database = database = Database(
-            folder / DATABASE, FORMAT, _SCHEMA if new else None, _MIGRATIONS
+            folder / DATABASE, FORMAT, _SCHEMA if new else None, MIGRATIONS
         )
         self.configs = Records(database, "meta", Config)
         if new:
@@ -100,6 +101,7 @@ class Store:
         self.founder = self._identity = Identity(self.config.secret)
         self.key = self.founder.public.signing  # from which all that it ever signs is verified
         self.members = Records(database, "members", Member)
+        self.installations = Records(database, "meta", list[Installation])
         self.requests = Work(database, "requests", Request, lambda r: r.state != "deployed")
         self.runs = Work(database, "runs", Run, lambda run: not run.ended)
         self.releases = Records(database, "releases", Release)

@@ -6,15 +6,17 @@ from typing import Literal
 from msgspec import Struct, field
 
 from coordinator.store.authority import Authority
-from protocol.crypto.keys import PublicKeys
+from protocol.crypto.keys import PublicKeys, Signed
 from protocol.model.canary import Canary
 from protocol.model.manifest import Graphs, Version
 from protocol.model.tensors import Codec
 from protocol.receipts.log import ModelReleased
 from protocol.receipts.selector import Selector
 from protocol.receipts.statement import Attempt, DeletionRequest, Erased, Removal
+from protocol.receipts.withdrawal import Wipe
 from protocol.transport.broker import Access
 from protocol.transport.link import Outage
+from protocol.wire.messages import PROTOCOL
 from protocol.wire.ticket import Fleet
 
 RequestState = Literal[
@@ -167,9 +169,27 @@ class Member(Struct):
         """Its present rows, as a lineage names them. Withdrawing rows starts a new source."""
         return device_source(self.pseudonym, self.canaries[-1].version)
 
+    @property
+    def needs_upgrade(self) -> bool:
+        """Its agent speaks an older protocol, so it counts as offline."""
+        is_awaited = self.keys and not self.revoked and (self.state != "removed" or self.model)
+        return bool(is_awaited) and self.speaks < PROTOCOL
+
     def is_source(self, source: str) -> bool:
         """Of any generation."""
         return source.startswith(f"device/{self.pseudonym}/")
+
+
+class Installation(Struct, frozen=True):
+    """One folder of a device. Re-imaging starts another, and wipes nothing of the last."""
+
+    key: bytes
+    wipe: Wipe = Wipe()
+    statement: Signed | None = None  # the device's signature under `wipe`
+
+
+def installations_key(name: str) -> str:
+    return f"wipes/{name}"
 
 
 def sources_of(members: list[Member]) -> list[str]:

@@ -24,7 +24,6 @@ from protocol.errors import Rejected, Unavailable, WrongState
 from protocol.model.encoder import Encoder, Schema
 from protocol.model.manifest import Model, Unreleased
 from protocol.parsing import unpack
-from protocol.wire.messages import PROTOCOL
 from protocol.wire.steps import Step, Tally, Train
 
 T = TypeVar("T")
@@ -50,22 +49,13 @@ class Participant:
     source: str  # its present rows, as a lineage names them; empty once it is removed
     class_counts: list[int]
     is_reachable: bool  # neither revoked nor removed
-    is_old: bool = False  # its agent lacks the latest steps
     is_paused: bool = False
 
     @classmethod
     def of(cls, member: Member) -> "Participant":
         reachable = not member.revoked and member.state != "removed"
         source = member.source if member.canaries else ""
-        return cls(
-            member.name,
-            member.pseudonym,
-            source,
-            member.counts,
-            reachable,
-            member.speaks < PROTOCOL,
-            member.paused,
-        )
+        return cls(member.name, member.pseudonym, source, member.counts, reachable, member.paused)
 
     def counts(self, classes: int, excluded: list[int]) -> Ints:
         """Scaled down to the most rows that a device can train on."""
@@ -125,12 +115,6 @@ class Environment:
     @property
     def recipe(self) -> Recipe:
         return self.switch.recipe if self.switch else self._store.recipe
-
-    @property
-    def usable_recipe(self) -> Recipe:
-        """Without gradient rounds while an agent that holds rows is too old for them."""
-        is_hindered = any(d.is_old and any(d.class_counts) for d in self.active())
-        return replace(self.recipe, gradient_rounds=0) if is_hindered else self.recipe
 
     @property
     def classes(self) -> int:

@@ -31,7 +31,7 @@ def _attempt(
     env: Environment, draft: Draft, local: LocalTraining, benched: Collection[str]
 ) -> bool:
     recipe, excluded, own_source = env.recipe, env.excluded_classes(), env.own_source
-    seed_rows, devices = env.seed_rows(draft.encoder), _sample(env, excluded, benched, local)
+    seed_rows, devices = env.seed_rows(draft.encoder), _sample(env, excluded, benched)
     if not devices:
         return False
 
@@ -94,11 +94,8 @@ def retire_forgotten(env: Environment, draft: Draft) -> None:
     draft.book(HOUSE, change)
 
 
-def _sample(
-    env: Environment, excluded: list[int], benched: Collection[str], local: LocalTraining
-) -> list[Participant]:
+def _sample(env: Environment, excluded: list[int], benched: Collection[str]) -> list[Participant]:
     classes, present = env.classes, (d for d in env.present() if d.name not in benched)
-    is_new = bool(env.switch) or local.gradient  # to an old agent
-    able = [d for d in present if d.counts(classes, excluded).any() and not (d.is_old and is_new)]
+    able = [d for d in present if d.counts(classes, excluded).any()]
     chosen = env.random.permutation(len(able))[: env.recipe.devices_per_round]
     return [able[index] for index in sorted(chosen)]

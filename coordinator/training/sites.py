@@ -37,7 +37,7 @@ def ask_each(
 ) -> dict[str, T]:
     lacking = [part for digest, part in candidate.parts.items() if digest not in env.model.parts]
     step = kind(candidate.description, list(map(zlib.compress, lacking)))
-    asked = [device for device in env.present() if not device.is_old]
+    asked = env.present()
     most, found = env.recipe.devices_per_round, dict[str, T]()
     for start in range(0, len(asked), most):
         if patience.seconds > 0:

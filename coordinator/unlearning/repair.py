@@ -49,7 +49,7 @@ def _has_had_gradient_rounds(recipe: Recipe, draft: Draft) -> bool:
 
 def recovery_schedule(env: Environment, draft: Draft) -> list[LocalTraining]:
     """Local steps would undo what gradient rounds have fitted, so those are followed by more."""
-    recipe = env.usable_recipe
+    recipe = env.recipe
     if not _has_had_gradient_rounds(recipe, draft):
         return [
             replace(r, learning_rate=min(r.learning_rate, recipe.learning_rate)) for r in SCHEDULE
@@ -78,4 +78,4 @@ def recover(env: Environment, candidate: Candidate, subjects: list[str]) -> None
     if not done or done < len(schedule):
         ran = f"{done} of {len(schedule)}" if done else "no"
         candidate.notes.append(f"No quorum of devices was online, so {ran} recovery rounds ran.")
-        candidate.needs_training = _has_had_gradient_rounds(env.usable_recipe, draft)
+        candidate.needs_training = _has_had_gradient_rounds(env.recipe, draft)

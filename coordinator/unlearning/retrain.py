@@ -36,7 +36,7 @@ def _resumed(env: Environment, name: str) -> Draft | None:
 
 
 def _train(job: Job, env: Environment, draft: Draft, name: str) -> None:
-    schedule = training_schedule(env.usable_recipe, env.recipe.rounds)
+    schedule = training_schedule(env.recipe, env.recipe.rounds)
     for done in range(len(draft.commitments), len(schedule)):
         env.progress(f"round {done + 1} of {len(schedule)}", done / len(schedule))
         try:

@@ -58,7 +58,6 @@ def _of_the_model(fleet: FleetReport) -> Iterator[Concern]:
 def _lists(fleet: FleetReport) -> list[tuple[Topic, bool, str, list[str]]]:
     due = [f"request {number} ({fleet.due[number]})" for number in fleet.due_soon]
     hindered = [f"{name} ({why})" for name, why in fleet.hindered.items()]
-    too_old = "Too old to grow trees, judge models or help in a switch"
     return [
         ("requests", True, "Requests that are unmet", list(map(str, fleet.unmet_requests))),
         ("requests", True, "Due within a week, or overdue", due),
@@ -70,6 +69,6 @@ def _lists(fleet: FleetReport) -> list[tuple[Topic, bool, str, list[str]]]:
         ("sites", False, "Yet to hear of the new key", fleet.key.waiting if fleet.key else []),
         ("sites", False, "Not training", hindered),
         ("sites", False, "Paused", fleet.paused),
-        ("sites", False, too_old, fleet.old_agents),
+        ("sites", True, "Offline for an old agent (upgrade it)", fleet.old_agents),
         ("training", False, "With rows that the model has not learned from", fleet.not_in_model),
     ]

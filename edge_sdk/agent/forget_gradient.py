@@ -4,7 +4,7 @@ import numpy as np
 
 from edge_sdk.common.learning.aux_head import head_logits
 from edge_sdk.common.learning.runtime import Engine
-from edge_sdk.common.learning.training import Examples, canary_examples, with_canaries
+from edge_sdk.common.learning.training import Examples
 from protocol.arrays import Floats, one_hot, softmax
 from protocol.model.manifest import Model
 from protocol.wire.steps import Census, Commit
@@ -26,11 +26,9 @@ def forget_gradient(
 ) -> Floats:
     """Descending it lowers the probability of the rows' own labels."""
     weights, classes = step.weights.decode(engine.graphs.parameters), len(step.fleet_counts)
-    canaries = canary_examples(step.canary, rows, step.fleet_counts)
     total = np.zeros_like(weights)
     for drawn in rows.draw(random, step.steps, engine.graphs.batch):
-        inputs, labels = with_canaries(rows[drawn], canaries, random)
-        targets = -one_hot(labels, classes)
+        inputs, targets = rows.inputs[drawn], -one_hot(rows.labels[drawn], classes)
         if step.bounded:
             # The gradient of -log(1 - p / 2) is that of log p, times p / (2 - p).
             chances = softmax(engine.predict(weights, inputs)[0])

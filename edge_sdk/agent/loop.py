@@ -227,12 +227,12 @@ class Agent:
     def _withdraw_aged(self, standing: Standing) -> None:
         """By the earlier of two clocks, so that one which has jumped ahead wipes nothing."""
         days = self._store.limits.keep_days
-        if days and standing.time and self._aged != (look := (days, self._now() // _AGEING_PAUSE)):
+        if days and self._aged != (look := (days, self._now() // _AGEING_PAUSE)):
             withdraw_aged(self._store, min(time.time(), standing.time))
             self._aged = look
 
     def _note_contact(self, standing: Standing) -> None:
-        ahead = round((time.time() - standing.time) / 60) if standing.time else 0
+        ahead = round((time.time() - standing.time) / 60)
         contact = Contact(standing.revision, ahead, standing.release)
         if contact != self._store.contacts.get("contact"):
             self._store.contacts["contact"] = contact

@@ -1,7 +1,6 @@
 """The packet: a body sealed to its recipient and signed by its sender."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Annotated
 
 import msgspec
@@ -67,8 +66,7 @@ class Postbox:
         sender, context = envelope.sender, self._context(envelope.sender, self.name)
         known, handovers = self._keys(sender).signing, []
         if self._on_handover and len(envelope.handovers):
-            with suppress(Rejected):  # to release 0.1.0, a fifth field could be anything
-                handovers = unpack(envelope.handovers, _HANDOVERS)
+            handovers = unpack(envelope.handovers, _HANDOVERS)
         verify(key := heir(known, handovers), envelope.signature, context + framed(envelope.body))
         if key != known and self._on_handover:
             self._on_handover(handovers)

@@ -1,4 +1,4 @@
-"""Every message. Receivers ignore unknown fields, so a new field needs a default."""
+"""Every message. Receivers ignore unknown fields."""
 
 from typing import Annotated, Literal, NamedTuple
 
@@ -10,7 +10,7 @@ from protocol.model.manifest import Version
 from protocol.receipts.selector import Selector
 from protocol.transport.broker import Access
 
-PROTOCOL = 2  # docs/protocol.md lists what 2 added
+PROTOCOL = 3  # an agent that speaks an older one is not served
 MAX_CLASSES = 1024
 MOST_ALERT_COUNTS = 2000
 CHECK_IN_SECONDS = 900  # the longest that a running device stays silent

@@ -135,7 +135,6 @@ class Commit(_Step, frozen=True):
     steps: StepCount  # batches to average over
     bounded: bool  # the loss is -log(1 - p / 2), or else log p
     fleet_counts: list[int]
-    canary: Canary | None = None
 
 
 class Reveal(_Step, frozen=True):

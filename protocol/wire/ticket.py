@@ -11,7 +11,7 @@ from protocol.parsing import from_json
 from protocol.transport.broker import Access
 from protocol.wire.topics import Topics
 
-FORMAT = 2  # 2 added handovers. A ticket without any is still written as 1
+FORMAT = 2  # 2 added handovers
 
 
 class Fleet(Struct, frozen=True, omit_defaults=True):

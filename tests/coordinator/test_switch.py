@@ -5,7 +5,6 @@ import pytest
 from coordinator import RescindError
 from coordinator.training.metrics import predictions_on
 from edge_sdk import verify
-from edge_sdk.agent import loop
 from edge_sdk.agent.worker import Worker
 from tests.coordinator.probes import assert_ledger_adds_up, operator
 from tests.support import SPLIT
@@ -80,18 +79,3 @@ def test_a_switch_that_cannot_work_is_refused_at_once(forest):
         operator(forest).switch("forest", wait=False)
     with pytest.raises(RescindError, match="needs rows at the coordinator"):
         operator(forest).switch("edge", wait=False)
-
-
-def test_old_agents_are_asked_for_nothing_new_and_status_says_so(hasty, small_trees, monkeypatch):
-    monkeypatch.setattr(loop, "PROTOCOL", 1)
-    monkeypatch.delattr(Worker, "grow")
-    monkeypatch.delattr(Worker, "evaluate")
-    fleet = hasty()
-
-    fleet.train(switch_to="forest", hold=True)
-    fleet.promote()
-
-    status = operator(fleet).status()
-    assert status.old_agents == list(status.evaluation.unjudged) == ["d0", "d1", "d2", "d3"]
-    assert installed(fleet) == {"forest"}
-    assert status.not_in_model == []

@@ -62,16 +62,6 @@ def until_committed(fleet, number):
         fleet.service.work()
 
 
-def start_as_first_release(fleet, name):
-    """Its agent signs no statement, and knows no order to wipe ahead of a receipt."""
-    fleet.stop(name)
-    fleet.start(name)
-    agent = fleet.agents[name]
-    take = agent._take_outcome
-    agent._wiper.statement = lambda model: None
-    agent._take_outcome = lambda outcome: take(replace(outcome, wipe=False))
-
-
 def put_back(fleet, name, copy):
     if name in fleet.agents:
         fleet.stop(name)
@@ -134,29 +124,8 @@ def test_a_device_that_signs_late_is_confirmed_in_a_later_bundle(fleet):
     assert holders(fleet, rows_as_stored(ROWS)) == []
 
 
-@pytest.mark.parametrize("rows", [ROWS, None], ids=["rows", "device"])
-def test_an_agent_of_the_first_release_is_confirmed_only_by_holding_its_receipt(fleet, rows):
-    start_as_first_release(fleet, "d0")
-
-    request = fleet.withdraw("d0", rows)
-
-    assert names(fleet, request.removal.unconfirmed) == ["d0"]
-    assert (awaited(fleet), holders(fleet, rows_as_stored(ROWS))) == ({}, [])
-    assert outstanding(fleet, request) == ["d0"]  # an auditor has no statement to check
-
-    fleet.stop("d0")
-    fleet.start("d0")
-    fleet.settle()
-    assert outstanding(fleet, request) == []
-
-
-@pytest.mark.parametrize("first_release", [False, True])
 @pytest.mark.parametrize("took_receipt", [False, True])
-def test_a_copy_from_before_the_withdrawal_is_not_counted_as_wiped(
-    fleet, template, first_release, took_receipt
-):
-    if first_release:
-        start_as_first_release(fleet, "d0")
+def test_a_copy_from_before_the_withdrawal_is_not_counted_as_wiped(fleet, template, took_receipt):
     number = fleet.ask_to_withdraw("d0", ROWS)
     until_committed(fleet, number)
     if not took_receipt:
@@ -164,8 +133,6 @@ def test_a_copy_from_before_the_withdrawal_is_not_counted_as_wiped(
     fleet.settle()
 
     put_back(fleet, "d0", template / "devices/d0")
-    if first_release:
-        start_as_first_release(fleet, "d0")
     fleet.service.idle(5)
 
     assert holders(fleet, rows_as_stored(ROWS)) == ["d0"]

@@ -4,10 +4,7 @@ The flows are synthetic, and the keys in the archive protect nothing.
 """
 
 import dataclasses
-import lzma
 import shutil
-import subprocess
-import sys
 import tarfile
 import tempfile
 from contextlib import closing
@@ -167,18 +164,7 @@ def main():
             with tarfile.open(HERE / f"{RELEASE}-{part}.tar.xz", "x:xz") as archive:
                 for member in members:
                     archive.add(kept / member, member, filter=anonymous)
-        with open(HERE / f"surface-{RELEASE}.txt", "x") as file:  # last, as it changes the fleet
-            listing = [sys.executable, HERE / "surface.py", kept / "exact"]
-            subprocess.run(listing, stdout=file, check=True)
-    keep_sources()
     print("recorded", sorted(messages))
-
-
-def keep_sources():
-    """All that a gateway runs, since a clone may lack this commit."""
-    command = ["git", "archive", "HEAD", "protocol", "edge_sdk", "LICENSE"]
-    with lzma.open(HERE / f"sources-{RELEASE}.tar.xz", "x") as archive:
-        archive.write(subprocess.check_output(command, cwd=HERE.parents[1]))
 
 
 def anonymous(entry):

@@ -1,8 +1,6 @@
-"""What each release stored still opens whole, and what it said is still understood."""
+"""What each release stored still opens whole."""
 
 import json
-import subprocess
-import sys
 import tarfile
 from contextlib import closing
 
@@ -13,36 +11,12 @@ import pytest
 from benchmarks.simulator import Simulator
 from coordinator import Coordinator
 from coordinator.access.tokens import Tokens, digest
-from coordinator.fleet.roster import keys_of
-from coordinator.store.folder import Store
 from edge_sdk import Device, verify
-from protocol.receipts.commitment import Commitment, Opening
-from protocol.receipts.selector import Found
-from protocol.wire import steps
-from protocol.wire.envelope import Postbox
-from protocol.wire.messages import Chunk, Message, Want
 from protocol.wire.ticket import Ticket
 from tests.places import HOST, holds_address, placed, records
 from tests.releases import networks
 from tests.releases.earlier import HERE, RELEASES, holds, shown
 from tests.support import SPLIT
-
-REPLIES = {
-    "train": steps.Update,
-    "tally": steps.Tallied,
-    "overwrite": steps.Overwritten,
-    "appraise": steps.Appraisal,
-    "survey": steps.Census,
-    "commit": Commitment,
-    "reveal": Opening,
-    "infer": steps.Exposure,
-}
-LATER_REPLIES = {
-    "grow": steps.Grown,
-    "evaluate": steps.Scores,
-    "gauge": steps.Gauged,
-    "search": Found,
-}
 
 
 @pytest.fixture(params=RELEASES)
@@ -129,45 +103,24 @@ def test_the_ticket_opens(kept):
     assert ticket.access.tls().cert_store_stats()["x509_ca"] == 1
 
 
-def test_every_message_step_and_reply_is_understood(release):
-    def understood(old, kind):
-        parsed = msgspec.msgpack.decode(msgspec.msgpack.encode(old), type=kind)
-        return holds(msgspec.msgpack.decode(msgspec.msgpack.encode(parsed)), old)
+def test_its_agent_counts_as_offline_and_is_named_until_it_is_upgraded(release):
+    folder = release / "exact"
+    with closing(Simulator(folder, seed=1)) as fleet:
+        fleet.settle()
+        fleet.stop("d3")
+        topics, roster = fleet.store.config.fleet.topics, fleet.service.dispatcher.roster
+        old = fleet.broker.connect(topics.inbox("d3"))
+        old.publish(topics.route("d3", "coordinator"), (release / "hello.packet").read_bytes())
+        fleet.settle()
 
-    messages = msgspec.msgpack.decode((release / "messages.msgpack").read_bytes())
+        assert "d3" not in roster.online | roster.current
+        assert not any(isinstance(old.receive(0), bytes) for _ in range(3))
+        operator = Coordinator(folder / "fleet")
+        assert operator.status().old_agents == ["d3"]
+        assert "d3 counts as offline for its old agent; upgrade it" in str(operator.doctor())
+        assert list(Device(folder / "devices/d3").detect(folder / "flows.csv"))
 
-    assert [n for n, old in messages.items() if not understood(old, Message | Chunk | Want)] == []
-    for step, reply in (REPLIES if release.name == "0.1.0" else REPLIES | LATER_REPLIES).items():
-        assert understood(messages[f"task {step}"]["step"], steps.Step)
-        assert understood(messages[f"result {step}"]["reply"], reply)
-
-
-def test_a_sealed_packet_opens(release):
-    store = Store(release / "exact/fleet")
-    postbox = Postbox(
-        store.config.fleet.id, "coordinator", store.identity, lambda peer: keys_of(store, peer)
-    )
-
-    sender, plain, _ = postbox.unwrap((release / "hello.packet").read_bytes())
-
-    assert (sender, msgspec.msgpack.decode(plain)["t"]) == ("d3", "hello")
-
-
-# A fleet can be founded without data too. With data, its model is still `edge`.
-LOOSENED = {
-    "0.1.0": [
-        "coordinator.Coordinator.create: model defaults to 'edge'",
-        "coordinator.Coordinator.create: requires folder, data",
-        "rescind init --model: defaults to edge",
-        "rescind init: requires --data, argument 1",
-    ]
-}
-
-
-def test_all_that_it_offered_is_offered_still(release):
-    command = [sys.executable, HERE / "surface.py", release / "exact"]
-    today = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-
-    offered = (HERE / f"surface-{release.name}.txt").read_text().splitlines()
-
-    assert sorted(set(offered) - set(today.splitlines())) == LOOSENED.get(release.name, [])
+        fleet.start("d3")
+        fleet.settle()
+        assert "d3" in roster.current
+        assert operator.status().old_agents == []

@@ -65,15 +65,8 @@ def targets(trials: list[Trial]) -> list[Target]:
         name = f"{command}: memory at {long} over that at {short}"
         found.append(target(name, list(np.divide(high, low)), "<=", 1.1))
     for form in _RACES:
-        ours = values(trials, form, race.OURS)
-        old, peer = (
-            list(np.divide(values(trials, form, each), ours))
-            for each in (race.RELEASED, race.PANDAS)
-        )
-        found += [
-            target(f"detect, {form}: speed over {race.RELEASED}", old, ">=", 3),
-            target(f"detect, {form}: speed over {race.PANDAS}", peer, ">", 1),
-        ]
+        lead = np.divide(values(trials, form, race.PANDAS), values(trials, form, race.OURS))
+        found.append(target(f"detect, {form}: speed over {race.PANDAS}", list(lead), ">", 1))
     return [
         *found,
         target(

@@ -1,4 +1,4 @@
-"""`detect` with a forest, beside release 0.1.0's with `edge`, and beside pandas with LightGBM."""
+"""`detect` with a forest, beside pandas with LightGBM."""
 
 import dataclasses
 import gzip
@@ -6,39 +6,23 @@ import itertools
 import json
 import resource
 import statistics
-import tarfile
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-
-import msgspec
-from msgspec.structs import replace
 
 from benchmarks import board, pooled, with_pandas
 from benchmarks.simulator import Simulator
 from benchmarks.workspace import Figures, Workspace
 from coordinator.data.dataset import Dataset, load_dataset, write_flows
 from coordinator.demo.datasets import data_file, split
-from edge_sdk.common.readers.connections import AS_LOGGED
-from edge_sdk.common.readers.flows import read_flows
 from protocol.errors import RescindError
 from protocol.model.encoder import Flows
 
 FLOWS = 300_000
-OURS, RELEASED, PANDAS = "forest", "0.1.0's edge", "pandas and LightGBM"
+OURS, PANDAS = "forest", "pandas and LightGBM"
 _TURNS = 3
 _ZEEK_LOGS = "formats/iot23-logs"
-_SOURCES = Path(__file__).parents[3] / "tests/releases/sources-0.1.0.tar.xz"
-_OF_THE_RELEASE = "sys.path.insert(0, sys.argv.pop(1)); "
-_INSTALL = """
-import msgspec, pathlib
-from edge_sdk.store import DeviceStore, Profile
-from protocol.model import Model
-folder, profile, model = map(pathlib.Path, sys.argv[1:])
-store = DeviceStore(folder, msgspec.json.decode(profile.read_bytes(), type=Profile))
-store.install(Model.from_bytes(model.read_bytes(), store.key))
-"""
 _WITH_PANDAS = "from benchmarks.with_pandas import Path, detect; detect(*map(Path, sys.argv[1:]))"
 
 Run = Callable[[Path], object]
@@ -52,7 +36,6 @@ def on_csv(space: Workspace) -> Figures:
     many = Flows.concatenate([test] * (FLOWS // len(test) + 1))[:FLOWS]
     runs = {
         OURS: _ours(space, "csv", dataset),
-        RELEASED: _released(space, "csv", dataset),
         PANDAS: _pandas(dataset, write(folder / "taught.csv", flows=taught), taught),
     }
     return _timed(
@@ -66,16 +49,7 @@ def on_zeek(space: Workspace) -> Figures:
         raise RescindError(f"there is no {_ZEEK_LOGS} in RESCIND_DATA")
     (folder := space.folder / "race-zeek").mkdir(exist_ok=True)
     dataset, taught = load_dataset(logs), _unlabelled(logs, folder / "taught.log", None)
-    earlier = replace(dataset.schema, numeric=AS_LOGGED)
-    flows = Flows.concatenate([batch.flows for batch in read_flows(taught, earlier)])
-    flows = dataclasses.replace(flows, labels=dataset.flows.labels)
-    runs = {
-        OURS: _ours(space, "zeek", dataset),
-        RELEASED: _released(
-            space, "zeek", dataclasses.replace(dataset, schema=earlier, flows=flows)
-        ),
-        PANDAS: _pandas(dataset, taught, dataset.flows),
-    }
+    runs = {OURS: _ours(space, "zeek", dataset), PANDAS: _pandas(dataset, taught, dataset.flows)}
     many, one = (_unlabelled(logs, folder / f"{count}.log", count) for count in (FLOWS, 1))
     return _timed(runs, many, one)
 
@@ -91,43 +65,24 @@ def _unlabelled(logs: list[Path], path: Path, count: int | None) -> Path:
     return path
 
 
-def _trained(space: Workspace, name: str, dataset: Dataset, model: str) -> Path:
+def _trained(space: Workspace, name: str, dataset: Dataset) -> Path:
     """One of its devices."""
 
     def build(folder: Path) -> None:
         parts = split(dataset, space.devices, space.seed)
         own = dataclasses.replace(dataset, flows=parts.coordinator)
-        with closing(Simulator.create(folder, own, space.seed, model=model)) as fleet:
+        with closing(Simulator.create(folder, own, space.seed, model="forest")) as fleet:
             for number, rows in enumerate(parts.devices):
                 fleet.join(f"device-{number}", rows)
             fleet.settle()
             fleet.train()
 
-    return space.built(f"race-{name}-{model}", build) / "devices/device-0"
+    return space.built(f"race-{name}", build) / "devices/device-0"
 
 
 def _ours(space: Workspace, name: str, dataset: Dataset) -> Run:
-    device = _trained(space, name, dataset, "forest")
+    device = _trained(space, name, dataset)
     return lambda file: board.spend(board.CLI, "detect", file, "--dir", device)
-
-
-def _released(space: Workspace, name: str, dataset: Dataset) -> Run:
-    if not _SOURCES.exists():
-        raise RescindError("release 0.1.0 is kept only in Rescind's source folder")
-
-    def build(folder: Path) -> None:
-        with tarfile.open(_SOURCES) as archive:
-            archive.extractall(folder, filter="data")
-        (folder / "device").mkdir()
-        with board.twin_of(_trained(space, name, dataset, "edge")) as (twin, model):
-            (folder / "profile").write_bytes(msgspec.json.encode(twin.profile))
-            (folder / "model").write_bytes(model.to_bytes())
-        files = (folder / each for each in ("device", "profile", "model"))
-        board.spend(_OF_THE_RELEASE + _INSTALL, folder, *files)
-
-    home = space.built(f"race-{name}-release", build)
-    code = _OF_THE_RELEASE + board.CLI
-    return lambda file: board.spend(code, home, "detect", file, "--dir", home / "device")
 
 
 def _pandas(dataset: Dataset, taught: Path, flows: Flows) -> Run:

@@ -97,7 +97,7 @@ def _grow(env: Environment, patience: Patience | None) -> list[OwnedTree | None]
     """The sites take turns in an order that no row has a say in, or removal would not be exact."""
     schema, excluded, source = env.schema, env.excluded_classes(), env.own_source
     own_rows = env.raw_seed_rows()
-    able = (d for d in env.present() if not d.is_old and d.counts(env.classes, excluded).any())
+    able = (d for d in env.present() if d.counts(env.classes, excluded).any())
     devices = {device.pseudonym: device for device in able}
     sites = sorted([*devices, *[HOUSE] * bool(own_rows.labels)], key=_lot)
     grown: dict[str, list[OwnedTree]] = {}

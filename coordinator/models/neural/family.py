@@ -61,7 +61,7 @@ class NeuralFamily(ModelFamily):
         return Draft.from_base(clean_base(env)) if from_scratch or provisional else ledger.draft()
 
     def train_round(self, env: Environment, draft: Draft, number: int, rounds: int) -> Draft:
-        schedule = training_schedule(env.usable_recipe, rounds, draft.wear.rounds - number)
+        schedule = training_schedule(env.recipe, rounds, draft.wear.rounds - number)
         fedavg.train_round(env, draft, schedule[number])
         return draft
 

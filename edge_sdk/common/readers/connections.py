@@ -19,7 +19,7 @@ from protocol.model.encoder import Schema, Texts
 
 _SIDE = ("packets", "bytes", "mean_size", "syn", "fin", "rst")
 AS_LOGGED = ["duration", "dest_port", *(f"{end}_{x}" for end in ("src", "dest") for x in _SIDE)]
-# Only the aligned edition has it, so an agent that knows no other refuses a log, for lack of it.
+# Only the aligned edition has it, so it tells which edition a fleet has.
 MARK = "midstream"
 NUMERIC = [*AS_LOGGED, MARK]
 CATEGORICAL = ["protocol", "service"]

@@ -26,11 +26,11 @@ class Database:
         path: Path,
         format_version: int,
         schema: str | None = None,
-        migrations: Mapping[int, Sequence[str]] = {},
+        migrations: Mapping[int, Sequence["Migration"]] = {},
     ) -> None:
         """Open the database, or create it if a `schema` is given.
 
-        `migrations` hold, for each older format, the statements that lead to the next. A database
+        `migrations` hold, for each older format, the steps that lead to the next. A database
         that is read-only stays in its older format.
         """
         self._path, self._lock = path, threading.RLock()
@@ -50,8 +50,11 @@ class Database:
         if self.format in migrations and not self.read_only:
             with self.transaction():  # one for all steps, so a kill leaves the old release's folder
                 while (found := self.format) in migrations:  # unless another process was first
-                    for statement in (*migrations[found], f"PRAGMA user_version = {found + 1}"):
-                        self.execute(statement)
+                    for step in (*migrations[found], f"PRAGMA user_version = {found + 1}"):
+                        if isinstance(step, str):
+                            self.execute(step)
+                        else:
+                            step(self)
         if (found := self.format) not in (format_version, *migrations):
             self.close()
             advice = "upgrade Rescind" if found > format_version else "it is damaged"
@@ -167,6 +170,9 @@ class Database:
         if isinstance(error, sqlite3.OperationalError) and "no such" not in str(error):
             return StorageFault(f"cannot use {self._path}: {error}; check the space on its disk")
         return self.damaged(error)
+
+
+Migration = str | Callable[[Database], None]  # a statement, or what SQL cannot do
 
 
 def _changed_at(path: Path) -> int | None:
