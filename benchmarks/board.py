@@ -21,7 +21,7 @@ from coordinator.data.dataset import write_flows
 from edge_sdk import Device
 from edge_sdk.common.learning import aux_head, training
 from edge_sdk.common.learning.aux_head import Frozen
-from edge_sdk.common.learning.runtime import runtime_for
+from edge_sdk.common.learning.runtime import runtime_for, runtime_of
 from edge_sdk.common.learning.training import MOST_IN_MEMORY, Examples
 from edge_sdk.detection.remembering import flush_all
 from edge_sdk.store.folder import DeviceStore, Profile
@@ -129,10 +129,13 @@ def seconds_of(work: Callable[[], object]) -> float:
 
 def _made_up(model: Model, count: int) -> Flows:
     random, encoder = np.random.default_rng(0), model.encoder
-    numbers = [random.choice(np.frombuffer(q.knots, "<f4"), count) for q in encoder.quantiles]
-    if encoder.forest:  # its knots are no values of real flows
-        numbers = list(random.lognormal(3, 3, (len(numbers), count)).astype(np.float32))
-    words = [random.choice(each.words or [""], count).tolist() for each in encoder.vocabularies]
+    schema = encoder.schema
+    if encoder.forest:  # it holds no values of real flows
+        numbers = list(random.lognormal(3, 3, (len(schema.numeric), count)).astype(np.float32))
+    else:
+        numbers = [random.choice(np.frombuffer(q.knots, "<f4"), count) for q in encoder.quantiles]
+    known = [each.words for each in encoder.vocabularies] or [[]] * len(schema.categorical)
+    words = [random.choice(each or [""], count).tolist() for each in known]
     labels = np.array(model.classes.names, object)[random.choice(model.classes.live, count)]
     return Flows(np.stack(numbers, 1), np.array(words, object).reshape(-1, count).T, labels)
 
@@ -160,7 +163,7 @@ def _steps(model: Model, flows: Flows) -> dict[str, Cost]:
 
 
 def _detection(folder: Path, model: Model, flows: Flows) -> dict[str, Cost]:
-    engine, device, schema = runtime_for(model.graphs), Device(folder), model.encoder.schema
+    engine, device, schema = runtime_of(model), Device(folder), model.encoder.schema
     inputs = model.encoder.encode(flows[:256])
     graph = seconds_of(lambda: engine.predict(model.weights, inputs)) / len(inputs)
     some = flows[: max(256, int(_GRAPH_SECONDS / graph))]
@@ -174,7 +177,7 @@ def _detection(folder: Path, model: Model, flows: Flows) -> dict[str, Cost]:
 
 def _latency(device: Device, model: Model, flows: Flows) -> Cost:
     """Processor time, with the writes for `label`. The sides take turns, as speeds drift."""
-    engine, schema = runtime_for(model.graphs), model.encoder.schema
+    engine, schema = runtime_of(model), model.encoder.schema
     names, inputs = [*schema.numeric, *schema.categorical], model.encoder.encode(flows)
     records = [
         dict(zip(names, [*numbers, *words], strict=True))

@@ -19,8 +19,8 @@ from edge_sdk.common.cli.shell import say, say_json
 from protocol.errors import RescindError
 
 Suite = Literal[
-    "sites", "blame", "wire", "device", "methods", "removal", "audit", "arfu", "feddam", "exact",
-    "erasure", "faults", "scale", "unfamiliar", "console",
+    "days", "sites", "blame", "wire", "device", "methods", "removal", "audit", "arfu", "feddam",
+    "exact", "erasure", "faults", "scale", "unfamiliar", "console",
 ]  # fmt: skip
 SUITES = get_args(Suite)
 _CORES = os.cpu_count() or 1

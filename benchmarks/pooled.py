@@ -9,6 +9,7 @@ from coordinator.data.encoder import fit_encoder
 from coordinator.demo.datasets import Split
 from coordinator.store.own_rows import OwnRows
 from coordinator.training.metrics import Predictions
+from edge_sdk.common.learning.training import Examples
 from protocol.model.encoder import Flows
 
 _TILTS = (0.0, 0.35, 0.5)
@@ -25,6 +26,13 @@ def classifier(seed: int) -> LGBMClassifier:
     )
 
 
+def fitted(rows: Examples, tilt: float, seed: int) -> LGBMClassifier:
+    """A row weighs its class's count to the power of minus `tilt`."""
+    weights = rows.copies * np.bincount(rows.labels, rows.copies)[rows.labels] ** -tilt
+    weights = weights * rows.copies.sum() / weights.sum()
+    return classifier(seed).fit(rows.inputs, rows.labels, weights)
+
+
 def lightgbm(dataset: Dataset, split: Split, seed: int) -> Figures:
     """On all rows but the test rows, with the class weights that do best on the coordinator's."""
     devices, own, classes = split.devices, split.coordinator, dataset.classes
@@ -35,9 +43,7 @@ def lightgbm(dataset: Dataset, split: Split, seed: int) -> Figures:
             OwnRows.of(flows, classes.names).examples(encoder)
             for flows in (Flows.concatenate(taught), asked)
         )
-        weights = rows.copies * rows.counts(len(classes.names))[rows.labels] ** -tilt
-        weights = weights * rows.copies.sum() / weights.sum()
-        booster = classifier(seed).fit(rows.inputs, rows.labels, weights)
+        booster = fitted(rows, tilt, seed)
         return Predictions(
             test.labels, np.asarray(booster.predict(test.inputs)), test.copies, classes
         )

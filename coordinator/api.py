@@ -104,7 +104,7 @@ class Coordinator:
 
         `classes` are any others that the devices hold. With those alone, the fleet reads sensors.
         `model` is a name, or a function from a row's shape and the classes to a torch module. It
-        is `edge` if there is `data`, and else `forest`.
+        is `forest` for tables, and `edge` for arrays.
         Without a `broker`, the fleet gets a Mosquitto configuration for this machine's name.
         """
         require_extra()
@@ -114,7 +114,7 @@ class Coordinator:
             raise InvalidInput("give labelled flows with --data, or the attacks in --classes")
         if not data and (label or columns or drop or alerts):
             raise InvalidInput("--label, --columns, --drop and --alerts need --data")
-        model = _name_of(model or ("edge" if data else "forest"))
+        chosen = _name_of(model) if model else None
         require_empty(Path(folder))
         choice = BrokerChoice.of(
             broker, ca=broker_ca, user=broker_user, password=broker_password,
@@ -124,6 +124,7 @@ class Coordinator:
         dataset = (read if data else without_rows)(
             classes=classes, benign=benign, rare=rare, rename=rename
         )
+        model = chosen or ("edge" if dataset.schema.shape else "forest")
         from coordinator.service.founding import found
 
         found(

@@ -5,8 +5,8 @@ from importlib.util import find_spec
 from protocol.errors import Unavailable
 
 _HTTP = ("httpx", "python_multipart", "starlette", "uvicorn")
-_SERVER = ("onnx", "rich", "jinja2", "amqtt", "scipy", "sklearn", "prometheus_client", *_HTTP)
-_COORDINATOR = ("torch", "onnxscript", *_SERVER)
+_SERVER = ("rich", "jinja2", "amqtt", "scipy", "sklearn", "prometheus_client", *_HTTP)
+_COORDINATOR = ("torch", "onnx", "onnxscript", *_SERVER)
 _LIBRARIES = {
     "server": _SERVER,
     "coordinator": _COORDINATOR,

@@ -313,7 +313,7 @@ def fleet(store: Store, evaluation: EvaluationReport | None = None) -> FleetRepo
         outage=pulse.outage,
         retraining_advice=subtract.retraining_advice(store.ledger.wear),
         network=store.network,
-        model_advice=family_of(store.network).advice(store.ledger.base),
+        model_advice=family_of(store.network).advice(store.ledger, store.model),
         held=run(runs[held.run]) if (held := store.held) else None,
         evaluation=evaluation or site_reports.evaluation(store),
         old_agents=[m.name for m in everyone if m.needs_upgrade],

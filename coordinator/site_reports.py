@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from coordinator.audit.sites import losses
 from coordinator.audit.utility import LEAST_ROWS
-from coordinator.models import family_of
 from coordinator.store.folder import Store
 from coordinator.store.records import Member, now
 from coordinator.store.scores import HELD, LATEST, SiteCells, SiteScore
@@ -36,6 +35,7 @@ class SiteReport(Struct, frozen=True):
     in_service: Figures
     candidate: Figures | None  # the held model, or the one that a removal led to
     losses: list[str]  # where the candidate is clearly worse
+    corrected: Figures | None = None  # the model in service with the site's own correction
 
 
 class EvaluationReport(Struct, frozen=True):
@@ -58,7 +58,9 @@ def evaluation(store: Store) -> EvaluationReport:
     cells = [cell for score in scores.values() for cell in score.cells]
     overall = None
     if scores:
-        pooled = SiteScore(min(score.judged for score in scores.values()), cells)
+        own = [score.corrected for score in scores.values()]
+        corrected = [cell for each in own for cell in each] if all(own) else []
+        pooled = SiteScore(min(score.judged for score in scores.values()), cells, corrected)
         overall = replace(_site("all sites", pooled, classes, is_paired), losses=[])
     by_class = {classes.names[i]: 0 for i in classes.live} | overall.class_rows if overall else {}
     return EvaluationReport(
@@ -102,8 +104,10 @@ def _sites(scores: Mapping[str, SiteScore], classes: Classes, is_paired: bool) -
 def _site(name: str, score: SiteScore, classes: Classes, is_paired: bool) -> SiteReport:
     before, after = Predictions.paired(score.cells, classes)
     rows = _class_rows(score.cells, classes)
-    compared = (_figures(after), losses(score.cells, classes)) if is_paired else (None, [])
-    return SiteReport(name, score.judged, sum(rows.values()), rows, _figures(before), *compared)
+    candidate, lost = (_figures(after), losses(score.cells, classes)) if is_paired else (None, [])
+    own = _figures(Predictions.paired(score.corrected, classes)[1]) if score.corrected else None
+    total = sum(rows.values())
+    return SiteReport(name, score.judged, total, rows, _figures(before), candidate, lost, own)
 
 
 def _class_rows(cells: Sequence[Cell], classes: Classes) -> dict[str, int]:
@@ -127,12 +131,10 @@ def _figures(answers: Predictions) -> Figures:
 def _basis(store: Store, overall: SiteReport | None, sites: int) -> str:
     if overall is None:
         return f"No site has judged model {store.model.version}; `rescind evaluate` asks them."
-    basis = (
+    return (
         f"On {overall.rows:,} distinct held-back rows of {sites:,} site{'s' * (sites > 1)}, by "
         f"their own account, as of {overall.judged:%Y-%m-%d %H:%M} UTC."
     )
-    seen = " This model counts those rows too, so the figures flatter it."
-    return basis + seen * (not family_of(store.network).holds_rows_back)
 
 
 def _why_not(member: Member) -> str:

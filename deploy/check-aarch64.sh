@@ -30,7 +30,7 @@ pip install --quiet --target site --constraint "$source/constraints.txt" --only-
 edge() { arm -m edge_sdk "$@" --dir board; }
 
 port=$(python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
-rescind init fleet --data "$flows" --broker "mqtts://127.0.0.1:$port" >/dev/null
+rescind init fleet --data "$flows" --model edge --broker "mqtts://127.0.0.1:$port" >/dev/null
 mosquitto -c fleet/broker/mosquitto.conf 2>/dev/null &
 started+=($!)
 sleep 1

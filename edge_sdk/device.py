@@ -17,6 +17,7 @@ from edge_sdk.agent.doctor import await_contact, examine
 from edge_sdk.agent.loop import Agent
 from edge_sdk.common.background import Background
 from edge_sdk.common.findings import Finding
+from edge_sdk.common.learning.inference import detects_nothing
 from edge_sdk.common.readers.admission import Added
 from edge_sdk.common.readers.lines import refuse
 from edge_sdk.common.readers.sources import Source, read
@@ -56,6 +57,7 @@ class DeviceStatus(Struct, frozen=True):
     limits: Limits
     bytes_today: int
     set_aside: dict[str, int] = {}  # rows of classes that the model lacks, as after a restore
+    detects_nothing: bool = False  # the fleet's model has learned no attack
 
 
 class Device:
@@ -150,7 +152,7 @@ class Device:
         The latest alerts are kept for `label`, and with `keep_benign` the other flows too. With
         `explain`, those name the features that decided them. With `group`, the alerts of one
         class, source, destination and port within so many seconds come as one, with a `count`.
-        With `unfamiliar`, a forest also reports flows unlike any site's benign traffic.
+        With `unfamiliar`, a forest also reports flows unlike this site's benign rows.
         """
         wanted = Wanted.of(keep_benign, explain, group, unfamiliar)
         return self._detector.detect(file, on_bad_row or refuse, wanted)
@@ -226,6 +228,7 @@ class Device:
             limits=store.limits,
             bytes_today=Budget(store).today,
             set_aside=store.rows.set_aside(),
+            detects_nothing=bool(model and detects_nothing(model)),
         )
 
     def limit(

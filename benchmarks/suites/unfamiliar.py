@@ -13,19 +13,18 @@ from benchmarks.results import Target, Trial
 from benchmarks.suites.sites.quality import trained
 from benchmarks.suites.sites.spaces import SiteSpace, with_model
 from benchmarks.suites.sites.splits import IOT_23, TON_IOT, SiteSplit, is_site_set, site_split
-from benchmarks.workspace import Figures, Workspace, model_of
+from benchmarks.workspace import Figures, Workspace
 from coordinator.data.dataset import write_flows
 from edge_sdk import Device
 from edge_sdk.common.readers.cells import category
-from edge_sdk.detection.unfamiliar import Fence
+from edge_sdk.store.site_model import DEFAULT_BUDGET
 from protocol.arrays import Mask
 from protocol.errors import InvalidInput
 from protocol.model.encoder import Flows
-from protocol.model.familiar import DEFAULT_BUDGET
 
 DATA = (TON_IOT, IOT_23)
 SEEDS = (1, 2, 3)
-DEPLOYED, RANKED, ISOLATION = "unfamiliar", "its scores at one cut", "isolation forest"
+DEPLOYED, ISOLATION = "unfamiliar", "isolation forest"
 _COLUMNS = {"detected": "Attacks detected, %", "false_alarms": "False alarms, %"}
 _ENOUGH_ROWS = 100  # benign ones, for a site's own rate to mean something
 
@@ -59,11 +58,8 @@ def workspaces(space: Workspace, first_seed: bool) -> list[Workspace]:
 def measure(space: Workspace) -> dict[str, Figures]:
     if not isinstance(space, BenignSpace):
         raise TypeError("the suite makes its own workspaces")
-    forest, arms = with_model(space, "forest"), {DEPLOYED: _deployed, RANKED: _ranked}
-    return {
-        name: space.figures(name, partial(arm, forest))
-        for name, arm in (arms | {ISOLATION: _isolation}).items()
-    }
+    forest, arms = with_model(space, "forest"), {DEPLOYED: _deployed, ISOLATION: _isolation}
+    return {name: space.figures(name, partial(arm, forest)) for name, arm in arms.items()}
 
 
 def targets(trials: list[Trial]) -> list[Target]:
@@ -79,9 +75,9 @@ def targets(trials: list[Trial]) -> list[Target]:
 
 
 def describe(trials: list[Trial], out: Path) -> str:
-    columns = _COLUMNS | {"worst_site": "At the worst site, %", "kilobytes": "The pairs, kB"}
+    columns = _COLUMNS | {"worst_site": "At the worst site, %"}
     return "\n".join(
-        f"## {data}\n\n{results.arms_table(group, (DEPLOYED, RANKED, ISOLATION), columns)}"
+        f"## {data}\n\n{results.arms_table(group, (DEPLOYED, ISOLATION), columns)}"
         for data, group in results.by_data(trials).items()
     )
 
@@ -101,15 +97,7 @@ def _deployed(space: BenignSpace) -> Figures:
             alerts.append(np.array([each.alert for each in found], bool))
             if len(benign := alerts[-1][~space.is_attack(rows)]) >= _ENOUGH_ROWS:
                 rates.append(100 * benign.mean())
-        familiar = model_of(copy).familiar
-    size = len(familiar.pairs) if familiar else 0
-    extras = {"worst_site": max(rates, default=0), "kilobytes": size / 1e3}
-    return _rates(space, np.concatenate(alerts)) | extras
-
-
-def _ranked(space: BenignSpace) -> Figures:
-    model = model_of(trained(space))
-    return _cut(space, Fence(model, None).unseen(model.encoder.encode(space.split.test)))
+    return _rates(space, np.concatenate(alerts)) | {"worst_site": max(rates, default=0)}
 
 
 def _isolation(space: BenignSpace) -> Figures:

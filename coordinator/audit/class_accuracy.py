@@ -9,7 +9,7 @@ from coordinator.store.own_rows import OwnRows
 from coordinator.training.metrics import Predictions
 from edge_sdk.common.learning.aux_head import Frozen
 from edge_sdk.common.learning.membership import familiarity
-from edge_sdk.common.learning.runtime import runtime_for
+from edge_sdk.common.learning.runtime import runtime_for, runtime_of
 from edge_sdk.common.learning.training import Examples
 from protocol.model.manifest import Classes, Model
 from protocol.receipts.statement import Check, Verdict
@@ -84,7 +84,7 @@ def _predictions(
     model: Model, classes: Classes, label: int, evidence: Evidence, threshold: float | None = None
 ) -> Predictions:
     rows = _of_class(evidence.validation, label, model)
-    return Predictions.of(runtime_for(model.graphs), model.weights, rows, classes, threshold)
+    return Predictions.of(runtime_of(model), model.weights, rows, classes, threshold)
 
 
 def _what_is_left(before: Model, after: Model, label: int, evidence: Evidence) -> dict[str, float]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from coordinator.store.ledger import Balance
 from coordinator.store.own_rows import OwnRows
 from coordinator.training.metrics import Predictions
-from edge_sdk.common.learning.runtime import runtime_for
+from edge_sdk.common.learning.runtime import runtime_of
 from protocol.model.canary import Canary
 from protocol.model.manifest import Classes, Model
 from protocol.receipts.statement import Check, Scope
@@ -44,8 +44,8 @@ class Evidence:
     def predictions(self, model: Model, classes: Classes) -> Predictions:
         rows = self.validation.examples(model.encoder).without(classes.masked)
         threshold = model.description.threshold
-        return Predictions.of(runtime_for(model.graphs), model.weights, rows, classes, threshold)
+        return Predictions.of(runtime_of(model), model.weights, rows, classes, threshold)
 
     def base_predictions(self, like: Model, classes: Classes) -> Predictions:
         rows = self.validation.examples(self.base.encoder).without(classes.masked)
-        return Predictions.of(runtime_for(like.graphs), self.base.weights, rows, classes)
+        return Predictions.of(runtime_of(like), self.base.weights, rows, classes)

@@ -105,7 +105,7 @@ def init(
     ] = "rescind",
     model: Annotated[
         str | None,
-        Option(metavar="NAME", help=f"{MODELS}  [default: edge with --data, else forest]"),
+        Option(metavar="NAME", help=f"{MODELS}  [default: forest, or edge for arrays]"),
     ] = None,
     compute: Compute = "auto",
     as_json: AsJson = False,

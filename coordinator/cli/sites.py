@@ -36,11 +36,23 @@ def print_sites(sites: list[SiteReport], *, recalls: bool) -> None:
             f"{site.rows:,}",
             percentages([each.detected for each in models]),
             percentages([each.false_alarms for each in models]),
+            *([_corrected(site)] if with_corrections else []),
             *[", ".join(by_class)] * recalls,
         ]
 
-    columns = ["Site", "Rows judged", "Attacks detected", "False alarms", *["Recall"] * recalls]
+    columns = ["Site", "Rows judged", "Attacks detected", "False alarms"]
+    if with_corrections := any(site.corrected for site in sites):
+        columns.append("With its correction")
+    if recalls:
+        columns.append("Recall")
     print_table(columns, map(line, sites))
     for site in sites:
         if site.losses:
             say(f"CLEARLY WORSE at {site.name}: {'; '.join(site.losses)}")
+
+
+def _corrected(site: SiteReport) -> str:
+    if not (own := site.corrected):
+        return ""
+    figures = ((own.detected, "detected"), (own.false_alarms, "false alarms"))
+    return ", ".join(f"{percentages([x])} {name}" for x, name in figures if x is not None)

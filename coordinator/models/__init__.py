@@ -1,10 +1,13 @@
 """The kinds of model that a fleet can have. Nothing outside this folder tells them apart."""
 
 from coordinator.models.family import ModelFamily
-from coordinator.models.forest.family import ExactFamily, ForestFamily
+from coordinator.models.forest.family import ForestFamily
 from coordinator.models.neural.family import NeuralFamily
 
-_BY_NAME: dict[str, ModelFamily] = {"exact": ExactFamily(), "forest": ForestFamily()}
+_BY_NAME: dict[str, ModelFamily] = {
+    "forest": ForestFamily(needs_own_rows=False),
+    "exact": ForestFamily(needs_own_rows=True),
+}
 
 
 def family_of(model: str) -> ModelFamily:

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from coordinator.extras import require_extra
-from coordinator.store.ledger import Balance, Draft, Drafting
+from coordinator.store.ledger import Draft, Drafting
 from coordinator.store.own_rows import OwnRows
 from coordinator.store.records import Recipe
 from coordinator.training.environment import Environment
@@ -72,8 +72,7 @@ class ModelFamily(ABC):
     books: ClassVar[Books]  # what the ledger holds of a device, and so which methods can remove it
     learns_canaries: ClassVar[bool]
     removes_at_once: ClassVar[bool]  # so that waiting for the devices would be most of the time
-    needs_own_rows: ClassVar[bool] = True
-    holds_rows_back: ClassVar[bool] = True  # on each device, to be judged by
+    needs_own_rows: bool = True
 
     @abstractmethod
     def recipe(self, model: str) -> Recipe: ...
@@ -109,6 +108,10 @@ class ModelFamily(ABC):
         self, ledger: Drafting, mistakes: Mistakes, paused: set[str], compute: str
     ) -> Attribution: ...
 
+    def can_train(self, env: Environment) -> bool:
+        """Whether enough devices are online for a run that nobody has asked for."""
+        return env.has_quorum()
+
     def paused(self, ledger: Drafting, classes: Classes, owners: set[str]) -> Draft | None:
         """The model without what just these owners gave, if it can be put back later."""
         return None
@@ -124,11 +127,11 @@ class ModelFamily(ABC):
 
             compute_device(compute)
 
-    def is_blank(self, base: Balance) -> bool:
-        """Whether a model on this base calls all flows alike, and so is no standard for another."""
+    def is_blank(self, ledger: Drafting, model: Model) -> bool:
+        """Whether the model in service has learned nothing, and so is no standard for another."""
         return False
 
-    def advice(self, base: Balance) -> str:
+    def advice(self, ledger: Drafting, model: Model) -> str:
         """What the operator should know of the model in service, if anything."""
         return ""
 

@@ -43,6 +43,7 @@ def _purge_devices(store: Store, request: Request, decision: Decision) -> None:
             member.canaries = [canary for canary in member.canaries if canary not in revealed]
             if request.asked.scope == "device":
                 member.state, member.counts, member.canaries = "removed", [], []
+                store.left_out -= {name}
             member.peak_z, member.released_counts, member.offered = 0.0, [], []
 
 

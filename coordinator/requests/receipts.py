@@ -29,6 +29,8 @@ from protocol.receipts import receipt
 from protocol.receipts.log import ModelReleased, ReceiptIssued
 from protocol.receipts.statement import Cost, Removal
 
+_MOST_SERIAL = 2**40  # that a hello can carry
+
 log = logging.getLogger("rescind.requests")
 
 
@@ -119,7 +121,7 @@ def _issue(store: Store, number: int, unconfirmed: list[str], shipping: Cost) ->
         signed = dsse.sign(store.identity, receipt.PAYLOAD_TYPE, receipt.statement(removal))
         entries = receipt.entries(removal, signed.payload)
         store.append(next(entry for entry in entries if isinstance(entry, ReceiptIssued)))
-        request.serial = store.next_serial()
+        request.serial = max(store.next_serial(), _highest_serial(store, request) + 1)
         issued = receipt.Receipt(
             signed.payload_type, signed.payload, signed.signatures, store.prove(entries)
         )
@@ -127,6 +129,13 @@ def _issue(store: Store, number: int, unconfirmed: list[str], shipping: Cost) ->
         request.move("deployed")
     facts = {"request": number, "method": removal.method, "model": str(removal.after.version)}
     log.info("request %(request)d is met by %(method)s in model %(model)s", facts, extra=facts)
+
+
+def _highest_serial(store: Store, request: Request) -> int:
+    """That its devices hold or await. After a restore, the clock alone may not have passed it."""
+    members = [store.members[name] for name in _subjects(store, [request])]
+    awaited = (store.requests[number].serial for member in members for number in member.requests)
+    return min(max([0, *awaited, *(member.receipt_serial for member in members)]), _MOST_SERIAL - 1)
 
 
 def export(store: Store, number: int, folder: Path) -> None:

@@ -133,7 +133,7 @@ class Service:
         elif errand := store.errands.next():
             self.run_errand(errand)
             store.errands.answer(errand)
-        elif store.owes_training and self.env.has_quorum():
+        elif self._is_run_owed():
             with store.database.transaction():
                 number, store.owes_training = store.runs.next_number(), False
                 store.runs[number] = Run(number, store.recipe.rounds, from_scratch=False)
@@ -162,6 +162,13 @@ class Service:
         end = self.dispatcher.now() + seconds
         while (left := end - self.dispatcher.now()) > 1e-6:
             self.dispatcher.pump(min(left, _IDLE_SECONDS))
+
+    def _is_run_owed(self) -> bool:
+        """For a removal that took more than was asked, once those who can make it good are back."""
+        store, env = self._store, self.env
+        back = (store.members[name] for name in store.left_out if env.is_online(name))
+        is_owed = store.owes_training or any(map(env.can_take_part, back))
+        return is_owed and not store.held and family_of(store.network).can_train(env)
 
     def _ahead_of(self, run: Run, waiting: list[Request]) -> bool:
         """Deletions go before a run, but no stream of later withdrawals keeps it out for good."""

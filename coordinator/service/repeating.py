@@ -163,7 +163,7 @@ class RepeatIntake(Intake):
 def _stand_in_row(store: Store) -> Iterator[None]:
     """With no seed row left, the base is fitted to one blank row, and so calls all flows alike."""
     seed, classes = store.own_rows["seed"], store.model.classes.masking(store.excluded_classes())
-    if seed.without(classes.masked).labels or not family_of(store.network).needs_own_rows:
+    if seed.without(classes.masked).labels or family_of(store.network).books != "updates":
         yield
         return
     label = min(classes.live, key=lambda index: index not in classes.benign)

@@ -154,7 +154,7 @@ def _warn_of_later_classes(store: Store, removals: list[Removal]) -> None:
 
 def _reconsider_base(store: Store, fitted: Balance) -> None:
     """A base that was fitted here lacks the rows that were added since the backup."""
-    if store.ledger.base == fitted or not family_of(store.network).needs_own_rows:
+    if store.ledger.base == fitted or family_of(store.network).books != "updates":
         return
     store.own_rows.start_generation()  # so that the next training from scratch fits another
     seed, validation = (sum(store.own_rows[part].copies) for part in PARTS)

@@ -17,7 +17,7 @@ from coordinator.store.records import Design, Member, Run, device_of_source
 from coordinator.store.scores import HELD, LATEST, SiteCells
 from coordinator.training import calibration, release
 from coordinator.training.environment import Environment, Switch
-from coordinator.training.sites import ask_sites
+from coordinator.training.sites import ask_corrections, ask_sites
 from coordinator.wording import abridged
 from protocol.errors import RescindError, StorageFault
 from protocol.model.manifest import Model
@@ -32,7 +32,7 @@ def rule_on(store: Store, model: Model, scores: SiteCells) -> gate.Ruling:
         release.validation_predictions(store, store.model, classes),
         release.validation_predictions(store, model, classes),
         scores,
-        is_blank=family_of(store.network).is_blank(store.ledger.base),
+        is_blank=family_of(store.network).is_blank(store.ledger, store.model),
         is_first=is_first,
     )
     if ruling.outcome == "released" and not is_first and (sites := relabelled(store, scores)):
@@ -79,9 +79,10 @@ class Trainer:
         if held and draft:
             judged = release.successor(store, draft, served.classes, held.design)
         scores = ask_sites(self._env, judged, self._patience(for_all=False))
+        corrected = ask_corrections(self._env, self._patience(for_all=False))
         with store.database.transaction():
             if scores and (store.model.version, store.held) == (served.version, held):
-                store.scores[HELD if held else LATEST] = scores
+                store.scores.keep(HELD if held else LATEST, scores, corrected)
 
     def _train(self, run: Run) -> tuple[Draft, Design | None] | None:
         store, env, job = self._store, self._env, publishing.job_name(run)
@@ -99,6 +100,7 @@ class Trainer:
                 draft, design = self._begin_switch(run.switch_to)
             env.call_quorum()
             self._offered = schedule.rows_on_offer(store, env)
+            store.left_out -= self._offered[0].keys()  # they get one, whatever comes of it
             draft = draft or family.begin_run(env, from_scratch=run.from_scratch)
             for number in range(done, run.rounds):
                 if self._gives_way(run):

@@ -5,6 +5,7 @@ import re
 from datetime import timedelta
 from itertools import zip_longest
 
+from coordinator.models import family_of
 from coordinator.reports import ScheduleReport
 from coordinator.store.folder import Store
 from coordinator.store.own_rows import PARTS
@@ -38,7 +39,8 @@ def is_due(store: Store) -> bool:
 
 def take_turn(store: Store, env: Environment) -> None:
     """Queue a run, or note why not. Either way the next turn keeps the hour."""
-    is_quorate = env.call_quorum()
+    env.call_quorum()
+    is_quorate = family_of(store.network).can_train(env)
     with store.database.transaction():
         if not ((schedule := store.schedule) and is_due(store)):
             return

@@ -58,6 +58,7 @@ _SCHEMA = ";".join(
         scores.SCHEMA,
         errands.SCHEMA,
         places.SCHEMA,
+        places.ADD_SINCE,
         alerts.SCHEMA,
     ]
 )
@@ -120,6 +121,7 @@ class Store:
         self._holds = Records(database, "meta", Held)
         self._credentials = Records(database, "meta", Credentials)
         self._counters = Records(database, "meta", int)
+        self._names = Records(database, "meta", set[str])
         self._budgets = Records(database, "meta", float)
         self._files = Records(database, "meta", bytes)
         self._model: Model | None = None
@@ -250,12 +252,21 @@ class Store:
 
     @property
     def owes_training(self) -> bool:
-        """A removal has left a model that detects nothing."""
+        """A removal has left a network that needs a run to recover."""
         return bool(self._counters.get("owes training"))
 
     @owes_training.setter
     def owes_training(self, owed: bool) -> None:
         self._counters["owes training"] = int(owed)
+
+    @property
+    def left_out(self) -> set[str]:
+        """Devices that stay, but whose counts had to leave the model. A run brings them back."""
+        return self._names.get("left out") or set()
+
+    @left_out.setter
+    def left_out(self, names: set[str]) -> None:
+        self._names["left out"] = names
 
     @property
     def owes_rebuilding(self) -> bool:

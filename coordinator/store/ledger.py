@@ -12,14 +12,13 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from coordinator.store.site_trees import OwnedTree
 from edge_sdk.common.learning.training import MOST_IN_MEMORY
 from edge_sdk.common.storage.database import Database, Records
 from protocol.arrays import Floats, Ints
 from protocol.errors import Damaged, Unmet
 from protocol.model.encoder import Encoder
-from protocol.model.familiar import Familiar
 from protocol.model.statistics import PackedStatistics, Statistics
-from protocol.model.trees import Tree
 
 SCHEMA = """
 CREATE TABLE entries (book TEXT, owner TEXT, amount BLOB, PRIMARY KEY (book, owner));
@@ -28,6 +27,7 @@ CREATE TABLE earlier_sheets (key PRIMARY KEY, record BLOB)
 """
 HOUSE = "house"
 FULL_WEIGHT = 2**12  # of a row in a forest's totals
+_TOTALS = "total statistics"
 _UNIT = 2.0**-32
 _LARGEST = 2.0**15  # still finite as float16
 _MOST_IN_MEMORY = 2**24  # values among a draft's changes
@@ -62,11 +62,6 @@ class Wear(Struct, frozen=True):
         return Wear(self.rounds + rounds, self.removals + removals)
 
 
-class OwnedTree(Struct, frozen=True):
-    tree: Tree
-    sources: frozenset[str]  # the site that grew it, and the classes that it saw
-
-
 class Balance(Struct, frozen=True):
     """Weights, the encoder that they expect, and every source that shaped either."""
 
@@ -74,8 +69,7 @@ class Balance(Struct, frozen=True):
     encoder: Encoder
     lineage: frozenset[str]
     wear: Wear = Wear()
-    trees: list[OwnedTree | None] = []  # in the base of a forest that sites grow, place by place
-    familiar: Familiar | None = None  # of such a forest, solved with its weights
+    trees: list[OwnedTree | None] = []  # in the base of a forest that sites grew, place by place
 
     @property
     def weights(self) -> Floats:
@@ -85,6 +79,11 @@ class Balance(Struct, frozen=True):
     def of(cls, weights: Floats, encoder: Encoder, lineage: Iterable[str]) -> "Balance":
         return cls(_pack(to_fixed(weights)), encoder, frozenset(lineage))
 
+    @classmethod
+    def of_forest(cls, encoder: Encoder, classes: int, lineage: Iterable[str]) -> "Balance":
+        """A base that is only trees, which `lineage` has shaped."""
+        return cls.of(np.zeros(encoder.leaves * classes, np.float32), encoder, lineage)
+
 
 class OwnerStatistics(Struct, frozen=True):
     """An owner's statistics for a forest, whose solution is all booked to the house."""
@@ -93,10 +92,26 @@ class OwnerStatistics(Struct, frozen=True):
     source: str
     packed: PackedStatistics = msgspec.field(name="sheet")
     by_leaf: PackedStatistics | None = None  # their diagonal, which is quick to read
+    # Which rows were counted, so that a recount can leave out those that came later:
+    tally: int = 0  # a device's number for them
+    own_rows: bytes | None = None  # a list of the coordinator's
 
     @classmethod
-    def of(cls, owner: str, source: str, statistics: Statistics, leaves: int) -> "OwnerStatistics":
-        return cls(owner, source, statistics.pack(), statistics.diagonal(leaves).pack())
+    def of(
+        cls,
+        owner: str,
+        source: str,
+        statistics: Statistics,
+        leaves: int,
+        *,
+        tally: int = 0,
+        own_rows: bytes | None = None,
+    ) -> "OwnerStatistics | None":
+        """None, if no row was counted."""
+        if not statistics.rows.any():
+            return None
+        by_leaf = statistics.diagonal(leaves).pack()
+        return cls(owner, source, statistics.pack(), by_leaf, tally, own_rows)
 
     @property
     def weight(self) -> int:
@@ -120,11 +135,10 @@ class _Totals(Struct, frozen=True):
 
     @classmethod
     def of(cls, totals: Statistics) -> "_Totals":
-        return cls(totals.rows.tolist(), totals.cells.astype("<i4").tobytes(), _pack(totals.counts))
+        return cls(totals.rows.tolist(), _pack(totals.cells), _pack(totals.counts))
 
     def unpack(self) -> Statistics:
-        cells = np.frombuffer(self.cells, "<i4").astype(np.int64)
-        return Statistics(np.array(self.rows, np.int64), cells, _unpack(self.counts))
+        return Statistics(np.array(self.rows, np.int64), _unpack(self.cells), _unpack(self.counts))
 
 
 class _Saved(Struct, frozen=True):
@@ -133,6 +147,7 @@ class _Saved(Struct, frozen=True):
     base: Balance | None
     commitments: list[str]
     statistics: dict[str, OwnerStatistics | None] = {}
+    left_out: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -157,7 +172,7 @@ class Draft:
     changes: dict[str, Ints] = field(default_factory=dict)
     statistics: dict[str, OwnerStatistics | None] = field(default_factory=dict)  # None: dropped
     totals: Statistics | None = None  # as of the last solving
-    familiar: Familiar | None = None  # likewise
+    left_out: set[str] = field(default_factory=set)  # staying devices whose counts had to go
     notes: list[str] = field(default_factory=list)  # for the operator
     moments: Moments | None = None
     saved: bool = False
@@ -178,6 +193,7 @@ class Draft:
             commitments=list(self.commitments),
             changes=dict(self.changes),
             statistics=dict(self.statistics),
+            left_out=set(self.left_out),
             notes=list(self.notes),
         )
 
@@ -191,7 +207,7 @@ class Draft:
 
     def balance(self) -> Balance:
         lineage = frozenset(self.lineage)
-        return Balance(_pack(self.total), self.encoder, lineage, self.wear, familiar=self.familiar)
+        return Balance(_pack(self.total), self.encoder, lineage, self.wear)
 
 
 class Drafting:
@@ -247,11 +263,9 @@ class Drafting:
         return draft.statistics.get(owner) if is_known else self._statistics.get(owner)
 
     def totals(self, draft: Draft, classes: int) -> Statistics:
-        if draft.base or (stored := self._totals.get("totals")) is None:
-            nothing = Statistics(np.zeros(classes, np.int64), *np.zeros((2, 0), np.int64))
-            return Statistics.total(
-                nothing, (o.weighted() for o in self.statistics(draft).values())
-            )
+        if draft.base or (stored := self._totals.get(_TOTALS)) is None:
+            parts = (owned.weighted() for owned in self.statistics(draft).values())
+            return Statistics.total(Statistics.nothing(classes), parts)
         changes = (
             owned.weighted() * sign
             for owner, new in draft.statistics.items()
@@ -277,7 +291,12 @@ class Drafting:
             for owner, amount in draft.changes.items():
                 self._add("draft", owner, amount)
             self._saved["draft"] = _Saved(
-                job, draft.balance(), draft.base, draft.commitments, draft.statistics
+                job,
+                draft.balance(),
+                draft.base,
+                draft.commitments,
+                draft.statistics,
+                draft.left_out,
             )
         draft.changes, draft.saved, draft.job = {}, True, job
 
@@ -299,7 +318,7 @@ class Drafting:
             return None
         draft = _draft(saved.balance, saved.base)
         draft.commitments, draft.saved, draft.job = saved.commitments, True, job
-        draft.statistics = saved.statistics
+        draft.statistics, draft.left_out = saved.statistics, saved.left_out
         return draft
 
     def discard_draft(self) -> None:
@@ -359,7 +378,7 @@ class Ledger(Drafting):
             self._database.execute("DELETE FROM sheets")
             self._database.execute("INSERT INTO sheets SELECT * FROM earlier_sheets")
             self._forget_earlier()
-            del self._totals["totals"]
+            del self._totals[_TOTALS]
             return self.draft()
 
     def widen(self, wider: Callable[[Ints], Ints]) -> Draft:
@@ -373,7 +392,7 @@ class Ledger(Drafting):
             for owned in self._statistics.values():
                 wider_rows = replace(owned.packed, rows=[*owned.packed.rows, 0])
                 self._statistics[owned.owner] = replace(owned, packed=wider_rows)
-            del self._totals["totals"]
+            del self._totals[_TOTALS]
             self._balances["balance"] = replace(self._balances["balance"], amount=_pack(total))
             return self.draft()
 
@@ -387,9 +406,9 @@ class Ledger(Drafting):
     def _keep_totals(self, draft: Draft) -> None:
         """Where none are kept, the next solving adds them up again."""
         if draft.totals and len(draft.totals.cells) <= _MOST_STORED_CELLS:
-            self._totals["totals"] = _Totals.of(draft.totals)
+            self._totals[_TOTALS] = _Totals.of(draft.totals)
         elif draft.base or draft.statistics:
-            del self._totals["totals"]
+            del self._totals[_TOTALS]
 
     def _keep_earlier(self) -> None:
         for key in ("base", "balance"):
@@ -407,4 +426,4 @@ class Ledger(Drafting):
 
 def _draft(balance: Balance, base: Balance | None) -> Draft:
     total, lineage = _unpack(balance.amount), set(balance.lineage)
-    return Draft(total, balance.encoder, lineage, base, balance.wear, familiar=balance.familiar)
+    return Draft(total, balance.encoder, lineage, base, balance.wear)

@@ -24,5 +24,9 @@ def _record_installations(database: Database) -> None:
 MIGRATIONS: dict[int, list[Migration]] = {
     1: [scores.SCHEMA],
     2: [errands.SCHEMA, places.SCHEMA, alerts.SCHEMA],
-    3: [_record_installations],
+    3: [
+        _record_installations,
+        places.ADD_SINCE,
+        "DELETE FROM meta WHERE key = 'totals'",  # they are added up again
+    ],
 }

@@ -23,6 +23,7 @@ SiteCells = Mapping[str, list[Cell]]  # by device name
 class SiteScore(Struct, frozen=True):
     judged: datetime
     cells: list[Cell]
+    corrected: list[Cell] = []  # the model in service, without and with the site's correction
 
 
 class ScoreBook:
@@ -37,16 +38,17 @@ class ScoreBook:
         return {site: msgspec.msgpack.decode(record, type=SiteScore) for site, record in found}
 
     def __setitem__(self, occasion: Occasion, sites: SiteCells) -> None:
-        moment = now()
+        self.keep(occasion, sites, {})
+
+    def keep(self, occasion: Occasion, sites: SiteCells, corrected: SiteCells) -> None:
+        moment, encode = now(), msgspec.msgpack.encode
+        records = (
+            (str(occasion), site, encode(SiteScore(moment, cells, corrected.get(site, []))))
+            for site, cells in sites.items()
+        )
         with self._database.transaction():
             del self[occasion]
-            self._database.execute_many(
-                "INSERT INTO scores VALUES (?, ?, ?)",
-                (
-                    (str(occasion), site, msgspec.msgpack.encode(SiteScore(moment, cells)))
-                    for site, cells in sites.items()
-                ),
-            )
+            self._database.execute_many("INSERT INTO scores VALUES (?, ?, ?)", records)
 
     def __delitem__(self, occasion: Occasion) -> None:
         self._database.execute("DELETE FROM scores WHERE occasion = ?", str(occasion))

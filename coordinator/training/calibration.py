@@ -10,7 +10,7 @@ from coordinator.fleet.dispatcher import Patience
 from coordinator.store.folder import Store
 from coordinator.training.environment import Environment
 from coordinator.training.release import rows_needed
-from coordinator.training.sites import ask_each
+from coordinator.training.sites import ask_each, judging
 from protocol.arrays import Ints
 from protocol.errors import Rejected
 from protocol.model.manifest import Predictor
@@ -45,7 +45,7 @@ def fit(
     env: Environment, candidate: Predictor, percent: float, patience: Patience
 ) -> tuple[float | None, int]:
     """The threshold, unless the rows are too few for it, and how many they are."""
-    sites = list(ask_each(env, Gauge, candidate, _histogram, patience).values())
+    sites = list(ask_each(env, judging(Gauge, env, candidate), _histogram, patience).values())
     rows = int(np.sum(sites))
     return (threshold_for(np.array(sites), percent) if rows >= rows_needed(percent) else None), rows
 

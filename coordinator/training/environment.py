@@ -17,7 +17,7 @@ from coordinator.store.records import Member, Recipe
 from coordinator.training import release
 from coordinator.training.aggregation import Aggregate, clipped_gradients, clipped_mean
 from coordinator.training.metrics import Predictions
-from edge_sdk.common.learning.runtime import Engine
+from edge_sdk.common.learning.runtime import Engine, Votes
 from edge_sdk.common.learning.training import MOST_IN_MEMORY, Examples
 from protocol.arrays import Ints
 from protocol.errors import Rejected, Unavailable, WrongState
@@ -148,9 +148,8 @@ class Environment:
     def predictions(self, draft: Draft) -> Predictions:
         """On the validation rows of the classes that stay."""
         rows, classes = self.validation_rows(draft.encoder), self.model.classes
-        return Predictions.of(
-            self.engine, draft.weights, rows, classes.masking(self.excluded_classes())
-        )
+        engine = Votes(self.classes) if draft.encoder.forest else self.engine
+        return Predictions.of(engine, draft.weights, rows, classes.masking(self.excluded_classes()))
 
     def preview(self, draft: Draft) -> Unreleased:
         """As devices would get it, but unsigned."""
@@ -162,10 +161,33 @@ class Environment:
     def active(self) -> list[Participant]:
         return list(map(Participant.of, self._active()))
 
+    def is_active(self, name: str) -> bool:
+        return self.is_staying(name) and _may_work(self._store.members[name])
+
+    def is_unchanged(self, device: Participant) -> bool:
+        """Whether it is still active, and no request has covered any of its rows since."""
+        name = device.name
+        return self.is_active(name) and self._store.members[name].source == device.source
+
+    def staying(self) -> list[Participant]:
+        """The active devices, and those that are revoked or owe an erasure, but are not leaving."""
+        return list(map(Participant.of, self._staying()))
+
+    def is_staying(self, name: str) -> bool:
+        return self._stays(self._store.members[name])
+
+    def paused(self) -> set[str]:
+        """Their pseudonyms."""
+        return {member.pseudonym for member in self._store.members.values() if member.paused}
+
     def present(self) -> list[Participant]:
         """Active devices that hold rows and can take a task now."""
-        able = (m for m in self._active() if any(m.counts) and not (m.hindrance or m.paused))
-        return [Participant.of(member) for member in able if self.is_online(member.name)]
+        online = map(self._store.members.__getitem__, sorted(self._dispatcher.roster.current))
+        return [Participant.of(member) for member in online if self.can_take_part(member)]
+
+    def can_take_part(self, member: Member) -> bool:
+        is_able = any(member.counts) and not (member.hindrance or member.paused)
+        return is_able and self._stays(member) and _may_work(member)
 
     @contextmanager
     def supposing_gone(self, names: Collection[str]) -> Iterator[None]:
@@ -272,5 +294,14 @@ class Environment:
         return step
 
     def _active(self) -> list[Member]:
-        members = (m for m in self._store.members.values() if m.name not in self._supposed_gone)
-        return [m for m in members if m.state == "active" and not (m.revoked or m.owes)]
+        return list(filter(_may_work, self._staying()))
+
+    def _staying(self) -> list[Member]:
+        return list(filter(self._stays, self._store.members.values()))
+
+    def _stays(self, member: Member) -> bool:
+        return member.state == "active" and member.name not in self._supposed_gone
+
+
+def _may_work(member: Member) -> bool:
+    return not (member.revoked or member.owes)

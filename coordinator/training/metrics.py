@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge_sdk.common.learning.inference import decide, live_probabilities, verdicts
-from edge_sdk.common.learning.runtime import Engine
+from edge_sdk.common.learning.runtime import Forward
 from edge_sdk.common.learning.training import Examples
 from protocol.arrays import Floats, Ints, Mask
 from protocol.model.encoder import Flows
@@ -26,7 +26,7 @@ class Predictions:
     @classmethod
     def of(
         cls,
-        engine: Engine,
+        engine: Forward,
         weights: Floats,
         rows: Examples,
         classes: Classes,

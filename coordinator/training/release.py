@@ -4,18 +4,16 @@ import math
 from functools import partial
 
 import numpy as np
-from msgspec.structs import replace
 
 from coordinator.store.folder import Store
 from coordinator.store.ledger import Draft
 from coordinator.store.records import Design, Release, now
 from coordinator.training.metrics import Predictions
 from edge_sdk.common.learning.inference import attack_scores, live_probabilities
-from edge_sdk.common.learning.runtime import runtime_for
+from edge_sdk.common.learning.runtime import runtime_of
 from edge_sdk.common.learning.training import Examples
 from protocol.errors import InvalidInput
 from protocol.model.encoder import Encoder
-from protocol.model.familiar import DEFAULT_BUDGET
 from protocol.model.manifest import Classes, Graphs, Model, Version
 from protocol.model.tensors import Tensor
 from protocol.receipts.log import ModelReleased
@@ -30,7 +28,6 @@ def sign(
     network: str = "",
 ) -> Model:
     weights = Tensor.encode(draft.weights, "float16")
-    budget = store.alarm_budget or DEFAULT_BUDGET
     signed = partial(
         Model.release,
         store.identity,
@@ -41,7 +38,7 @@ def sign(
         graphs=graphs,
         encoder=draft.encoder,
         weights=weights,
-        familiar=replace(draft.familiar, budget=budget) if draft.familiar else None,
+        budget=store.alarm_budget,
     )
     model = signed()
     return model if store.alarm_budget is None else signed(threshold=_threshold(store, model))
@@ -58,7 +55,7 @@ def validation_predictions(store: Store, model: Model, classes: Classes) -> Pred
     """With `classes` in place of the model's own mask, on the rows of its live classes."""
     rows = store.own_rows.examples("validation", model.encoder).without(classes.masked)
     threshold = model.description.threshold
-    return Predictions.of(runtime_for(model.graphs), model.weights, rows, classes, threshold)
+    return Predictions.of(runtime_of(model), model.weights, rows, classes, threshold)
 
 
 def put_in_service(
@@ -70,6 +67,7 @@ def put_in_service(
         parent = None if store.releases.next_number() == 1 else store.model.digest
         entry = ModelReleased(model.version, model.digest, parent)
         store.ledger.commit(draft, undoable=undoable)
+        store.left_out |= draft.left_out
         store.put_in_service(model, Release(entry, cause, now(), *figures, len(answers.labels)))
     return entry
 
@@ -81,7 +79,7 @@ def _threshold(store: Store, model: Model) -> float | None:
         return fitted.get(model.scoring_digest, store.model.description.threshold)
     if budget is None or not len(rows := _benign_rows(store, model.encoder, classes)):
         return None
-    logits, _ = runtime_for(model.graphs).predict(model.weights, rows.inputs)
+    logits, _ = runtime_of(model).predict(model.weights, rows.inputs)
     scores = attack_scores(live_probabilities(logits, classes), classes)
     level = min(1.0, (1 - budget / 100) * (len(rows) + 1) / len(rows))
     return float(np.quantile(scores, level, weights=rows.copies, method="inverted_cdf"))

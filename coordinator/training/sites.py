@@ -13,7 +13,7 @@ from coordinator.training.environment import Environment
 from protocol.errors import Rejected
 from protocol.model.manifest import Predictor
 from protocol.parsing import unpack
-from protocol.wire.steps import MOST_JUDGED, Cell, Evaluate, Scores
+from protocol.wire.steps import MOST_JUDGED, Cell, Evaluate, EvaluateCorrection, Scores, Step
 
 T = TypeVar("T")
 
@@ -22,21 +22,22 @@ _REPLY = msgspec.msgpack.Decoder(Scores)
 
 def ask_sites(env: Environment, candidate: Predictor, patience: Patience) -> dict[str, list[Cell]]:
     """By name, those that answered and hold such rows."""
-    found = ask_each(env, Evaluate, candidate, partial(_checked, classes=env.classes), patience)
-    excluded = env.excluded_classes()
-    kept = {n: [cell for cell in cells if cell.label not in excluded] for n, cells in found.items()}
-    return {name: cells for name, cells in kept.items() if cells}
+    return _scores(env, judging(Evaluate, env, candidate), patience)
+
+
+def ask_corrections(env: Environment, patience: Patience) -> dict[str, list[Cell]]:
+    """Likewise for the model in service, without and with each site's own correction."""
+    return _scores(env, EvaluateCorrection(), patience) if env.model.encoder.forest else {}
+
+
+def judging(kind: type[Evaluate], env: Environment, candidate: Predictor) -> Evaluate:
+    lacking = [part for digest, part in candidate.parts.items() if digest not in env.model.parts]
+    return kind(candidate.description, list(map(zlib.compress, lacking)))
 
 
 def ask_each(
-    env: Environment,
-    kind: type[Evaluate],
-    candidate: Predictor,
-    parse: Callable[[bytes], T],
-    patience: Patience,
+    env: Environment, step: Step, parse: Callable[[bytes], T], patience: Patience
 ) -> dict[str, T]:
-    lacking = [part for digest, part in candidate.parts.items() if digest not in env.model.parts]
-    step = kind(candidate.description, list(map(zlib.compress, lacking)))
     asked = env.present()
     most, found = env.recipe.devices_per_round, dict[str, T]()
     for start in range(0, len(asked), most):
@@ -44,13 +45,19 @@ def ask_each(
             steps = {device.name: step for device in asked[start : start + most]}
             found |= env.ask(steps, parse, 0, patience)
     # Rows that a request has covered meanwhile have no say, and their scores are not kept.
-    unchanged = {device.source for device in env.active()}
-    return {d.name: found[d.name] for d in asked if d.name in found and d.source in unchanged}
+    return {d.name: found[d.name] for d in asked if d.name in found and env.is_unchanged(d)}
 
 
 def briefly(env: Environment) -> Patience:
     """For a removal, which no site may hold up for longer than a roll call."""
     return Patience(lambda _: True, env.recipe.roll_call_seconds)
+
+
+def _scores(env: Environment, step: Step, patience: Patience) -> dict[str, list[Cell]]:
+    found = ask_each(env, step, partial(_checked, classes=env.classes), patience)
+    excluded = env.excluded_classes()
+    kept = {n: [cell for cell in cells if cell.label not in excluded] for n, cells in found.items()}
+    return {name: cells for name, cells in kept.items() if cells}
 
 
 def _checked(data: bytes, classes: int) -> list[Cell]:

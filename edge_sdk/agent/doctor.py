@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 
 from edge_sdk.common.findings import Finding, broker_findings, disk, try_broker
+from edge_sdk.common.learning.inference import DETECTS_NOTHING, detects_nothing
 from edge_sdk.store.folder import Contact, DeviceStore
 from protocol.errors import StorageFault
 from protocol.release import RELEASE, is_newer
@@ -36,6 +37,8 @@ def examine(store: DeviceStore, contact: Contact | None) -> list[Finding]:
     elif not outage:
         problem = "it did not answer; check that `rescind serve` runs, and `rescind devices`"
         found.append(Finding("coordinator", "broken", problem))
+    if (model := store.model()) and detects_nothing(model):
+        found.append(Finding("model", "warning", f"{model.version} {DETECTS_NOTHING}"))
     return found
 
 

@@ -15,7 +15,7 @@ from edge_sdk.agent.alert_news import AlertNews
 from edge_sdk.agent.budget import Budget
 from edge_sdk.agent.moving import Connect, Mover
 from edge_sdk.agent.wiping import Wiper
-from edge_sdk.agent.worker import Refuse, Worker
+from edge_sdk.agent.worker import Refuse, Worker, is_recount
 from edge_sdk.common.storage.layout import receipt_path
 from edge_sdk.store.folder import Contact, DeviceStore
 from edge_sdk.store.withdrawing import withdraw_aged
@@ -289,7 +289,7 @@ class Agent:
         if self._answer and self._answer.task == task.id:
             raise Rejected("replayed", "the task was answered")
         try:
-            if self._budget.spent and not self._store.open_withdrawals():
+            if self._budget.spent and not (self._store.open_withdrawals() or is_recount(task)):
                 raise Refuse("hindered", self._hindrance())
             reply = msgspec.msgpack.encode(self._worker.perform(task))
         except Refuse as refusal:

@@ -5,7 +5,6 @@ from msgspec import Struct
 from edge_sdk.common.storage.database import Records
 from edge_sdk.store import erasing
 from edge_sdk.store.folder import DeviceStore
-from edge_sdk.store.journal import forget_flows
 from protocol.crypto.keys import Signed
 from protocol.model.manifest import Version
 from protocol.receipts.selector import Selector
@@ -52,8 +51,7 @@ class Wiper:
         unscrubbed = [each for each in store.erasures.values() if not each.is_scrubbed]
         if not unscrubbed:
             return False
-        forget_flows(store.folder)
-        store.database.scrub(rebuild=any(e.found.flows or e.withdrawal for e in unscrubbed))
+        store.scrub(rebuild=any(e.found.flows or e.withdrawal for e in unscrubbed))
         with store.change():
             for erasure in unscrubbed:
                 erasure.is_scrubbed = True

@@ -26,11 +26,10 @@ from protocol.wire.steps import (
     Appraise,
     Commit,
     Evaluate,
+    EvaluateCorrection,
     Exposure,
     Familiarity,
     Gauge,
-    Grow,
-    Grown,
     Infer,
     Overwrite,
     Overwritten,
@@ -88,8 +87,8 @@ class Worker:
         match step:
             case Train():
                 return self.train(model, step, task.excluded, random)
-            case Grow():
-                return self.grow(model, step, task.excluded)
+            case EvaluateCorrection():
+                return scoring.score_correction(self.store, model, task.excluded)
             case Gauge():
                 return scoring.gauge(self.store, self._candidate(model, step), task.excluded)
             case Evaluate():
@@ -126,9 +125,6 @@ class Worker:
 
     def tally(self, model: Model, step: Tally, excluded: list[int]) -> Tallied:
         return forest.tally(self.store, model, step, excluded)
-
-    def grow(self, model: Model, step: Grow, excluded: list[int]) -> Grown:
-        return forest.grow(self.store, model, step, excluded)
 
     def evaluate(self, model: Model, step: Evaluate, excluded: list[int]) -> Scores:
         return scoring.score(self.store, model, self._candidate(model, step), excluded)
@@ -235,6 +231,12 @@ class Worker:
         if self._encoded is None or self._encoded[0] != encoder:
             self._encoded = encoder, self.store.rows.examples(encoder)
         return self._encoded[1]
+
+
+def is_recount(task: Task) -> bool:
+    """To refuse one would cost the fleet all that the device has taught."""
+    step = unpack(task.step, _STEPS)
+    return isinstance(step, Tally) and step.recount
 
 
 def _some(examples: Examples) -> Examples:

@@ -33,7 +33,7 @@ def detect(
         Option(metavar="SECONDS", help="Fold an alert's repeats within so long into one line."),
     ] = None,
     unfamiliar: Annotated[
-        bool, Option("--unfamiliar", help="Also report flows unlike any site's benign traffic.")
+        bool, Option("--unfamiliar", help="Also report flows unlike this site's benign rows.")
     ] = False,
     folder: DeviceFolder = HERE,
 ) -> None:

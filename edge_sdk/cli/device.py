@@ -22,6 +22,7 @@ from edge_sdk.common.cli.options import (
     path_argument,
 )
 from edge_sdk.common.cli.shell import say, say_json
+from edge_sdk.common.learning.inference import DETECTS_NOTHING
 from edge_sdk.device import Device
 
 _M_ARENA_MAX = -8
@@ -71,6 +72,8 @@ def status(folder: DeviceFolder = HERE, as_json: AsJson = False) -> None:
     say(f"{report.name}, {standing} fleet {report.fleet} at {report.broker}")
     say(f"Agent: {'running' if report.running else 'not running'}")
     say(f"Model: {report.model or 'none'}")
+    if report.detects_nothing:
+        say(f"This model {DETECTS_NOTHING}.")
     say(f"Rows: {_by_class(report.rows) or 'none'}")
     if report.set_aside:
         say(f"Set aside until the model has their class again: {_by_class(report.set_aside)}")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from edge_sdk.common.learning.runtime import runtime_for
+from edge_sdk.common.learning.runtime import runtime_of
 from edge_sdk.common.storage.files import StrPath, read_bounded
 from edge_sdk.common.storage.layout import MODEL_FILE
 from protocol.crypto.keys import from_pem
@@ -80,7 +80,7 @@ def verify(
 
 def canary_z(model: Model, secret: canary.Canary, live: list[int]) -> float:
     inputs, _ = secret.rows(model.encoder.width)
-    return secret.z(runtime_for(model.graphs).predict(model.weights, inputs)[0], live)
+    return secret.z(runtime_of(model).predict(model.weights, inputs)[0], live)
 
 
 def _check_succession(removal: Removal, model: Model) -> None:

@@ -15,10 +15,12 @@ from edge_sdk.common.readers.flows import Batch
 from edge_sdk.common.readers.origins import Origin
 from edge_sdk.common.storage.layout import packed
 from edge_sdk.detection.explaining import Reason, reasons
+from edge_sdk.store.site_model import SiteModel
 from protocol.arrays import Floats
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
 
+UNFAMILIAR = "unfamiliar"  # in place of a class
 _UNFED = hashlib.blake2b(digest_size=8)
 
 
@@ -39,6 +41,7 @@ class Detection(Struct, frozen=True, rename={"label": "class"}, omit_defaults=Tr
     because: list[Reason] | None = None  # if it was asked for
     device: str | None = None  # unless its database cannot be opened
     labelled: bool = False  # as benign, by `label`, and so no alert whatever its score
+    fleet_class: str | None = None  # what the fleet's model says, if the site's correction differs
     unseen_pairs: int | None = None  # of leaves, if it is an alert for being unfamiliar
     # Where alerts are grouped, and this is the first of its group:
     count: int | None = None
@@ -47,11 +50,20 @@ class Detection(Struct, frozen=True, rename={"label": "class"}, omit_defaults=Tr
 
 
 def answers(
-    model: Model, batch: Batch, inputs: Floats, device: str | None, threads: int
+    model: Model,
+    site: SiteModel | None,
+    batch: Batch,
+    inputs: Floats,
+    device: str | None,
+    threads: int,
 ) -> list[Detection]:
     """By the column, which is quicker than by the flow."""
     names, benign = model.classes.names, model.classes.benign
-    given, scores = zip(*answers_to(model, inputs, threads), strict=True)
+    given, scores = map(list, zip(*answers_to(model, inputs, threads), strict=True))
+    overruled: list[str | None] = [None] * len(given)
+    for place, corrected in (site.changes(inputs, np.array(given)) if site else {}).items():
+        overruled[place] = names[given[place]]
+        given[place], scores[place] = corrected
     origins = batch.origins or [Origin()] * len(batch.lines)
     times, sources, source_ports, destinations, ports, flow_ids, _ = zip(*origins, strict=True)
     fields: list[Iterable[Any]] = [
@@ -69,8 +81,19 @@ def answers(
         _or_none(flow_ids),
         repeat(None),
         repeat(device),
+        repeat(False),
+        overruled,
     ]
     return list(map(Detection, *fields))
+
+
+def flag_unfamiliar(found: list[Detection], site: SiteModel, inputs: Floats) -> None:
+    """An alert of a class stays one of that class."""
+    unseen = site.unseen(inputs)
+    for place in np.flatnonzero(unseen > site.limit).tolist():
+        if not found[place].alert:
+            pairs = int(unseen[place])
+            found[place] = replace(found[place], label=UNFAMILIAR, alert=True, unseen_pairs=pairs)
 
 
 def _or_none(cells: Sequence[str]) -> Sequence[str | None]:
@@ -82,15 +105,22 @@ def _port(cell: str) -> int | None:
 
 
 def add_reasons(
-    found: list[Detection], places: list[int], model: Model, batch: Batch, threads: int
+    found: list[Detection],
+    places: list[int],
+    model: Model,
+    site: SiteModel | None,
+    batch: Batch,
+    threads: int,
 ) -> None:
-    """For those answers that are the model's own."""
-    if not (places := [p for p in places if not (found[p].labelled or found[p].unseen_pairs)]):
-        return
-    given = np.array([model.classes.names.index(found[place].label) for place in places])
-    why = reasons(model, batch.flows[np.array(places)], given, _sensor(batch), threads)
-    for place, because in zip(places, why, strict=True):
-        found[place] = replace(found[place], because=because)
+    """For those answers that are the model's own, or its correction's."""
+    places = [p for p in places if not (found[p].labelled or found[p].unseen_pairs)]
+    for is_corrected in {found[place].fleet_class is not None for place in places}:
+        some = [p for p in places if (found[p].fleet_class is not None) == is_corrected]
+        weights = site.weights if site and is_corrected else model.weights
+        given = np.array([model.classes.names.index(found[place].label) for place in some])
+        why = reasons(model, weights, batch.flows[np.array(some)], given, _sensor(batch), threads)
+        for place, because in zip(some, why, strict=True):
+            found[place] = replace(found[place], because=because)
 
 
 def _sensor(batch: Batch) -> str:

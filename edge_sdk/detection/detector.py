@@ -14,22 +14,24 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from edge_sdk.common.learning.inference import DETECTS_NOTHING, detects_nothing
 from edge_sdk.common.readers.flows import Batch
 from edge_sdk.common.readers.lines import OnBadRow
 from edge_sdk.common.readers.plain import PlainReader
 from edge_sdk.common.readers.sources import Source, read
 from edge_sdk.common.storage.files import StrPath
-from edge_sdk.detection import following, grouping, remembering, unfamiliar
-from edge_sdk.detection.answers import Detection, add_reasons, answers
+from edge_sdk.detection import following, grouping, remembering
+from edge_sdk.detection.answers import Detection, add_reasons, answers, flag_unfamiliar
 from edge_sdk.detection.remembering import Answered
-from edge_sdk.store.corrections import labelled_benign
 from edge_sdk.store.folder import DeviceStore, model_without_database
 from edge_sdk.store.journal import Journal
-from protocol.errors import InvalidInput, RescindError, StorageFault
+from edge_sdk.store.labelled import labelled_benign
+from edge_sdk.store.site_model import SiteModel, site_model
+from protocol.errors import InvalidInput, RescindError, StorageFault, WrongState
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
 
-_FORGETFUL = "remembers no flows and no place"
+_FORGETFUL, _NO_BASELINE = "remembers no flows and no place", "calls no flow unfamiliar"
 
 log = logging.getLogger("rescind.device")
 
@@ -63,7 +65,8 @@ class Detector:
         self._warned, self._threads_at = set[str](), (-1, 1)
         self._backlog = remembering.Backlog(self._write)
         self._plain: PlainReader | None = None
-        self._fenced: tuple[tuple[str, int], unfamiliar.Fence] | None = None
+        self._site: SiteModel | None = None
+        self._last_model: Model | None = None
 
     def score(self, given: Source, wanted: Wanted) -> list[Detection]:
         service, note = self._in_service(wanted), self._backlog.add
@@ -111,17 +114,22 @@ class Detector:
             return []
         model, threads, store = service.model, service.threads, service.store
         inputs = model.encoder.encode(batch.flows)
-        found = answers(model, batch, inputs, store.profile.name if store else None, threads)
-        if wanted.unfamiliar:
-            self._fence(model, store).flag(found, inputs)
-        if store and (alerts := [place for place, each in enumerate(found) if each.alert]):
+        site = self._site_model(model, store) if store and model.encoder.forest else None
+        found = answers(model, site, batch, inputs, store.profile.name if store else None, threads)
+        if wanted.unfamiliar and site and site.can_tell_unfamiliar:
+            flag_unfamiliar(found, site, inputs)
+        elif wanted.unfamiliar:
+            self._warn(_NO_BASELINE, "this site has too few benign rows; `rescind-edge add` more")
+        if store and (
+            alerts := [p for p, each in enumerate(found) if each.alert or each.fleet_class]
+        ):
             try:
                 _overrule(found, alerts, batch.flows, model, store)
             except RescindError as error:
                 self._warn("labels silence no alert", error)
         kept = [place for place, each in enumerate(found) if wanted.keep == "all" or each.alert]
         if wanted.explain:
-            add_reasons(found, kept, model, batch, threads)
+            add_reasons(found, kept, model, site, batch, threads)
         if store and kept and self._journal:
             note(Answered(batch, found, kept if wanted.keep else []))
         return list(found)  # the caller may change it while the backlog holds the other
@@ -133,12 +141,15 @@ class Detector:
         except (RescindError, OSError) as error:
             self._warn(_FORGETFUL, error)
 
-    def _fence(self, model: Model, store: DeviceStore | None) -> unfamiliar.Fence:
-        """Drawn anew when the model or the device's rows have changed."""
-        basis, fenced = (model.digest, store.state.revision if store else -1), self._fenced
-        if fenced is None or fenced[0] != basis:
-            fenced = self._fenced = basis, unfamiliar.Fence(model, store)
-        return fenced[1]
+    def _site_model(self, model: Model, store: DeviceStore) -> SiteModel | None:
+        try:
+            if not ((site := self._site) and site.is_current(store, model)):
+                site = self._site = None  # to make room
+                site = self._site = site_model(store, model)
+        except RescindError as error:
+            self._warn("has no correction and no baseline", error)
+            return None
+        return site
 
     def _in_service(self, wanted: Wanted | None = None) -> _Service:
         """At the start, what is `wanted` must be possible."""
@@ -146,8 +157,12 @@ class Detector:
             service = _Service(self._model(), self._threads(store := self._store()), store)
         except StorageFault:
             service = _Service(model_without_database(self._folder), 1, None)
-        if wanted and wanted.unfamiliar:
-            unfamiliar.require(service.model)
+        if wanted and wanted.unfamiliar and not service.model.encoder.forest:
+            raise WrongState("this model cannot tell unfamiliar flows; that takes a forest")
+        if service.model is not self._last_model:
+            self._last_model = service.model
+            if detects_nothing(service.model):
+                log.warning("model %s %s", service.model.version, DETECTS_NOTHING)
         return service
 
     def _threads(self, store: DeviceStore) -> int:
@@ -164,7 +179,7 @@ class Detector:
             self._warn(_FORGETFUL, error)
             return None
 
-    def _warn(self, loss: str, error: Exception) -> None:
+    def _warn(self, loss: str, error: object) -> None:
         if loss not in self._warned:
             log.warning("detection goes on, but %s: %s", loss, error)
         self._warned.add(loss)
@@ -173,7 +188,7 @@ class Detector:
 def _overrule(
     found: list[Detection], alerts: list[int], flows: Flows, model: Model, store: DeviceStore
 ) -> None:
-    """A person's word counts at once, though the model learns of it only in the next run."""
+    """A person's word counts at once, whatever the model and the correction make of it."""
     alerted = flows if len(alerts) == len(found) else flows[np.array(alerts)]
     for place, name in zip(alerts, labelled_benign(store, alerted, model.classes), strict=True):
         if name:

@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
-from edge_sdk.common.learning.runtime import runtime_for
+from edge_sdk.common.learning.runtime import runtime_of
 from edge_sdk.common.readers.connections import SENSOR_FIELDS
 from protocol.arrays import Floats, Ints
 from protocol.errors import InvalidInput
@@ -22,7 +22,7 @@ class Reason(Struct, frozen=True):
 
 
 def reasons(
-    model: Model, flows: Flows, given: Ints, sensor: str, threads: int
+    model: Model, weights: Floats, flows: Flows, given: Ints, sensor: str, threads: int
 ) -> list[list[Reason]]:
     """For each flow. There are none if no single change weakens its answer."""
     if (schema := model.encoder.schema).shape:
@@ -31,22 +31,22 @@ def reasons(
     def lead(numbers: Floats, words: np.ndarray) -> Floats:
         """Of the given class, over the likeliest on the other side: attack or benign."""
         inputs = model.encoder.encode(Flows(numbers, words, flows.labels))
-        logits, _ = runtime_for(model.graphs, threads).predict(model.weights, inputs)
+        logits, _ = runtime_of(model, threads).predict(weights, inputs)
         own = logits[np.arange(len(given)), given]
         return np.asarray(own - np.where(rivals, logits, -np.inf).max(axis=1))
 
     is_benign = np.isin(np.arange(len(model.classes.names)), model.classes.benign)
     rivals = is_benign != is_benign[given, None]
     rivals[:, model.classes.masked] = False
+    known = [each.words[:3] for each in model.encoder.vocabularies] or [[]] * len(
+        schema.categorical
+    )
     leads = [
         [lead(_with(flows.numbers, column, other), flows.words) for other in _other_numbers(values)]
         for column, values in enumerate(flows.numbers.T)
     ] + [
-        [
-            lead(flows.numbers, _with(flows.words, column, other))
-            for other in ["?", *known.words[:3]]
-        ]
-        for column, known in enumerate(model.encoder.vocabularies)
+        [lead(flows.numbers, _with(flows.words, column, other)) for other in ["?", *words]]
+        for column, words in enumerate(known)
     ]
     as_it_is = lead(flows.numbers, flows.words)
     losses = np.array([(as_it_is - each).clip(0).mean(axis=0) for each in leads]).T

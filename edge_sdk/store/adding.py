@@ -3,6 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 
+import numpy as np
+from msgspec.structs import replace
+
+from edge_sdk.common.learning.inference import verdicts
 from edge_sdk.common.readers.admission import Added, Admitted
 from edge_sdk.common.readers.labels import class_index
 from edge_sdk.common.readers.lines import OnBadRow
@@ -30,8 +34,19 @@ def add(
     model = in_service()
     admitted = Admitted(model.classes.masked, on_bad_row)
     batches = admitted.read(source, model, label, alerts)
-    new, left_out = admit(store, in_service, model.classes.names, batches, again)
-    return admitted.report(new, **left_out)
+    benign, called_attacks = model.classes.benign, 0
+
+    def checked(batch: tuple[Flows, Ints]) -> tuple[Flows, Ints]:
+        """The site's correction will silence such flows, though they may be an infection."""
+        nonlocal called_attacks
+        flows, labels = batch
+        if label and not alerts and len(flows) and labels[0] in benign:
+            given = verdicts(model, flows, store.limits.threads)
+            called_attacks += int(np.isin(given, benign, invert=True).sum())
+        return batch
+
+    new, left_out = admit(store, in_service, model.classes.names, map(checked, batches), again)
+    return replace(admitted.report(new, **left_out), called_attacks=called_attacks)
 
 
 def admit(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from edge_sdk.store.folder import DeviceStore, Erasure
-from edge_sdk.store.rows import DAY, last_with
+from edge_sdk.store.rows import DAY
 from protocol.origins import Place, microseconds
 from protocol.receipts.selector import Found, Selector
 
@@ -18,12 +18,10 @@ def erase(store: DeviceStore, selector: Selector, withdrawal: str = "") -> Found
     with store.change():
         found, latest = search(store, selector), 0
         for placed in store.rows.places.matching(selector) if found.flows else ():
-            _delete(store, placed.row, placed.label, placed.copies)
+            store.rows.delete_copies(placed.row, placed.label, placed.copies, placed.since)
             store.rows.places.delete(placed)
             latest = max(latest, placed.time)
         store.erasures[selector.id] = Erasure(selector, found, latest, withdrawal)
-        if found.flows:
-            del store.reported["reported"]
     return found
 
 
@@ -35,10 +33,8 @@ def erase_undated(store: DeviceStore, selector: Selector) -> int:
             for placed in places.of(digest):
                 if (placed.time, placed.label) == (0, label):
                     places.delete(placed)
-            _delete(store, digest, label, undated)
+            store.rows.delete_copies(digest, label, undated)
             flows += undated
-    if flows:
-        del store.reported["reported"]
     return flows
 
 
@@ -56,8 +52,9 @@ def withdraw_flow(store: DeviceStore, withdrawal: str, digest: bytes, place: Pla
         for each in leaving:
             rows.note_withdrawn(withdrawal, digest, each.place)
         if staying:
-            _delete(store, digest, label, copies - staying)
+            rows.delete_copies(digest, label, copies - rows.places.copies(digest, label))
             for each in leaving:
+                rows.delete_copies(digest, label, each.copies, each.since)
                 rows.places.delete(each)
         else:
             query = "UPDATE rows SET withdrawal = ? WHERE digest = ? AND label = ?"
@@ -66,13 +63,6 @@ def withdraw_flow(store: DeviceStore, withdrawal: str, digest: bytes, place: Pla
     if flows:
         rows.note_withdrawn(withdrawal, digest, place)
     return flows
-
-
-def _delete(store: DeviceStore, digest: bytes, label: int, copies: int) -> None:
-    """`digest` may be only the beginning of one."""
-    row, which = "digest BETWEEN ? AND ? AND label = ?", (digest, last_with(digest), label)
-    store.database.execute(f"UPDATE rows SET copies = copies - ? WHERE {row}", copies, *which)
-    store.database.execute(f"DELETE FROM rows WHERE {row} AND copies <= 0", *which)
 
 
 def _added_before(store: DeviceStore, selector: Selector) -> Iterator[tuple[bytes, int, int]]:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from datetime import datetime, timezone
 from pathlib import Path
 
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.structs import replace
 
 from edge_sdk.common.storage.bars import Bar, Bars
@@ -23,24 +23,28 @@ from protocol.crypto.keys import Identity, from_pem, sha256, to_pem
 from protocol.errors import NotFound, Rejected
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
-from protocol.model.statistics import PackedStatistics
 from protocol.receipts.selector import Found, Selector
 from protocol.receipts.withdrawal import Withdrawal
 from protocol.transport.broker import Access
 from protocol.wire.channel import MAX_MESSAGE
 from protocol.wire.ticket import Fleet
 
-FORMAT = 3
-DATABASE = "device.db"
+FORMAT = 4
+DATABASE, SITE_MODEL_FILE = "device.db", "site-model"
 
 _ERASURES = "CREATE TABLE erasures (key PRIMARY KEY, record BLOB)"
 _SCHEMA = f"""
 CREATE TABLE meta (key PRIMARY KEY, record BLOB);
 CREATE TABLE withdrawals (key PRIMARY KEY, record BLOB);
 {_ERASURES};
-{rows.SCHEMA}
+{rows.SCHEMA};
+{";".join(rows.FROM_FORMAT_3)}
 """
-_MIGRATIONS = {1: rows.FROM_FORMAT_1, 2: (*rows.FROM_FORMAT_2, _ERASURES)}
+_MIGRATIONS = {
+    1: rows.FROM_FORMAT_1,
+    2: (*rows.FROM_FORMAT_2, _ERASURES),
+    3: (*rows.FROM_FORMAT_3, "DELETE FROM meta WHERE key = 'reported'"),
+}
 
 
 class Profile(Struct, frozen=True):
@@ -93,14 +97,6 @@ class Erasure(Struct):
     is_scrubbed: bool = False
 
 
-class Reported(Struct, frozen=True):
-    """The statistics that were last sent for a forest, so that changes can follow."""
-
-    packed: PackedStatistics = field(name="sheet")
-    encoder: str  # its digest
-    without: list[str]  # the withdrawals whose rows are not in them
-
-
 def model_without_database(folder: Path) -> Model:
     key = from_pem(read_bounded(folder / KEY_FILE, 2**16))
     return Model.from_bytes(read_bounded(folder / MODEL_FILE, MAX_MESSAGE), key)
@@ -131,7 +127,6 @@ class DeviceStore:
         self.rows = rows.Rows(self.database, self.profile.secret, self._class_names)
         self.withdrawals = Records(self.database, "withdrawals", Pending)
         self.erasures = Records(self.database, "erasures", Erasure)
-        self.reported = Records(self.database, "meta", Reported)
         self.accesses = Records(self.database, "meta", Access)
         self.contacts = Records(self.database, "meta", Contact)
         self.chosen_limits = Records(self.database, "meta", Limits)
@@ -228,41 +223,39 @@ class DeviceStore:
 
     def install(self, model: Model) -> None:
         """Wipe first: holding the model is how the device confirms that it did."""
-        classes, earlier, last = model.classes, self.model(), self.reported.get("reported")
+        classes, earlier = model.classes, self.model()
         # A coordinator that was restored may lack a class, or have given its index to another.
         names = earlier.classes.names if earlier else classes.names
-        kept = [i for i in classes.live if names[i : i + 1] in ([], [classes.names[i]])]
         self.rows.names.register(names)
         self.rows.names.register(classes.names)
         self.rows.delete_forgotten(classes)
-        if last and (
-            last.encoder != model.description.encoder
-            or any(rows for index, rows in enumerate(last.packed.rows) if index not in kept)
-        ):
-            del self.reported["reported"]
         if forgets := earlier is None or earlier.classes.masked != classes.masked:
             forget_flows(self.folder)
         self.database.scrub(rebuild=forgets)
         while not self._put_in_service(model):
             self.database.scrub()
+        self.forget_site_model()
         self._loaded = None
 
     def wipe_withdrawn(self, withdrawal: str) -> None:
         self.rows.delete_withdrawn(withdrawal)
-        if (last := self.reported.get("reported")) and withdrawal not in last.without:
-            del self.reported["reported"]
         self.scrub()
 
-    def scrub(self) -> None:
-        """Leave no copy of deleted flows, among those that detection remembers either."""
+    def scrub(self, *, rebuild: bool = True) -> None:
+        """Leave no copy of deleted flows, nor anything that detection has made of them."""
         forget_flows(self.folder)
-        self.database.scrub()
+        self.forget_site_model()
+        self.database.scrub(rebuild=rebuild)
+
+    def forget_site_model(self) -> None:
+        """It holds traces of the rows and of the model that it was fitted to."""
+        for file in self.folder.glob(f"*{SITE_MODEL_FILE}*"):  # also one that was half written
+            file.unlink(missing_ok=True)
 
     def wipe(self) -> None:
         with self.change() as state:
             state.removed = True
             self.rows.delete_all()
-            del self.reported["reported"]
         self.scrub()
         with self.change():
             (self.folder / MODEL_FILE).unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """A device's labelled flows. They are stored raw, because the encoder can change."""
 
 import hashlib
+import itertools
 import mmap
 import sqlite3
 import time
@@ -17,6 +18,7 @@ from edge_sdk.common.learning.training import MOST_IN_MEMORY, Examples
 from edge_sdk.common.storage import places
 from edge_sdk.common.storage.database import Database, temporary_database
 from edge_sdk.common.storage.layout import packed
+from edge_sdk.store import tallies
 from edge_sdk.store.classes import ClassNames, forgotten_among
 from protocol.arrays import Floats, Ints
 from protocol.model.encoder import Encoder, Flows
@@ -51,8 +53,9 @@ FROM_FORMAT_2 = (
     _CORRECTED,
     _PLACES_FOLLOW,
 )
+FROM_FORMAT_3 = (places.ADD_SINCE, *tallies.MIGRATION)
 _MERGE = f"""
-INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, '', 0, ?) ON CONFLICT (digest, label)
+INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, '', 0, ?, ?) ON CONFLICT (digest, label)
 DO UPDATE SET copies = max(copies, excluded.copies, (
     SELECT ifnull(sum(copies), 0) FROM places WHERE row = substr(?1, 1, {places.KEY}) AND label = ?2
 ))"""
@@ -66,6 +69,9 @@ _COVERED = (
     "(withdrawal = ?1 OR withdrawal != '' AND "
     "(SELECT withdrawal FROM withdrawn WHERE digest = rows.digest) = ?1)"
 )
+
+
+Pages = Iterator[tuple[Flows, Ints]]  # rows, and their copies
 
 
 @dataclass(frozen=True)
@@ -111,6 +117,7 @@ class Rows:
     ) -> None:
         self._database, self._secret, self._in_service = database, secret, in_service
         self.names, self.places = ClassNames(database), places.Places(database)
+        self.tallies = tallies.Tallies(database)
 
     @contextmanager
     def staged(
@@ -140,7 +147,7 @@ class Rows:
         and counts as withdrawn no more.
         """
         before, labels, day = self.total(), self.names.register(staged.names), _today()
-        read, execute = staged.connection.execute, self._database.execute
+        read, execute, since = staged.connection.execute, self._database.execute, self.tallies.next
         if self.any_quarantined():
             staged.drop(lambda digest, *_: self.holder(digest) is not None)
         corrected = dict(execute("SELECT digest, label FROM rows WHERE corrected"))
@@ -148,9 +155,11 @@ class Rows:
             rows, placed = [], []
             for digest, index, numbers, words, at, source, destination, here, so_far in page:
                 label = corrected.get(digest, labels[index])
-                rows.append((digest, label, numbers, words, so_far, _is_held_out(digest), day))
+                held_out = _is_held_out(digest)
+                rows.append((digest, label, numbers, words, so_far, held_out, day, since))
                 if with_places and (at or source or destination):
-                    placed.append((digest[: places.KEY], at, source, destination, label, here))
+                    row = digest[: places.KEY]
+                    placed.append((row, at, source, destination, label, here, since))
             self.places.merge(placed)
             self._database.execute_many(_MERGE, {row[:2]: row for row in rows}.values())
         if self.any_withdrawn():
@@ -167,24 +176,33 @@ class Rows:
             ((copies, added),) = execute(
                 "SELECT sum(copies), min(added) FROM rows WHERE digest = ?", digest
             )
+            since, day = self.tallies.next, _today() if added is None else added
             placed = Counter({place: 1} if not copies and place != NOWHERE else {})
+            arrived = dict[Place, int]()
             for each in self.places.of(digest):
                 placed[each.place] += each.copies
-            execute("DELETE FROM rows WHERE digest = ?", digest)
+                arrived[each.place] = min(each.since, arrived.get(each.place, since))
+            with self.tallies.replacing(digest):
+                execute("DELETE FROM rows WHERE digest = ?", digest)
+                execute(
+                    "INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, '', 1, ?, ?)",
+                    *(digest, label, numbers, words, copies or 1, _is_held_out(digest), day, since),
+                )
             self._readmit(digest, place)
-            execute(
-                "INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, '', 1, ?)",
-                *(
-                    digest,
-                    label,
-                    numbers,
-                    words,
-                    copies or 1,
-                    _is_held_out(digest),
-                    _today() if added is None else added,
-                ),
+            self.places.merge(
+                (digest[: places.KEY], *at, label, n, arrived.get(at, since))
+                for at, n in placed.items()
             )
-            self.places.merge((digest[: places.KEY], *at, label, n) for at, n in placed.items())
+
+    def delete_copies(self, digest: bytes, label: int, copies: int, since: int = 0) -> None:
+        """Tally `since` was the first to count them. `digest` may be only the beginning of one."""
+        execute, row = self._database.execute, "digest BETWEEN ? AND ? AND label = ?"
+        which = digest, last_with(digest), label
+        execute(f"UPDATE rows SET copies = copies - ? WHERE {row}", copies, *which)
+        execute(f"DELETE FROM rows WHERE {row} AND copies <= 0", *which)
+        query = f"SELECT digest, copies, corrected FROM rows WHERE {row}"
+        for whole, left, is_corrected in execute(query, *which):
+            self.tallies.take(whole, None if is_corrected else label, copies, since, left)
 
     def total(self) -> int:
         return int(self._database.execute("SELECT total(copies) FROM rows")[0][0])
@@ -232,23 +250,29 @@ class Rows:
                 inputs[page] = encoder.encode(_unpacked(numbers, words))
         return Examples(inputs, labels, copies)
 
-    def pages(self, index: int, *, held_out: bool | None = None) -> Iterator[tuple[Flows, Ints]]:
+    def pages(self, index: int, *, held_out: bool | None = None) -> Pages:
         """A class's rows that are not withdrawn, with their copies: of one side, or of both."""
-        last, label = b"", dict(enumerate(self._labels())).get(index)
-        while found := self._database.execute(
-            "SELECT digest, copies, numbers, words FROM rows WHERE digest > ? AND label = ? "
-            "AND withdrawal = '' AND held_out = ifnull(?, held_out) ORDER BY digest LIMIT ?",
-            *(last, label, held_out, _PAGE),
-        ):
-            (*_, last), copies, numbers, words = zip(*found, strict=True)
-            yield _unpacked(numbers, words), np.array(copies, np.int64)
+        return self._pages(index, "rows", "held_out = ifnull(?3, held_out)", held_out)
+
+    def counted_by(self, tally: int, index: int) -> Pages:
+        """What is left of the rows of a class that this tally counted."""
+        yield from self._pages(index, "rows", "NOT held_out AND since <= ?3", tally)
+        yield from self._replaced_since(tally, index)
+
+    def changes_since(self, tally: int, index: int) -> Pages:
+        """The rows that are new or different, and with negative copies what those were before."""
+        yield from self._pages(index, "rows", "NOT held_out AND since > ?3", tally)
+        yield from ((flows, -copies) for flows, copies in self._replaced_since(tally, index))
+
+    def teaching(self, index: int, most: int) -> Pages:
+        """The rows of a class that `label` has named, and then others that train, up to `most`."""
+        named = self._pages(index, "rows INDEXED BY corrected_rows", "corrected")
+        others = self._pages(index, "rows", "NOT (corrected OR held_out)")
+        return _first(itertools.chain(named, others), most)
 
     def sample(self, index: int, most: int, *, held_out: bool) -> Iterator[Flows]:
         """Pages of a class's first distinct rows. Their order is that of keyed hashes."""
-        for flows, _ in self.pages(index, held_out=held_out):
-            yield flows[:most]
-            if (most := most - len(flows)) <= 0:
-                return
+        return (flows for flows, _ in _first(self.pages(index, held_out=held_out), most))
 
     def digests(self, flows: Flows) -> list[bytes]:
         return [digest for digest, _, _ in self._packed(flows)]
@@ -311,6 +335,7 @@ class Rows:
         if not (labels := forgotten_among(self.names.listed(classes.names), classes)):
             return False
         with self._database.transaction():
+            self._database.execute(f"DELETE FROM earlier_rows WHERE {_among(labels)}")
             self._database.execute(f"DELETE FROM rows WHERE {_among(labels)}")
             return bool(self._database.execute("SELECT changes()")[0][0])
 
@@ -318,6 +343,20 @@ class Rows:
         self.places.delete_all()
         self._database.execute("DELETE FROM rows")
         self._database.execute("DELETE FROM withdrawn")
+
+    def _replaced_since(self, tally: int, index: int) -> Pages:
+        counted = "NOT held_out AND since <= ?3 AND until > ?3"
+        return self._pages(index, tallies.EARLIER_ROWS, counted, tally)
+
+    def _pages(self, index: int, table: str, condition: str, *values: object) -> Pages:
+        last, label = b"", dict(enumerate(self._labels())).get(index)
+        while found := self._database.execute(
+            f"SELECT digest, copies, numbers, words FROM {table} WHERE digest > ?1 AND label = ?2 "
+            f"AND withdrawal = '' AND {condition} ORDER BY digest LIMIT {_PAGE}",
+            *(last, label, *values),
+        ):
+            (*_, last), copies, numbers, words = zip(*found, strict=True)
+            yield _unpacked(numbers, words), np.array(copies, np.int64)
 
     def _readmit(self, digest: bytes, place: Place) -> None:
         query = "DELETE FROM withdrawn WHERE digest IN (?, ?)"
@@ -354,6 +393,13 @@ def places_of(flows: Flows) -> list[Place]:
 def last_with(beginning: bytes) -> bytes:
     """No digest that begins so comes after this."""
     return beginning + b"\xff" * 16
+
+
+def _first(pages: Pages, most: int) -> Pages:
+    for flows, copies in pages:
+        yield flows[:most], copies[:most]
+        if (most := most - len(flows)) <= 0:
+            return
 
 
 def _today() -> int:

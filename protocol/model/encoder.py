@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, repeat
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from msgspec import Struct
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from protocol.arrays import Floats, Ints, Mask
 from protocol.model.bitvectors import Bitvectors
+from protocol.model.partitions import Partition, Partitions
 from protocol.origins import NOWHERE
 
 Texts = NDArray[np.object_]
@@ -85,6 +86,11 @@ class Quantiles(Struct, frozen=True):
         return np.append(-1e300, knots), np.pad(slopes, 1), np.append(levels[0], levels)
 
 
+# Knots so close that interpolating between them gives every float32 back.
+_KNOTS = np.array([*(-(2.0**n) for n in range(120, -1, -24)), 0, 2.0**127], "<f4").tobytes()
+UNCHANGED = Quantiles(_KNOTS, _KNOTS)
+
+
 class Vocabulary(Struct, frozen=True):
     """A one-hot code. `slots` never changes, so a refitted encoder fits the same graphs."""
 
@@ -92,15 +98,16 @@ class Vocabulary(Struct, frozen=True):
     slots: int
 
 
-class Forest(Struct, frozen=True, dict=True):
-    """A forest model's features: the leaf at which a row ends, in each of a few trees."""
+class Forest(Struct, frozen=True, dict=True, omit_defaults=True):
+    """A forest model's features: a row's leaf in each fixed tree, and then in each grown one."""
 
-    trees: int
+    trees: int  # that were grown on rows
     leaves: int  # places in each tree; a small tree leaves some unused
-    splits: bytes  # `leaves - 1` for each tree, its root first
+    splits: bytes  # `leaves - 1` for each grown tree, its root first
+    partitions: list[Partition] = []  # the fixed trees
 
     def leaves_of(self, inputs: Floats) -> Ints:
-        """For each row and tree, the leaf's number in the whole forest."""
+        """For each row and grown tree, the leaf's number among those of all grown trees."""
         if len(inputs) == 1:  # faster without a call of numpy for each level
             return np.array([self._walk(inputs.tolist()[0])], np.int64)
         if len(inputs) >= _MANY_ROWS:
@@ -144,8 +151,10 @@ class Encoder(Struct, frozen=True, dict=True):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one row, as a network takes it."""
-        return (self.forest.trees,) if self.forest else tuple(self.schema.shape) or (self._columns,)
+        """Of one row, as a model takes it."""
+        if self.forest:
+            return (len(self.forest.partitions) + self.forest.trees,)
+        return tuple(self.schema.shape) or (self._columns,)
 
     @property
     def width(self) -> int:
@@ -153,11 +162,22 @@ class Encoder(Struct, frozen=True, dict=True):
 
     @property
     def leaves(self) -> int:
-        return self.forest.trees * self.forest.leaves if self.forest else 0
+        return self.width * self.forest.leaves if self.forest else 0
 
     def encode(self, flows: Flows) -> Floats:
-        scaled = self._scale(flows)
-        return self.forest.leaves_of(scaled).astype(np.float32) if self.forest else scaled
+        if not (forest := self.forest):
+            return self._scale(flows)
+        leaves, fixed = np.empty((len(flows), self.width), np.float32), len(forest.partitions)
+        if fixed:
+            leaves[:, :fixed] = self._partitions.leaves_of(flows.numbers, flows.words)
+        if forest.trees:
+            leaves[:, fixed:] = forest.leaves_of(self._scale(flows)) + fixed * forest.leaves
+        return leaves
+
+    @cached_property
+    def _partitions(self) -> Partitions:
+        forest = cast(Forest, self.forest)
+        return Partitions(forest.partitions, len(self.schema.numeric), forest.leaves)
 
     @cached_property
     def _columns(self) -> int:
@@ -195,7 +215,7 @@ class Encoder(Struct, frozen=True, dict=True):
 
     @cached_property
     def _unchanged(self) -> tuple[float, float] | None:
-        """The range within which every number stays as it is, as for the sites' trees."""
+        """The range within which every number stays as it is, as for grown trees."""
         points = {data for each in self.quantiles for data in (each.knots, each.levels)}
         knots = np.frombuffer(points.pop() if len(points) == 1 else b"", "<f4")
         return (knots[0], knots[-1]) if len(knots) else None

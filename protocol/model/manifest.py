@@ -13,11 +13,11 @@ from protocol.arrays import Floats
 from protocol.crypto.keys import Identity, Signed, heir, sha256
 from protocol.errors import Rejected
 from protocol.model.encoder import Encoder
-from protocol.model.familiar import Familiar
 from protocol.model.tensors import Tensor
 from protocol.parsing import from_json, unpack
 
 FORMAT = 1
+SHARPNESS = 7.0  # a forest's logit for a sure answer; at 1, a softmax would be almost flat
 MANIFEST_CONTEXT = ("rescind/manifest",)
 
 
@@ -44,6 +44,9 @@ class Graphs(Struct, frozen=True):
         return zlib.decompress(self.predict), zlib.decompress(self.step)
 
 
+NO_GRAPHS = Graphs(b"", b"", 0, 0, 0)  # a forest's answer is a plain sum of its leaves' weights
+
+
 class Classes(Struct, frozen=True):
     """A class keeps its index for good; forgetting it adds the index to `masked`."""
 
@@ -68,18 +71,13 @@ class Description(Struct, frozen=True, omit_defaults=True):
     encoder: str
     weights: str
     threshold: float | None = None  # of an alert's score; without one, the likeliest class decides
+    budget: float | None = None  # the percentage of benign flows that may raise an alert
 
 
 class Manifest(Struct, frozen=True):
     fleet: str
     version: Version
     description: bytes
-
-
-class _Weights(Tensor, frozen=True):
-    """A reader that expects a plain tensor skips what follows it."""
-
-    familiar: Familiar | None = None
 
 
 class _File(Struct, frozen=True):
@@ -108,19 +106,17 @@ class Predictor:
 
     @cached_property
     def weights(self) -> Floats:
-        return self._weights().decode(self.graphs.parameters)
+        """A forest's are a table of its leaves by the classes."""
+        size = self.encoder.leaves * len(self.classes.names) or self.graphs.parameters
+        return self._weights().decode(size)
 
     @cached_property
     def scoring_digest(self) -> str:
         """Of the weights alone, whatever threshold or budget goes with them."""
         return sha256(self._weights().data).hex()
 
-    @cached_property
-    def familiar(self) -> Familiar | None:
-        return self._weights().familiar
-
-    def _weights(self) -> _Weights:
-        return unpack(self.parts[self.description.weights], msgspec.msgpack.Decoder(_Weights))
+    def _weights(self) -> Tensor:
+        return unpack(self.parts[self.description.weights], msgspec.msgpack.Decoder(Tensor))
 
 
 @dataclass(frozen=True)
@@ -155,13 +151,11 @@ class Model(Predictor):
         encoder: Encoder,
         weights: Tensor,
         threshold: float | None = None,
-        familiar: Familiar | None = None,
+        budget: float | None = None,
     ) -> "Model":
-        if familiar:
-            weights = _Weights(weights.codec, weights.data, familiar)
         parts = [msgspec.msgpack.encode(part) for part in (graphs, encoder, weights)]
         first, second, third = (sha256(part).hex() for part in parts)
-        description = Description(network, classes, first, second, third, threshold)
+        description = Description(network, classes, first, second, third, threshold, budget)
         manifest = Manifest(fleet, version, msgspec.json.encode(description))
         signed = signer.signed(msgspec.json.encode(manifest), MANIFEST_CONTEXT)
         return cls.assemble(signed, parts, signer.public.signing)

@@ -3,6 +3,7 @@
 They are whole numbers, so sums of them are the same in any order, and differences are exact.
 """
 
+import hashlib
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -15,12 +16,13 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from protocol.arrays import Ints, Mask
-from protocol.crypto.keys import framed, sha256
+from protocol.crypto.keys import framed
 from protocol.errors import Rejected
 
 MOST_CELLS = 2**23
 MOST_ROWS = 10**8
 _MOST_SPOOLED, _ROWS_AT_ONCE = 2**18, 2048  # bytes, and rows
+_GAP_BYTES, _COUNT_BYTES = 5, 4  # a gap may pass over many classes
 
 Pages = Iterable[tuple[Ints, Ints]]  # of one class: its rows' leaves, and their copies
 
@@ -46,14 +48,25 @@ class PackedStatistics(Struct, frozen=True):
                     rows.append(total)
                     for cells, found in _pair_counts(spool, trees, width):
                         cells += label * width**2
-                        gaps.write(np.diff(cells, prepend=last).astype("<i4").tobytes())
-                        counts.write(found.astype("<i4").tobytes())
+                        gaps.write(_as_bytes(np.diff(cells, prepend=last), _GAP_BYTES))
+                        counts.write(_as_bytes(found, _COUNT_BYTES))
                         last = int(cells[-1])
-            return cls(rows, gaps.tell() // 4, _pack(gaps), _pack(counts))
+            size = gaps.tell() // _GAP_BYTES
+            return cls(rows, size, _pack(gaps, _GAP_BYTES), _pack(counts, _COUNT_BYTES))
 
     def unpack(self) -> "Statistics":
         gaps, counts = (_unpack(data, self.size) for data in (self.gaps, self.counts))
         return Statistics(np.array(self.rows, np.int64), np.cumsum(gaps), counts)
+
+    def digest(self) -> bytes:
+        """Of the numbers, however they were compressed. It too takes little memory."""
+        digest = hashlib.sha256(framed("rescind/statistics", *map(str, self.rows)))
+        for data in (self.gaps, self.counts):
+            reader = zlib.decompressobj()
+            while piece := reader.decompress(data, _MOST_SPOOLED):
+                digest.update(piece)
+                data = reader.unconsumed_tail
+        return digest.digest()
 
 
 @dataclass(frozen=True)
@@ -67,6 +80,10 @@ class Statistics:
     @classmethod
     def count(cls, by_class: Iterable[Pages], width: int) -> "Statistics":
         return PackedStatistics.count(by_class, width).unpack()
+
+    @classmethod
+    def nothing(cls, classes: int) -> "Statistics":
+        return cls(np.zeros(classes, np.int64), *np.zeros((2, 0), np.int64))
 
     @classmethod
     def gathered(cls, rows: Ints, cells: Ints, counts: Ints) -> "Statistics":
@@ -117,18 +134,18 @@ class Statistics:
         places = np.searchsorted(self.cells, cells).clip(max=len(self.cells) - 1)
         return np.asarray(self.counts[places] * (self.cells[places] == cells))
 
+    def exceeds(self, other: "Statistics") -> bool:
+        """Whether any count is higher than it is in `other`."""
+        return bool((self.counts > other.at(self.cells)).any())
+
     def places(self, width: int) -> tuple[Ints, Ints, Ints]:
         """Each cell's class and its two leaves."""
         line, second = np.divmod(self.cells, width)
         return *np.divmod(line, width), second
 
-    def digest(self) -> bytes:
-        arrays = (array.astype("<i8").tobytes() for array in (self.rows, self.cells, self.counts))
-        return sha256(framed("rescind/statistics", *arrays))
-
     def pack(self) -> PackedStatistics:
-        numbers = np.diff(self.cells, prepend=0), self.counts
-        gaps, counts = (_pack(BytesIO(each.astype("<i4").tobytes())) for each in numbers)
+        numbers = (np.diff(self.cells, prepend=0), _GAP_BYTES), (self.counts, _COUNT_BYTES)
+        gaps, counts = (_pack(BytesIO(_as_bytes(each, size)), size) for each, size in numbers)
         return PackedStatistics(self.rows.tolist(), len(self.cells), gaps, counts)
 
     def _with(self, new: list[tuple[Ints, Ints]]) -> "Statistics":
@@ -166,21 +183,28 @@ def _pair_counts(spool: IO[bytes], trees: int, width: int) -> Iterator[tuple[Int
             yield (start + used // across) * width + start + used % across, strip[used]
 
 
-def _pack(values: IO[bytes]) -> bytes:
-    """Of 32-bit numbers: all first bytes, then all second and so on. Most such planes are zero."""
+def _as_bytes(values: np.ndarray, size: int) -> bytes:
+    return values.astype("<i8").view(np.uint8).reshape(-1, 8)[:, :size].tobytes()
+
+
+def _pack(values: IO[bytes], size: int) -> bytes:
+    """All numbers' first bytes, then all their second and so on. Most such planes are zero."""
     packer, pieces = zlib.compressobj(), []
-    for plane in range(4):
+    for plane in range(size):
         values.seek(0)
-        while chunk := values.read(_MOST_SPOOLED):
-            pieces.append(packer.compress(chunk[plane::4]))
+        while chunk := values.read(size * 2**16):
+            pieces.append(packer.compress(chunk[plane::size]))
     return b"".join([*pieces, packer.flush()])
 
 
-def _unpack(data: bytes, size: int) -> Ints:
+def _unpack(data: bytes, values: int) -> Ints:
     try:
-        planes = zlib.decompressobj().decompress(data, 4 * size + 1)
+        planes = zlib.decompressobj().decompress(data, _GAP_BYTES * values + 1)
     except zlib.error as error:
         raise Rejected("malformed", str(error)) from error
-    if len(planes) != 4 * size:
-        raise Rejected("malformed", f"expected {size} values")
-    return np.frombuffer(planes, np.uint8).reshape(4, -1).T.ravel().view("<i4").astype(np.int64)
+    if len(planes) not in (_GAP_BYTES * values, _COUNT_BYTES * values):
+        raise Rejected("malformed", f"expected {values} values")
+    # They become the upper bytes of 64-bit numbers, so that shifting them down keeps the sign.
+    size, numbers = len(planes) // max(1, values), np.zeros((values, 8), np.uint8)
+    numbers[:, 8 - size :] = np.frombuffer(planes, np.uint8).reshape(size, values).T
+    return np.asarray(numbers.view("<i8").ravel() >> 8 * (8 - size), np.int64)

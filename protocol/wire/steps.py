@@ -10,7 +10,6 @@ from protocol.model.encoder import Encoder
 from protocol.model.manifest import Description, Graphs
 from protocol.model.statistics import PackedStatistics
 from protocol.model.tensors import Tensor
-from protocol.model.trees import TREES, Tree
 from protocol.receipts.selector import Selector
 from protocol.wire.messages import MAX_CLASSES, ClassCounts, Count
 
@@ -161,28 +160,18 @@ class Exposure(Struct, frozen=True):
 
 
 class Tally(_Step, frozen=True):
-    """Count the rows that reach each pair of a forest's leaves. The reply is `Tallied`."""
+    """Count the training rows that reach each pair of a forest's leaves. The reply is `Tallied`."""
 
-    known: bytes  # the digest of the statistics that the coordinator holds, or empty
+    known: bytes = b""  # the digest of the statistics that the coordinator holds, if it has any
+    number: Count = 0  # of the tally that gave those
     encoder: Encoder | None = None  # in place of the installed one
-    training_only: bool = False  # leave the held-back rows out
+    recount: bool = False  # count only what is left of that tally's rows
 
 
 class Tallied(Struct, frozen=True):
     packed: PackedStatistics = field(name="sheet")
     is_change: bool  # from the known statistics
-
-
-class Grow(_Step, frozen=True):
-    """Grow trees on the rows that train. The reply is `Grown`."""
-
-    trees: Annotated[int, Meta(ge=1, le=TREES)]
-    seed: Count  # the same in every run, so that the same rows give the same trees
-
-
-class Grown(Struct, frozen=True):
-    trees: Annotated[list[Tree], Meta(max_length=TREES)]
-    classes: Annotated[list[Label], Meta(max_length=MAX_CLASSES)]  # whose rows shaped them
+    number: Count  # by which a recount can name these rows
 
 
 class Evaluate(_Step, frozen=True):
@@ -205,6 +194,10 @@ class Scores(Struct, frozen=True):
     cells: Annotated[list[Cell], Meta(max_length=2**14)]
 
 
+class EvaluateCorrection(_Step, frozen=True):
+    """Answer the held-back rows without and with the site's correction. The reply is `Scores`."""
+
+
 class Gauge(Evaluate, frozen=True):
     """Score the held-back benign rows with a candidate. The reply is `Gauged`."""
 
@@ -223,10 +216,10 @@ class Search(_Step, frozen=True):
 
 Step = (
     Train
-    | Grow
     | Tally
     | Gauge
     | Evaluate
+    | EvaluateCorrection
     | Overwrite
     | Appraise
     | Survey

@@ -1,5 +1,4 @@
 from contextlib import closing
-from unittest.mock import patch
 
 import pytest
 
@@ -8,11 +7,8 @@ from coordinator.training.learning_rates import LocalTraining
 from coordinator.unlearning import repair, subtract
 from coordinator.unlearning.arfu.method import arfu
 from coordinator.unlearning.registry import METHODS
-from edge_sdk.common.learning import trees
-from tests.coordinator.probes import HASTY, forest_fleet
+from tests.coordinator.probes import HASTY, forest_fleet, small_forests
 from tests.support import SPLIT
-
-FEW_LEAVES = 12  # only to be quick
 
 
 @pytest.fixture
@@ -31,15 +27,16 @@ def hasty(simulate, monkeypatch):
 
 
 @pytest.fixture
-def small_trees(monkeypatch):
-    monkeypatch.setattr(trees, "LEAVES", FEW_LEAVES)
+def small_trees():
+    with small_forests():
+        yield
 
 
 @pytest.fixture(scope="session")
 def _trained_forest(tmp_path_factory):
     root = tmp_path_factory.mktemp("forest")
     with (
-        patch.object(trees, "LEAVES", FEW_LEAVES),
+        small_forests(),
         closing(forest_fleet(root, SPLIT.devices)) as fleet,
     ):
         assert fleet.train().state == "published"

@@ -110,6 +110,7 @@ class Witness:
         self.asked_own = []  # sets of rows, each of a size of its own, by which a receipt names it
         self.models = [fleet.model]
         self.receipts = {}  # removals, by the bytes of their receipts
+        self.recounter = None  # for a forest
         archive.mkdir()
 
     def look(self, *, restored=False):
@@ -122,6 +123,8 @@ class Witness:
             if request.receipt and request.receipt not in self.receipts:
                 self._take_receipt(request, restored)
         self._no_row_went_unasked()
+        if self.recounter:
+            self.recounter.look(restored=restored)
         if known != (len(self.models), len(self.receipts)):
             for removal in self.receipts.values():
                 self._stays_removed(removal)
@@ -256,7 +259,7 @@ class Witness:
             self._left_the_coordinator(rows, number)
 
     def _counts_no_removed_row(self):
-        """For the `exact` model: no leaf has more rows of a class than a device may still count."""
+        """For a forest: no leaf has more rows of a class than a device may still count."""
         removed = set().union(*map(self._device_rows, self.receipts.values()))
         encoder, names = self.fleet.model.encoder, self.fleet.model.classes.names
         forgotten = {name for removal in self.receipts.values() for name in removal.masked}

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import shutil
+from contextlib import contextmanager
 from unittest.mock import patch
 
 import numpy as np
@@ -10,13 +11,14 @@ from msgspec.structs import replace
 
 from benchmarks.simulator import Simulator
 from coordinator import Coordinator
+from coordinator.models.forest import fixed_trees, own_trees
 from coordinator.store.ledger import to_float
 from coordinator.store.records import Run
 from coordinator.unlearning.arfu.profiles import CALIBRATED
 from coordinator.unlearning.method import Candidate
 from coordinator.unlearning.registry import METHODS
 from edge_sdk.agent.worker import Worker
-from edge_sdk.common.learning.runtime import runtime_for
+from edge_sdk.common.learning.runtime import runtime_of
 from protocol.model.manifest import Classes
 from tests.support import DATASET, SPLIT
 
@@ -98,6 +100,16 @@ def weights_of(fleet):
     return pieces(shipped) + pieces(fleet.store.ledger.draft().total.tobytes())
 
 
+@contextmanager
+def small_forests():
+    """Only to be quick."""
+    with (
+        patch.multiple(fixed_trees, TREES=18, LEAVES=32),
+        patch.object(own_trees, "TREES", 4),
+    ):
+        yield
+
+
 def exact_fleet(root, without=()):
     names = [name for name in DATASET.classes.names if name not in without]
     benign = [names.index(DATASET.classes.names[index]) for index in DATASET.classes.benign]
@@ -108,13 +120,13 @@ def exact_fleet(root, without=()):
         rare=[],
     )
     number = next(_folders)
-    with patch("coordinator.models.forest.seed_trees.LEAVES", 64):  # only to be quick
+    with small_forests():
         return Simulator.create(root / str(number), own, seed=number, model="exact")
 
 
 def logits_of(fleet):
     model = fleet.model
-    logits, _ = runtime_for(model.graphs).predict(model.weights, model.encoder.encode(SPLIT.test))
+    logits, _ = runtime_of(model).predict(model.weights, model.encoder.encode(SPLIT.test))
     return logits[:, model.classes.live].tobytes()
 
 

@@ -71,6 +71,9 @@ def test_the_forest_is_then_that_of_a_fleet_that_never_had_the_flows(own, tmp_pa
         request = erase(fleet, HOST)
 
         assert totals(fleet) == totals(clean) == [230, 230, 300, 300]
+        if own:  # the trees that were grown on those went too
+            fleet.train(from_scratch=True, hold=True)
+            fleet.promote()
         assert fleet.model.digest == clean.model.digest
         assert not holds_address(fleet.folder)
         removal = request.removal

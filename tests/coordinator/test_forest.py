@@ -1,8 +1,7 @@
-"""The `forest`: sites grow its trees, and nothing that stays depends on data that has left."""
+"""The `forest`: a removal only takes away, and nothing that stays depends on what has left."""
 
 from contextlib import closing
 
-import msgspec
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -10,17 +9,20 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from coordinator import Coordinator, RescindError
-from coordinator.models.forest import site_trees, solving
+from coordinator.data.dataset import write_flows
 from coordinator.requests import own_rows
-from coordinator.store.ledger import HOUSE, Draft, OwnerStatistics
+from coordinator.store.ledger import HOUSE, OwnerStatistics
 from coordinator.store.own_rows import digests
+from coordinator.store.records import now
 from coordinator.training.metrics import predictions_on
+from edge_sdk import Device
 from edge_sdk.agent import forest as on_device
+from edge_sdk.agent.doctor import examine
 from edge_sdk.agent.worker import Worker
 from edge_sdk.common.readers import connections
+from edge_sdk.store.folder import Contact
 from protocol.model.encoder import Flows
-from protocol.model.statistics import Statistics
-from protocol.model.trees import TREES, Split, Tree
+from protocol.release import RELEASE
 from protocol.wire.steps import Tally
 from tests.coordinator.probes import (
     assert_ledger_adds_up,
@@ -31,6 +33,8 @@ from tests.coordinator.probes import (
     restored,
     stop_all,
 )
+from tests.coordinator.recounts import assert_solved_from
+from tests.places import HOST, placed, records
 from tests.support import DATASET, SPLIT
 
 SITES = [rows[:150] for rows in SPLIT.devices]
@@ -40,42 +44,28 @@ def macro_f1(fleet):
     return predictions_on(fleet.model, SPLIT.test).among(fleet.model.classes.live).macro_f1()
 
 
-def growers(fleet):
-    names = {
-        member.source: member.name for member in fleet.store.members.values() if member.canaries
-    }
-    sources = (
-        source for owned in fleet.store.ledger.base.trees if owned for source in owned.sources
-    )
-    return sorted({names.get(source, source) for source in sources if "class" not in source})
+def detected(fleet, label):
+    return predictions_on(fleet.model, SPLIT.test[SPLIT.test.labels == label]).detected()
 
 
 def assert_it_is_what_the_rows_give(fleet, names):
-    """Counted afresh from the devices' folders, under the trees that are left."""
-    model, base = fleet.model, fleet.store.ledger.base
-    step, classes = Tally(b"", model.encoder, training_only=True), model.classes
+    """Counted afresh from the devices' folders."""
+    model, ledger = fleet.model, fleet.store.ledger
     counted = {
         fleet.store.members[name].pseudonym: on_device.tally(
-            fleet.devices[name], model, step, classes.masked
+            fleet.devices[name], model, Tally(), model.classes.masked
         ).packed
         for name in names
     }
-    stored = fleet.store.ledger.statistics(fleet.store.ledger.draft())
-    assert {owner: owned.packed.unpack().digest() for owner, owned in stored.items()} == {
-        owner: packed.unpack().digest() for owner, packed in counted.items()
+    stored = ledger.statistics(ledger.draft())
+    assert {owner: owned.packed.digest() for owner, owned in stored.items()} == {
+        owner: packed.digest() for owner, packed in counted.items()
     }
-    first, *others = (
-        OwnerStatistics(owner, "", each).weighted() for owner, each in counted.items()
-    )
-    solving.solve_from(
-        Statistics.total(first, others), draft := Draft.from_base(base), base, classes
-    )
-    assert draft.weights.astype(np.float16).tobytes() == model.weights.astype(np.float16).tobytes()
-    assert model.familiar == draft.familiar
+    assert_solved_from(fleet, [OwnerStatistics(owner, "", each) for owner, each in counted.items()])
     assert_ledger_adds_up(fleet)
 
 
-def test_a_fleet_without_rows_raises_no_alert_until_its_sites_have_taught_it(small_trees, tmp_path):
+def test_a_fleet_without_rows_raises_no_alert_until_its_sites_have_taught_it(tmp_path):
     with closing(forest_fleet(tmp_path, SPLIT.devices)) as fleet:
         assert predictions_on(fleet.model, SPLIT.test).called_benign() == 100
         assert "DETECTS NOTHING" in operator(fleet).status().model_advice
@@ -83,7 +73,6 @@ def test_a_fleet_without_rows_raises_no_alert_until_its_sites_have_taught_it(sma
         assert fleet.train().state == "published"
 
         assert macro_f1(fleet) > 75
-        assert growers(fleet) == ["d0", "d1", "d2", "d3"]
         assert operator(fleet).status().model_advice == ""
         assert_it_is_what_the_rows_give(fleet, fleet.devices)
 
@@ -99,6 +88,34 @@ def test_classes_alone_found_a_fleet_on_the_sensors_features(tmp_path):
     assert status.evaluation.basis.startswith("No site has judged")
 
 
+def test_a_table_founds_a_forest_and_exact_is_the_same_model(small_trees, tmp_path):
+    file = write_flows(tmp_path / "own.csv", DATASET.schema, SPLIT.coordinator)
+    forest = Coordinator.create(tmp_path / "a", file)
+    exact = Coordinator.create(tmp_path / "b", file, model="exact")
+
+    assert (forest.status().network, exact.status().network) == ("forest", "exact")
+    assert forest._store.model.parts == exact._store.model.parts
+    assert forest._store.model.encoder.width == 18 + 4
+
+
+def test_a_gateway_says_that_its_model_detects_nothing(small_trees, tmp_path, caplog):
+    def says_so(device):
+        caplog.clear()
+        device.score(records(SPLIT.test[:2]))
+        in_doctor = "DETECTS NOTHING" in str(examine(device._store, Contact(0, 0, RELEASE)))
+        return "DETECTS NOTHING" in caplog.text, device.status().detects_nothing, in_doctor
+
+    with closing(forest_fleet(tmp_path, [SITES[0][SITES[0].labels == "Benign"]])) as fleet:
+        device = Device(fleet.devices["d0"].folder)
+        assert all(says_so(device))
+        fleet.train()
+        assert all(says_so(device))
+        fleet.add("d0", SITES[0])
+        fleet.train(hold=True)
+        fleet.promote()
+        assert not any(says_so(device))
+
+
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
@@ -108,7 +125,6 @@ def test_classes_alone_found_a_fleet_on_the_sensors_features(tmp_path):
         ({"classes": ["Scan", "a\nb"]}, "printable"),
         ({"classes": ["Scan"], "model": "exact"}, "needs rows"),
         ({"classes": ["Scan"], "label": "type"}, "need --data"),
-        ({"classes": [f"attack {n}" for n in range(300)]}, "up to 227 classes"),
     ],
 )
 def test_a_fleet_that_cannot_be_founded_leaves_nothing(arguments, complaint, tmp_path):
@@ -117,37 +133,24 @@ def test_a_fleet_that_cannot_be_founded_leaves_nothing(arguments, complaint, tmp
     assert list(tmp_path.iterdir()) == []
 
 
-def test_every_removal_works_with_no_device_online(small_trees, tmp_path):
-    sites = [SITES[0], *(rows[rows.labels != "Scan"] for rows in SITES[1:])]
-    with closing(forest_fleet(tmp_path, sites)) as fleet:
-        fleet.train()
-        trees = pieces(msgspec.msgpack.encode(fleet.store.ledger.base.trees[0].tree), 20)
-        (first,) = (
-            m.name
-            for m in fleet.store.members.values()
-            if m.source in fleet.store.ledger.base.trees[0].sources
-        )
-        assert "fleet" in holders(fleet, trees)
-        stop_all(fleet)
+def test_a_device_and_a_class_leave_with_nobody_online(forest):
+    stop_all(forest)
+    trees = forest.model.encoder
 
-        left = fleet.forget([first]).removal
+    left = forest.forget(["d0"]).removal
+    assert (left.strength, left.forgetting_shown, left.notes) == ("exact", True, [])
+    assert_it_is_what_the_rows_give(forest, ["d1", "d2", "d3"])
 
-        assert (left.strength, left.forgetting_shown) == ("exact", True)
-        assert left.settings["trees_dropped"] == 8
-        assert "fleet" not in holders(fleet, trees)
-        staying = sorted(set(fleet.devices) - {first})
-        assert growers(fleet) == staying
-        assert_it_is_what_the_rows_give(fleet, staying)
-
-        assert fleet.forget_class("Scan").removal.forgetting_shown
-
-        assert growers(fleet) == sorted(set(staying) - {"d0"})
-        assert_it_is_what_the_rows_give(fleet, staying)
+    before = detected(forest, "Flood")
+    assert forest.forget_class("Scan").removal.forgetting_shown
+    assert_it_is_what_the_rows_give(forest, ["d1", "d2", "d3"])
+    assert detected(forest, "Flood") > before - 5
+    assert forest.model.encoder == trees
 
 
 def what_stays(fleet):
     """All that the coordinator has of the model. The two fleets' secrets are alike."""
-    meta = "SELECT key, record FROM meta WHERE key IN ('totals') OR key LIKE 'earlier%'"
+    meta = "SELECT key, record FROM meta WHERE key = 'total statistics' OR key LIKE 'earlier%'"
     ledger, execute = fleet.store.ledger, fleet.store.database.execute
     tables = [
         execute(f"SELECT * FROM {t} ORDER BY 1, 2") for t in ("sheets", "earlier_sheets", "entries")
@@ -198,7 +201,6 @@ def test_nothing_that_stays_depends_on_the_rows_that_left(scope, small_trees, tm
             assert fleet.train().state == "published"
             before = fleet.model.parts
             assert REMOVALS[scope](fleet, rows).removal.forgetting_shown
-            assert site_trees.standing(fleet.store.ledger.base)
             return before, what_stays(fleet)
 
     (before, stays), (other_before, other_stays) = history(0), history(1)
@@ -207,105 +209,129 @@ def test_nothing_that_stays_depends_on_the_rows_that_left(scope, small_trees, tm
     assert stays == other_stays
 
 
-def test_a_class_that_every_tree_saw_leaves_a_new_forest(forest):
-    before = macro_f1(forest)
+def test_withdrawals_share_a_release_and_cost_absent_and_paused_sites_nothing(forest):
+    operator(forest).revoke("d2")
+    operator(forest).pause("d1")
+    forest.stop("d3")
+    version = forest.model.version
 
-    removal = forest.forget_class("Flood").removal
-
-    assert removal.settings == {"devices_counted_again": 4, "trees_dropped": TREES}
-    assert macro_f1(forest) > before - 5
-    assert_it_is_what_the_rows_give(forest, forest.devices)
-
-
-def test_a_forest_that_lost_every_tree_says_so_and_trains_once_devices_return(forest):
-    stop_all(forest)
-
-    removal = forest.forget_class("Flood").removal
-
-    assert "DETECTS NOTHING" in removal.notes[0]
-    assert predictions_on(forest.model, SPLIT.test).called_benign() == 100
-    for name in forest.devices:
-        forest.start(name)
+    numbers = [forest.ask_to_withdraw(f"d{n}", SPLIT.devices[n][:9]) for n in (0, 1)]
     forest.settle()
-    assert macro_f1(forest) > 75
-    assert not forest.store.owes_training
 
-
-def test_an_offline_device_keeps_its_part_unless_the_operator_gives_it_up(forest):
-    trees = forest.store.ledger.base.trees
-    forest.stop("d1")
-    forest.add("d0", SPLIT.coordinator)
-
-    run = forest.train()
-
-    assert run.state == "published"
-    assert "No new trees were grown, since d1 could not count" in run.note
-    assert forest.store.ledger.base.trees == trees
+    released = {forest.store.requests[number].removal.after.version for number in numbers}
+    assert released == {version._replace(sequence=version.sequence + 1)}
+    operator(forest).resume("d1")
     assert_it_is_what_the_rows_give(forest, forest.devices)
 
+
+REMOVALS_AFTER_A_HOLD = {
+    "rows": lambda fleet: fleet.withdraw("d0", SPLIT.devices[0][:1]),
+    "class": lambda fleet: fleet.forget_class("Botnet"),
+    "erasure": lambda fleet: operator(fleet).erase([HOST], wait=False),
+}
+
+
+@pytest.mark.parametrize("removal", REMOVALS_AFTER_A_HOLD)
+@pytest.mark.parametrize("poison", ["new rows", "new labels"])
+def test_no_removal_releases_what_the_gate_has_held(forest, removal, poison):
+    forest.add("d0", placed(SPLIT.devices[0][:1], HOST))
+    floods, before = SPLIT.test[SPLIT.test.labels == "Flood"], detected(forest, "Flood")
+    if poison == "new rows":
+        benign = Flows(floods.numbers, floods.words, np.full(len(floods), "Benign", object))
+        forest.add("d0", Flows.concatenate([benign] * 20))
+    else:
+        for name, rows in zip(forest.devices, SPLIT.devices, strict=True):
+            device = Device(forest.devices[name].folder)
+            found = device.score(records(rows[rows.labels == "Flood"]))
+            device.label([each.id for each in found], "Benign")
+    forest.train(hold=True)
+
+    REMOVALS_AFTER_A_HOLD[removal](forest)
+    forest.settle()
+
+    assert forest.store.release.cause == "request 1"
+    assert before > 80
+    assert detected(forest, "Flood") > before - 5
+    assert not forest.store.left_out
+    forest.train(hold=True)
+    forest.promote()
+    assert detected(forest, "Flood") < 30  # so it was poison
+
+
+def test_a_recount_in_which_a_count_rose_is_refused_and_a_run_follows(forest):
+    class Smuggler(Worker):
+        def tally(self, model, step, excluded):
+            return super().tally(model, replace(step, recount=False), excluded)
+
+    forest.start("d0", Smuggler)
+    forest.add("d0", SPLIT.test[:50])
+
+    removal = forest.withdraw("d0", SPLIT.devices[0][:1]).removal
+
+    assert removal.settings["devices_counted_again"] == 0
+    assert forest.service.dispatcher.channel.drops["implausible"] == 1
+    assert forest.store.release.cause == "training run 2"
+
+
+def test_a_run_takes_whoever_is_there_and_keeps_the_others(forest):
+    for name in ("d1", "d2", "d3"):
+        forest.stop(name)
+    forest.add("d0", SPLIT.coordinator)
+    operator(forest).schedule("1h")
+    forest.store.schedule = replace(forest.store.schedule, due=now())
+    forest.settle()
+
+    assert forest.store.release.cause == "training run 2"
+    assert_it_is_what_the_rows_give(forest, forest.devices)
+
+
+def test_a_run_from_scratch_names_who_is_left_out_until_they_return(forest):
+    forest.stop("d1")
     run = forest.train(from_scratch=True, hold=True)
     forest.promote()
 
     assert "What d1 taught is left out" in run.note
     assert operator(forest).status().not_in_model == ["d1"]
 
-
-def test_a_device_that_fails_to_count_for_new_trees_keeps_its_part_too(forest):
-    class Failing(Worker):
-        def tally(self, model, step, excluded):
-            raise MemoryError
-
-    trees = forest.store.ledger.base.trees
-    forest.start("d1", Failing)
-    forest.add("d0", SPLIT.coordinator)
-
-    assert "since d1 could not count" in forest.train().note
-    assert forest.store.ledger.base.trees == trees
+    forest.start("d1")
+    forest.settle()
     assert_it_is_what_the_rows_give(forest, forest.devices)
 
 
 def test_unchanged_rows_give_the_same_model_and_little_traffic(forest):
     digest, carried = forest.model.digest, forest.broker.bytes_carried
+    stored = forest.store.ledger.statistics(forest.store.ledger.draft()).values()
+    carried_at_first = sum(len(owned.packed.gaps + owned.packed.counts) for owned in stored)
 
     forest.train()
 
     assert forest.model.digest == digest
-    assert forest.broker.bytes_carried - carried < len(forest.model.to_bytes()) / 2
+    assert forest.broker.bytes_carried - carried < carried_at_first / 5
 
 
-def test_the_places_of_a_device_with_a_bad_tree_go_to_the_others(small_trees, tmp_path):
-    class Looping(Worker):
-        def grow(self, *arguments):
-            grown = super().grow(*arguments)
-            return replace(grown, trees=[Tree([Split(0, 1, 0, 0)])] * len(grown.trees))
+def test_own_rows_grow_trees_only_from_scratch_and_take_them_along(forest):
+    def own_rows_counted():
+        ledger = forest.store.ledger
+        owned = ledger.statistics_of(ledger.draft(), HOUSE)
+        return sum(owned.packed.rows) if owned else 0
 
-    with closing(forest_fleet(tmp_path, SITES)) as fleet:
-        fleet.start("d2", Looping)
+    first, later = records(SPLIT.coordinator[:300]), records(SPLIT.coordinator[300:])
+    operator(forest).add_rows(first)
+    for from_scratch, trees in ((False, 18), (True, 18 + 4)):
+        forest.train(from_scratch=from_scratch, hold=True)
+        forest.promote()
+        assert (forest.model.encoder.width, own_rows_counted() > 200) == (trees, True)
+    splits = pieces(forest.model.encoder.forest.splits)
+    operator(forest).add_rows(later)
+    stop_all(forest)
 
-        assert fleet.train().state == "published"
-
-        assert growers(fleet) == ["d0", "d1", "d3"]
-        assert site_trees.standing(fleet.store.ledger.base) == TREES
-        assert fleet.service.dispatcher.channel.drops["malformed"] == 1
-
-
-def test_own_rows_are_one_more_site(forest, tmp_path):
-    schema = DATASET.schema
-    columns = [*schema.numeric, *schema.categorical, schema.label]
-    rows = SPLIT.coordinator[:300]
-    cells = zip(rows.numbers.tolist(), rows.words.tolist(), rows.labels, strict=True)
-    records = [dict(zip(columns, [*a, *b, c], strict=True)) for a, b, c in cells]
-    operator(forest).add_rows(records)
-
-    forest.train(hold=True)
-    forest.promote()
-
-    assert growers(forest) == ["d0", "d1", "d2", "d3", "own/0"]
-    assert operator(forest).status().model.is_validated
-    forest.intake.forget_own(own_rows.digests_in(forest.store, records))
+    forest.intake.forget_own(own_rows.digests_in(forest.store, first))
     forest.settle()
-    assert growers(forest) == ["d0", "d1", "d2", "d3"]
-    assert HOUSE not in forest.store.ledger.statistics(forest.store.ledger.draft())
+
+    assert forest.store.requests[1].removal.settings["trees_dropped"] == 4
+    assert own_rows_counted() == 0  # the later ones wait for a run
+    assert "fleet" not in holders(forest, splits)
+    assert_it_is_what_the_rows_give(forest, forest.devices)
 
 
 def test_a_removal_is_right_after_a_new_class_a_rollback_and_a_restore(forest, tmp_path):

@@ -10,7 +10,7 @@ from coordinator import RescindError
 from coordinator.audit.gate import rule
 from coordinator.service.monitoring import _Fleet
 from coordinator.store.errands import Evaluation
-from coordinator.training.metrics import Predictions, predictions_on
+from coordinator.training.metrics import Predictions
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Classes
 from protocol.wire.steps import Cell, Scores
@@ -201,9 +201,11 @@ def test_impossible_scores_are_dropped(forest, cells):
 
 
 def test_a_restore_brings_no_held_model_back(forest, tmp_path):
+    digest = forest.model.digest
+    forest.add("d0", SPLIT.test)
     forest.train(hold=True)
     operator(forest).backup(tmp_path / "backup")
 
     with closing(restored(forest, tmp_path / "backup")) as again:
         assert operator(again).status().held is None
-        assert predictions_on(again.model, SPLIT.test).macro_f1() > 75
+        assert again.model.digest == digest

@@ -44,7 +44,8 @@ from tests.coordinator.histories import (
     own_numbers,
     rows_of,
 )
-from tests.coordinator.probes import HASTY, exact_fleet
+from tests.coordinator.probes import HASTY, forest_fleet
+from tests.coordinator.recounts import TRAINING, Recounter
 from tests.places import records
 from tests.support import OWN_ROWS, SPLIT
 
@@ -89,14 +90,17 @@ class History(RuleBasedStateMachine):
         self.stack.callback(fleet.close)
         self._seed_secrets_and_clock()
         self.operator = Coordinator(fleet.folder / "fleet")
-        self.exact = fleet.model.description.network == "exact"
+        self.is_forest = bool(fleet.model.encoder.forest)
         stored = own_numbers(fleet)
         memory = Memory({row for row in rows_of(OWN_ROWS) if row.numbers in stored}, {})
         self.witness, self.disks = Witness(fleet, memory, root / "receipts"), {}
+        if self.is_forest:
+            self.witness.recounter = Recounter(fleet, self.witness)
         for name, flows in zip(list(fleet.devices), given, strict=True):
             fleet.add(name, flows_of(rows_of(flows)))  # which supplies their addresses
             self._install(name, rows_of(flows))
             memory.taught[fleet.store.members[name].source] = set(rows_of(flows))
+            self._offer(self.disks[name])
         fleet.service.idle(1)
         self.back_up()
 
@@ -111,7 +115,7 @@ class History(RuleBasedStateMachine):
     )
     def forget_devices(self, which, method, strict, compromised, then):
         names = sorted({self._disk(index).name for index in which})
-        method = "auto" if self.exact or (compromised and method == "feddam") else method
+        method = "auto" if self.is_forest or (compromised and method == "feddam") else method
         active = {device.name for device in self.operator.devices() if device.state == "active"}
         self._forget(
             active.issuperset(names), method, devices=names, strict=strict, compromised=compromised
@@ -120,7 +124,7 @@ class History(RuleBasedStateMachine):
 
     @rule(name=classes, retrain=seldom, strict=seldom, then=steps)
     def forget_class(self, name, retrain, strict, then):
-        method = "retrain" if retrain and not self.exact else "auto"
+        method = "retrain" if retrain and not self.is_forest else "auto"
         self._forget(False, method, label=name, strict=strict)
         self.work(then)
 
@@ -200,7 +204,9 @@ class History(RuleBasedStateMachine):
 
     @rule(name=st.sampled_from(NEW_CLASSES), which=devices)
     def add_class(self, name, which):
-        if not (self.exact or HISTORIES):  # exporting a wider network would double the test's time
+        if not (
+            self.is_forest or HISTORIES
+        ):  # exporting a wider network would double the test's time
             return
         with suppress(RescindError):  # it is there already, or work is under way
             self.operator.add_class(name)
@@ -208,10 +214,29 @@ class History(RuleBasedStateMachine):
         self.fleet.service.idle(1)
         self.add_rows(which, name)
 
-    @rule(from_scratch=seldom, then=steps)
-    def train(self, from_scratch, then):
-        self.operator.train(rounds=1, from_scratch=from_scratch, wait=False)
+    @rule(from_scratch=seldom, hold=seldom, then=steps)
+    def train(self, from_scratch, hold, then):
+        self.operator.train(rounds=1, from_scratch=from_scratch, hold=hold, wait=False)
         self.work(then)
+
+    @rule(which=devices, host=st.sampled_from(HOSTS))
+    def hold_new_rows_and_remove_old_ones(self, which, host):
+        """The rows of a held run must not come in with a removal."""
+        self.add_rows(which, None)
+        self.train(from_scratch=False, hold=True, then=SETTLE)
+        self.erase(host, strict=False, then=SETTLE)
+
+    @rule()
+    def promote(self):
+        with suppress(WrongState):  # no model is held, or work is under way
+            self.operator.promote()
+
+    @rule(which=devices)
+    def pause_or_resume(self, which):
+        name = self._disk(which).name
+        is_paused = any(each.paused for each in self.operator.devices() if each.name == name)
+        with suppress(RescindError):  # it is not active, or work is under way
+            (self.operator.resume if is_paused else self.operator.pause)(name)
 
     @rule()
     def roll_back(self):
@@ -387,7 +412,16 @@ class History(RuleBasedStateMachine):
                 taught.update(disk.rows("withdrawal = ''"))
                 return super().train(*arguments)
 
+            def tally(self, model, step, excluded):
+                if not step.recount:
+                    history._offer(disk)
+                return super().tally(model, step, excluded)
+
         self.fleet.start(name, Watched)
+
+    def _offer(self, disk):
+        if self.is_forest:
+            self.witness.recounter.offer(disk.pseudonym, disk.rows(TRAINING))
 
     def _disk(self, index):
         """The latest first, so that devices which join later get their turn."""
@@ -421,14 +455,10 @@ def network(hasty):
 
 
 @pytest.fixture
-def exact(tmp_path):
+def forest(small_trees, tmp_path):
+    """With rows at the coordinator too, and so with grown trees."""
     given = [flows[:150] for flows in SPLIT.devices]
-    with (
-        patch("coordinator.models.forest.seed_trees.TREES", 4),
-        closing(exact_fleet(tmp_path)) as fleet,
-    ):
-        for number, flows in enumerate(given):
-            fleet.join(f"d{number}", flows)
+    with closing(forest_fleet(tmp_path, given, own=SPLIT.coordinator[:300])) as fleet:
         assert fleet.train().state == "published"
         return fleet.folder, given
 
@@ -440,7 +470,7 @@ def _thin_own_rows(fleet, every):
     fleet.store.database.scrub()
 
 
-@pytest.mark.parametrize(("kind", "histories"), [("network", 3), ("exact", 10)])
+@pytest.mark.parametrize(("kind", "histories"), [("network", 3), ("forest", 10)])
 def test_any_history_keeps_the_promises(kind, histories, request, tmp_path_factory):
     template, given = request.getfixturevalue(kind)
     run_state_machine_as_test(
@@ -455,13 +485,16 @@ def test_any_history_keeps_the_promises(kind, histories, request, tmp_path_facto
     )
 
 
-@pytest.mark.parametrize("kind", ["network", "exact"])
+@pytest.mark.parametrize("kind", ["network", "forest"])
 def test_a_history_with_every_kind_of_request(kind, request, tmp_path_factory):
     """Whatever the random ones happen to draw, each check meets a receipt here."""
     history = History(*request.getfixturevalue(kind), tmp_path_factory.mktemp("history"))
     with history.stack:
         history.add_class("Novel", which=3)
         history.withdraw(0, portions=1, leave=False, offline=False, then=SETTLE)
+        history.pause_or_resume(2)
+        history.hold_new_rows_and_remove_old_ones(2, HOSTS[8])
+        history.pause_or_resume(2)
         history.restore(0, then=0)
         history.withdraw(1, portions=2, leave=True, offline=True, then=0)
         history.forget_devices([1], "auto", strict=False, compromised=False, then=SETTLE)
@@ -475,11 +508,14 @@ def test_a_history_with_every_kind_of_request(kind, request, tmp_path_factory):
         history.forget_class("Scan", retrain=False, strict=False, then=SETTLE)
         history.remove_own_rows(then=SETTLE)
         history.restore(0, then=SETTLE)
-        history.train(from_scratch=False, then=SETTLE)
+        history.train(from_scratch=False, hold=False, then=SETTLE)
         history.finish()
         scopes = {removal.request.scope for removal in history.witness.receipts.values()}
         assert scopes == {"rows", "device", "class", "own"}
-        if history.exact:
+        if history.is_forest:
+            assert history.witness.recounter.recounts_checked >= 5
             novel = [row for row in history.disks["d0"].given if row.label == "Novel"]
-            left = sum(host_of(row) not in (HOSTS[3], HOSTS[5]) for row in novel)  # the erased
+            left = sum(
+                host_of(row) not in (HOSTS[3], HOSTS[5], HOSTS[8]) for row in novel
+            )  # the erased
             assert Device(history.disks["d0"].folder).status().set_aside == {"Novel": left}

@@ -164,15 +164,16 @@ def test_a_pause_takes_a_forest_devices_part_out_and_resume_puts_it_back(forest)
     operator(forest).pause("d2")
 
     assert forest.model.description == trial.model
-    assert "while d2 is paused" in forest.train().note
+    assert forest.train().state == "published"
     assert forest.model.description == trial.model
     status = operator(forest).status()
     assert (status.paused, status.evaluation.unjudged) == (["d2"], {"d2": "it is paused"})
     assert operator(forest).requests() == []
     with pytest.raises(RescindError, match="d2 is paused; nothing has changed"):
         operator(forest).pause("d1", "d2")
-    with pytest.raises(RescindError, match="no tree"):
-        operator(forest).pause("d0", "d1", "d3")
+    operator(forest).pause("d0", "d1", "d3")
+    assert "DETECTS NOTHING" in operator(forest).status().model_advice
+    operator(forest).resume("d0", "d1", "d3")
 
     assert operator(forest).resume("d2").digest == poisoned
 
@@ -238,16 +239,15 @@ def test_warnings_name_a_disagreement_and_a_jump_and_go_with_the_device(tmp_path
         assert operator(fleet).status().warnings == []
 
 
-def test_an_alert_is_explained_by_the_features_that_decided_it(forest, tmp_path):
+def test_an_alert_is_explained_by_the_features_that_decided_it(tmp_path):
     def marked(flows):
         benign = flows[flows.labels == "Benign"]
         benign.numbers[:, 3], benign.labels[:] = 123456, "Flood"
         return benign
 
-    for name in forest.devices:
-        forest.add(name, marked(SPLIT.coordinator))
-    forest.train(hold=True)
-    forest.promote()
+    sites = [Flows.concatenate([rows, marked(SPLIT.coordinator)]) for rows in SPLIT.devices]
+    with closing(forest_fleet(tmp_path, sites)) as forest:
+        forest.train()
     file = write_flows(tmp_path / "flows.csv", SCHEMA, marked(SPLIT.test)[:20])
     device = Device(forest.devices["d0"].folder)
 

@@ -37,7 +37,7 @@ def test_real_rows_pass_and_their_statistics_add_and_subtract_exactly(first, sec
     whole, part = counted(np.concatenate([first, second]), third), counted(first, third[:0])
 
     check(whole, TREES, LEAVES)
-    assert (whole - part).pack().unpack().digest() == counted(second, third).digest()
+    assert (whole - part).pack().unpack().pack().digest() == counted(second, third).pack().digest()
 
 
 def changed(cell, by):

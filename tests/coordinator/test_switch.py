@@ -45,7 +45,7 @@ def test_to_the_forest_and_back(hasty, small_trees, tmp_path):
     assert_ledger_adds_up(fleet)
 
 
-def test_a_request_that_arrives_during_a_switch_is_met_on_the_new_model(hasty, small_trees):
+def test_a_request_that_arrives_during_a_switch_is_met_on_the_new_model(hasty):
     fleet = hasty("joined", withdrawal_method="subtract")
 
     class Interrupting(Worker):

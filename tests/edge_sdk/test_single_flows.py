@@ -9,14 +9,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from coordinator.models.forest import own_trees
+from coordinator.store.own_rows import OwnRows
 from edge_sdk import Device
-from edge_sdk.common.learning import inference, trees
+from edge_sdk.common.learning import inference
+from edge_sdk.common.learning.runtime import Votes
 from edge_sdk.common.readers.plain import PlainReader
 from edge_sdk.common.readers.sources import read
 from edge_sdk.detection import remembering
 from protocol.model.encoder import Encoder, Flows, Quantiles, Schema, Vocabulary
 from protocol.model.manifest import Unreleased
-from protocol.model.trees import encoder_of
+from tests.coordinator.probes import small_forests
 from tests.places import HOST, holds_address, placed, records
 from tests.support import DATASET, SPLIT
 
@@ -48,12 +51,14 @@ def test_a_number_is_scaled_as_numpy_scales_it(knots, numbers):
 
 
 def test_a_forest_gives_the_same_leaves_and_votes():
-    encoder = encoder_of(DATASET.schema, [None, *trees.grow(DATASET.schema, [FLOWS], 4, seed=1)])
+    own = OwnRows.of(SPLIT.coordinator[:300], DATASET.classes.names)
+    with small_forests():
+        encoder = own_trees.first_draft(DATASET.schema, own, DATASET.classes, "own/0").encoder
     leaves = encoder.encode(FLOWS)
-    table = np.random.default_rng(0).normal(size=(encoder.leaves, 3)).astype(np.float32)
+    weights = np.random.default_rng(0).normal(size=encoder.leaves * 3).astype(np.float32)
 
     def votes(rows):
-        return inference._votes(table, rows.T.astype(np.int64))
+        return Votes(3).logits(weights, rows)
 
     assert np.array_equal(one_by_one(encoder.encode, FLOWS), leaves)
     assert np.array_equal(one_by_one(votes, leaves), votes(leaves))

@@ -26,5 +26,5 @@ def shown(folder):
         "requests": [(request.state, request.removal) for request in operator.requests()],
         "models": operator.models(),
         "rows": device.status().rows,
-        "classes": [detection.label for detection in device.detect(folder / "flows.csv")],
+        "classes": [each.fleet_class or each.label for each in device.detect(folder / "flows.csv")],
     }

@@ -20,15 +20,13 @@ from coordinator.access.issuing import new_token
 from coordinator.data.dataset import write_flows
 from coordinator.store.errands import Calibration, Count
 from edge_sdk import Device
-from edge_sdk.common.learning import trees
 from protocol.receipts.selector import Selector
 from protocol.release import RELEASE
 from protocol.transport.memory import Faults
 from protocol.wire import chunks
 from protocol.wire.channel import Channel
 from protocol.wire.steps import Survey
-from tests.coordinator.conftest import FEW_LEAVES
-from tests.coordinator.probes import forest_fleet, operator
+from tests.coordinator.probes import forest_fleet, operator, small_forests
 from tests.places import HOST, placed
 from tests.releases import networks
 from tests.releases.earlier import shown
@@ -79,7 +77,10 @@ def record_fleet(folder, model):
 def record_forest(folder):
     """With an erasure that d1 still owes, a second key, a paused device, a schedule and a token."""
     sites = [placed(rows[:240], HOST, "198.51.100.7", "198.51.100.8") for rows in SPLIT.devices]
-    with patch.object(trees, "LEAVES", FEW_LEAVES), closing(forest_fleet(folder, sites)) as fleet:
+    with (
+        small_forests(),
+        closing(forest_fleet(folder, sites)) as fleet,
+    ):
         fleet.train()
         fleet.service.run_errand(Calibration(10))
         fleet.service.run_errand(Count(Selector.of(bytes(16), [HOST]), list(fleet.devices)))

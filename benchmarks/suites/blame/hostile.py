@@ -46,8 +46,8 @@ class Scaling(Worker):
         return Update(Tensor.encode(honest * np.float32(self._factor), step.weights.codec))
 
     def tally(self, model: Model, step: Tally, excluded: list[int]) -> Tallied:
-        honest = super().tally(model, replace(step, known=b""), excluded).packed.unpack()
-        return Tallied((honest * self._factor).pack(), is_change=False)
+        honest = super().tally(model, replace(step, known=b""), excluded)
+        return replace(honest, packed=(honest.packed.unpack() * self._factor).pack())
 
 
 def by_the_house(

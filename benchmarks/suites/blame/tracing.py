@@ -80,14 +80,14 @@ def controls(space: SiteSpace, trained: Path) -> Figures:
 
 
 def among_many(space: SiteSpace, size: int) -> Figures:
-    """Processor seconds of `blame`, and of the quickest removal: a device's that owns no tree."""
+    """Processor seconds of `blame`, and of the quickest removal: a small device's."""
     random, seconds = np.random.default_rng(space.seed), []
-    with crowds.crowd(space, size) as (fleet, _, others):
+    with crowds.crowd(space, size) as (fleet, names):
         for flows in incidents.honest_mistakes(space, fleet.model, 4, random):
             started = time.process_time()
             blame(fleet.store, flows, None, "cpu")
             seconds.append(time.process_time() - started)
-        removals = [crowds.timed_removal(fleet, name)[0] for name in others[: len(seconds)]]
+        removals = [crowds.timed_removal(fleet, name)[0] for name in names[-len(seconds) :]]
     return {"blame": float(np.median(seconds[1:])), "removal": float(np.median(removals[1:]))}
 
 

@@ -334,8 +334,7 @@ class Episode:
     def _check_books(self) -> None:
         store, counts = self._store, self._counts
         gone = [m for m in store.members.values() if m.name not in self._staying]
-        growers = {s for owned in store.ledger.base.trees if owned for s in owned.sources}
-        owners = set(map(device_of_source, growers))
+        owners = set(map(device_of_source, store.ledger.lineage)) if self._is_forest() else set()
         scored = {n for r in store.releases.values() for n in store.scores[r.entry.version]}
         counts["kept_traces"] += sum(m.pseudonym in owners or m.name in scored for m in gone)
         if self._is_forest():

@@ -28,7 +28,7 @@ def miscounted_statistics(store: Store, past: Mapping[str, Sequence[Snapshot]]) 
     for member in store.members.values():
         if owned := owners.get(member.pseudonym):
             states = (_count(rows, model) for rows in reversed(past.get(member.name, [])))
-            errors += owned.packed.unpack().digest() not in map(Statistics.digest, states)
+            errors += owned.packed.digest() not in (each.pack().digest() for each in states)
     totals = ledger.totals(draft, classes)
     rest = Statistics.total(totals, (owned.weighted() * -1 for owned in owners.values()))
     return errors + bool(len(rest.cells))

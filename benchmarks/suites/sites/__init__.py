@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from benchmarks.suites.sites import crowds, gate, leaving, memory, quality, report
+from benchmarks.suites.sites import crowds, gate, leakage, leaving, memory, quality, report
 from benchmarks.suites.sites.report import describe, targets
 from benchmarks.suites.sites.spaces import DealtSpace, SiteSpace, with_model
 from benchmarks.suites.sites.splits import IOT_23, TON_IOT, is_site_set
@@ -17,7 +17,7 @@ from coordinator.store.records import Recipe
 __all__ = ["DATA", "SEEDS", "describe", "measure", "targets", "workspaces"]
 
 DATA = (TON_IOT, IOT_23, UNSW_NB15, RT_IOT2022)
-SEEDS = (1, 2, 3)
+SEEDS = (1, 2, 3, 4, 5)
 _DRAWS, _POISONED_RUNS, _INSTALMENTS, _FURTHER_RUNS = 10, 2, 10, 3
 _REPEATS = 3  # of a timed removal
 
@@ -44,6 +44,9 @@ def arms(space: Workspace) -> Arms:
     forest, edge = with_model(space, "forest"), with_model(space, "edge")
     found |= {
         report.POOLED: partial(quality.lightgbm, forest),
+        report.CORRECTED: partial(quality.corrected, forest),
+        report.TOLD: partial(quality.lightgbm, forest, told_sites=True),
+        report.LEAKAGE: partial(leakage.measure, forest),
         report.HALF_LEAVE: partial(leaving.half_leave, forest),
         report.HALVED: partial(gate.halved_recall, forest, _DRAWS),
         report.POISONED: partial(gate.poisoned_runs, forest, _POISONED_RUNS),
@@ -60,11 +63,12 @@ def arms(space: Workspace) -> Arms:
 
 
 def _at_scale(space: SiteSpace) -> Arms:
-    cut, (*sizes, largest) = with_model(space, "forest", pieces=report.PIECES), report.CROWDS
+    cut = with_model(space, "forest", pieces=report.PIECES)
     found: Arms = {report.CUT: partial(quality.first_run, cut)}
-    found |= {report.among(n): partial(crowds.removal_times, cut, n, _REPEATS) for n in sizes}
+    found |= {
+        report.among(n): partial(crowds.removal_times, cut, n, _REPEATS) for n in report.CROWDS
+    }
     if space.is_first:
-        found[report.among(largest)] = partial(crowds.removal_times, cut, largest, 1)
         forest = with_model(space, "forest")
         found[report.MEMORY] = partial(memory.agent_peak, forest, report.COUNTED_ROWS)
         for model, name in report.SHORT_RUNS.items():  # a whole run of `paper` wants a GPU

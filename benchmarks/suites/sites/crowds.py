@@ -6,7 +6,6 @@ import statistics
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -16,10 +15,11 @@ from benchmarks.simulator import Simulator
 from benchmarks.suites.sites.quality import trained
 from benchmarks.workspace import Figures, Workspace
 from coordinator.fleet import enrolment
-from coordinator.models.forest import site_trees, solving
+from coordinator.fleet.wipes import Wipes
+from coordinator.models.forest import solving
 from coordinator.requests import receipts
 from coordinator.store.folder import Store
-from coordinator.store.ledger import Draft, OwnedTree, OwnerStatistics
+from coordinator.store.ledger import OwnerStatistics
 from coordinator.store.records import Member
 from coordinator.training import release
 from protocol.crypto.keys import Identity
@@ -30,59 +30,47 @@ _SILENCE_SECONDS = 600.0  # simulated; by then the roster has stopped calling ab
 
 
 def removal_times(space: Workspace, size: int, repeats: int) -> Figures:
-    """Processor seconds from intake to the signed receipt, with no device online."""
-    with crowd(space, size) as (fleet, growers, others):
-        other = [timed_removal(fleet, name) for name in others[: repeats + 1]][1:]  # one warms up
-        grower = [timed_removal(fleet, name) for name in growers[:repeats]]
-    found = {
-        "other": statistics.median(seconds for seconds, _ in other),
-        "grower": statistics.median(seconds for seconds, _ in grower),
-        "shipping": statistics.median(seconds for _, seconds in other + grower),
+    """Processor seconds from intake to the signed receipt, with no device online.
+
+    The devices with the most counts leave, as those take longest, and then as many others.
+    """
+    with crowd(space, size) as (fleet, names):
+        timed_removal(fleet, names.pop())  # to warm up
+        leavers = names[:repeats] + random.Random(space.seed).sample(names[repeats:], repeats)
+        seconds, shipping = zip(*(timed_removal(fleet, name) for name in leavers), strict=True)
+    return {
+        "slowest": max(seconds),
+        "median": statistics.median(seconds),
+        "shipping": statistics.median(shipping),
     }
-    return found | {"mean": (len(growers) * found["grower"] + len(others) * found["other"]) / size}
 
 
 @contextmanager
-def crowd(space: Workspace, size: int) -> Iterator[tuple[Simulator, list[str], list[str]]]:
-    """A fleet with the trees of `space`, its devices that own one, and its other devices.
+def crowd(space: Workspace, size: int) -> Iterator[tuple[Simulator, list[str]]]:
+    """A fleet whose devices take the counts of that space's real ones in turn, and their names.
 
-    They take the counts of that space's real devices in turn.
+    Those with the most counts come first.
     """
-    draw = random.Random(space.seed)
-    forest, counts = _trees_and_counts(trained(space), draw)
+    draw, real = random.Random(space.seed), Store(trained(space) / "fleet")
+    with closing(real.database):
+        counts = list(real.ledger.statistics(real.ledger.draft()).values())
+    draw.shuffle(counts)
     with space.scratch(space.founded()) as copy, closing(Simulator(copy, space.seed)) as fleet:
-        store, env = fleet.store, fleet.service.env
+        store, draft = fleet.store, fleet.store.ledger.draft()
         with store.database.transaction():
             sheets = list(itertools.islice(itertools.cycle(counts), size))
+            sheets.sort(key=lambda sheet: -sheet.packed.size)
             members = [_admit(store, f"d{n}", sheet, draw) for n, sheet in enumerate(sheets)]
-            heirs = {old.source: new.source for old, new in zip(counts, members, strict=False)}
-            trees = [
-                owned and OwnedTree(owned.tree, frozenset(heirs.get(s, s) for s in owned.sources))
-                for owned in forest
-            ]
-            draft = Draft.from_base(base := site_trees.base_of(env.schema, trees, env.classes))
             for member, sheet in zip(members, sheets, strict=True):
                 owned = replace(sheet, owner=member.pseudonym, source=member.source)
                 draft.statistics[member.pseudonym] = owned
-            solving.solve(env, draft)
+            solving.solve(fleet.service.env, draft)
             model = release.successor(store, draft, store.model.classes)
             release.put_in_service(store, draft, model, "a crowd's counts")
             for member in members:
                 store.members[member.name] = replace(member, model=model.version)
         store.database.scrub()  # or the first removal would pay for all this writing
-        growers = [member.name for member in members if member.source in base.lineage]
-        yield fleet, growers, [member.name for member in members[len(growers) :]]
-
-
-def _trees_and_counts(
-    folder: Path, draw: random.Random
-) -> tuple[list[OwnedTree | None], list[OwnerStatistics]]:
-    """The counts of the trees' owners come first."""
-    store = Store(folder / "fleet")
-    with closing(store.database):
-        base, counts = store.ledger.base, store.ledger.statistics(store.ledger.draft())
-    shuffled = draw.sample(list(counts.values()), len(counts))
-    return base.trees, sorted(shuffled, key=lambda owned: owned.source not in base.lineage)
+        yield fleet, [member.name for member in members]
 
 
 def _admit(store: Store, name: str, counts: OwnerStatistics, draw: random.Random) -> Member:
@@ -90,6 +78,7 @@ def _admit(store: Store, name: str, counts: OwnerStatistics, draw: random.Random
     with store.members.edit(name) as member:
         member.invitation.used, member.state, member.speaks = True, "active", PROTOCOL
         member.keys, member.counts = Identity(draw.randbytes(32)).public, counts.packed.rows
+        Wipes(store).begin(member, member.keys.signing)
     return member
 
 

@@ -8,7 +8,6 @@ from benchmarks.simulator import Simulator
 from benchmarks.suites.sites.quality import train_and_promote, trained
 from benchmarks.suites.sites.spaces import SiteSpace
 from benchmarks.workspace import Figures
-from coordinator.models.forest.site_trees import standing
 from coordinator.training.metrics import predictions_on
 from protocol.errors import RescindError
 from protocol.model.encoder import Flows
@@ -27,7 +26,6 @@ def half_leave(space: SiteSpace) -> Figures:
 
     def scores(moment: str, fleet: Simulator) -> Figures:
         found = {rows: predictions_on(fleet.model, test).macro_f1() for rows, test in tests.items()}
-        found["trees"] = standing(fleet.store.ledger.base)
         return {f"{moment}/{name}": value for name, value in found.items()}
 
     with space.scratch(trained(space)) as copy, closing(Simulator(copy, space.seed)) as fleet:

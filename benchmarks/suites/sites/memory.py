@@ -1,4 +1,4 @@
-"""The peak memory of a real agent that grows trees and counts very many rows."""
+"""The peak memory of a real agent that counts very many rows, and fits its correction to them."""
 
 from functools import partial
 
@@ -10,7 +10,9 @@ from benchmarks.simulator import Simulator
 from benchmarks.suites.sites.spaces import SiteSpace
 from benchmarks.workspace import Figures
 from coordinator.data.splitting import distinct
+from coordinator.store.errands import Evaluation
 from coordinator.store.records import Run
+from coordinator.store.scores import LATEST
 from protocol.errors import RescindError
 from protocol.model.encoder import Flows, Schema
 
@@ -20,7 +22,7 @@ _MOST_AT_ONCE = 200_000
 
 
 def agent_peak(space: SiteSpace, rows: int) -> Figures:
-    """Over TLS, through two runs. In the second, it scores two forests and reports a change."""
+    """Over TLS, through two runs. It then scores the model with its correction too."""
     origin = space.stage(f"{rows} rows", space.founded(), partial(_join, space, rows))
     with live(space, origin) as fleet:
         store, agent = fleet.store, fleet.agents[_LARGE].running.pid
@@ -32,21 +34,22 @@ def agent_peak(space: SiteSpace, rows: int) -> Figures:
             found[name] = peak_memory(agent)
             if (run := store.runs[number]).state != "published":
                 raise RescindError(f"the run is {run.state}: {run.note}")
+        fleet.service.run_errand(Evaluation())
+        if not store.scores[LATEST][_LARGE].corrected:
+            raise RescindError("the large device did not score its correction")
+        found["correction"] = peak_memory(agent)
         member, ledger = store.members[_LARGE], store.ledger
         counted = ledger.statistics_of(ledger.draft(), member.pseudonym)
         if counted is None or sum(counted.packed.rows) < rows:
             raise RescindError("the large device's counts did not arrive")
-        trees = [owned for owned in ledger.base.trees if owned]
         return found | {
             "rows counted": sum(counted.packed.rows),
             "cells": counted.packed.size,
-            "trees grown": sum(member.source in owned.sources for owned in trees),
-            "leaves": sum(len(owned.tree.splits) + 1 for owned in trees),
         }
 
 
 def _join(space: SiteSpace, rows: int, fleet: Simulator) -> None:
-    """The sites with the most rows grow full trees, over whose leaves all sites' rows spread."""
+    """The large device has rows like all sites', and so reaches most pairs of leaves."""
     fleet.change_recipe(roll_call_seconds=60, round_seconds=3000)
     for name in sorted(space.rows, key=lambda name: -len(space.rows[name]))[:_NEIGHBOURS]:
         fleet.join(name, space.rows[name])

@@ -15,6 +15,7 @@ from benchmarks.workspace import Figures, Workspace, model_of
 from coordinator.demo.datasets import Split
 from coordinator.store.records import Run
 from coordinator.training.metrics import Predictions, predictions_on
+from edge_sdk.store.site_model import site_model
 from protocol.errors import RescindError
 from protocol.model.encoder import Flows
 
@@ -63,12 +64,34 @@ def first_run(space: Workspace) -> Figures:
     }
 
 
-def lightgbm(space: SiteSpace) -> Figures:
+def corrected(space: SiteSpace) -> Figures:
+    """Each site's device answers its own test rows."""
+    labels, predicted, classes = list[int](), list[int](), space.dataset.classes
+    with space.scratch(trained(space)) as copy, closing(Simulator(copy, space.seed)) as fleet:
+        for name, rows in space.test_rows.items():
+            labels += map(classes.names.index, rows.labels)
+            predicted += site_model(fleet.devices[name], fleet.model).verdicts(rows)[1].tolist()
+    found = Predictions(np.array(labels), np.array(predicted), np.ones(len(labels), int), classes)
+    return {"macro_f1": found.macro_f1(), "false_alarms": found.false_alarms()}
+
+
+def lightgbm(space: SiteSpace, *, told_sites: bool = False) -> Figures:
     """One site's rows would choose its class weights badly, so a fifth of every site's do."""
-    tuning = site_split(space.data, space.seed, tuning=True)
-    validation = Flows.concatenate(list(tuning.test.values()))
-    split = Split(list(tuning.training.values()), validation, space.split.test)
-    return pooled.lightgbm(space.dataset, split, space.seed)
+    tuning, dataset = site_split(space.data, space.seed, tuning=True), space.dataset
+
+    def rows(by_site: dict[str, Flows]) -> list[Flows]:
+        if not told_sites:
+            return list(by_site.values())
+        columns = np.eye(len(by_site), dtype=np.float32)  # one for each site
+        return [
+            Flows(
+                np.hstack([flows.numbers, np.tile(own, (len(flows), 1))]), flows.words, flows.labels
+            )
+            for flows, own in zip(by_site.values(), columns, strict=True)
+        ]
+
+    validation, test = (Flows.concatenate(rows(each.test)) for each in (tuning, space.sites))
+    return pooled.lightgbm(dataset, Split(rows(tuning.training), validation, test), space.seed)
 
 
 def each_alone(space: SiteSpace) -> Figures:

@@ -14,6 +14,7 @@ from benchmarks.results import (
     target,
     values,
 )
+from benchmarks.suites.sites import leakage
 from benchmarks.suites.sites.leaving import EVERYWHERE, LEFT, NEVER, RETRAINED, STAYING
 from benchmarks.suites.sites.splits import IOT_23, TON_IOT
 
@@ -23,6 +24,16 @@ POOLED, ALONE, CUT = "pooled LightGBM", "each site alone", f"forest, {PIECES} de
 LOCAL_ONLY = "edge, local steps alone"  # as in a fleet that release 0.1.0 founded
 SHORT_RUNS = {"paper": "paper, five rounds", "edge": "edge, the same five rounds"}
 _EDGE_SHARES = {Path(TON_IOT).name: 0.95, Path(IOT_23).name: 0.85}
+CORRECTED, TOLD = "forest, with each site's correction", "pooled LightGBM, told each row's site"
+LEAKAGE = "what the weights tell"
+# Macro-F1 of release 0.2.0 in the same five seeds: of its `forest`, and on dealt rows its `exact`.
+_TO_KEEP = {
+    Path(TON_IOT).name: 95.12,
+    Path(IOT_23).name: 79.09,
+    "UNSW-NB15": 58.52,
+    "RT-IoT2022": 83.52,
+}
+_BEHIND_TOLD = {Path(TON_IOT).name: 1, Path(IOT_23).name: 2}  # points, at most
 HALF_LEAVE, MEMORY = "half of the sites leave", f"an agent with {COUNTED_ROWS:,} rows"
 HALVED, POISONED = "runs that halve a recall, drawn", "runs that halve a recall, poisoned"
 HONEST_FOREST, HONEST_EDGE = "honest runs of forest", "honest runs of edge"
@@ -38,9 +49,9 @@ def targets(trials: list[Trial]) -> list[Target]:
     for data, group in by_data(trials).items():
         if POOLED in group[0].arms:
             found += _on_sites(data, group)
-        else:
-            gain = paired(group, "forest", "exact", "macro_f1")
-            found.append(target(f"{data}: macro-F1, forest less exact", gain, ">=", 0))
+        elif data in _TO_KEEP:
+            kept = values(group, "exact", "macro_f1")
+            found.append(target(f"{data}: macro-F1 with own rows", kept, ">=", _TO_KEEP[data]))
         if data == Path(TON_IOT).name:
             found += _at_scale(data, group)
         if data == Path(IOT_23).name:
@@ -50,7 +61,12 @@ def targets(trials: list[Trial]) -> list[Target]:
 
 def _on_sites(data: str, group: list[Trial]) -> list[Target]:
     gap = paired(group, "forest", POOLED, "macro_f1")
-    found = [target(f"{data}: macro-F1, forest less {POOLED}", gap, ">=", -1)]
+    alone, behind = values(group, "forest", "macro_f1"), paired(group, CORRECTED, TOLD, "macro_f1")
+    found = [
+        target(f"{data}: macro-F1, forest", alone, ">=", _TO_KEEP[data] - 0.5),
+        target(f"{data}: macro-F1, forest less {POOLED}", gap, ">=", -1),
+        target(f"{data}: macro-F1, {CORRECTED} less {TOLD}", behind, ">=", -_BEHIND_TOLD[data]),
+    ]
     share = paired(group, "edge", POOLED, "macro_f1", operator.truediv)
     found.append(target(f"{data}: macro-F1, edge over {POOLED}", share, ">=", _EDGE_SHARES[data]))
     for rows in (EVERYWHERE, STAYING):
@@ -66,15 +82,15 @@ def _on_sites(data: str, group: list[Trial]) -> list[Target]:
 
 
 def _at_scale(data: str, group: list[Trial]) -> list[Target]:
-    small, large, _ = map(among, CROWDS)
+    small, _, large = map(among, CROWDS)
     gap = paired(group, CUT, POOLED, "macro_f1")
     moved = paired(group, "forest", "edge", "megabytes", operator.truediv)
-    slower = paired(group, large, small, "mean", operator.truediv)
+    slower = paired(group, large, small, "slowest", operator.truediv)
     return [
         target(f"{data}: macro-F1, {CUT} less {POOLED}", gap, ">=", -1),
         target(f"{data}: bytes to train, forest over edge", moved, "<", 0.1),
-        target(f"{data}: seconds of {large} over {small}", slower, "<=", 2),
-        target(f"{data}: peak MiB of {MEMORY}", values(group, MEMORY, "second run"), "<", 100),
+        target(f"{data}: slowest seconds of {large} over {small}", slower, "<=", 2),
+        target(f"{data}: peak MiB of {MEMORY}", values(group, MEMORY, "correction"), "<", 100),
     ]
 
 
@@ -107,14 +123,14 @@ def _tables(group: list[Trial]) -> list[str]:
         "seconds": "Seconds",
         **{state: f"{state.capitalize()}, %" for state in ("published", "held", "rejected")},
     }
-    detectors = (POOLED, *MODELS, LOCAL_ONLY, *SHORT_RUNS.values(), CUT, ALONE)
+    detectors = (POOLED, TOLD, CORRECTED, *MODELS, LOCAL_ONLY, *SHORT_RUNS.values(), CUT, ALONE)
     tables = [arms_table(group, [name for name in detectors if name in arms], quality)]
     if POOLED in arms:
         alone = {
             "best_macro_f1": "The best site's macro-F1",
             "own_macro_f1": "Each on its own rows",
         }
-        columns = [EVERYWHERE, STAYING, "trees"]
+        columns = [EVERYWHERE, STAYING]
         moments = (
             [moment, *cells(HALF_LEAVE, [f"{moment}/{column}" for column in columns])]
             for moment in (LEFT, RETRAINED, NEVER)
@@ -122,15 +138,17 @@ def _tables(group: list[Trial]) -> list[str]:
         runs = ([arm, *map(str, _counted(group, arm))] for arm in _GATE_ARMS)
         tables += [
             arms_table(group, [ALONE], alone),
+            arms_table(group, [LEAKAGE], leakage.COLUMNS),
             markdown_table([HALF_LEAVE, *columns], moments),
             markdown_table(["The gate", "Runs", "Held or rejected"], runs),
         ]
     if CUT in arms:
-        kinds = {"other": "Owns no tree", "grower": "Owns one", "mean": "Drawn at random"}
-        kinds["shipping"] = "Shipping besides"
+        kinds = {"slowest": "The slowest", "median": "Median", "shipping": "Shipping besides"}
         times = ([among(size), *cells(among(size), list(kinds), 2)] for size in CROWDS)
-        peaks = {name: f"Peak MiB, {name}" for name in ("idle", "first run", "second run")}
-        sizes = {name: name.capitalize() for name in ("rows counted", "trees grown", "leaves")}
+        peaks = {
+            name: f"Peak MiB, {name}" for name in ("idle", "first run", "second run", "correction")
+        }
+        sizes = {name: name.capitalize() for name in ("rows counted", "cells")}
         tables += [
             markdown_table(["Processor seconds", *kinds.values()], times),
             arms_table(group, [MEMORY], peaks | sizes),

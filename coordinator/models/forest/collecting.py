@@ -1,77 +1,127 @@
-"""Bring the devices' statistics up to date."""
+"""Bring the statistics up to date: with all rows for a run, and with fewer for a removal."""
 
 import msgspec
+import numpy as np
 
-from coordinator.fleet.dispatcher import Patience
+from coordinator.data.splitting import plain_digests
 from coordinator.models.forest import plausibility
-from coordinator.store.ledger import Draft, OwnerStatistics
+from coordinator.store.ledger import HOUSE, Draft, OwnerStatistics
+from coordinator.store.own_rows import OwnRows
 from coordinator.training import aggregation
 from coordinator.training.environment import Environment, Participant
 from protocol.crypto.keys import sha256
 from protocol.errors import Rejected
-from protocol.model.statistics import PackedStatistics, Statistics
+from protocol.model.encoder import Encoder
+from protocol.model.statistics import Statistics
 from protocol.parsing import unpack
 from protocol.wire.steps import Tallied, Tally
 
+COUNTED_ROW = np.dtype([("digest", "<u8"), ("label", "<u2"), ("copies", "<u4")])
 _REPLY = msgspec.msgpack.Decoder(Tallied)
+_PAGE = 2**14
 
 
 def collect(
-    env: Environment, draft: Draft, devices: list[Participant], patience: Patience | None = None
+    env: Environment, draft: Draft, devices: list[Participant], *, recount: bool = False
 ) -> list[Participant]:
-    """Ask those of `devices` that are online. Returns the ones whose statistics are now current."""
-    online, most = (
-        [d for d in devices if env.is_online(d.name) and not d.is_paused],
-        env.recipe.devices_per_round,
-    )
+    """Ask those of `devices` that are online. Returns the ones whose statistics are now current.
+
+    A `recount` covers only the rows that the ledger holds of a device, so no count may rise.
+    """
+    online, most = [d for d in devices if env.is_online(d.name)], env.recipe.devices_per_round
     current = []
     for start in range(0, len(online), most):
         env.progress("collecting statistics", start / len(online))
-        current += _ask(env, draft, online[start : start + most], patience)
+        current += _ask(env, draft, online[start : start + most], recount)
     return current
 
 
 def _ask(
-    env: Environment, draft: Draft, devices: list[Participant], patience: Patience | None
+    env: Environment, draft: Draft, devices: list[Participant], recount: bool
 ) -> list[Participant]:
-    known = ((d.name, env.ledger.statistics_of(draft, d.pseudonym)) for d in devices)
-    held = {name: owned.packed for name, owned in known if owned}
-    base = env.ledger.base_under(draft)  # which has a paused device's trees too
-    encoder = None if base.encoder == env.model.encoder else base.encoder
-    holds_back = bool(base.trees)  # `exact` counts every row
+    held = {device.name: env.ledger.statistics_of(draft, device.pseudonym) for device in devices}
+    encoder = env.ledger.base_under(draft).encoder
+    other = None if encoder == env.model.encoder else encoder
     steps = {
-        d.name: Tally(
-            held[d.name].unpack().digest() if d.name in held else b"", encoder, holds_back
-        )
-        for d in devices
+        name: Tally(owned.packed.digest(), owned.tally, other, recount)
+        if owned
+        else Tally(encoder=other)
+        for name, owned in held.items()
     }
     replies = env.ask(
-        steps, lambda data: (unpack(data, _REPLY), sha256(data)), env.seed(), patience
+        steps, lambda data: (unpack(data, _REPLY), sha256(data)), env.seed(), env.patience
     )
     accepted = []
     for device in (device for device in devices if device.name in replies):
+        (reply, _), owned = replies[device.name], held[device.name]
         try:
-            counted = _updated(env, draft, held.get(device.name), replies[device.name][0])
+            counted = _checked(env, encoder, owned, reply, recount)
         except Rejected as rejection:
             env.drop(rejection)
             continue
-        owned = OwnerStatistics.of(device.pseudonym, device.source, counted, base.encoder.leaves)
-        draft.statistics[device.pseudonym] = owned if len(counted.cells) else None
+        draft.statistics[device.pseudonym] = OwnerStatistics.of(
+            device.pseudonym, device.source, counted, encoder.leaves, tally=reply.number
+        )
         accepted.append(device)
     digests = {device.pseudonym: replies[device.name][1] for device in accepted}
     draft.commitments.append(aggregation.round_commitment(draft.commitments, digests))
     return accepted
 
 
-def _updated(
-    env: Environment, draft: Draft, held: PackedStatistics | None, reply: Tallied
+def _checked(
+    env: Environment, encoder: Encoder, held: OwnerStatistics | None, reply: Tallied, recount: bool
 ) -> Statistics:
     if len(reply.packed.rows) != env.classes or (reply.is_change and held is None):
         raise Rejected("malformed", "the statistics do not fit what was asked")
     statistics = reply.packed.unpack()
-    if reply.is_change and held:
-        statistics += held.unpack()
-    plausibility.check(statistics, draft.encoder.width, draft.encoder.leaves)
+    before = held.packed.unpack() if held else Statistics.nothing(env.classes)
+    if reply.is_change:
+        if not (len(statistics.cells) or statistics.rows.any()):
+            return before
+        statistics += before
+    plausibility.check(statistics, encoder.width, encoder.leaves)
     if statistics.rows[env.model.classes.masked].any():
         raise Rejected("implausible", "it counts rows of a forgotten class")
+    if recount and statistics.exceeds(before):
+        raise Rejected("implausible", "a count rose in a removal")
     return statistics
+
+
+def count_own_rows(env: Environment, draft: Draft, *, recount: bool = False) -> None:
+    """As `collect`, for the coordinator's seed rows."""
+    source, rows = env.own_source, env.raw_seed_rows()  # in this order, as they may change
+    held = env.ledger.statistics_of(draft, HOUSE)
+    if recount and held and held.own_rows is not None:
+        rows = _among(rows, held.own_rows)
+    own = own_statistics(rows, env.ledger.base_under(draft).encoder, env.classes, source)
+    if recount and own and (not held or own.packed.unpack().exceeds(held.packed.unpack())):
+        own = None
+    draft.statistics[HOUSE] = own
+
+
+def own_statistics(
+    rows: OwnRows, encoder: Encoder, classes: int, source: str
+) -> OwnerStatistics | None:
+    examples = rows.examples(encoder)
+    by_class = (examples[examples.labels == label] for label in range(classes))
+    pages = (
+        [
+            (each.inputs[at : at + _PAGE].astype(np.int64), each.copies[at : at + _PAGE])
+            for at in range(0, len(each), _PAGE)
+        ]
+        for each in by_class
+    )
+    counted, listed = Statistics.count(pages, encoder.leaves), np.sort(_listed(rows)).tobytes()
+    return OwnerStatistics.of(HOUSE, source, counted, encoder.leaves, own_rows=listed)
+
+
+def _listed(rows: OwnRows) -> np.ndarray:
+    digests = (int.from_bytes(digest[:8], "little") for digest in plain_digests(rows.flows))
+    return np.array(list(zip(digests, rows.labels, rows.copies, strict=True)), COUNTED_ROW)
+
+
+def _among(rows: OwnRows, listed: bytes) -> OwnRows:
+    """Each row with no more copies than the list has of it."""
+    most = {(digest, label): n for digest, label, n in np.frombuffer(listed, COUNTED_ROW).tolist()}
+    copies = [min(n, most.get((digest, label), 0)) for digest, label, n in _listed(rows).tolist()]
+    return msgspec.structs.replace(rows, copies=copies).only(np.array(copies, np.int64) > 0)

@@ -1,4 +1,4 @@
-"""A ridge head over a forest's leaves, as a model family. Its two models differ in who grows it."""
+"""A ridge head over a forest's leaves, as a model family."""
 
 import numpy as np
 
@@ -11,50 +11,65 @@ from coordinator.models.family import (
     ModelFamily,
     Widen,
 )
-from coordinator.models.forest import (
-    blame,
-    collecting,
-    disagreement,
-    seed_trees,
-    site_trees,
-    solving,
-)
-from coordinator.models.forest.pruning import pruned
-from coordinator.models.forest.ridge import forest_graphs
-from coordinator.store.ledger import Balance, Draft, Drafting
-from coordinator.store.records import Recipe
-from coordinator.training.environment import Environment, NoQuorum
+from coordinator.models.forest import blame, collecting, disagreement, own_trees, solving
+from coordinator.store.ledger import HOUSE, Draft, Drafting
+from coordinator.store.records import Recipe, class_source
+from coordinator.training.environment import Environment, NoQuorum, Participant
+from coordinator.wording import abridged
+from edge_sdk.common.learning.inference import detects_nothing
 from protocol.arrays import Mask
-from protocol.errors import InvalidInput, WrongState
+from protocol.errors import InvalidInput
 from protocol.model.encoder import Flows
-from protocol.model.manifest import Classes, Graphs, Model
-from protocol.model.trees import TREES
+from protocol.model.manifest import NO_GRAPHS, Classes, Graphs, Model
 
 _SEED_BELOW = 192  # of 256; no exact removal rests on validation rows, so fewer will do
-_NOBODY = "no device sent its statistics; start `rescind-edge run` on them"
+_MOST_LEFT_OUT = 0.2  # of the devices in a stored forest, when it moves to fixed trees
 
 
-class _RidgeFamily(ModelFamily):
+class ForestFamily(ModelFamily):
     books, learns_canaries, removes_at_once = "statistics", False, True
+
+    def __init__(self, *, needs_own_rows: bool) -> None:
+        self.needs_own_rows = needs_own_rows
 
     def recipe(self, model: str) -> Recipe:
         return Recipe(rounds=1)
+
+    def check_rounds(self, rounds: int) -> None:
+        if rounds != 1:
+            raise InvalidInput(
+                "a forest is solved in one round; leave --rounds out, or use the model `edge`"
+            )
 
     def seed_part(self, flows: Flows, random: np.random.Generator) -> Mask:
         """A row's side depends on no other row."""
         return np.array([digest[0] < _SEED_BELOW for digest in plain_digests(flows)], bool)
 
+    def found(self, founding: Founding) -> tuple[Draft, Graphs]:
+        if founding.schema.shape:
+            raise InvalidInput("the forest takes tables of flows, not arrays; use another model")
+        rows, classes = founding.seed_rows, founding.classes
+        return own_trees.first_draft(founding.schema, rows, classes, founding.source), NO_GRAPHS
+
+    def can_train(self, env: Environment) -> bool:
+        """Counts stay valid however long a device is away, so a run takes whoever is there."""
+        return bool(env.present())
+
+    def begin_run(self, env: Environment, *, from_scratch: bool) -> Draft:
+        return fresh_draft(env) if from_scratch else env.ledger.draft()
+
     def train_round(self, env: Environment, draft: Draft, number: int, rounds: int) -> Draft:
-        """Statistics add up whoever is missing, so one device is a quorum."""
-        if not collecting.collect(env, draft, env.active(), env.patience):
-            raise NoQuorum(_NOBODY)
-        solving.solve(env, draft)
+        is_stored = not solving.has_fixed_trees(env.ledger.base_under(draft))
+        if not (moved := is_stored and _moved_to_fixed_trees(env, draft)):
+            _count(env, draft)
+        solving.solve(env, draft := moved or draft)
+        if draft.base:
+            draft.left_out = {device.name for device in _lacking(env, draft)}
         return draft
 
     def widen(self, model: Model) -> tuple[Graphs, Widen]:
         leaves = model.encoder.leaves
-        graphs = _graphs(leaves, len(model.classes.names) + 1)
-        return graphs, lambda amount: np.pad(amount.reshape(leaves, -1), ((0, 0), (0, 1))).ravel()
+        return NO_GRAPHS, lambda old: np.pad(old.reshape(leaves, -1), ((0, 0), (0, 1))).ravel()
 
     def attribute(
         self, ledger: Drafting, mistakes: Mistakes, paused: set[str], compute: str
@@ -62,9 +77,6 @@ class _RidgeFamily(ModelFamily):
         return blame.attribute(ledger, mistakes, paused)
 
     def paused(self, ledger: Drafting, classes: Classes, owners: set[str]) -> Draft:
-        left = solving.without_trees(ledger.base, owners)
-        if site_trees.standing(ledger.base) and not site_trees.standing(left):
-            raise WrongState("that would leave the forest no tree, so that it detects nothing")
         solving.solve_without(ledger, draft := ledger.draft(), classes, owners)
         return draft
 
@@ -74,66 +86,75 @@ class _RidgeFamily(ModelFamily):
     def largest_reply(self, model: Model) -> int:
         return 2**24
 
-    def check_rounds(self, rounds: int) -> None:
-        if rounds != 1:
-            raise InvalidInput("this model is solved in one round; leave --rounds out")
+    def is_blank(self, ledger: Drafting, model: Model) -> bool:
+        return ledger.lineage.isdisjoint(map(class_source, model.classes.live))
+
+    def advice(self, ledger: Drafting, model: Model) -> str:
+        if detects_nothing(model):
+            return (
+                "The forest has learned no attack, so it DETECTS NOTHING. Add labelled attacks on "
+                "a device, and run `rescind train`."
+            )
+        if not solving.has_fixed_trees(base := ledger.base):
+            return (
+                "This forest is from an earlier release, so a removal can cost it trees. The next "
+                "`rescind train` moves it to fixed ones."
+            )
+        if not base.lineage and self.needs_own_rows:
+            return (
+                "The trees that were grown on the coordinator's rows have gone with a removal; "
+                "`rescind train --from-scratch` grows them again."
+            )
+        return ""
 
 
-class ExactFamily(_RidgeFamily):
-    """The coordinator's seed rows grow the trees."""
-
-    holds_rows_back = False
-
-    def found(self, founding: Founding) -> tuple[Draft, Graphs]:
-        graphs = _graphs(seed_trees.TREES * seed_trees.LEAVES, len(founding.classes.names))
-        rows, classes = founding.seed_rows, founding.classes
-        return seed_trees.first_draft(founding.schema, rows, classes, founding.source), graphs
-
-    def begin_run(self, env: Environment, *, from_scratch: bool) -> Draft:
-        afresh = from_scratch or seed_trees.is_outgrown(env)
-        return seed_trees.fresh_draft(env) if afresh else env.ledger.draft()
+def fresh_draft(env: Environment) -> Draft:
+    """With no device's statistics, and with trees that no excluded class has shaped."""
+    source, classes = env.own_source, env.model.classes.masking(env.excluded_classes())
+    return own_trees.first_draft(env.schema, env.raw_seed_rows(), classes, source)
 
 
-class ForestFamily(_RidgeFamily):
-    """The sites grow the trees."""
-
-    needs_own_rows = False
-
-    def found(self, founding: Founding) -> tuple[Draft, Graphs]:
-        if founding.schema.shape:
-            raise InvalidInput("the forest takes tables of flows, not arrays; use another model")
-        rows, classes = founding.seed_rows, founding.classes
-        draft = site_trees.first_draft(founding.schema, rows, classes, founding.source)
-        return draft, _graphs(draft.encoder.leaves, len(classes.names))
-
-    def begin_run(self, env: Environment, *, from_scratch: bool) -> Draft:
-        if not from_scratch:
-            return pruned(env, set())
-        return Draft.from_base(site_trees.base_of(env.schema, [None] * TREES, env.classes))
-
-    def train_round(self, env: Environment, draft: Draft, number: int, rounds: int) -> Draft:
-        if not env.present():
-            raise NoQuorum(_NOBODY)
-        if regrown := site_trees.regrown(env, draft, env.patience):
-            return regrown
-        if not site_trees.standing(env.ledger.base_under(draft)):
-            raise NoQuorum("no device grew a tree; upgrade those that `rescind status` calls old")
-        site_trees.count_own_rows(env, draft)
-        return super().train_round(env, draft, number, rounds)
-
-    def is_blank(self, base: Balance) -> bool:
-        return not site_trees.standing(base)
-
-    def advice(self, base: Balance) -> str:
-        if not (standing := site_trees.standing(base)):
-            return "The forest has no tree, so it DETECTS NOTHING until `rescind train` has run."
-        advice = (
-            f"The forest has {standing} of its {TREES} trees; `rescind train` grows the others."
-        )
-        return advice * (standing < TREES)
+def _count(env: Environment, draft: Draft) -> None:
+    before = env.ledger.statistics_of(draft, HOUSE)
+    collecting.count_own_rows(env, draft)
+    counted = collecting.collect(env, draft, _unpaused(env))
+    if not counted and draft.statistics[HOUSE] == before:
+        raise NoQuorum("no device sent its statistics; start `rescind-edge run` on them")
 
 
-def _graphs(leaves: int, classes: int) -> Graphs:
-    if classes > (most := 2**31 // leaves**2):  # packed statistics number their cells in 32 bits
-        raise InvalidInput(f"this model takes up to {most} classes; use another")
-    return forest_graphs(leaves, classes)
+def _moved_to_fixed_trees(env: Environment, stored: Draft) -> Draft | None:
+    """New trees need new counts, so the move would cost the fleet what absent devices taught."""
+    taught = {d.name: d for d in env.staying() if env.ledger.statistics_of(stored, d.pseudonym)}
+
+    def costs_too_much(away: set[str]) -> bool:
+        def classes(names: set[str]) -> set[int]:
+            held = (env.ledger.statistics_of(stored, taught[name].pseudonym) for name in names)
+            return {int(i) for owned in held if owned for i in np.flatnonzero(owned.packed.rows)}
+
+        too_many = len(away) > _MOST_LEFT_OUT * len(taught)
+        if too_much := too_many or not classes(away) <= classes(taught.keys() - away):
+            stored.notes.append(
+                f"The forest keeps its old trees, since fixed ones would leave out "
+                f"{abridged(sorted(away))}; `rescind train --from-scratch` moves it regardless."
+            )
+        return too_much
+
+    able = [device for device in _unpaused(env) if env.is_online(device.name)]
+    if not able or costs_too_much(taught.keys() - {device.name for device in able}):
+        return None
+    counted = collecting.collect(env, moved := fresh_draft(env), able)
+    if not counted or costs_too_much(taught.keys() - {device.name for device in counted}):
+        return None
+    moved.notes.append("The forest has moved to fixed trees.")
+    return moved
+
+
+def _unpaused(env: Environment) -> list[Participant]:
+    return [device for device in env.active() if not device.is_paused]
+
+
+def _lacking(env: Environment, draft: Draft) -> list[Participant]:
+    """Devices that the ledger has counts of, and that have not counted for a draft's new trees."""
+    stored = env.ledger.draft()
+    uncounted = (device for device in env.staying() if device.pseudonym not in draft.statistics)
+    return [device for device in uncounted if env.ledger.statistics_of(stored, device.pseudonym)]

@@ -1,41 +1,72 @@
-"""Take a source's trees out of a forest, and their traces out of everyone's statistics."""
+"""Take classes out of a forest's statistics, and any grown tree that removed data has shaped."""
 
 import numpy as np
+from msgspec.structs import replace
 
-from coordinator.models.forest.site_trees import base_of
-from coordinator.store.ledger import Draft, OwnerStatistics
-from coordinator.store.records import class_source, device_of_source
+from coordinator.models.forest.collecting import COUNTED_ROW
+from coordinator.store import site_trees
+from coordinator.store.ledger import Balance, Draft, OwnerStatistics
+from coordinator.store.records import class_source
 from coordinator.training.environment import Environment
 from protocol.arrays import Mask
+from protocol.model.encoder import Encoder, Forest
 from protocol.model.statistics import Statistics
-from protocol.model.trees import LEAVES
+
+
+def standing(base: Balance, sources: set[str]) -> Mask:
+    """For each tree, whether it owes nothing to these sources. A fixed tree never does."""
+    if base.trees:
+        return np.array([bool(owned and owned.sources.isdisjoint(sources)) for owned in base.trees])
+    forest = _forest(base)
+    grown = [base.lineage.isdisjoint(sources)] * forest.trees
+    return np.array([True] * len(forest.partitions) + grown)
 
 
 def pruned(env: Environment, sources: set[str]) -> Draft:
-    """Without the trees that these sources, or any device that is leaving, have shaped."""
-    base, welcome = env.ledger.base, {device.source for device in env.active()}
-    doomed = sources | set(filter(device_of_source, base.lineage)) - welcome
+    """Unsolved. At least one tree must be left standing."""
+    base, stored = env.ledger.base, env.ledger.draft()
     classes = np.array([class_source(index) in sources for index in range(env.classes)])
-    forest = [owned if owned and owned.sources.isdisjoint(doomed) else None for owned in base.trees]
-    if forest == base.trees and not classes.any():
-        return env.ledger.draft()
-    draft = Draft.from_base(base_of(base.encoder.schema, forest, env.classes))
-    felled = np.repeat([owned is None for owned in forest], LEAVES)
-    owners = env.ledger.statistics(env.ledger.draft())
+    if base.lineage.isdisjoint(sources):
+        draft, trees = stored, np.ones(base.encoder.width, bool)
+    else:
+        draft = Draft.from_base(_with_only(base, trees := standing(base, sources), env.classes))
+    owners = env.ledger.statistics(stored) if draft.base or classes.any() else {}
     for done, owned in enumerate(owners.values()):
-        env.progress("dropping trees", done / len(owners))
-        left = _without(owned.packed.unpack(), felled, classes)
-        if left.rows.any() and owned.source not in sources:
-            draft.statistics[owned.owner] = OwnerStatistics.of(
-                owned.owner, owned.source, left, len(felled)
-            )
+        if draft.base or np.any(owned.packed.rows * classes):
+            env.progress("rewriting the statistics", done / len(owners))
+            draft.statistics[owned.owner] = _without(owned, trees, classes, _forest(base).leaves)
     return draft
 
 
-def _without(statistics: Statistics, felled: Mask, classes: Mask) -> Statistics:
-    """As the owner would count them: a felled tree's rows all reach its place's single leaf."""
-    width, leaves = len(felled), np.arange(len(felled))
-    merged = np.where(felled, leaves - leaves % LEAVES, leaves)
-    labels, first, second = statistics.places(width)
-    cells, kept = (labels * width + merged[first]) * width + merged[second], ~classes[labels]
-    return Statistics.gathered(statistics.rows * ~classes, cells[kept], statistics.counts[kept])
+def _with_only(base: Balance, trees: Mask, classes: int) -> Balance:
+    schema = base.encoder.schema
+    if not base.trees:  # the coordinator's trees all go together
+        fixed = replace(_forest(base), trees=0, splits=b"")
+        return Balance.of_forest(Encoder(schema, [], [], forest=fixed), classes, [])
+    kept = [owned for owned, stays in zip(base.trees, trees, strict=True) if owned and stays]
+    encoder = site_trees.encoder_of(schema, [owned.tree for owned in kept])
+    lineage = (source for owned in kept for source in owned.sources)
+    return replace(Balance.of_forest(encoder, classes, lineage), trees=kept)
+
+
+def _without(
+    owned: OwnerStatistics, trees: Mask, classes: Mask, leaves: int
+) -> OwnerStatistics | None:
+    """As the owner would count them under the `trees` that stay, and without the `classes`."""
+    old, stays = owned.packed.unpack(), np.repeat(trees, leaves)
+    (labels, first, second), number = old.places(len(stays)), np.cumsum(stays) - 1
+    kept, width = stays[first] & stays[second] & ~classes[labels], int(stays.sum())
+    cells = (labels * width + number[first]) * width + number[second]
+    left, listed = Statistics(old.rows * ~classes, cells[kept], old.counts[kept]), owned.own_rows
+    if listed:
+        rows = np.frombuffer(listed, COUNTED_ROW)
+        listed = rows[~classes[rows["label"]]].tobytes()
+    return OwnerStatistics.of(
+        owned.owner, owned.source, left, width, tally=owned.tally, own_rows=listed
+    )
+
+
+def _forest(base: Balance) -> Forest:
+    if base.encoder.forest is None:
+        raise ValueError("the model is no forest")
+    return base.encoder.forest

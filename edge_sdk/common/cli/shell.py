@@ -42,6 +42,13 @@ def add_files(files: Iterable[Path], add: Callable[..., Added], skip: bool, as_j
             + f", {added.skipped:,} bad ones skipped" * bool(added.skipped),
             aside=as_json,
         )
+        if added.called_attacks:
+            say(
+                f"WARNING: the fleet calls {added.called_attacks:,} of these flows attacks. If a "
+                "host is infected, it now looks ordinary here. See them with `rescind-edge detect "
+                "--all`, by their fleet_class, and put any right with `rescind-edge label`.",
+                aside=True,
+            )
     if as_json:
         say_json(report)
 

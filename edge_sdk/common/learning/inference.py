@@ -4,10 +4,15 @@ import math
 
 import numpy as np
 
-from edge_sdk.common.learning.runtime import runtime_for
+from edge_sdk.common.learning.runtime import runtime_of
 from protocol.arrays import Floats, Ints, softmax
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Classes, Predictor
+
+DETECTS_NOTHING = (
+    "DETECTS NOTHING, since the fleet has learned no attack yet. Only flows like this site's own "
+    "labelled attacks raise alerts, until the operator runs `rescind train`"
+)
 
 
 def live_probabilities(logits: Floats, classes: Classes) -> Floats:
@@ -54,21 +59,16 @@ def _answer_to_one(
 
 
 def _logits(model: Predictor, inputs: Floats, threads: int) -> Floats:
-    if model.encoder.forest:  # its graph is this sum, for which onnxruntime would take 11 MiB
-        return _votes(
-            model.weights.reshape(model.encoder.leaves, -1), inputs.T.astype(np.int64, "C")
-        )
-    return runtime_for(model.graphs, threads).logits(model.weights, inputs)
+    return runtime_of(model, threads).logits(model.weights, inputs)
 
 
-def _votes(table: Floats, leaves: Ints) -> Floats:
-    """Added tree by tree either way, so that an answer does not depend on its batch."""
-    if leaves.shape[1] == 1:
-        return np.asarray(table[leaves].cumsum(axis=0)[-1])
-    logits = np.zeros((leaves.shape[1], table.shape[1]), np.float32)
-    for of_tree in leaves:
-        logits += table.take(of_tree, axis=0)
-    return logits
+def detects_nothing(model: Predictor) -> bool:
+    """Whether it is a forest that no row of an attack class has taught."""
+    classes = model.classes
+    if not (model.encoder.forest and classes.benign):
+        return False
+    attacks = [index for index in classes.live if index not in classes.benign]
+    return not model.weights.reshape(-1, len(classes.names))[:, attacks].any()
 
 
 def verdicts(model: Predictor, flows: Flows, threads: int = 1) -> Ints:

@@ -1,4 +1,4 @@
-"""Run a network's graphs. This is the only module that imports onnxruntime."""
+"""Run a network's graphs, or add up a forest's votes. Only this module imports onnxruntime."""
 
 import os
 from functools import cached_property, lru_cache
@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from protocol.arrays import Floats
-from protocol.model.manifest import Graphs
+from protocol.model.manifest import Graphs, Predictor
 
 # Read at import: without it, onnxruntime reports usage to its makers.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -17,13 +17,15 @@ import onnxruntime
 _ROWS_AT_ONCE = 128  # bounds the memory of activations
 
 
-class Engine(Protocol):
+class Forward(Protocol):
+    def predict(self, weights: Floats, inputs: Floats) -> tuple[Floats, Floats]:
+        """Logits and head features."""
+
+
+class Engine(Forward, Protocol):
     """A network as two functions of its flat weights."""
 
     graphs: Graphs
-
-    def predict(self, weights: Floats, inputs: Floats) -> tuple[Floats, Floats]:
-        """Logits and head features."""
 
     def gradient(self, weights: Floats, inputs: Floats, targets: Floats, offsets: Floats) -> Floats:
         """Of one batch's mean cross-entropy between `targets` and softmax(logits + offsets)."""
@@ -78,12 +80,38 @@ class Runtime:
         return _session(self.graphs.onnx()[1], self._threads)
 
 
+class Votes:
+    """A forest's logits: the sum of the weights of a row's leaves."""
+
+    def __init__(self, classes: int) -> None:
+        self._classes = classes
+
+    def predict(self, weights: Floats, inputs: Floats) -> tuple[Floats, Floats]:
+        return self.logits(weights, inputs), inputs
+
+    def logits(self, weights: Floats, inputs: Floats) -> Floats:
+        """Added tree by tree either way, so that an answer does not depend on its batch."""
+        table, leaves = weights.reshape(-1, self._classes), inputs.T.astype(np.int64, "C")
+        if len(inputs) == 1:
+            return np.asarray(table[leaves].cumsum(axis=0)[-1])
+        logits = np.zeros((len(inputs), self._classes), np.float32)
+        for of_tree in leaves:
+            logits += table.take(of_tree, axis=0)
+        return logits
+
+
 _shared = lru_cache(maxsize=2)(Runtime)
 
 
 def runtime_for(graphs: Graphs, threads: int = 1) -> Runtime:
     """Sessions hold no weights, so every model with the same graphs shares them."""
     return _shared(graphs, threads)
+
+
+def runtime_of(model: Predictor, threads: int = 1) -> Runtime | Votes:
+    if model.encoder.forest:
+        return Votes(len(model.classes.names))
+    return runtime_for(model.graphs, threads)
 
 
 def providers() -> list[tuple[str, dict[str, int]]]:

@@ -21,6 +21,7 @@ class Added(Struct, frozen=True):
     skipped: int = 0  # bad rows
     withdrawn: int = 0  # left out, because they were withdrawn
     erased: int = 0  # left out, because their address or period was erased, or they are too old
+    called_attacks: int = 0  # by the fleet's model, of flows that were all given a benign class
 
 
 class Admitted:

@@ -13,6 +13,7 @@ SCHEMA = """CREATE TABLE places (
     row BLOB, time INTEGER, source BLOB, destination BLOB, label INTEGER, copies INTEGER,
     PRIMARY KEY (row, time, source, destination, label)
 ) WITHOUT ROWID"""
+ADD_SINCE = "ALTER TABLE places ADD COLUMN since INTEGER DEFAULT 0"
 _KEY = "(row, time, source, destination, label)"
 _PAGE = 4096
 
@@ -26,6 +27,7 @@ class Placed(NamedTuple):
     destination: bytes
     label: int
     copies: int
+    since: int = 0  # on a device, the first tally that could count them
 
     @property
     def place(self) -> Place:
@@ -36,10 +38,10 @@ class Places:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def merge(self, placed: Iterable[tuple[bytes, int, bytes, bytes, int, int]]) -> None:
+    def merge(self, placed: Iterable[tuple[bytes, int, bytes, bytes, int, int, int]]) -> None:
         """In the form of `Placed`. A second reading adds no copies."""
         self._database.execute_many(
-            f"INSERT INTO places VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT {_KEY} "
+            f"INSERT INTO places VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT {_KEY} "
             "DO UPDATE SET copies = max(copies, excluded.copies)",
             placed,
         )
@@ -63,7 +65,7 @@ class Places:
         """Within a transaction. They may be deleted as they come."""
         test, last = self._test(selector), Placed(b"", 0, b"", b"", 0, 0)
         query = f"SELECT * FROM places WHERE {_KEY} > (?, ?, ?, ?, ?) AND {test} LIMIT {_PAGE}"
-        while page := list(map(Placed._make, self._database.execute(query, *last[:-1]))):
+        while page := list(map(Placed._make, self._database.execute(query, *last[:5]))):
             yield from page
             last = page[-1]
 
@@ -82,7 +84,7 @@ class Places:
         return int(self._database.execute(query, row[:KEY], label)[0][0])
 
     def delete(self, placed: Placed) -> None:
-        self._database.execute(f"DELETE FROM places WHERE {_KEY} = (?, ?, ?, ?, ?)", *placed[:-1])
+        self._database.execute(f"DELETE FROM places WHERE {_KEY} = (?, ?, ?, ?, ?)", *placed[:5])
 
     def delete_rows(self, rows: Iterable[bytes]) -> None:
         self._database.execute_many("DELETE FROM places WHERE row = ?", ([r[:KEY]] for r in rows))
