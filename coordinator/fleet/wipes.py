@@ -4,7 +4,14 @@ from collections.abc import Collection
 from functools import cached_property
 
 from coordinator.store.folder import Store
-from coordinator.store.records import Installation, Member, Order, Request, installations_key
+from coordinator.store.records import (
+    Installation,
+    Member,
+    MemberInBrief,
+    Order,
+    Request,
+    installations_key,
+)
 from protocol.crypto.keys import Signed
 from protocol.receipts.statement import Removal
 from protocol.receipts.withdrawal import Confirmation, Confirmations, Wipe, confirms
@@ -14,7 +21,7 @@ class Wipes:
     def __init__(self, store: Store) -> None:
         self._store, self._records = store, store.installations
 
-    def installations(self, member: Member) -> list[Installation]:
+    def installations(self, member: Member | MemberInBrief) -> list[Installation]:
         """The present one is the last."""
         return self._records.get(installations_key(member.name)) or []
 
@@ -48,7 +55,8 @@ class Wipes:
 
     def unconfirmed(self, removals: list[Removal]) -> list[list[str]]:
         """For each removal, the pseudonyms of the devices that may still hold something of it."""
-        known = {m.pseudonym: _by_key(self.installations(m)) for m in self._store.members.values()}
+        members = self._store.members_in_brief.values()
+        known = {member.pseudonym: _by_key(self.installations(member)) for member in members}
         return [
             [name for name, wipes in known.items() if wipes and not confirms(wipes, name, removal)]
             for removal in removals

@@ -18,6 +18,7 @@ from coordinator.store.records import (
     Held,
     Installation,
     Member,
+    MemberInBrief,
     Move,
     Notice,
     Order,
@@ -102,6 +103,7 @@ class Store:
         self.founder = self._identity = Identity(self.config.secret)
         self.key = self.founder.public.signing  # from which all that it ever signs is verified
         self.members = Records(database, "members", Member)
+        self.members_in_brief = Records(database, "members", MemberInBrief)
         self.installations = Records(database, "meta", list[Installation])
         self.requests = Work(database, "requests", Request, lambda r: r.state != "deployed")
         self.runs = Work(database, "runs", Run, lambda run: not run.ended)

@@ -178,7 +178,7 @@ class Environment:
 
     def paused(self) -> set[str]:
         """Their pseudonyms."""
-        return {member.pseudonym for member in self._store.members.values() if member.paused}
+        return {each.pseudonym for each in self._store.members_in_brief.values() if each.paused}
 
     def present(self) -> list[Participant]:
         """Active devices that hold rows and can take a task now."""

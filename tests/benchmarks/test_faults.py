@@ -69,7 +69,7 @@ def test_the_recount_finds_rows_that_counted_twice(tmp_path):
         fleet.join("a", SPLIT.devices[0][:300])
         assert fleet.train().released
         store, device, classes = fleet.store, fleet.devices["a"], len(fleet.model.classes.names)
-        rows = [list(device.rows.pages(label)) for label in range(classes)]
+        rows = recount.snapshot(device, classes)
         cells = store.scores[fleet.model.version]["a"].cells
 
         assert recount.miscounted_statistics(store, {"a": [rows]}) == 0

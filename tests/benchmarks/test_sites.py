@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.results import Trial
 from benchmarks.suites import sites
-from benchmarks.suites.sites import crowds, gate, leaving, quality, report, spaces
+from benchmarks.suites.sites import crowds, gate, leakage, leaving, quality, report, spaces
 from benchmarks.suites.sites.spaces import SiteSpace, with_model
 from benchmarks.suites.sites.splits import IOT_23, site_split
 from protocol.model.encoder import Flows
@@ -66,6 +66,9 @@ def test_the_parts_run_and_are_reported(space):
     arms = {
         "forest": quality.first_run(forest),
         report.POOLED: quality.lightgbm(forest),
+        report.CORRECTED: quality.corrected(forest),
+        report.TOLD: quality.lightgbm(forest, told_sites=True),
+        report.LEAKAGE: leakage.measure(forest),
         report.HALF_LEAVE: leaving.half_leave(forest),
         report.HALVED: gate.halved_recall(forest, draws=1),
         report.POISONED: gate.poisoned_runs(forest, most=1),
@@ -75,8 +78,8 @@ def test_the_parts_run_and_are_reported(space):
 
     trials = [Trial(space.data.name, 1, arms)]
     assert arms["forest"]["macro_f1"] > 90 > arms["forest"]["base_macro_f1"]
-    assert arms[report.HALF_LEAVE][f"{leaving.LEFT}/trees"] == 16
+    assert arms[report.HALF_LEAVE][f"{leaving.LEFT}/{leaving.STAYING}"] > 50
     assert arms[report.HALVED]["runs"] > 0
-    assert arms[report.among(100)]["mean"] > 0
+    assert arms[report.among(100)]["slowest"] > 0
     assert sites.targets(trials)[0].value is not None
     assert leaving.NEVER in sites.describe(trials, space.folder)

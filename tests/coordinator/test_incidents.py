@@ -61,6 +61,7 @@ def everything(fleet):
 
 @pytest.mark.parametrize("poisoners", [["d2"], ["d0", "d3"]])
 def test_blame_names_the_poisoners_with_nobody_online_and_keeps_nothing(forest, poisoners):
+    forest.join("d4", SPLIT.coordinator)  # so that two are not half of the fleet
     missed = poison(forest, *poisoners)
     stop_all(forest)
 

@@ -54,8 +54,8 @@ def test_a_backup_whose_rows_were_all_replaced_restores(request, model, file, ba
         assert holders(fleet, rows_as_stored(SPLIT.coordinator)) == []
         assert "own/0" not in fleet.store.ledger.lineage
         assert not any(each.own_rows for each in operator(fleet).classes())
-        assert "DETECTS NOTHING" in caplog.text
-        assert predictions_on(fleet.model, SPLIT.test).called_benign() == 100
+        is_blank = predictions_on(fleet.model, SPLIT.test).called_benign() == 100
+        assert is_blank == ("DETECTS NOTHING" in caplog.text) == (model == "network")
 
         operator(fleet).add_rows(file(SPLIT.test))
         assert fleet.train(from_scratch=True).state == "published"

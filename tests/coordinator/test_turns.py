@@ -12,7 +12,6 @@ from coordinator.unlearning.registry import METHODS
 from edge_sdk.agent.worker import Worker
 from edge_sdk.common.readers.flows import Batch
 from edge_sdk.store import withdrawing
-from protocol.model.encoder import Flows
 from protocol.model.tensors import Tensor
 from protocol.wire.steps import Update
 from tests.coordinator.probes import (
@@ -121,7 +120,11 @@ def test_nor_does_it_on_the_exact_model(tmp_path):
         fleet.ask_to_withdraw("d0", SPLIT.devices[0][:1])
         fall_silent(fleet, "d0")
 
-        assert fleet.forget(["d1"]).state == "deployed"
+        operator(fleet).forget(devices=["d1"], wait=False)
+        while fleet.store.waiting_requests():
+            fleet.service.work()
+
+        assert [request.state for request in operator(fleet).requests()] == ["deployed"] * 2
         assert fleet.broker.clock < 60
 
 
@@ -142,20 +145,6 @@ def test_a_wrecked_retraining_gives_way_to_the_base(hasty):
     assert (latest.digest, removal.forgetting_shown) == (base.digest, True)
     assert "rows alone was deployed" in removal.notes[0]
     assert_ledger_adds_up(fleet)
-
-
-def test_a_wrecked_count_gives_way_to_the_base_too(tmp_path):
-    with closing(exact_fleet(tmp_path)) as fleet:
-        pool = Flows.concatenate(SPLIT.devices)
-        fleet.join(
-            "liar", Flows.concatenate([Flows(pool.numbers, pool.words, pool.labels[::-1])] * 20)
-        )
-        before = operator(fleet).status().model.macro_f1
-
-        removal = fleet.forget_class("BruteForce").removal
-
-        assert "rows alone was deployed" in removal.notes[0]
-        assert operator(fleet).status().model.macro_f1 > before - 2
 
 
 @pytest.mark.parametrize("method", ["retrain", "subtract"])

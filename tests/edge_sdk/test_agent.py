@@ -197,7 +197,7 @@ def test_a_wipe_that_was_cut_short_is_not_signed_for_until_it_is_redone(peer, mo
         peer.say(Standing(peer.store.state.revision, removed, [outcome]))
         return peer.stated()
 
-    def busy():
+    def busy(rebuild):
         raise StorageFault("another program holds the database open")
 
     with monkeypatch.context() as patch:

@@ -196,7 +196,7 @@ def test_a_fleets_killed_migration_is_made_again(released, statement):
     assert stored() == before
 
     assert Coordinator(released / "fleet").alerts() == []
-    assert stored()[0] == (3,)
+    assert stored()[0] == (4,)
     assert stored()[1] > before[1]
 
 

@@ -111,7 +111,8 @@ def test_nothing_brings_a_flow_back_while_its_request_is_open(device, store, csv
     twice = csv(HELD[np.arange(20) % 10])
     alert = next(device.detect(twice, keep_benign=True)).id
 
-    assert device.add(twice, label=label, again=again) == Added(0, 0, 0, withdrawn=20)
+    added = device.add(twice, label=label, again=again)
+    assert replace(added, called_attacks=0) == Added(0, 0, 0, withdrawn=20)
     with pytest.raises(RescindError, match="1 of these flows was withdrawn"):
         device.label([alert], "Benign", again=again)
     with store.rows.staged([(HELD[:10], np.zeros(10, np.int64))]) as staged, store.change():

@@ -11,6 +11,7 @@ import pytest
 from benchmarks.simulator import Simulator
 from coordinator import Coordinator
 from coordinator.access.tokens import Tokens, digest
+from coordinator.training.metrics import predictions_on
 from edge_sdk import Device, verify
 from protocol.wire.ticket import Ticket
 from tests.places import HOST, holds_address, placed, records
@@ -62,6 +63,45 @@ def test_a_forest_keeps_its_erasure_keys_pause_and_token(release):
         assert Tokens(fleet.store.database).find(digest((folder / "token").read_text()))
     status = Coordinator(folder / "fleet").status()
     assert (status.key.handovers, status.key.waiting, status.paused) == (1, [], ["d2"])
+
+
+@pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
+def test_a_forest_that_sites_grew_serves_removals_and_then_moves_to_fixed_trees(release):
+    operator = Coordinator(release / "forest/fleet")
+    operator.schedule(None)
+    with closing(Simulator(release / "forest", seed=1)) as fleet:
+        fleet.settle()
+        stood = sum(owned is not None for owned in fleet.store.ledger.base.trees)
+        assert "fixed ones would leave out d2" in fleet.train().note  # which is paused
+        operator.resume("d2")
+
+        dropped = fleet.forget(["d3"]).removal.settings["trees_dropped"]
+
+        assert 0 < dropped == stood - fleet.model.encoder.width
+        assert predictions_on(fleet.model, SPLIT.test).macro_f1() > 45
+        assert "moves it to fixed ones" in operator.status().model_advice
+
+        assert "has moved to fixed trees" in fleet.train(hold=True).note
+        fleet.promote()
+        assert len(fleet.model.encoder.forest.partitions) == fleet.model.encoder.width == 32
+        assert (operator.status().not_in_model, operator.status().model_advice) == ([], "")
+        operator.rollback()
+        assert not fleet.model.encoder.forest.partitions
+
+
+def test_a_stored_exact_fleet_keeps_its_trees_until_a_class_takes_them_all(release):
+    with closing(Simulator(release / "exact", seed=1)) as fleet:
+        trees = fleet.model.encoder
+        fleet.settle()
+        assert fleet.withdraw("d3", SPLIT.devices[3][:5]).removal.settings["devices_counted_again"]
+        assert fleet.model.encoder == trees
+
+        request = fleet.forget_class("Botnet")
+
+        assert request.removal.settings["trees_dropped"] == trees.width
+        assert fleet.model.encoder.forest.partitions
+        assert fleet.store.runs.values()[-1].state in ("published", "held")
+        assert Coordinator(release / "exact/fleet").status().training.number == 3
 
 
 def test_the_fleet_goes_on_with_its_open_request_and_trains(kept):
