@@ -151,8 +151,6 @@ def init(
         say(f"Model {status.model.version}: validation macro-F1 {status.model.macro_f1:.1f}")
     if status.model_advice:
         say(status.model_advice)
-    if data and not model:
-        say("This is the `edge` network. Where sites differ, `--model forest` does better.")
     say(f"Devices will connect to {status.broker}")
     if (configuration := folder / broker_files.FOLDER / broker_files.CONFIGURATION).exists():
         say(f"Start the broker: mosquitto -c {shlex.quote(str(configuration))}")

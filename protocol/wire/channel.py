@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter, OrderedDict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
@@ -98,7 +99,7 @@ class Channel:
             for peer, want in self._inbox.overdue(now):
                 self._publish(peer, msgspec.msgpack.encode(want))
 
-    def _send_chunks(self, recipient: str, chunks: list[Chunk]) -> None:
+    def _send_chunks(self, recipient: str, chunks: Iterable[Chunk]) -> None:
         for chunk in chunks:
             self._publish(recipient, msgspec.msgpack.encode(chunk))
 

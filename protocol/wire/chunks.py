@@ -33,7 +33,8 @@ class Outbox:
         self._blobs: OrderedDict[bytes, bytes] = OrderedDict()  # one copy, for all who were sent it
         self._size = 0
 
-    def split(self, peer: str, blob: bytes, now: float) -> list[Chunk]:
+    def split(self, peer: str, blob: bytes, now: float) -> Iterator[Chunk]:
+        """One at a time, so that no second copy of a large blob is held."""
         digest, sent = sha256(blob), self._sent.setdefault(peer, {})
         repeated = sent.pop(digest, None) is not None
         sent[digest] = now
@@ -42,7 +43,7 @@ class Outbox:
             del sent[next(iter(sent))]
         # The first copy may still be on its way. The last chunk is enough to make the peer ask.
         indices = range(_count(len(blob)))
-        return [_chunk(blob, digest, index) for index in (indices[-1:] if repeated else indices)]
+        return (_chunk(blob, digest, index) for index in (indices[-1:] if repeated else indices))
 
     def resend(self, peer: str, want: Want) -> list[Chunk]:
         blob = self._blobs.get(want.digest)
