@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from coordinator import reports, site_reports
+from coordinator.access import bans
 from coordinator.data.dataset import Files, load_dataset, without_rows
 from coordinator.extras import require_extra
 from coordinator.fleet import enrolment, moving, rotation
@@ -38,7 +39,15 @@ from edge_sdk.common.readers.lines import refuse
 from edge_sdk.common.readers.sources import Source
 from edge_sdk.common.storage.files import StrPath, require_empty, write_atomically
 from protocol.errors import InvalidInput, RescindError, Unmet, WrongState
-from protocol.receipts.selector import Found, Moment, Selector, checked_reference, parse_day
+from protocol.origins import Calendar
+from protocol.receipts.selector import (
+    Found,
+    Moment,
+    Selector,
+    checked_reference,
+    parse_day,
+    reference_warnings,
+)
 
 MOST_ROUNDS = 10_000
 
@@ -140,6 +149,7 @@ class Coordinator:
         """Create `folder` from a backup, and repeat the removals that were made since.
 
         `receipts` are files, or folders of them. A removal whose receipt is missing is undone.
+        Without the `bans.signed` that lies beside them, all tokens are revoked.
         """
         require_extra()
         from coordinator.service.restoring import restore
@@ -179,6 +189,8 @@ class Coordinator:
             for ticket in tickets:
                 write_atomically(paths[ticket.device], ticket.to_bytes(), mode=0o600)
         broker_files.refresh(store)
+        if replace:
+            bans.record(store)
         return list(paths.values())
 
     def revoke(self, *names: str) -> None:
@@ -187,7 +199,7 @@ class Coordinator:
             for member in map(self._store.member, names):
                 member.revoked = True
                 self._store.members[member.name] = member
-        broker_files.refresh(self._store)
+        self._shut_out()
 
     def acl(self) -> str:
         """Who may read and write which topics, in Mosquitto's syntax."""
@@ -289,21 +301,42 @@ class Coordinator:
         strict: bool = False,
         reference: str = "",
         due: Moment | None = None,
+        time_zone: str | None = None,
         wait: bool = True,
         dry_run: bool = False,
         on_progress: Callable[[reports.RequestReport], object] | None = None,
     ) -> reports.RequestReport:
         """Like `forget`, for the flows of some `addresses` or ranges, of a period, or of both.
 
-        It covers the whole fleet and the coordinator's own rows, or else only `devices`. A time is
-        in UTC unless it says otherwise, and a date stands for its whole day. With `keep_out`, the
-        addresses' future flows are refused too. A dry run has each site count what it would delete.
+        It covers the whole fleet and the coordinator's own rows, or else only `devices`. A time
+        without a zone is in `time_zone` or else this machine's, and a date stands for its day.
+        With `keep_out`, the addresses' future flows are refused too. A dry run has each site count
+        what it would delete. While sites are `outstanding`, the receipt is an interim one, and the
+        request goes on by itself. With `strict`, their parts leave the model at once.
         """
         if isinstance(devices, str):
             raise InvalidInput("give the devices as a list")
-        selector = Selector.of(secrets.token_bytes(16), addresses, since, until, keep_out=keep_out)
-        ask = partial(self._noting(reference, due).erase, selector, devices)
-        return self._file(lambda: ask(method=method, strict=strict), wait, dry_run, on_progress)
+        select = _selecting(addresses, since, until, time_zone, keep_out=keep_out)
+        ask = partial(self._noting(reference, due).erase, select, devices)
+        filed = self._file(lambda: ask(method=method, strict=strict), wait, dry_run, on_progress)
+        return replace(filed, warnings=filed.warnings + reference_warnings(reference, addresses))
+
+    def close_request(
+        self,
+        request: int,
+        *,
+        devices: Sequence[str] = (),
+        wait: bool = True,
+        on_progress: Callable[[reports.RequestReport], object] | None = None,
+    ) -> reports.RequestReport:
+        """Declare the sites that an erasure awaits, or only `devices`, gone for good.
+
+        They are revoked, all that they taught leaves the model, and the receipt says so.
+        """
+        with self._store.database.transaction():
+            self._intake.close(request, devices)
+        self._shut_out()
+        return self._follow_request(request, wait, on_progress)
 
     def blame(self, flows: Source, *, should_be: str | None = None) -> blaming.BlameReport:
         """Rank the devices by their share of the model's wrong answers to `flows`.
@@ -314,12 +347,35 @@ class Coordinator:
         return blaming.blame(self._store, sample, should_be, self._settings.compute)
 
     def trial(
-        self, devices: Sequence[str], *, flows: Source | None = None, method: str = "auto"
+        self,
+        devices: Sequence[str] = (),
+        *,
+        label: str | None = None,
+        addresses: Sequence[str] = (),
+        since: Moment | None = None,
+        until: Moment | None = None,
+        time_zone: str | None = None,
+        flows: Source | None = None,
+        method: str = "auto",
     ) -> trials.TrialReport:
-        """What `forget` would make of the model. While nobody serves, no site can judge it."""
-        store, methods = self._store, self._intake.methods
+        """What `forget` or `erase` would make of the model. While nobody serves, no site judges."""
+        store, methods, intake = self._store, self._intake.methods, self._intake
+        erases = bool(addresses) or (since, until) != (None, None)
+        if isinstance(devices, str) or bool(devices or erases) == (label is not None):
+            raise InvalidInput("name a list of devices, a class or flows to try the model without")
+        for member in (m for m in map(store.member, devices) if m.state != "active"):
+            raise WrongState(f"{member.name} is {member.state}, so there is nothing to try")
+        if erases:
+            ask = partial(intake.erase, _selecting(addresses, since, until, time_zone), devices)
+        elif label is None:
+            ask = partial(intake.forget_devices, devices, compromised=False)
+        else:
+            ask = partial(intake.forget_class, label)
         sample = None if flows is None else read_sample(flows, store.model.encoder.schema)
-        trial = trials.plan(store, methods, devices, method)
+        with pipeline.receive(
+            store, partial(ask, method=method, strict=False), dry_run=True
+        ) as asked:
+            trial = trials.plan(store, asked)
         if self._waiter.is_served:
             trial = self._waiter.answer(trial)
         else:
@@ -332,10 +388,12 @@ class Coordinator:
     def pause(self, *names: str) -> reports.ModelReport:
         """Keep devices out of training and of the gate. A forest also leaves their part out."""
         amendments.set_paused(self._store, names, paused=True)
+        bans.record(self._store)
         return reports.model(self._store.release)
 
     def resume(self, *names: str) -> reports.ModelReport:
         amendments.set_paused(self._store, names, paused=False)
+        bans.record(self._store)
         return reports.model(self._store.release)
 
     def add_rows(
@@ -346,9 +404,14 @@ class Coordinator:
         alerts: Sequence[StrPath] = (),
         on_bad_row: Callable[[RescindError], None] | None = None,
         again: bool = False,
+        time_zone: str | None = None,
+        dates: str | None = None,
     ) -> Added:
         """Store more rows of the coordinator's own, as `Device.add` does."""
-        return own_rows.add(self._store, source, label, alerts, on_bad_row or refuse, again)
+        calendar = Calendar.of(time_zone, dates)
+        return own_rows.add(
+            self._store, source, label, alerts, on_bad_row or refuse, again, calendar
+        )
 
     def remove_rows(
         self,
@@ -455,9 +518,13 @@ class Coordinator:
         amendments.roll_back(self._store)
         return reports.model(self._store.release)
 
-    def export(self, request: int, folder: StrPath) -> None:
-        """Write a receipt, its certificate, today's model and that one's descent to a folder."""
-        export(self._store, request, Path(folder))
+    def export(self, request: int, folder: StrPath, *, with_model: bool = False) -> None:
+        """Write a request's latest receipt and its certificate to a folder, for the asker.
+
+        An auditor's bundle is `with_model`: it has today's, but not what opens the addresses.
+        """
+        opens = not with_model and self._intake.role != "viewer"
+        export(self._store, request, Path(folder), with_model=with_model, with_opening=opens)
 
     def doctor(self) -> list[Finding]:
         """Try each link from here to the devices."""
@@ -540,6 +607,10 @@ class Coordinator:
         broker_files.refresh(self._store)
         return report
 
+    def _shut_out(self) -> None:
+        broker_files.refresh(self._store)
+        bans.record(self._store)
+
     def _noting(self, reference: str, due: Moment | None) -> Intake:
         day = None if due is None else parse_day(due)
         return dataclasses.replace(self._intake, reference=checked_reference(reference), due=day)
@@ -548,9 +619,9 @@ class Coordinator:
         """While nobody serves, no device can be asked."""
         store, asked, found = self._store, request.asked, {}
         members = erasure.covered(store, asked.subjects)
-        if asked.order and self._waiter.is_served:
+        if request.order and self._waiter.is_served:
             names = [m.name for m in members if not m.revoked]
-            found = self._waiter.answer(Count(asked.order, names)).found
+            found = self._waiter.answer(Count(request.order, names)).found
         own = request.erased.own if request.erased else Found()
         at_home = [reports.SearchReport(blaming.OWN_ROWS, own)] * (own != Found())
         return reports.searches(store, members, found) + at_home
@@ -564,23 +635,26 @@ class Coordinator:
     ) -> reports.RequestReport:
         store = self._store
         with pipeline.receive(store, intake, dry_run=dry_run) as received:
-            filed = reports.request(store, received)
-        if dry_run:
-            return (
-                replace(filed, searches=self._searches(received))
-                if received.awaits_search
-                else filed
-            )
-        number = received.number
+            filed = reports.preview(store, received)
+        if not dry_run:
+            if received.asked.compromised:
+                self._shut_out()
+            followed = self._follow_request(received.number, wait, on_progress)
+            return replace(followed, warnings=filed.warnings)
+        if not received.awaits_search:
+            return filed
+        searches = self._searches(received)
+        rows = sum(site.found.flows for site in searches if site.found)
+        return replace(filed, searches=searches, rows=rows)
+
+    def _follow_request(
+        self, number: int, wait: bool, on_progress: Callable[[reports.RequestReport], object] | None
+    ) -> reports.RequestReport:
+        store = self._store
         request = self._follow(
             lambda: reports.request(store, store.requests[number]), wait, on_progress
         )
-        if request.state == "failed":
-            raise Unmet(
-                f"request {number} is unmet, and the old model stays ({request.activity}); "
-                f"run `rescind retry {number}` once that is fixed"
-            )
-        return request
+        return reports.unless_unmet(request) if wait else request
 
     def _follow(
         self, look: Callable[[], Report], wait: bool, on_progress: Callable[[Report], object] | None
@@ -595,6 +669,18 @@ def _checked_rounds(model: str, rounds: int) -> int:
         raise InvalidInput(f"a run has 1 to {MOST_ROUNDS:,} rounds, not {rounds}")
     family_of(model).check_rounds(rounds)
     return rounds
+
+
+def _selecting(
+    addresses: Sequence[str],
+    since: Moment | None,
+    until: Moment | None,
+    time_zone: str | None,
+    *,
+    keep_out: bool = False,
+) -> Callable[..., Selector]:
+    select = partial(Selector.of, keep_out=keep_out, calendar=Calendar.of(time_zone))
+    return partial(select, addresses=addresses, since=since, until=until)
 
 
 def _name_of(factory: str | Callable[..., object]) -> str:

@@ -4,11 +4,13 @@ from collections import Counter
 from datetime import date, datetime, timedelta, timezone
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from coordinator import site_reports
 from coordinator.fleet import moving, rotation
 from coordinator.fleet.wipes import Wipes
 from coordinator.models import family_of
+from coordinator.requests import erasure
 from coordinator.site_reports import EvaluationReport, SiteReport
 from coordinator.store.folder import Store
 from coordinator.store.own_rows import PARTS
@@ -17,6 +19,7 @@ from coordinator.unlearning import subtract
 from coordinator.wording import OLD_AGENT
 from edge_sdk.common.storage.files import is_locked
 from protocol.crypto.keys import key_id
+from protocol.errors import Unavailable, Unmet
 from protocol.receipts.selector import Found
 from protocol.receipts.statement import Attempt, Removal
 from protocol.transport.link import Outage
@@ -47,7 +50,7 @@ class SearchReport(Struct, frozen=True):
     """What an erasure would find at one site."""
 
     name: str
-    found: Found | None  # None if it could not be asked, so that all that it taught would go
+    found: Found | None  # None if it could not be asked
     why_not: str = ""
 
 
@@ -69,7 +72,13 @@ class RequestReport(Struct, frozen=True):
     reference: str = ""
     due: date | None = None
     flows: str = ""  # which an erasure is about, in words
-    searches: list[SearchReport] = []  # of a dry run
+    outstanding: list[str] = []  # the devices that have yet to search
+    followed_by: int = 0  # the request that removes the same data exactly
+    warnings: list[str] = []  # as it is filed
+    # Of a dry run:
+    searches: list[SearchReport] = []
+    rows: int = 0  # that would go, as far as the coordinator knows
+    away: list[str] = []  # devices that it concerns, and that are not online
 
 
 class RunReport(Struct, frozen=True):
@@ -172,6 +181,7 @@ class FleetReport(Struct, frozen=True):
     key: KeyReport | None = None
     budget_from_sites: bool = False
     budget_is_unkept: bool = False  # the model in service has no threshold, for want of rows
+    incomplete_requests: list[int] = []  # final, but some flows could not be searched
 
 
 def devices(store: Store) -> list[DeviceReport]:
@@ -200,9 +210,9 @@ def devices(store: Store) -> list[DeviceReport]:
     ]
 
 
-def request(store: Store, record: Request) -> RequestReport:
+def request(store: Store, record: Request, *, with_sites: bool = True) -> RequestReport:
     members = map(store.members.get, record.subjects if record.asked.of_devices else [])
-    removal = record.removal if record.receipt else None
+    removal = latest.removal if (latest := record.latest) else None
     return RequestReport(
         number=record.number,
         scope=record.asked.scope,
@@ -214,14 +224,68 @@ def request(store: Store, record: Request) -> RequestReport:
         plan=[] if record.removal else record.plan,
         escalations=record.attempts,
         removal=removal,
-        receipt=str(store.receipt_file(record)) if record.receipt else None,
+        receipt=str(store.receipt_file(record)) if removal else None,
         repeats=record.repeats,
         revoked=[member.name for member in members if member and member.revoked],
-        sites=site_reports.at_release(store, removal.after.version) if removal else [],
+        sites=site_reports.at_release(store, removal.after.version)
+        if removal and with_sites
+        else [],
         reference=record.asked.reference,
         due=record.due,
         flows=record.asked.selector.describe() if record.asked.selector else "",
+        outstanding=erasure.outstanding(store, record),
+        followed_by=record.followed_by,
     )
+
+
+def preview(store: Store, record: Request) -> RequestReport:
+    """Of a request that has only just been received."""
+    asked, online, members = record.asked, set(_pulse(store).online), store.members.values()
+    if (label := store.label_of(record)) is not None:
+        concerned = [member for member in members if any(member.counts[label : label + 1])]
+        about = classes(store)[label]
+        rows = about.own_rows + about.device_rows
+    elif asked.order:
+        concerned, rows = erasure.covered(store, asked.subjects), 0
+    else:
+        concerned = [member for member in members if member.name in record.subjects]
+        rows = sum(sum(member.counts) for member in concerned)
+    away = [member.name for member in concerned if member.name not in online]
+    return replace(
+        request(store, record), rows=rows, away=away, warnings=_duplicates(store, record)
+    )
+
+
+def unless_unmet(request: RequestReport) -> RequestReport:
+    """For whoever has waited for its receipt."""
+    number = request.number
+    if request.state == "failed":
+        raise Unmet(
+            f"request {number} is unmet, and the old model stays ({request.activity}); "
+            f"run `rescind retry {number}` once that is fixed"
+        )
+    if request.state == "awaiting" and request.plan:
+        raise Unavailable(
+            f"request {number} waits until enough devices are online, and then goes on by itself. "
+            "Till then the old model stays; `rescind revoke` any device that is gone for good"
+        )
+    return request
+
+
+def _duplicates(store: Store, record: Request) -> list[str]:
+    if not (order := record.order):
+        return []
+    alike = (
+        earlier
+        for earlier in store.requests.values()
+        if earlier.number < record.number and earlier.order and earlier.order.is_like(order)
+        if not earlier.asked.subjects or set(earlier.asked.subjects) == set(record.asked.subjects)
+    )
+    return [
+        f"WARNING: request {each.number} of {each.asked.received:%Y-%m-%d} has asked for these "
+        f"flows already, and is {each.state}."
+        for each in list(alike)[-1:]
+    ]
 
 
 def searches(store: Store, members: list[Member], found: dict[str, Found]) -> list[SearchReport]:
@@ -302,7 +366,7 @@ def fleet(store: Store, evaluation: EvaluationReport | None = None) -> FleetRepo
         devices=sum(member.state == "active" for member in members),
         online=sum(member.online for member in members),
         unconfirmed=[member.name for member in members if not member.up_to_date],
-        open_requests=[record.number for record in requests if not record.ended],
+        open_requests=[record.number for record in requests if record.state != "failed"],
         unmet_requests=[record.number for record in requests if record.state == "failed"],
         training=run(latest) if latest else None,
         dropped_messages=pulse.dropped,
@@ -327,6 +391,7 @@ def fleet(store: Store, evaluation: EvaluationReport | None = None) -> FleetRepo
         key=key(store),
         budget_from_sites=store.site_thresholds is not None,
         budget_is_unkept=bool(store.alarm_budget) and store.model.description.threshold is None,
+        incomplete_requests=sorted(store.incomplete),
     )
 
 

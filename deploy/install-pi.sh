@@ -29,13 +29,13 @@ install_suricata() {
 install_sensor() {
     id "$SENSOR" &>/dev/null ||
         useradd --system --gid "$ACCOUNT" --home-dir /nonexistent --shell /usr/sbin/nologin "$SENSOR"
-    install -d -m 0750 -o "$SENSOR" -g "$ACCOUNT" "/var/log/$SENSOR"
+    install -d -m 0770 -o "$SENSOR" -g "$ACCOUNT" "/var/log/$SENSOR"
     install -D -m 0644 "$DEPLOY/sensor/suricata.yaml" /etc/rescind/suricata.yaml
     install -m 0644 "$DEPLOY/sensor/logrotate.conf" "/etc/logrotate.d/$SENSOR"
-    install -m 0644 "$DEPLOY"/systemd/rescind-{sensor,detect}.service /etc/systemd/system/
+    install -m 0644 "$DEPLOY"/systemd/rescind-{sensor.service,detect.service,purge.service,purge.path} /etc/systemd/system/
     systemctl daemon-reload
-    systemctl enable --quiet "$SENSOR" rescind-detect
-    systemctl restart "$SENSOR" rescind-detect
+    systemctl enable --quiet "$SENSOR" rescind-detect rescind-purge.path
+    systemctl restart "$SENSOR" rescind-detect rescind-purge.path
     echo "Then, for the alerts: journalctl --follow --output cat --unit rescind-detect"
 }
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from edge_sdk.agent import joining
 from edge_sdk.agent.budget import Budget
@@ -20,18 +21,19 @@ from edge_sdk.common.findings import Finding
 from edge_sdk.common.learning.inference import detects_nothing
 from edge_sdk.common.readers.admission import Added
 from edge_sdk.common.readers.lines import refuse
-from edge_sdk.common.readers.sources import Source, read
+from edge_sdk.common.readers.sources import Source, dated, read
 from edge_sdk.common.storage.files import FolderBusy, StrPath, exclusive, is_locked, read_bounded
 from edge_sdk.common.storage.layout import receipt_path
 from edge_sdk.detection.answers import Detection
 from edge_sdk.detection.detector import Detector, Wanted
 from edge_sdk.detection.remembering import flush_all
-from edge_sdk.store import adding, limiting, withdrawing
+from edge_sdk.store import adding, erasing, limiting, sensor_logs, withdrawing
 from edge_sdk.store.folder import DeviceStore, Limits, Pending
 from protocol.crypto.keys import Identity
 from protocol.errors import InvalidInput, RescindError, StorageFault, Unavailable, Unmet, WrongState
 from protocol.model.manifest import Model
-from protocol.receipts.selector import Moment, Selector, checked_reference
+from protocol.origins import Calendar
+from protocol.receipts.selector import Found, Moment, Selector, checked_reference
 from protocol.transport.broker import Access
 from protocol.transport.mqtt import MqttLink, Unreachable
 from protocol.wire.ticket import Ticket
@@ -101,16 +103,20 @@ class Device:
         alerts: Sequence[StrPath] = (),
         on_bad_row: OnProblem | None = None,
         again: bool = False,
+        time_zone: str | None = None,
+        dates: str | None = None,
     ) -> Added:
         """Store labelled flows from a file or from mappings: all of them, or none.
 
         `label` is the class of them all. With Suricata's `alerts`, a flow that raised none is
         benign, and the others have `label`, or else their alert's category. A bad row raises,
         unless `on_bad_row` takes it. Flows that were withdrawn are left out and counted; `again`
-        stores those whose receipt is in.
+        stores those whose receipt is in. Times without a zone are in `time_zone`, or else in this
+        machine's. `dates` like 04/03/2026 are "day-first" or "month-first".
         """
+        calendar = Calendar.of(time_zone, dates)
         return adding.add(
-            self._store, self._model, source, label, alerts, on_bad_row or refuse, again
+            self._store, self._model, source, label, alerts, on_bad_row or refuse, again, calendar
         )
 
     def label(self, ids: Sequence[str], label: str, *, again: bool = False) -> int:
@@ -186,6 +192,8 @@ class Device:
         reference: str = "",
         timeout: float | None = None,
         on_count: Callable[[int], object] | None = None,
+        time_zone: str | None = None,
+        dates: str | None = None,
     ) -> Path:
         """Ask to be forgotten, wholly or for some flows, and wait for the receipt.
 
@@ -193,23 +201,46 @@ class Device:
         other addresses or another time. Or name flows by `addresses` and a period, as for
         `Coordinator.erase`. `on_count` first gets the number of flows that would be wiped; if it
         raises, nothing is withdrawn. The request outlives a timeout or a crash, and calling again
-        resumes the wait.
+        resumes the wait. `time_zone` and `dates` are as for `add`.
         """
         store, reference = self._store, checked_reference(reference)
+        calendar = Calendar.of(time_zone, dates)
         if addresses or keep_out or (since, until) != (None, None):
             if rows is not None:
                 raise InvalidInput("name flows either by their rows, or by addresses and a period")
             select = partial(
-                Selector.of, addresses=addresses, since=since, until=until, keep_out=keep_out
+                Selector.of,
+                addresses=addresses,
+                since=since,
+                until=until,
+                keep_out=keep_out,
+                calendar=calendar,
             )
             name = withdrawing.withdraw_selected(store, select, on_count, reference)
         elif rows is None:
             name = withdrawing.withdraw_device(store, on_count, reference)
         else:
-            batches = read(rows, self._model().encoder.schema)
+            batches = dated(read(rows, self._model().encoder.schema), calendar)
             name = withdrawing.withdraw_rows(store, batches, on_count, reference)
         with self._any_agent():
             return self._await_receipt(name, timeout)
+
+    def search(
+        self,
+        addresses: Sequence[str] = (),
+        *,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        time_zone: str | None = None,
+    ) -> Found:
+        """How many flows `withdraw` would find by these, and how many it could not search."""
+        clock = self._store.clock()
+        selector = Selector.of(bytes(16), addresses, since, until, calendar=Calendar.of(time_zone))
+        return erasing.search(self._store, replace(selector, asked=clock.moment), clock)
+
+    def purge(self, log: StrPath) -> int:
+        """Rewrite a rotated EVE log without the erased flows. Returns how many events went."""
+        return sensor_logs.purge(Path(log), self._store.bars())
 
     def status(self) -> DeviceStatus:
         store, model = self._store, self._store.model()

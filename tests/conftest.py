@@ -2,6 +2,7 @@
 
 import os
 
+os.environ["TZ"] = "UTC"  # times without a zone are read in the machine's
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Or each of the hundreds of commands that the tests start would compile Rescind again.
@@ -10,6 +11,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 import dataclasses
 import fcntl
 import shutil
+import time
 
 import pytest
 from hypothesis import settings
@@ -17,6 +19,7 @@ from hypothesis import settings
 from benchmarks.simulator import Simulator
 from tests.support import DATASET, OWN_ROWS, RECIPE, SPLIT
 
+time.tzset()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50)
 settings.load_profile("seeded")
 

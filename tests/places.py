@@ -6,6 +6,7 @@ from datetime import datetime, timedelta, timezone
 
 import numpy as np
 
+from edge_sdk.common.readers.admission import Added
 from protocol.origins import microseconds
 from tests.support import DATASET
 
@@ -24,6 +25,12 @@ def placed(flows, *hosts, start=START):
         for n in range(len(flows))
     ]
     return dataclasses.replace(flows, places=np.array(places, object))
+
+
+def unplaced(rows, known, forgotten, withdrawn=0):
+    """What `add` reports of flows that have no address and no time."""
+    read = rows + known + forgotten + withdrawn
+    return Added(rows, known, forgotten, withdrawn=withdrawn, no_address=read, no_time=read)
 
 
 def records(flows):

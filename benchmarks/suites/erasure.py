@@ -2,6 +2,7 @@
 
 import gzip
 import ipaddress
+import itertools
 import random
 import re
 import time
@@ -14,6 +15,8 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 
+import numpy as np
+
 from benchmarks.results import Target, Trial, markdown_table, target
 from benchmarks.simulator import Simulator
 from benchmarks.suites.sites.splits import TON_IOT
@@ -25,7 +28,8 @@ from edge_sdk.common.readers.flows import Batch
 from edge_sdk.store import erasing
 from edge_sdk.store.folder import DATABASE, DeviceStore
 from protocol.errors import InvalidInput
-from protocol.receipts.selector import Selector
+from protocol.origins import Clock
+from protocol.receipts.selector import Selector, order_and_statement
 
 IOT_23_LOGS = "formats/iot23-logs"
 DATA = (TON_IOT, IOT_23_LOGS)
@@ -76,6 +80,7 @@ def measure(space: Workspace) -> dict[str, Figures]:
         "CSV files, an address": partial(_erase, space, Asked("csv", "192.168.100.1")),
         "CSV files, a period": partial(_erase, space, Asked("csv", "", 1.5385e9, 1.53858e9)),
         "cost": partial(_cost, space),
+        "10,000 erased addresses": partial(_barred, space),
     }
     return {name: space.figures(name, arm) for name, arm in arms.items()}
 
@@ -89,6 +94,10 @@ def targets(trials: list[Trial]) -> list[Target]:
         target("share of `add`'s speed that origins cost", each("speed_lost"), "<=", 0.2),
         target("bytes that they cost a flow", each("bytes"), "<=", 64),
         target("time to find an address, over the time to add", each("finding"), "<=", 0.1),
+        *(
+            target(f"share of `{command}`'s speed that erasures leave", each(command), ">=", 0.8)
+            for command in ("add", "detect")
+        ),
     ]
 
 
@@ -200,7 +209,12 @@ def _cost(space: Workspace) -> Figures:
             with patch.object(Batch, "placed", lambda batch: batch.flows):  # not even read
                 plain = _timed(partial(Device(without.folder).add, log, label="Benign"))
             finding = _timed(
-                partial(erasing.search, with_origins, Selector.of(bytes(16), ["10.0.0.66"]))
+                partial(
+                    erasing.search,
+                    with_origins,
+                    Selector.of(bytes(16), ["10.0.0.66"]),
+                    Clock.here(),
+                )
             )
             return {
                 "adding_seconds": adding,
@@ -210,12 +224,39 @@ def _cost(space: Workspace) -> Figures:
             }
 
 
-def _write_zeek_log(path: Path, dice: random.Random) -> None:
+def _barred(space: Workspace) -> Figures:
+    """A hundred erasures keep a hundred addresses out each, so no flow is spared by its time."""
+    with space.scratch(space.built("empty", Path.mkdir)) as root:
+        _write_zeek_log(log := root / "conn.log", random.Random(space.seed), _MILLION // 10)
+        dataset, turns = without_rows(["Attack"]), range(3)
+        with closing(Simulator.create(root, dataset, space.seed, model="forest")) as fleet:
+            for name in (f"{kind}{turn}" for kind in ("barred", "free") for turn in turns):
+                fleet.join(name, dataset.flows)
+            fleet.settle()
+            for turn, block in itertools.product(turns, range(100)):
+                store, hosts = (
+                    fleet.devices[f"barred{turn}"],
+                    [f"10.9.{block}.{n}" for n in range(100)],
+                )
+                select = partial(Selector.of, addresses=hosts, keep_out=True)
+                order, _ = order_and_statement(select, b"a fleet", block.to_bytes(16, "big"))
+                erasing.erase(store, order, Clock.here())
+
+            def seconds(name: str) -> np.ndarray:
+                device = Device(fleet.devices[name].folder)
+                detect = _timed(lambda: sum(1 for _ in device.detect(log, keep_benign=True)))
+                return np.array([detect, _timed(partial(device.add, log, label="Benign"))])
+
+            shares = [seconds(f"free{turn}") / seconds(f"barred{turn}") for turn in turns]
+            return dict(zip(("detect", "add"), np.median(shares, axis=0).tolist(), strict=True))
+
+
+def _write_zeek_log(path: Path, dice: random.Random, flows: int = _MILLION) -> None:
     fields = "ts id.orig_h id.orig_p id.resp_h id.resp_p proto service conn_state duration"
     fields += " history orig_bytes resp_bytes orig_pkts orig_ip_bytes resp_pkts resp_ip_bytes"
     with open(path, "w") as file:
         print("#fields", *fields.split(), sep="\t", file=file)
-        for number in range(_MILLION):
+        for number in range(flows):
             source = f"10.0.0.{dice.randrange(250)}"
             peer = ipaddress.ip_address(2**31 + dice.randrange(10**9 if number % 10 == 0 else 2000))
             sizes = 0, 0, 5, dice.randrange(10**5), 4, dice.randrange(10**5)

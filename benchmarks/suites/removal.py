@@ -31,7 +31,7 @@ DATA = (TON_IOT, IOT_23)
 SEEDS = (1, 2, 3)
 
 _HOLDER, _LARGEST, _POISONER = "a class's holder", "the most benign rows", "a poisoner"
-_BEFORE, _DEFAULT, _OFFLINE = "before", "default", "default, all offline"
+_BEFORE, _DEFAULT = "before", "default"
 _RETRAIN, _AGAIN = "retrain", "retrain again"
 _LEAST_JUDGED = 50  # test rows of a site
 _COLUMNS = {
@@ -68,8 +68,7 @@ def measure(space: Workspace) -> dict[str, Figures]:
         )
         seed = space.seed + 1000 * (way == _AGAIN)
         with space.scratch(origin) as copy, closing(Simulator(copy, seed)) as fleet:
-            for each in list(fleet.agents) if way == _OFFLINE else [name]:
-                fleet.stop(each)
+            fleet.stop(name)
             found = {} if way == _BEFORE else _remove(fleet, name, way, is_poisoned)
             if is_poisoned:
                 found["backdoor"] = trigger.success(fleet.model, space.split.test)
@@ -82,7 +81,7 @@ def measure(space: Workspace) -> dict[str, Figures]:
     return {
         f"{kind}: {way}": space.figures(f"{kind} - {way}", partial(arm, kind, way))
         for kind in leavers
-        for way in (_BEFORE, _DEFAULT, _OFFLINE, _RETRAIN, *[_AGAIN] * (kind == _HOLDER))
+        for way in (_BEFORE, _DEFAULT, _RETRAIN, *[_AGAIN] * (kind == _HOLDER))
     }
 
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from coordinator.access import bans
 from coordinator.access.changes import Author, ChangeLog
 from coordinator.access.tokens import Role, Tokens
 from coordinator.store.folder import Store
@@ -14,6 +15,7 @@ def new_token(folder: Path, name: str, role: Role) -> str:
 
 
 def end_token(folder: Path, name: str) -> None:
-    database = Store(folder).database
-    with ChangeLog(database).entry(Author.at_the_shell(), "revoke_token", {"name": name}):
-        Tokens(database).revoke(name)
+    store = Store(folder)
+    with ChangeLog(store.database).entry(Author.at_the_shell(), "revoke_token", {"name": name}):
+        Tokens(store.database).revoke(name)
+    bans.record(store)

@@ -71,5 +71,19 @@ class Tokens:
     def values(self) -> list[Token]:
         return sorted(self._by_digest().values(), key=lambda token: token.name)
 
+    def fingerprints(self) -> set[str]:
+        return set(map(_fingerprint, self._by_digest()))
+
+    def keep_only(self, fingerprints: set[str]) -> list[str]:
+        """Returns the names of the others."""
+        tokens = self._by_digest()
+        kept = {key: token for key, token in tokens.items() if _fingerprint(key) in fingerprints}
+        self._records[_KEY] = kept
+        return sorted(token.name for key, token in tokens.items() if key not in kept)
+
     def _by_digest(self) -> dict[bytes, Token]:
         return self._records.get(_KEY) or {}
+
+
+def _fingerprint(hashed: bytes) -> str:
+    return sha256(hashed).hex()[:16]

@@ -22,7 +22,8 @@ def run_tests(
     for each in (each for each in planted if each.canaries):
         canary, z = _strongest(before, each)
         figures = z, canary_z(after, canary, live), *bounds(z, together), max(each.peak_z, z)
-        tests.append(CanaryTest(each.device, canary, live, *(round(x, 3) for x in figures)))
+        was, now, lowest, highest, peak = (round(x, 3) for x in figures)
+        tests.append(CanaryTest(each.device, canary, live, was, now, lowest, highest, peak))
     return tests
 
 

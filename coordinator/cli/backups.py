@@ -63,4 +63,4 @@ def restore(
         f"Its classes are {abridged(status.classes)}. No receipt brings back one that was added "
         "since the backup: `rescind classes add NAME` does."
     )
-    say("Repeat every `revoke`, `enroll` and `data add` since then, and `serve` and `train`.")
+    say("Repeat every `enroll` and `data add` since then, and `serve` and `train`.")

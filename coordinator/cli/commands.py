@@ -61,6 +61,7 @@ rescind = program(
             "forget": removal.forget,
             "requests": listings.requests,
             "retry": removal.retry,
+            "close": removal.close,
             "export": removal.export,
             "verify": verify_command(FLEET_VARIABLE),
         },

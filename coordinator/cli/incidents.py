@@ -68,8 +68,8 @@ def resume(
     say(f"Resumed {', '.join(names)}. Model {model.version} is in service.")
 
 
-def describe_trial(trial: TrialReport) -> None:
-    say(f"Without {', '.join(trial.devices)}, by {trial.method}:")
+def describe_trial(trial: TrialReport, what: str) -> None:
+    say(f"Without {what}, by {trial.method}:")
     if changes := Counter((flow.before, flow.after) for flow in trial.flows):
         print_table(("Flows", "Now", "Then"), ((n, *pair) for pair, n in changes.most_common()))
     if trial.sites:

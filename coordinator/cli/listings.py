@@ -52,6 +52,7 @@ def status(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False)
         ],
         "Open requests": [ages[number] for number in fleet.open_requests],
         "UNMET requests (see `rescind requests`)": [ages[n] for n in fleet.unmet_requests],
+        "Requests that could not search everything": list(map(str, fleet.incomplete_requests)),
         "DUE within a week, or overdue": [f"request {n} ({fleet.due[n]})" for n in fleet.due_soon],
         "Dropped messages": [f"{count} {why}" for why, count in fleet.dropped_messages.items()],
     }
@@ -185,10 +186,11 @@ def report(
 
 
 def _detail(request: RequestReport) -> str:
-    if not (removal := request.removal):
+    if not (removal := request.removal) or request.state == "failed":
         return request.activity
-    result = sum_up(removal.strength, removal.forgetting_shown)
-    return f"by {removal.method} ({result}): {request.receipt}"
+    waits = f"; yet to search: {abridged(request.outstanding, 5)}" if request.outstanding else ""
+    later = f"; see request {request.followed_by}" if request.followed_by else ""
+    return f"by {removal.method} ({sum_up(removal)}{waits}{later}): {request.receipt}"
 
 
 def _age(since: datetime) -> str:

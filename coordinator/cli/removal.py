@@ -15,14 +15,16 @@ from coordinator.cli.options import FleetFolder, NoWait, Url
 from coordinator.cli.reach import reach
 from coordinator.cli.sites import MOST_SHOWN, print_sites
 from coordinator.reports import RequestReport
-from coordinator.web.wording import consequences
+from coordinator.web.wording import AWAY, consequences, terms
+from coordinator.wording import abridged
 from edge_sdk.common.cli.options import HERE, AsJson, DryRun, Yes, path_argument, path_option
-from edge_sdk.common.cli.selecting import Addresses, KeepOut, Reference, Since, Until
+from edge_sdk.common.cli.selecting import Addresses, KeepOut, Reference, Since, TimeZone, Until
 from edge_sdk.common.cli.shell import confirm, say, say_json
 from edge_sdk.common.cli.verify import describe_removal
 from edge_sdk.common.verification import BUNDLED_CERTIFICATE
 from protocol.errors import InvalidInput
-from protocol.receipts.selector import Selector
+from protocol.origins import Calendar
+from protocol.receipts.selector import in_words, period
 from protocol.receipts.statement import sum_up
 
 Method = Annotated[str, Option(metavar="NAME", help="The method to try first.")]
@@ -46,15 +48,17 @@ def forget(
     since: Since = None,
     until: Until = None,
     keep_out: KeepOut = False,
+    time_zone: TimeZone = None,
     compromised: Annotated[
         bool, Option("--compromised", help="Also revoke the devices, at once.")
     ] = False,
     strict: Annotated[
-        bool, Option("--strict", help="Escalate unless forgetting can be shown.")
+        bool,
+        Option("--strict", help="Escalate unless forgetting can be shown, and wait for no site."),
     ] = False,
     method: Method = "auto",
     trial: Annotated[
-        bool, Option("--trial", help="Only show the model without the devices. Deploy nothing.")
+        bool, Option("--trial", help="Only show the model without the data. Deploy nothing.")
     ] = False,
     flows: Annotated[
         Path | None, path_option(help="With --trial: flows to show the answers to.")
@@ -75,25 +79,34 @@ def forget(
     erases = bool(addresses or keep_out) or (since, until) != (None, None)
     if bool(devices or erases) == (label is not None) or {*(more or [])} - {*devices, *addresses}:
         context.fail("give either --device NAME..., --class NAME, or --address, --from and --to")
-    if erases and (compromised or trial):
-        context.fail("--compromised and --trial are about whole devices")
-    if (flows and not trial) or (trial and not devices):
-        context.fail("--flows goes with --trial, and --trial with --device")
+    if erases and compromised:
+        context.fail("--compromised is about whole devices")
+    if flows and not trial:
+        context.fail("--flows goes with --trial")
     if trial and (strict or compromised or reference or due):
         context.fail("a trial files no request, so it takes only --flows and --method")
-    coordinator = reach(folder, url)
+    coordinator, calendar = reach(folder, url), Calendar.of(time_zone)
+    what = ", ".join(devices) or f"the class {label}"
+    if erases:
+        selected = in_words(addresses, since, until, calendar)
+        what = f"the flows {selected}, at {', '.join(devices) or 'every site'}"
+        # Here, since a server that is reached by --url may be in another zone.
+        since, until = (
+            each.isoformat() if each else None for each in period(since, until, calendar)
+        )
     if trial:
         with terminal.progress_bar("Trying the removal"):
-            tried = coordinator.trial(devices, flows=flows, method=method)
-        return say_json(tried) if as_json else describe_trial(tried)
+            tried = coordinator.trial(
+                devices, label=label, addresses=addresses, since=since, until=until, flows=flows,
+                method=method,
+            )  # fmt: skip
+        return say_json(tried) if as_json else describe_trial(tried, what)
     ask = partial(coordinator.forget, label=label, compromised=compromised)
     if erases:
         ask = partial(coordinator.erase, addresses, since=since, until=until, keep_out=keep_out)
     ask = partial(ask, devices=devices, method=method, strict=strict, reference=reference, due=due)
     if not erases:
         return confirm_and_follow(ask, dry_run=dry_run, yes=yes, no_wait=no_wait, as_json=as_json)
-    selected = Selector.of(bytes(16), addresses, since, until).describe(addresses)
-    what = f"the flows {selected}, at {', '.join(devices) or 'every site'}"
     if yes and not dry_run:  # the count would only delay it
         say(f"Erasing {what}.", aside=True)
         return follow(ask, no_wait=no_wait, as_json=as_json)
@@ -135,22 +148,50 @@ def retry(
     follow(ask, no_wait=no_wait, as_json=as_json)
 
 
+def close(
+    request: RequestNumber,
+    devices: Annotated[
+        list[str] | None, Option("--device", metavar="NAME", help="Give up only on this one.")
+    ] = None,
+    yes: Yes = False,
+    no_wait: NoWait = False,
+    folder: FleetFolder = HERE,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """End an erasure whose outstanding sites are gone for good. They are revoked."""
+    coordinator = reach(folder, url)
+    awaited = (
+        name for r in coordinator.requests() if r.number == request for name in r.outstanding
+    )
+    if (names := devices or list(awaited)) and not yes:
+        if not sys.stdin.isatty():
+            raise InvalidInput("nobody is there to confirm this; add --yes")
+        confirm(f"Revoke {abridged(names)}, and take all that they taught out of the model?")
+    ask = partial(coordinator.close_request, request, devices=devices or [])
+    follow(ask, no_wait=no_wait, as_json=as_json)
+
+
 def export(
     request: RequestNumber,
     out: Annotated[
         Path | None, path_option(help="A new folder.  [default: request-REQUEST]")
     ] = None,
+    with_model: Annotated[
+        bool, Option("--with-model", help="For an auditor: add today's model and its descent.")
+    ] = False,
     folder: FleetFolder = HERE,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
-    """Bundle a receipt with a certificate in plain words, today's model and its descent."""
+    """Bundle a request's latest receipt with a certificate in plain words."""
     out = out or Path(f"request-{request}")
-    reach(folder, url).export(request, out)
+    reach(folder, url).export(request, out, with_model=with_model)
     if as_json:
         return say_json({"bundle": str(out)})
-    say(f"Wrote {out}. Its {BUNDLED_CERTIFICATE} is for the person who asked.")
-    say(f"An auditor runs: rescind-edge verify {out} --key coordinator.pub")
+    whom = "an auditor, as it holds the fleet's model" if with_model else "the person who asked"
+    say(f"Wrote {out}, with its {BUNDLED_CERTIFICATE}. It is for {whom}.")
+    say(f"To check it: rescind-edge verify {out} --key coordinator.pub")
 
 
 def confirm_and_follow(
@@ -166,7 +207,7 @@ def confirm_and_follow(
     if not (dry_run or yes or sys.stdin.isatty()):
         raise InvalidInput("nobody is there to confirm this; add --yes, or look with --dry-run")
     lines = _findings(preview, erased, will) if erased else [" ".join(consequences(preview, will))]
-    for line in lines:
+    for line in (*lines, *terms(preview)):
         say(line, aside=as_json or not dry_run)
     if dry_run:
         return say_json(preview) if as_json else None
@@ -180,6 +221,8 @@ def confirm_and_follow(
 def follow(ask: Callable[..., RequestReport], *, no_wait: bool, as_json: bool) -> None:
     with terminal.progress_bar("Forgetting") as show:
         request = ask(wait=not no_wait, on_progress=terminal.request_follower(show))
+    for warning in request.warnings:
+        say(warning, aside=True)
     if as_json:
         say_json(request)
     elif request.removal:
@@ -187,7 +230,10 @@ def follow(ask: Callable[..., RequestReport], *, no_wait: bool, as_json: bool) -
         if request.sites:
             say("At each site, before > after:")
             print_sites(request.sites[:MOST_SHOWN], recalls=False)
-        say(f"Result: {sum_up(request.removal.strength, request.removal.forgetting_shown)}")
+        say(f"Result: {sum_up(request.removal)}")
+        if request.outstanding:
+            awaited = abridged(request.outstanding)
+            say(f"The final receipt follows by itself, once these have searched: {awaited}")
         say(f"Receipt: {request.receipt}")
     else:
         say(f"Request {request.number} is {request.state}; follow it with `rescind requests`")
@@ -199,10 +245,14 @@ def _findings(request: RequestReport, erased: str, will: str) -> Iterator[str]:
         if site.found is None:
             yield f"  {site.name}: unknown, as {site.why_not}"
         else:
-            blind = f", and {site.found.unsearched:,} that cannot be searched"
-            yield f"  {site.name}: {site.found.flows:,} flows{blind * bool(site.found.unsearched)}"
+            others = {
+                "that cannot be searched": site.found.unsearched,
+                "that only detection keeps": site.found.remembered,
+            }
+            besides = "".join(f", and {count:,} {what}" for what, count in others.items() if count)
+            yield f"  {site.name}: {site.found.flows:,} flows{besides}"
     if any(site.found is None for site in request.searches):
-        yield f"A device that has not searched {will} lose all that it taught, until it does."
+        yield AWAY
 
 
 def _is_address(word: str) -> bool:

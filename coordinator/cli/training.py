@@ -16,6 +16,7 @@ from coordinator.reports import RunReport
 from coordinator.service.schedule import schedule_in_words
 from edge_sdk.common.cli import shell
 from edge_sdk.common.cli.options import HERE, Again, Alerts, AsJson, FlowFiles, Label, SkipBadRows
+from edge_sdk.common.cli.selecting import Dates, TimeZone
 from edge_sdk.common.cli.shell import say, say_json
 
 Rounds = Annotated[
@@ -119,13 +120,15 @@ def add_rows(
     alerts: Alerts = None,
     skip_bad_rows: SkipBadRows = False,
     again: Again = False,
+    time_zone: TimeZone = None,
+    dates: Dates = None,
     folder: FleetFolder = HERE,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Store labelled flows for the next training run, and for judging models."""
     take = partial(reach(folder, url).add_rows, label=label, alerts=alerts or (), again=again)
-    shell.add_files(files, take, skip_bad_rows, as_json)
+    shell.add_files(files, partial(take, time_zone=time_zone, dates=dates), skip_bad_rows, as_json)
 
 
 def add_class(

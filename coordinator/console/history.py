@@ -3,13 +3,11 @@
 from dataclasses import dataclass, replace
 
 import msgspec
-from msgspec import structs
 
 from coordinator import reports, site_reports
 from coordinator.reports import ModelReport, RequestReport
 from coordinator.site_reports import Figures, SiteReport
 from coordinator.store.folder import Store
-from coordinator.store.records import Request
 from coordinator.store.scores import SiteScore
 from coordinator.web.charts import Chart, line_chart
 
@@ -50,16 +48,12 @@ def some_sites(store: Store, version: str, skip: int, count: int) -> list[SiteRe
     return sorted(_scores(store, query, version, count, skip), key=lambda site: site.name)
 
 
-def request(store: Store, record: Request) -> RequestReport:
-    """Without its sites, which a report leaves out for as long as there is no receipt."""
-    light = reports.request(store, structs.replace(record, receipt=b""))
-    return structs.replace(light, removal=record.removal if record.receipt else None)
-
-
 def latest_requests(store: Store, skip: int, count: int) -> list[RequestReport]:
     query = "SELECT key FROM requests ORDER BY key DESC LIMIT ? OFFSET ?"
     numbers = store.database.execute(query, count, skip)
-    return [request(store, store.requests[number]) for (number,) in numbers]
+    return [
+        reports.request(store, store.requests[number], with_sites=False) for (number,) in numbers
+    ]
 
 
 def _scores(store: Store, query: str, *parameters: object) -> list[SiteReport]:

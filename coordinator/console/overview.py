@@ -90,7 +90,7 @@ def _milestones(store: Store) -> object:
         held.run if (held := store.held) else None,
         store.database.execute("SELECT record FROM scores ORDER BY rowid DESC LIMIT 1"),
         [run.number for run in store.runs.unfinished()],
-        [request.number for request in store.waiting_requests()],
+        [(request.number, request.ended) for request in store.requests.unfinished()],
         store.runs.next_number(),
         store.requests.next_number(),
     )

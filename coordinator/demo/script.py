@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from coordinator.access.issuing import new_token
 from coordinator.api import Coordinator
@@ -62,6 +63,7 @@ class Proof(Struct, frozen=True):
     forgetting_shown: bool
     checks: list[str]
     strength: Strength
+    result: str
 
 
 class Outcome(Struct, frozen=True):
@@ -135,9 +137,8 @@ def describe(outcome: Outcome) -> None:
     )
     say("Macro-F1 averages the classes that a model still names.")
     for proof in outcome.proofs:
-        shown = sum_up(proof.strength, proof.forgetting_shown)
         say("")
-        say(f"{proof.subject}, by {proof.method}: {proof.receipt} is authentic, {shown}")
+        say(f"{proof.subject}, by {proof.method}: {proof.receipt} is authentic, {proof.result}")
         for check in proof.checks:
             say(f"  {check}")
     say("")
@@ -271,7 +272,10 @@ class _Demo:
         removal = verification.removal
         checks = [f"{check.name} {check.verdict}: {check.summary}" for check in removal.checks]
         subject, shown = request.subjects[0], verification.forgetting_shown
-        self.proofs.append(Proof(receipt, subject, removal.method, shown, checks, removal.strength))
+        result = sum_up(replace(removal, forgetting_shown=shown))
+        self.proofs.append(
+            Proof(receipt, subject, removal.method, shown, checks, removal.strength, result)
+        )
 
     def _measure(self, name: str, trigger: Trigger) -> None:
         model, test = self._model(), self._parts.test

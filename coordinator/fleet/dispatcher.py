@@ -144,6 +144,7 @@ class Dispatcher:
         steps: Mapping[str, Step],
         parse: Callable[[bytes], T],
         seed: int,
+        excluded: list[int],
         *,
         vital: bool = False,
         patience: Patience | None = None,
@@ -153,8 +154,7 @@ class Dispatcher:
         `parse` checks a reply, and raises `Rejected` to drop it. With `vital`, no quorum will do.
         """
         poll, vital = Poll(parse, self.now()), vital or bool(patience and patience.for_all)
-        version, excluded = self._store.model.version, self._store.excluded_classes()
-        orders = self._store.orders
+        version, orders = self._store.model.version, self._store.orders
         self._polls.append(poll)
         try:
             for place, (name, step) in enumerate(steps.items()):
@@ -242,6 +242,7 @@ class Dispatcher:
                 extra={"device": sender},
             )
             return self.roster.call([sender])
+        self.roster.note_teaching(sender, answer.mark)
         try:
             poll.answers[sender] = poll.parse(bytes(answer.reply))
         except Rejected as rejection:

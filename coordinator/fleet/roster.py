@@ -78,7 +78,7 @@ class Roster:
             refusal = _refusal(member, join)
             if not refusal and not member.invitation.used:
                 if self._wipes.installations(member):
-                    member.reimaged_in = member.canaries[-1].version
+                    member.lost_rows_in = member.canaries[-1].version
                 self._wipes.begin(member, join.keys.signing)
                 member.invitation.used, member.state, member.keys = True, "active", join.keys
                 member.revision, member.counts, member.model = 0, [], None
@@ -119,6 +119,11 @@ class Roster:
         else:
             self.current.add(name)
             self._chased.pop(name, None)
+
+    def note_teaching(self, name: str, mark: bytes) -> None:
+        if mark and mark != self._store.members[name].taught:
+            with self._store.members.edit(name) as member:
+                member.taught = mark
 
     def call(self, names: list[str]) -> None:
         """Doubt what is known of these devices until they answer."""
@@ -183,6 +188,8 @@ class Roster:
                 handovers=hello.handovers,
                 issued=list(member.issued),
             )
+            if heard.taught and heard.taught not in hello.marks and heard.canaries:
+                heard.lost_rows_in, heard.taught = heard.canaries[-1].version, b""
             moving.hear(self._store, heard, hello, may_tell=self._channel.link.outage is None)
             if hello.alerts is not None:
                 forgotten = {classes.names[index] for index in classes.masked}

@@ -13,6 +13,7 @@ from coordinator.store.records import (
     installations_key,
 )
 from protocol.crypto.keys import Signed
+from protocol.receipts.selector import Found, Selector
 from protocol.receipts.statement import Removal
 from protocol.receipts.withdrawal import Confirmation, Confirmations, Wipe, confirms
 
@@ -52,6 +53,11 @@ class Wipes:
         present = [each.wipe for each in self.installations(member)[-1:]]
         covering = (order for order in orders if order.covers(member))
         return [o for o in covering if not all(wipe.has_erased(o.selector) for wipe in present)]
+
+    def found(self, member: Member, order: Selector) -> Found | None:
+        """By the search of its present disk, if it has signed for one."""
+        wipes = (each.wipe for each in self.installations(member)[-1:])
+        return next((w.erasures.get(order.id, Found()) for w in wipes if w.has_erased(order)), None)
 
     def unconfirmed(self, removals: list[Removal]) -> list[list[str]]:
         """For each removal, the pseudonyms of the devices that may still hold something of it."""
@@ -95,7 +101,7 @@ class Wipes:
     @cached_property
     def _latest_removal(self) -> list[Removal]:
         removals = (r.removal for r in self._store.requests.values() if r.removal)
-        return sorted(removals, key=lambda removal: removal.after.version)[-1:]
+        return sorted(removals, key=lambda removal: removal.first_clean_model)[-1:]
 
     def _requests(self, member: Member) -> list[Request]:
         return [self._store.requests[number] for number in member.requests]

@@ -95,6 +95,8 @@ class AddRows(Body, frozen=True):
     alerts: Annotated[list[Upload], Meta(max_length=64)] = []
     skip_bad_rows: bool = False
     again: bool = False
+    time_zone: Word | None = None
+    dates: Word | None = None
 
 
 class Blame(Body, frozen=True):
@@ -103,7 +105,12 @@ class Blame(Body, frozen=True):
 
 
 class Trial(Body, frozen=True):
-    devices: Names
+    devices: Words = []
+    label: Word | None = None
+    addresses: Words = []
+    since: Word | None = None
+    until: Word | None = None
+    time_zone: Word | None = None
     flows: Upload | None = None
     method: Word = "auto"
 
@@ -128,12 +135,21 @@ class Erase(Deletion, frozen=True):
     until: Word | None = None
     devices: Words = []
     keep_out: bool = False
+    time_zone: Word | None = None
     method: Word = "auto"
     strict: bool = False
 
 
 class RemoveRows(Deletion, frozen=True):
     source: Upload
+
+
+class Export(OfRequest, frozen=True):
+    with_model: bool = False
+
+
+class Close(OfRequest, frozen=True):
+    devices: Words = []
 
 
 class Retry(OfRequest, frozen=True):

@@ -56,6 +56,7 @@ class Clerk:
     def perform(self, caller: Caller, operation: Operation, body: Body, key: str = "") -> Any:
         """Calls with one `key` are one change. Without, so are equal ones while it is under way."""
         with self.open(operation.role) as desk:
+            desk.act_for(caller.author.role)
             if not operation.is_change(msgspec.structs.asdict(body)):
                 return _call(desk, operation, body)
             seal = caller.seal(operation.name.encode(), msgspec.msgpack.encode(body))

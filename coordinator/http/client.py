@@ -22,7 +22,7 @@ from coordinator.http.openapi import KEY_HEADER
 from coordinator.http.operations import OPERATIONS, File, Operation
 from coordinator.http.refusals import Problem
 from coordinator.http.uploads import Upload
-from coordinator.reports import RequestReport, RunReport
+from coordinator.reports import RequestReport, RunReport, unless_unmet
 from edge_sdk.common.readers.admission import Added
 from edge_sdk.common.storage.files import StrPath, new_folder, write_atomically
 from protocol.errors import InvalidInput, RescindError, Unavailable, Unmet
@@ -81,8 +81,8 @@ class Remote:
     def report(self, file: StrPath) -> None:
         write_atomically(Path(file), self.call("report"))
 
-    def export(self, request: int, folder: StrPath) -> None:
-        packed = io.BytesIO(self.call("export", request=request))
+    def export(self, request: int, folder: StrPath, *, with_model: bool = False) -> None:
+        packed = io.BytesIO(self.call("export", request=request, with_model=with_model))
         with new_folder(Path(folder)) as staging, zipfile.ZipFile(packed) as archive:
             for name in archive.namelist():
                 write_atomically(staging / Path(name).name, archive.read(name))
@@ -117,7 +117,7 @@ class Remote:
                 on_progress(result)
             time.sleep(_POLL_SECONDS)
             result = self.call(kind, **{kind: result.number})
-        return _unless_unmet(result, hold=bool(fields.get("hold")))
+        return _unless_unmet(result, hold=bool(fields.get("hold"))) if wait else result
 
     def _all_pages(self, operation: Operation) -> list[Any]:
         items: list[Any] = []
@@ -178,16 +178,12 @@ def _json(fields: dict[str, Any]) -> bytes:
 
 def _unless_unmet(ended: RunReport | RequestReport, *, hold: bool) -> RunReport | RequestReport:
     if isinstance(ended, RequestReport):
-        if ended.state == "failed":
-            raise Unmet(
-                f"request {ended.number} is unmet, and the old model stays ({ended.activity}); "
-                f"run `rescind retry {ended.number}` once that is fixed"
-            )
-    elif ended.state == "held" and not hold:
+        return unless_unmet(ended)
+    if ended.state == "held" and not hold:
         raise Unmet(
             f"training run {ended.number} is held, and the model stays. {ended.note} See `rescind "
             "evaluate`, then `rescind promote` or `rescind discard`"
         )
-    elif ended.state in ("rejected", "failed", "discarded"):
+    if ended.state in ("rejected", "failed", "discarded"):
         raise Unmet(f"training run {ended.number} {ended.state}, and the model stays: {ended.note}")
     return ended

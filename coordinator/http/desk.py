@@ -4,7 +4,7 @@ import io
 import tempfile
 import zipfile
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from coordinator import reports
 from coordinator.access.changes import Change, ChangeLog
@@ -34,6 +34,9 @@ class Desk(Coordinator):
     def take_role(self, role: str) -> None:
         if role == "viewer":
             only_look(self._store)
+
+    def act_for(self, role: str) -> None:
+        """That of the caller, who may have a higher one than the call needs."""
         self._act_as(role)
 
     def close(self) -> None:
@@ -48,22 +51,22 @@ class Desk(Coordinator):
         return reports.request(self._store, self._store.request(request))
 
     def receipt(self, request: int) -> bytes:
-        if not (record := self._store.request(request)).receipt:
+        if not (latest := (record := self._store.request(request)).latest):
             raise WrongState(f"request {request} is {record.state}, and has no receipt yet")
-        return record.receipt
+        return latest.receipt
 
     def certificate(self, request: int) -> bytes:
         return self._exported(request)[BUNDLED_CERTIFICATE]
 
-    def _exported(self, request: int) -> dict[str, bytes]:
+    def _exported(self, request: int, with_model: bool = False) -> dict[str, bytes]:
         with tempfile.TemporaryDirectory() as scratch:
-            self.export(request, folder := Path(scratch, "bundle"))
+            self.export(request, folder := Path(scratch, "bundle"), with_model=with_model)
             return {file.name: file.read_bytes() for file in sorted(folder.iterdir())}
 
-    def bundle(self, request: int) -> bytes:
+    def bundle(self, request: int, with_model: bool) -> bytes:
         packed = io.BytesIO()
         with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
-            for name, content in self._exported(request).items():
+            for name, content in self._exported(request, with_model).items():
                 archive.writestr(f"request-{request}/{name}", content)
         return packed.getvalue()
 
@@ -83,7 +86,12 @@ class Desk(Coordinator):
             return {path.stem: path.read_bytes() for path in written}
 
     def take_rows(
-        self, source: Path, label: str | None, alerts: list[Path], skip_bad_rows: bool, again: bool
+        self,
+        source: Path,
+        label: str | None,
+        alerts: list[Path],
+        skip_bad_rows: bool,
+        **options: Any,
     ) -> AddedRows:
         told: list[str] = []
 
@@ -92,9 +100,7 @@ class Desk(Coordinator):
                 told.append(str(problem).removeprefix(f"{source}, "))
 
         on_bad_row = skip if skip_bad_rows else None
-        added = self.add_rows(
-            source, label=label, alerts=alerts, on_bad_row=on_bad_row, again=again
-        )
+        added = self.add_rows(source, label=label, alerts=alerts, on_bad_row=on_bad_row, **options)
         return AddedRows(added, told)
 
     def changes(self, offset: int, limit: int) -> Page[Change]:

@@ -159,8 +159,8 @@ _TABLE = [
               File("application/json", "request-{request}.json"), bodies.OfRequest),
     Operation("certificate", "GET /requests/{request}/certificate", "Its receipt, in plain words",
               File("text/html", "certificate-{request}.html"), bodies.OfRequest),
-    Operation("export", "GET /requests/{request}/bundle", "Its bundle for an auditor",
-              File("application/zip", "request-{request}.zip"), bodies.OfRequest, via="bundle"),
+    Operation("export", "GET /requests/{request}/bundle", "Its bundle, with the model if asked",
+              File("application/zip", "request-{request}.zip"), bodies.Export, via="bundle"),
     Operation("forget", "POST /requests/forget", "Remove devices, or a class",
               RequestReport, bodies.Forget, logs="devices label method compromised strict"),
     Operation("erase", "POST /requests/erase", "Erase the flows of some addresses, or of a period",
@@ -169,6 +169,8 @@ _TABLE = [
               RequestReport, bodies.RemoveRows, logs=""),
     Operation("retry", "POST /requests/retry", "Try a failed request again, or make one exact",
               RequestReport, bodies.Retry, logs="method"),
+    Operation("close_request", "POST /requests/close", "Give up on the sites that it awaits",
+              RequestReport, bodies.Close, logs="devices"),
 ]
 # fmt: on
 OPERATIONS = {operation.name: operation for operation in _TABLE}

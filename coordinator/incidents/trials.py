@@ -1,29 +1,28 @@
-"""Try a removal: the model without some devices, judged by the sites, and deployed nowhere."""
+"""Try a removal: the model without some data, judged by the sites, and deployed nowhere."""
 
 import logging
-from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from msgspec import Struct
 
 from coordinator import site_reports
-from coordinator.models import family_of
+from coordinator.requests import erasure, own_rows
 from coordinator.requests.pipeline import job_for
 from coordinator.site_reports import SiteReport
 from coordinator.store.errands import Trial
 from coordinator.store.folder import Store
-from coordinator.store.records import Request, now, sources_of
+from coordinator.store.records import Request, class_source, now, own_source, sources_of
 from coordinator.training.calibration import calibrated
-from coordinator.training.environment import Environment
+from coordinator.training.environment import Environment, Supposition
 from coordinator.training.sites import ask_sites, briefly
-from coordinator.unlearning import registry
 from coordinator.unlearning.registry import Methods
 from coordinator.unlearning.retrain import RETRAIN
 from edge_sdk.common.learning.inference import verdicts
 from protocol.errors import InvalidInput, RescindError, StorageFault, Unmet, WrongState
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Unreleased
-from protocol.receipts.statement import DeletionRequest
+from protocol.receipts.statement import DeletionRequest, Scope
 
 log = logging.getLogger("rescind.trials")
 
@@ -42,33 +41,30 @@ class TrialReport(Struct, frozen=True):
     sites: list[SiteReport]  # with the tried model as the candidate
 
 
-def plan(store: Store, methods: Methods, names: Sequence[str], method: str) -> Trial:
-    if not names or isinstance(names, str):
-        raise InvalidInput("name a list of devices to try the model without")
-    for member in map(store.member, names):
-        if member.state != "active":
-            raise WrongState(f"{member.name} is {member.state}, so there is nothing to try")
-    usual = registry.plan(methods, family_of(store.network).books, "device", method)
-    if not (quick := [name for name in usual if name != RETRAIN.name]) or method == RETRAIN.name:
+def plan(store: Store, request: Request) -> Trial:
+    """From the request as a dry run has received it."""
+    if not (quick := [name for name in request.plan if name != RETRAIN.name]):
         raise InvalidInput("a trial cannot retrain; `pause`, then `train --from-scratch --hold`")
-    return Trial(list(dict.fromkeys(names)), quick)
+    label, order = store.label_of(request), request.order
+    if order:
+        named = erasure.covered(store, request.asked.subjects) if request.asked.subjects else []
+        return Trial([member.name for member in named], quick, order=order)
+    return Trial(request.subjects if label is None else [], quick, label)
 
 
 def carry_out(store: Store, env: Environment, methods: Methods, trial: Trial) -> None:
     """As the first able method would meet the request, unaudited. It writes only to `trial`."""
-    members = list(map(store.member, trial.devices))
     try:
-        if any(member.state != "active" for member in members):
-            raise WrongState("a device has left meanwhile")
-        asked = DeletionRequest(0, "device", [member.pseudonym for member in members], now(), b"")
-        job = job_for(store, [Request(asked, trial.devices, sources_of(members), trial.plan)])
-        with env.supposing_gone(trial.devices):
+        request, supposition = _supposed(store, env, trial)
+        job = replace(job_for(store, [request]), is_trial=True)
+        with env.supposing(supposition):
             env.call_quorum()
-            known = (methods[name] for name in trial.plan if name in methods)
+            known = (methods[name] for name in request.plan if name in methods)
             if not (method := next((m for m in known if not m.obstacle(job, env)), None)):
                 raise Unmet("no quick method can serve it")
             preview = partial(env.preview, method.run(job, env).draft)
             model = calibrated(store, env, preview, briefly(env))
+        with env.supposing(Supposition(supposition.gone)):  # the class's rows are judged too
             trial.scores = ask_sites(env, model, briefly(env))
         trial.method, trial.model = method.name, model.description
         trial.parts = list(model.parts.values())
@@ -78,6 +74,28 @@ def carry_out(store: Store, env: Environment, methods: Methods, trial: Trial) ->
         if not isinstance(error, RescindError):
             log.exception("a trial broke down")
         trial.failure = str(error) or type(error).__name__
+
+
+def _supposed(store: Store, env: Environment, trial: Trial) -> tuple[Request, Supposition]:
+    def request(scope: Scope, subjects: list[str], sources: list[str]) -> Request:
+        return Request(DeletionRequest(0, scope, [], now(), b""), subjects, sources, trial.plan)
+
+    members = list(map(store.member, trial.devices))
+    if any(member.state != "active" for member in members):
+        raise WrongState("a device has left meanwhile")
+    if (label := trial.label) is not None:
+        asked = request("class", [store.model.classes.names[label]], [class_source(label)])
+        return asked, Supposition(label=label)
+    if not (order := trial.order):
+        return request("device", trial.devices, sources_of(members)), Supposition(trial.devices)
+    found = erasure.count_at_sites(env, order, trial.devices or [d.name for d in env.active()])
+    affected = [name for name, each in found.items() if each.flows]
+    sources = sources_of(list(map(store.member, affected)))
+    with store.database.transaction(rehearsal=True):
+        if not trial.devices and own_rows.erase(store, order).flows:
+            sources += map(own_source, range(store.own_rows.generation))
+        seed_rows = store.own_rows["seed"]
+    return request("rows", affected, sources), Supposition(order=order, seed_rows=seed_rows)
 
 
 def report(store: Store, trial: Trial, sample: tuple[Flows, list[int]] | None) -> TrialReport:

@@ -1,7 +1,7 @@
 """Accept a deletion request. Once it is stored, its data takes no part in training."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 
@@ -17,19 +17,18 @@ from coordinator.store.records import (
     Member,
     Request,
     class_source,
-    is_own_source,
+    deadline,
     now,
     own_source,
     sources_of,
 )
 from coordinator.unlearning import registry
-from coordinator.unlearning.discard import DISCARD
 from coordinator.unlearning.registry import METHODS, Methods
 from edge_sdk.common.readers.labels import class_index
 from protocol.crypto.keys import Signed
 from protocol.errors import InvalidInput, Rejected, WrongState
 from protocol.receipts.log import RequestReceived
-from protocol.receipts.selector import Found, Selector
+from protocol.receipts.selector import Found, Selector, order_and_statement
 from protocol.receipts.statement import Consent, DeletionRequest, Erased, Scope
 from protocol.receipts.withdrawal import Withdrawal
 
@@ -67,14 +66,18 @@ class Intake:
                 self.store.members[member.name] = member
             first = covering[0]
             if first and not first.removal and all(each == first for each in covering):
-                return self._tighten(first, plan, strict=strict, compromised=compromised)
-            if any(each and each.removal for each in covering):
-                plan = registry.plan_after_approximate(self._family.books, method)
+                return self._tighten(first, method, plan, strict=strict, compromised=compromised)
+            followed = [each for each in covering if each and each.removal]
+            if followed:
+                plan, method = (
+                    registry.plan_after_approximate(self._family.books, method),
+                    "retrain",
+                )
             asked = self._asked("device", [m.pseudonym for m in members], compromised=compromised)
-            sources = self._all_sources(members)
-            return self._file(
-                Request(asked, [m.name for m in members], sources, plan, strict), members
-            )
+            names, sources = [member.name for member in members], self._all_sources(members)
+            for earlier in (each for each in followed if set(each.subjects) <= set(names)):
+                self._note_follow_up(earlier, asked.number)
+            return self._file(Request(asked, names, sources, plan, strict, method=method), members)
 
     def forget_class(self, name: str, *, method: str, strict: bool) -> int:
         plan = self._plan("class", method)
@@ -90,7 +93,7 @@ class Intake:
                 )
                 _require_more(name, earlier, strict or method == "retrain")
                 if not earlier.removal:
-                    return self._tighten(earlier, plan, strict=strict)
+                    return self._tighten(earlier, method, plan, strict=strict)
                 return self._follow_up(earlier, method, strict=strict)
             if not classes.benign and len(left) < 2:
                 raise WrongState(f"a classifier needs two classes, so {name} must stay")
@@ -105,8 +108,8 @@ class Intake:
                     f"{name} is the last class of which the coordinator has seed rows; "
                     "`rescind data add` others first"
                 )
-            asked = self._asked("class", [name])
-            return self._file(Request(asked, [name], [class_source(index)], plan, strict), [])
+            asked, sources = self._asked("class", [name]), [class_source(index)]
+            return self._file(Request(asked, [name], sources, plan, strict, method=method), [])
 
     def forget_own(self, rows: bytes, *, repeats: int = 0) -> int:
         """The coordinator's own rows with these digests are deleted at once."""
@@ -117,9 +120,15 @@ class Intake:
             asked, plan = replace(asked, rows=rows), self._plan("own", "auto")
             return self._file(Request(asked, asked.subjects, sources, plan, repeats=repeats), [])
 
-    def erase(self, selector: Selector, names: Sequence[str], *, method: str, strict: bool) -> int:
-        """The coordinator's own flows are deleted at once, unless devices are named."""
+    def erase(
+        self, select: Callable[..., Selector], names: Sequence[str], *, method: str, strict: bool
+    ) -> int:
+        """The coordinator's own flows are deleted at once, unless devices are named.
+
+        `select` is `Selector.of` with its terms.
+        """
         store = self.store
+        order, stated = order_and_statement(select, store.config.secret, self.entropy(16))
         with store.database.transaction():
             named = [store.member(name) for name in dict.fromkeys(names)]
             for member in named:
@@ -127,13 +136,38 @@ class Intake:
                     raise WrongState(
                         f"{member.name} is {member.state}, so it has nothing to search"
                     )
-            asked = self._asked("rows", [member.pseudonym for member in named], selector=selector)
-            _require_places(store, selector, asked.subjects)
-            own = Found() if named else own_rows.erase(store, selector)
-            request = Request(asked, [], self._own_sources() * bool(own.flows), [], strict)
+            asked = self._asked("rows", [member.pseudonym for member in named], selector=stated)
+            _require_places(store, order, asked.subjects)
+            own = Found() if named else own_rows.erase(store, order)
+            sources = self._own_sources() if own.flows else []
+            request = Request(asked, [], sources, [], strict, method=method, order=order)
             request.plan = self._plan_for(request, method)
-            request.erased, request.awaits_search = Erased(own, 0, own=own), True
+            request.erased = Erased(own, 0, own=own, deadline=deadline(self.due))
+            request.awaits_search = True
             return self._file(request, [])
+
+    def close(self, number: int, names: Sequence[str]) -> int:
+        """Give up on these devices of an erasure, or on all that it still awaits."""
+        store = self.store
+        with store.database.transaction():
+            request = store.request(number)
+            if request.state == "deployed" or not (request.erased and request.erased.outstanding):
+                raise WrongState(f"request {number} is {request.state}, and awaits no device")
+            away = erasure.outstanding(store, request)
+            for name in dict.fromkeys(names or away):
+                if store.member(name).name not in away:
+                    raise WrongState(f"request {number} does not await {name}; nothing has changed")
+                with store.members.edit(name) as member:
+                    member.revoked = True
+            if not names:  # a restored fleet may await devices that it does not know
+                known = {store.members[name].pseudonym for name in request.awaited}
+                erased, strangers = request.erased, set(request.erased.outstanding) - known
+                gone = [*erased.gone, *sorted(strangers)]
+                request.erased = replace(erased, outstanding=sorted(known), gone=gone)
+            if request.awaits_sites and erasure.is_ready(store, request):
+                erasure.settle(store, request, self.methods, self.entropy)
+            store.requests[number] = request
+            return number
 
     def withdrawal(self, name: str, signed: Signed) -> None:
         """A device repeats its withdrawal until it holds the receipt; only the first counts."""
@@ -153,18 +187,31 @@ class Intake:
             self._file(self._withdrawn(member, withdrawal, Consent(key, signed)), [member])
 
     def retry(self, number: int, method: str) -> int:
-        """The number of the request that will do it: a new one, if this one has its receipt."""
+        """The number of the request that will do it: a new one, if this one is final."""
         with self.store.database.transaction():
             request = self.store.request(number)
-            approximate = request.removal and request.removal.strength != "exact"
-            if approximate and method == "retrain":
+            if request.followed_by:
+                later = self.store.requests[request.followed_by]
+                return self.retry(later.number, method) if later.state == "failed" else later.number
+            approximate = bool(request.removal and request.removal.can_be_more_exact)
+            if approximate and method == "retrain" and not request.awaits_sites:
                 return self._follow_up(request, method, strict=False)
-            if request.state != "failed":
+            if approximate and method == "retrain":
+                request.begin_stage()
+                request.sources = self._ever_removed(request)
+            elif request.state != "failed":
+                hint = ", but --method retrain makes this removal exact" if approximate else ""
                 raise WrongState(
-                    f"request {number} is {request.state}; only a failed one is retried"
-                    + ", but --method retrain makes this removal exact" * bool(approximate)
+                    f"request {number} is {request.state}; only a failed one is retried{hint}"
                 )
-            request.plan = self._plan_for(request, method)
+            if method != registry.AUTO:
+                if request.method == "retrain" != method:
+                    raise InvalidInput(
+                        f"request {number} asks for an exact removal; leave --method out"
+                    )
+                self._plan_for(request, method)
+                request.method = method
+            request.plan = registry.plan_anew(self.methods, self._family.books, request)
             request.asked = replace(
                 request.asked, reference=self.reference or request.asked.reference
             )
@@ -189,11 +236,12 @@ class Intake:
         )
 
     def _plan_for(self, request: Request, method: str) -> list[str]:
-        """Flows that were erased are gone at once, so their device cannot help to undo them."""
-        asked = request.asked
-        scope = "own" if any(map(is_own_source, request.sources)) else asked.scope
-        withdrawn = bool(request.withdrawal) and not asked.selector
-        return self._plan(scope, method, withdrawn=withdrawn, compromised=asked.compromised)
+        return registry.plan_for(self.methods, self._family.books, request, method)
+
+    def _ever_removed(self, request: Request) -> list[str]:
+        """Its sources of every stage, and for an erasure those that it could not search."""
+        unsearched = erasure.traces(self.store, request) if request.asked.order else ()
+        return sorted({*request.earlier_sources, *request.sources, *unsearched})
 
     def _own_sources(self) -> list[str]:
         """All but the present one."""
@@ -213,7 +261,13 @@ class Intake:
         )
 
     def _tighten(
-        self, request: Request, plan: list[str], *, strict: bool, compromised: bool = False
+        self,
+        request: Request,
+        method: str,
+        plan: list[str],
+        *,
+        strict: bool,
+        compromised: bool = False,
     ) -> int:
         """An attempt that is under way starts again."""
         request.strict |= strict
@@ -221,16 +275,18 @@ class Intake:
         request.asked = replace(request.asked, reference=self.reference or request.asked.reference)
         if compromised:
             request.asked = replace(request.asked, compromised=True)
-        if request.state == "failed" or plan == ["retrain"]:
-            request.plan = plan
-        if request.state == "failed":
+        if plan == ["retrain"] or (request.state == "failed" and request.method != "retrain"):
+            request.plan, request.method = plan, method
+        elif request.state == "failed":
+            request.plan = registry.plan_anew(self.methods, self._family.books, request)
+        if request.ended:
             request.move("scheduled")
         self.store.requests[request.number] = request
         return request.number
 
     def _follow_up(self, earlier: Request, method: str, *, strict: bool) -> int:
         """The same data again, to be removed exactly this time."""
-        if not earlier.sources:
+        if not (earlier.sources or earlier.plan):
             raise WrongState(
                 f"this fleet was restored from before request {earlier.number}; "
                 "name the request that repeats it"
@@ -238,10 +294,14 @@ class Intake:
         asked, plan = earlier.asked, registry.plan_after_approximate(self._family.books, method)
         members = list(map(self.store.member, earlier.subjects)) if asked.of_devices else []
         asked = self._asked_again(asked, asked.subjects)
-        request = Request(
-            asked, earlier.subjects, earlier.sources, plan, strict, erased=earlier.erased
-        )
+        request = Request(asked, earlier.subjects, self._ever_removed(earlier), plan, strict)
+        request.method, request.erased, request.order = "retrain", earlier.erased, earlier.order
+        self._note_follow_up(earlier, asked.number)
         return self._file(request, members)
+
+    def _note_follow_up(self, earlier: Request, number: int) -> None:
+        with self.store.requests.edit(earlier.number) as stored:
+            stored.followed_by = number
 
     def _all_sources(self, members: list[Member]) -> list[str]:
         """A removed device has no canaries left to number its generations by."""
@@ -253,20 +313,16 @@ class Intake:
         asked = self._asked(withdrawal.scope, [member.pseudonym], selector=withdrawal.selector)
         asked = replace(asked, consent=consent, reference=withdrawal.reference)
         request = Request(asked, [member.name], [], [], withdrawal=withdrawal.id)
-        try:
-            request.plan = self._plan_for(request, self.withdrawal_method)
-        except InvalidInput:  # the method cannot serve an erasure, or the fleet's present model
-            request.plan = self._plan_for(request, "auto")
+        request.method = self.withdrawal_method
         if withdrawal.selector:
-            found = Found(withdrawal.rows, withdrawal.unsearched)
-            request.erased = Erased(found, 1, asked.subjects * bool(found.flows))
-            if not found.flows:
-                request.plan = [DISCARD.name, request.plan[-1]]
-                return request
-        request.sources = self._all_sources([member])
+            affected = asked.subjects if withdrawal.rows else []
+            request.erased = Erased(withdrawal.found, 1, affected)
+        if withdrawal.rows or not withdrawal.selector:
+            request.sources = self._all_sources([member])
+        request.plan = registry.plan_anew(self.methods, self._family.books, request)
         if member.state == "active" and withdrawal.scope == "device":
             member.state = "leaving"
-        elif member.state == "active":
+        elif member.state == "active" and request.sources:
             issue_canary(self.store, member, self.entropy)
         return request
 

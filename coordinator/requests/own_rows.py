@@ -21,6 +21,7 @@ from edge_sdk.common.storage.places import Placed
 from protocol.arrays import Ints, Mask
 from protocol.errors import InvalidInput, NotFound, WrongState
 from protocol.model.encoder import Flows
+from protocol.origins import Calendar, Clock
 from protocol.receipts.selector import Found, Selector
 
 MOST_REMOVED = 500_000  # distinct rows, whose digests one receipt can hold
@@ -33,8 +34,10 @@ def add(
     alerts: Sequence[StrPath],
     on_bad_row: OnBadRow,
     again: bool,
+    calendar: Calendar,
 ) -> Added:
-    admitted, parts, rows = Admitted(store.excluded_classes(), on_bad_row), [], 0
+    admitted = Admitted(store.excluded_classes(), on_bad_row, calendar, Clock.here())
+    parts, rows = [], 0
     for flows, labels in admitted.read(source, store.model, label, alerts):
         parts.append(replace(flows, labels=labels.astype(object)))
         _within_limit(rows := rows + len(flows))
@@ -72,14 +75,11 @@ def note_places(store: Store, flows: Flows, labels: list[int]) -> None:
         store.places.merge(each._replace(copies=n) for each, n in sorted(placed.items()))
 
 
-def search(store: Store, selector: Selector) -> Found:
-    return store.places.count(selector, sum(sum(store.own_rows[part].copies) for part in PARTS))
-
-
 def erase(store: Store, selector: Selector, *, whatever_is_left: bool = False) -> Found:
-    if (found := search(store, selector)).flows:
+    clock, held = Clock.here(), sum(sum(store.own_rows[part].copies) for part in PARTS)
+    if (found := store.places.count(selector, clock, held)).flows:
         doomed = Counter[tuple[bytes, int]]()
-        for placed in store.places.matching(selector):
+        for placed in store.places.matching(selector, clock):
             doomed[placed.row, placed.label] += placed.copies
             store.places.delete(placed)
         _take(store, lambda digest, label, _: doomed[digest, label], whatever_is_left)
@@ -125,8 +125,8 @@ def _take(store: Store, going: Callable[[bytes, int, int], int], whatever_is_lef
 
 
 def _bars(store: Store) -> Bars:
-    orders = (request.asked for request in store.requests.values() if not request.asked.subjects)
-    return Bars(Bar(asked.order) for asked in orders if asked.order)
+    orders = (store.order_of(each) for each in store.requests.values() if not each.asked.subjects)
+    return Bars(map(Bar, filter(None, orders)), Clock.here())
 
 
 def _was_removed(store: Store, flows: Flows, again: bool) -> Mask:

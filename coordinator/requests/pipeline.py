@@ -14,15 +14,15 @@ from coordinator.audit.decision import Decision, audit, foreseen_refusal
 from coordinator.audit.sites import sites_check
 from coordinator.fleet.dispatcher import Dispatcher
 from coordinator.fleet.enrolment import Entropy
-from coordinator.fleet.pki import broker_files
+from coordinator.models import family_of
 from coordinator.requests import erasure, purge, receipts, scheduler
 from coordinator.requests.evidence import gather
 from coordinator.requests.progress import Overtaken, Tracker
 from coordinator.store.folder import Store
-from coordinator.store.records import Request
+from coordinator.store.records import Request, is_own_source
 from coordinator.store.scores import SiteCells
 from coordinator.training import calibration, release
-from coordinator.training.environment import Environment, Participant
+from coordinator.training.environment import Environment, NoQuorum, Participant
 from coordinator.training.sites import ask_sites, briefly
 from coordinator.unlearning.method import Candidate, Job, Method
 from coordinator.unlearning.registry import Methods
@@ -42,8 +42,6 @@ def receive(store: Store, intake: Callable[[], int], *, dry_run: bool = False) -
     """
     with store.database.transaction(rehearsal=dry_run):
         yield (request := store.requests[intake()])
-    if request.asked.compromised and not dry_run:
-        broker_files.refresh(store)
     if (request.asked.rows or (request.erased and request.erased.own.flows)) and not dry_run:
         store.database.scrub()  # own rows go now, whenever the request is met
 
@@ -68,15 +66,43 @@ class Pipeline:
 
     def advance(self, waiting: list[Request]) -> None:
         """Make one attempt, or conclude one that was committed."""
-        # It holds the data too, and must not be promoted over the removal.
-        self._store.end_hold("discarded", f"request {waiting[0].number} has purged its model")
+        store = self._store
+        # A held model has the data too, and must not be promoted over the removal.
+        if purging := next((request for request in waiting if request.sources), None):
+            store.end_hold("discarded", f"request {purging.number} has purged its model")
         if committed := [request for request in waiting if request.stage == "shipping"]:
             return self._conclude(committed)
         unsearched = [request for request in waiting if request.awaits_search]
         if unsearched and not any(request.asked.compromised for request in waiting):
-            return erasure.search(self._store, self._dispatcher, unsearched[0], self._entropy)
-        if requests := self._schedule([r for r in waiting if not r.awaits_search]):
-            self._attempt(job_for(self._store, requests), self._methods[requests[0].plan[0]])
+            if erasure.search(store, self._dispatcher, unsearched[0]):
+                self._settle(unsearched[0])
+        elif requests := self._schedule([r for r in waiting if not r.awaits_search]):
+            self._attempt(job_for(store, requests), self._methods[requests[0].plan[0]])
+        return None
+
+    def resume(self) -> bool:
+        """Whether a request that was awaiting devices can go on. It is then in line again."""
+        store = self._store
+        if not self._awaiting():  # as nearly always, and then no lock is taken
+            return False
+        with store.database.transaction():
+            awaiting = self._awaiting()
+            ready = (r for r in awaiting if r.awaits_sites and erasure.is_ready(store, r))
+            if request := next(ready, None):
+                self._settle(request)
+                return True
+            stalled = [request for request in awaiting if not request.awaits_sites]
+            needs_none = family_of(store.network).removes_at_once  # after a switch
+            if goes_on := bool(stalled) and (needs_none or not self._env.awaits_quorum()):
+                self._tracker.move(stalled, "scheduled")
+            return goes_on
+
+    def _awaiting(self) -> list[Request]:
+        return [each for each in self._store.requests.unfinished() if each.state == "awaiting"]
+
+    def _settle(self, request: Request) -> None:
+        with self._store.requests.edit(request.number) as stored:
+            erasure.settle(self._store, stored, self._methods, self._entropy)
 
     def _schedule(self, waiting: list[Request]) -> list[Request]:
         """2. Choose the requests that go next, all with the same method ahead of them."""
@@ -119,6 +145,8 @@ class Pipeline:
         except Overtaken:
             tracker.start_again(job.requests, "it starts again, after a more urgent request")
         except Exception as error:  # no method may end the service or harm the model in it
+            if isinstance(error, NoQuorum) and self._env.awaits_quorum():
+                return tracker.await_quorum(job.requests)
             if not isinstance(error, RescindError):
                 log.exception("%s broke down", method.name)
             attempt = Attempt(method.name, str(error))
@@ -137,7 +165,9 @@ class Pipeline:
         self._tracker.move(job.requests, "auditing", method.name)
         classes = before.classes.masking([] if job.label is None else [job.label])
         sign = partial(release.successor, store, candidate.draft, classes)
-        after = calibration.calibrated(store, self._env, sign, briefly(self._env))
+        # With nothing to take out, no answer may change, so the threshold stays too.
+        patience = briefly(self._env)
+        after = calibration.calibrated(store, self._env, sign, patience) if job.sources else sign()
         return after, audit(before, after, gather(store, job.requests, candidate), method.policy)
 
     def _ask_sites(self, model: Model, decisions: dict[int, Decision]) -> SiteCells:
@@ -162,15 +192,20 @@ class Pipeline:
         if changed and method.policy.strength != "exact":
             draft.wear = draft.wear.plus(removals=len(job.devices))
         before, cause = store.release.entry, f"request {', '.join(map(str, decisions))}"
-        models = before, release.put_in_service(store, draft, model, cause)
+        if job.sources:
+            after = release.put_in_service(store, draft, model, cause)
+        else:
+            after = release.reissue(store, model, cause)
         store.owes_training |= candidate.needs_training
         for number, decision in decisions.items():
             with store.requests.edit(number) as request:
-                purge.purge(store, request, decision)
+                if request.sources:
+                    purge.purge(store, request, decision)
                 request.move("shipping", "shipping the model")
                 request.removal = receipts.statement(
-                    store, request, method, candidate, decision, models, cost
+                    store, request, method, candidate, decision, (before, after), cost
                 )
+                request.were_shown = receipts.is_shown(request, method, decision)
 
     def _conclude(self, requests: list[Request]) -> None:
         """6. Order the devices to take the model and to wipe. 7. Sign the receipts."""
@@ -184,6 +219,9 @@ class Pipeline:
             return "the serving program was not given this method"
         if any(request.asked.scope not in method.policy.required for request in job.requests):
             return "it does not serve this kind of request"
+        own = any(map(is_own_source, job.sources & self._store.ledger.lineage))
+        if own and "own" not in method.policy.required:
+            return "it cannot take the coordinator's own rows out"
         if obstacle := method.obstacle(job, self._env):
             return obstacle
         evidence = gather(self._store, job.requests)

@@ -67,6 +67,10 @@ class Tracker:
         self._store.ledger.discard_draft()
         self.move(requests, "scheduled", reason)
 
+    def await_quorum(self, requests: list[Request]) -> None:
+        """The rounds of a retraining so far stay saved."""
+        self.move(requests, "awaiting", "it waits until enough devices are online")
+
     @contextmanager
     def watching(
         self, requests: list[Request], method: str, env: Environment

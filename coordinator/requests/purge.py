@@ -1,5 +1,7 @@
 """Delete what the coordinator still holds of removed data, beyond its ledger entry."""
 
+import re
+
 from coordinator.audit.decision import Decision
 from coordinator.fleet.dispatcher import Dispatcher
 from coordinator.models import family_of
@@ -8,11 +10,15 @@ from coordinator.store.own_rows import PARTS
 from coordinator.store.records import Request
 from coordinator.training.environment import Environment
 
+_MOST_REBUILT_AT_ONCE = 2**27  # bytes
+_PURGED = "The note was deleted with the data that it was about."
+
 
 def purge(store: Store, request: Request, decision: Decision) -> None:
     if store.site_thresholds is not None:
         served = store.model
         store.site_thresholds = {served.scoring_digest: served.description.threshold}
+    _purge_notes(store, [] if request.asked.scope == "own" else request.subjects)
     if request.asked.of_devices:
         _purge_devices(store, request, decision)
     elif (label := store.label_of(request)) is not None:
@@ -24,13 +30,28 @@ def purge_copies(
 ) -> None:
     """After the commit: the model's file, the write-ahead log, and what is held in memory."""
     store.write_files()
-    # Rebuilding the file takes longer than such a removal, so the service does it when it is idle.
-    at_once = family_of(store.network).removes_at_once
-    store.owes_rebuilding = at_once and all(request.asked.of_devices for request in requests)
-    store.database.scrub(rebuild=not store.owes_rebuilding)
+    is_later = all(rebuilds_later(store, request) for request in requests)
+    store.database.scrub(rebuild=not is_later)
+    store.owes_rebuilding = is_later
     dispatcher.channel.forget_transfers()
     if any(request.asked.order or not request.asked.of_devices for request in requests):
         env.cache.clear()
+
+
+def rebuilds_later(store: Store, request: Request) -> bool:
+    """A large fleet's file takes far longer to rebuild than a device takes to leave a forest."""
+    is_quick = request.asked.scope == "device" and family_of(store.network).removes_at_once
+    return is_quick and store.database.size > _MOST_REBUILT_AT_ONCE
+
+
+def _purge_notes(store: Store, names: list[str]) -> None:
+    """The gate's note on a run gives figures of sites and classes."""
+    mention = re.compile("|".join(rf"(?<![\w-]){re.escape(name)}(?![\w-])" for name in names))
+    for run in store.runs.values() if names else []:
+        if mention.search(run.note):
+            model = re.match(r"model [\d.]*\d", run.note)
+            run.note = f"{model[0]}. {_PURGED}" if model else _PURGED
+            store.runs[run.number] = run
 
 
 def _purge_devices(store: Store, request: Request, decision: Decision) -> None:

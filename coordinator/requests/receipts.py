@@ -1,18 +1,21 @@
 """State what a removal did, ship its model, sign its receipt, and export that."""
 
 import logging
+import operator
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import astuple, replace
 
 from coordinator.audit.decision import Decision
 from coordinator.fleet.dispatcher import Dispatcher
 from coordinator.fleet.roster import keys_of
 from coordinator.fleet.wipes import Wipes
 from coordinator.models import family_of
-from coordinator.requests import erasure
+from coordinator.requests import erasure, purge
 from coordinator.store.folder import Store
 from coordinator.store.records import Request, now
+from coordinator.unlearning.discard import DISCARD
 from coordinator.unlearning.method import Candidate, Method
 from edge_sdk.common.certificate import certificate
 from edge_sdk.common.storage.files import new_folder, write_atomically
@@ -20,14 +23,17 @@ from edge_sdk.common.storage.layout import MODEL_FILE
 from edge_sdk.common.verification import (
     BUNDLED_CERTIFICATE,
     BUNDLED_DESCENT,
+    BUNDLED_OPENING,
     BUNDLED_RECEIPT,
     BUNDLED_WIPES,
 )
 from protocol.crypto import dsse
 from protocol.errors import WrongState
+from protocol.model.manifest import Version
 from protocol.receipts import receipt
 from protocol.receipts.log import ModelReleased, ReceiptIssued
-from protocol.receipts.statement import Cost, Removal
+from protocol.receipts.selector import opening
+from protocol.receipts.statement import Cost, Erased, Removal, sum_up
 
 _MOST_SERIAL = 2**40  # that a hello can carry
 
@@ -44,10 +50,7 @@ def statement(
     cost: Cost,
 ) -> Removal:
     """As it stands at the commit. `sign` adds the shipping, and who has yet to confirm it."""
-    if (erased := request.erased) and method.policy.strength == "exact":
-        traces = erasure.with_traces(store, request.asked.subjects)
-        erased = msgspec.structs.replace(erased, earlier_traces=bool(traces))
-    return Removal(
+    removal = Removal(
         fleet=store.config.fleet.id,
         request=request.asked,
         method=method.name,
@@ -55,20 +58,46 @@ def statement(
         settings=candidate.settings,
         before=models[0],
         after=models[1],
-        forgetting_shown=decision.forgetting_shown,
+        forgetting_shown=is_shown(request, method, decision),
         checks=decision.checks,
         canaries=decision.canaries,
         commitments=candidate.draft.commitments,
         escalations=request.attempts,
         masked=request.subjects if request.asked.scope == "class" else [],
-        notes=[*(erasure.notes(erased) if erased else []), *candidate.notes, *decision.notes],
+        notes=[*candidate.notes, *decision.notes],
         cost=cost,
         unconfirmed=[],
         issued=now(),
         steering=candidate.steering.get(request.number),
         diagnostics=candidate.diagnostics,
-        erased=erased,
     )
+    if purge.rebuilds_later(store, request):
+        note = "The coordinator's file may keep scraps of its counts until it is next idle."
+        removal = replace(removal, notes=[*removal.notes, note])
+    return _of_erasure(store, request, removal, request.erased) if request.erased else removal
+
+
+def is_shown(request: Request, method: Method, decision: Decision) -> bool:
+    """By the audits of all stages so far. An exact removal leaves nothing of the earlier ones."""
+    supersedes = method.policy.strength == "exact" and method.name != DISCARD.name
+    return decision.forgetting_shown and (supersedes or request.were_shown)
+
+
+def _of_erasure(store: Store, request: Request, stage: Removal, erased: Erased) -> Removal:
+    """The stage in hand, summed up with those before it."""
+    has_traces = erased.earlier_traces and bool(erasure.traces(store, request))
+    clean_from = stage.after.version if request.sources else Version(0, 0)
+    if earlier := request.previous and request.previous.removal:
+        if stage.method == DISCARD.name:  # all the work was done before
+            same = ("method", "strength", "settings", "checks", "commitments", "escalations")
+            stage = replace(stage, notes=[], **{name: getattr(earlier, name) for name in same})
+        tests = [replace(t, model=t.model or earlier.after.digest) for t in earlier.canaries]
+        cost = Cost(*map(operator.add, astuple(earlier.cost), astuple(stage.cost)))
+        stage = replace(stage, canaries=tests + stage.canaries, cost=cost, stage=earlier.stage + 1)
+        clean_from = max(clean_from, earlier.first_clean_model)
+    erased = replace(erased, earlier_traces=has_traces, clean_from=clean_from)
+    removal = replace(stage, erased=erased, notes=[*erasure.notes(erased), *stage.notes])
+    return replace(removal, forgetting_shown=removal.is_shown)
 
 
 def ship(store: Store, dispatcher: Dispatcher, requests: list[Request]) -> None:
@@ -115,9 +144,7 @@ def _issue(store: Store, number: int, unconfirmed: list[str], shipping: Cost) ->
         spent = _committed(request).cost
         seconds = round(spent.seconds + shipping.seconds, 3)
         cost = Cost(seconds, spent.bytes + shipping.bytes, spent.device_steps)
-        removal = msgspec.structs.replace(
-            _committed(request), cost=cost, unconfirmed=unconfirmed, issued=now()
-        )
+        removal = replace(_committed(request), cost=cost, unconfirmed=unconfirmed, issued=now())
         signed = dsse.sign(store.identity, receipt.PAYLOAD_TYPE, receipt.statement(removal))
         entries = receipt.entries(removal, signed.payload)
         store.append(next(entry for entry in entries if isinstance(entry, ReceiptIssued)))
@@ -126,9 +153,27 @@ def _issue(store: Store, number: int, unconfirmed: list[str], shipping: Cost) ->
             signed.payload_type, signed.payload, signed.signatures, store.prove(entries)
         )
         request.removal, request.receipt = removal, issued.to_bytes()
-        request.move("deployed")
+        request.previous, request.erased = None, removal.erased
+        if request.asked.order:
+            affected = set(removal.affected)
+            members = store.members_in_brief.values()
+            request.subjects = [member.name for member in members if member.pseudonym in affected]
+        if not removal.is_final:
+            request.move("awaiting", "it waits for the sites that have yet to search")
+        else:
+            request.move("deployed")
+            if not removal.is_complete:
+                store.incomplete |= {number}
     facts = {"request": number, "method": removal.method, "model": str(removal.after.version)}
-    log.info("request %(request)d is met by %(method)s in model %(model)s", facts, extra=facts)
+    state = "met" if removal.is_complete else sum_up(removal)
+    log.info(
+        "request %d is %s, by %s in model %s",
+        number,
+        state,
+        removal.method,
+        removal.after.version,
+        extra=facts,
+    )
 
 
 def _highest_serial(store: Store, request: Request) -> int:
@@ -138,27 +183,33 @@ def _highest_serial(store: Store, request: Request) -> int:
     return min(max([0, *awaited, *(member.receipt_serial for member in members)]), _MOST_SERIAL - 1)
 
 
-def export(store: Store, number: int, folder: Path) -> None:
-    """Bundle a receipt with today's model, and the proof that it descends from the cleaned one."""
+def export(
+    store: Store, number: int, folder: Path, *, with_model: bool, with_opening: bool
+) -> None:
+    """Bundle the latest receipt. With today's model comes the proof that it descends from it."""
     with store.database.transaction():  # the model and the log of one moment
         request, line = store.request(number), [r.entry for r in store.releases.values()]
-        if not request.receipt or request.removal is None:
+        while request.followed_by and store.requests[request.followed_by].receipt:
+            request = store.requests[request.followed_by]
+        if not (latest := request.latest):
             raise WrongState(f"request {number} is {request.state}, and has no receipt yet")
-        if request.removal.after not in line:
+        if (removal := latest.removal).after not in line:
             again = [r.number for r in store.requests.values() if r.repeats == number]
             raise WrongState(
                 f"this fleet was restored from before request {number}; "
                 + (f"export request {again[-1]}, which repeats it" if again else "use its receipt")
             )
         files = {
-            BUNDLED_RECEIPT: request.receipt,
-            BUNDLED_CERTIFICATE: certificate(request.removal).encode(),
-            MODEL_FILE: store.model.to_bytes(),
-            BUNDLED_DESCENT: msgspec.json.encode(
-                store.prove(line[line.index(request.removal.after) :])
-            ),
-            BUNDLED_WIPES: Wipes(store).confirmations(request.removal).sign(store.identity),
+            BUNDLED_RECEIPT: latest.receipt,
+            BUNDLED_CERTIFICATE: certificate(removal).encode(),
+            BUNDLED_WIPES: Wipes(store).confirmations(removal).sign(store.identity),
         }
+        if with_model:
+            descent = store.prove(line[line.index(removal.after) :])
+            files[MODEL_FILE] = store.model.to_bytes()
+            files[BUNDLED_DESCENT] = msgspec.json.encode(descent)
+        if with_opening and (order := removal.request.order) and order.is_keyed:
+            files[BUNDLED_OPENING] = f"{opening(store.config.secret, order.salt).hex()}\n".encode()
     with new_folder(folder) as staging:
         for name, content in files.items():
             write_atomically(staging / name, content)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from coordinator.access import bans
 from coordinator.store.folder import Store
 from edge_sdk.common.storage.files import put_in_place
 from protocol.errors import InvalidInput, NotFound, WrongState
@@ -23,6 +24,8 @@ def write(store: Store, file: Path) -> None:
         )
     if not file.parent.is_dir():
         raise NotFound(f"there is no folder {file.parent}; create it first")
+    if not store.database.read_only:
+        bans.record(store)
     unfinished = file.resolve().with_name(f".{file.name}.new")
     try:
         unfinished.unlink(missing_ok=True)

@@ -16,7 +16,7 @@ _EXPIRY_WARNING = timedelta(days=90)
 
 def examine(store: Store) -> list[Finding]:
     store.database.check()
-    fleet, found = reports.fleet(store), [disk(store.folder), _clock(store)]
+    fleet, found = reports.fleet(store), [disk(store.folder, store.database), _clock(store)]
     if expires := store.credentials.expires:
         soon, detail = expires - now() < _EXPIRY_WARNING, f"they last until {expires:%Y-%m-%d}"
         renew = "; `rescind serve` renews them" * soon

@@ -73,7 +73,7 @@ class Service:
         )
         self.pipeline = Pipeline(store, self.dispatcher, self.env, methods, entropy)
         self._store, self._trainer = store, Trainer(store, self.dispatcher, self.env)
-        self._next_pulse = self._next_renewal = self.dispatcher.now()
+        self._next_pulse = self._next_renewal = self._next_resumption = self.dispatcher.now()
         self._methods, self._storage_fault = methods, ""
         self._withdrawals: set[int] = set()
         self._in_line = 0, 0  # the next run, and the first request that came after it
@@ -118,6 +118,8 @@ class Service:
         self.dispatcher.channel.limit_messages(family_of(store.network).largest_reply(store.model))
         self.dispatcher.pump()
         waiting = self._store.waiting_requests()
+        if not waiting and self._resumes():
+            return True
         run = next(iter(self._store.runs.unfinished()), None)
         if not (run or waiting) and self.dispatcher.announced != self._store.release.entry.version:
             self.dispatcher.announce(wait=False)  # a release that another process made
@@ -169,6 +171,15 @@ class Service:
         back = (store.members[name] for name in store.left_out if env.is_online(name))
         is_owed = store.owes_training or any(map(env.can_take_part, back))
         return is_owed and not store.held and family_of(store.network).can_train(env)
+
+    def _resumes(self) -> bool:
+        """A look may read every device's record, so a large fleet gets fewer."""
+        if (started := self.dispatcher.now()) < self._next_resumption:
+            return False
+        if not (is_resumed := self.pipeline.resume()):
+            ended = self.dispatcher.now()
+            self._next_resumption = ended + max(2 * _IDLE_SECONDS, 20 * (ended - started))
+        return is_resumed
 
     def _ahead_of(self, run: Run, waiting: list[Request]) -> bool:
         """Deletions go before a run, but no stream of later withdrawals keeps it out for good."""

@@ -62,6 +62,7 @@ class _Fleet(Collector):
             "with_old_key": len(fleet.key.waiting) if fleet.key else 0,
         }
         requests = Counter(open=len(fleet.open_requests), unmet=len(fleet.unmet_requests))
+        requests["incomplete"] = len(fleet.incomplete_requests)
         requests["met"] = len(store.requests) - requests.total()
         # From the start, or a rate could not see a reason's first event.
         dropped = dict.fromkeys(get_args(Reason), 0) | {TOO_FREQUENT: 0} | fleet.dropped_messages

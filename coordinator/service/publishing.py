@@ -76,9 +76,8 @@ def _held(store: Store) -> Held:
 
 def _plan_requests_anew(store: Store) -> None:
     books = family_of(store.network).books
-    for request in store.waiting_requests():
-        asked = request.asked
-        request.plan = registry.plan(registry.METHODS, books, asked.scope)
+    for request in (request for request in store.requests.unfinished() if not request.removal):
+        request.plan = registry.plan_anew(registry.METHODS, books, request)
         store.requests[request.number] = request
 
 

@@ -18,7 +18,7 @@ from coordinator.store.records import Member, Request, class_source, sources_of
 from coordinator.unlearning.discard import DISCARD
 from protocol.errors import Unmet
 from protocol.model.encoder import Flows
-from protocol.receipts.selector import Found, Selector
+from protocol.receipts.selector import Found, Selector, opening
 from protocol.receipts.statement import Erased, Removal
 
 _SPARE_CLASS = "Unclassified"
@@ -63,6 +63,7 @@ class RepeatIntake(Intake):
     def _erasure_again(self, removal: Removal, order: Selector, erased: Erased) -> int:
         """The devices have searched already, and the receipt says which of them found anything."""
         store, asked = self.store, removal.request
+        order = order.opened(opening(store.config.secret, order.salt))
         own = Found() if asked.subjects else own_rows.erase(store, order, whatever_is_left=True)
         members = subjects(store, removal)
         sources = self._all_sources(members)
@@ -85,6 +86,8 @@ class RepeatIntake(Intake):
             found=replace(erased.found, unsearched=unsearched),
             own=replace(erased.own, unsearched=own.unsearched),
         )
+        away = (m for m in store.members.values() if m.pseudonym in erased.outstanding)
+        request.awaited = [member.name for member in away]
         store.add_order(request)
         return self._file(request, members)
 

@@ -8,6 +8,8 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from coordinator.access import bans
+from coordinator.access.tokens import Tokens
 from coordinator.fleet.pki import broker_files
 from coordinator.models import family_of
 from coordinator.service.backups import receipt_files
@@ -37,6 +39,7 @@ def restore(backup: Path, folder: Path, receipts: list[Path], compute: str) -> N
         with closing(store.database):
             missed = _missed(store, receipts)
             with store.database.transaction():
+                _shut_out_again(store, receipts)
                 _begin_epoch(store)
                 for removal, signed in missed:
                     _keep_original(store, removal, signed)
@@ -50,6 +53,7 @@ def restore(backup: Path, folder: Path, receipts: list[Path], compute: str) -> N
             _warn_of_later_classes(store, [removal for removal, _ in missed])
             _reconsider_base(store, base)
             store.write_files()
+            bans.record(store)
             broker_files.refresh(store, home=folder)
 
 
@@ -72,7 +76,7 @@ def _open_copy(backup: Path, staging: Path) -> Store:
 
 def _missed(store: Store, paths: list[Path]) -> list[tuple[Removal, bytes]]:
     """The removals that the backup does not know as met, in the order of their models."""
-    known = {r.asked.salt for r in store.requests.values() if r.receipt}
+    stages = {r.asked.salt: r.latest.removal.stage for r in store.requests.values() if r.latest}
     missed = {}
     for file in receipt_files(paths):
         signed = read_bounded(file, receipt.MAX_RECEIPT)
@@ -80,9 +84,26 @@ def _missed(store: Store, paths: list[Path]) -> list[tuple[Removal, bytes]]:
             removal = receipt.verify(signed, store.key)
         except VerificationError as error:
             raise VerificationError(f"{file} is not a receipt of this fleet: {error}") from error
-        if removal.request.salt not in known:
+        if removal.stage > stages.get(removal.request.salt, 0):
+            stages[removal.request.salt] = removal.stage
             missed[removal.request.salt] = removal, signed
     return sorted(missed.values(), key=lambda pair: (pair[0].after.version, pair[0].request.number))
+
+
+def _shut_out_again(store: Store, receipts: list[Path]) -> None:
+    """Nobody who is shut out in the backup is let in here, whatever has happened since."""
+    if (known := bans.latest(store, receipts)) is None:
+        log.warning(
+            "there is no recent %s beside the receipts, so repeat every `revoke` and `pause` since "
+            "the backup, before you serve", bans.FILE,
+        )  # fmt: skip
+    if ended := Tokens(store.database).keep_only(known.tokens if known else set()):
+        log.warning("these tokens are or may be revoked, and no longer work: %s", abridged(ended))
+    if known:
+        for member in store.members.values():
+            member.revoked |= known.shuts_out(member)
+            member.paused |= member.pseudonym in known.paused
+            store.members[member.name] = member
 
 
 def _begin_epoch(store: Store) -> None:
@@ -90,7 +111,10 @@ def _begin_epoch(store: Store) -> None:
     for run in store.runs.unfinished():
         run.state, run.note = "failed", "the fleet was restored from a backup"
         store.runs[run.number] = run
-    old, draft = store.model, store.ledger.draft()
+    old, paused = store.model, {m.pseudonym for m in store.members.values() if m.paused}
+    classes = old.classes.masking(store.excluded_classes())
+    without = family_of(store.network).paused(store.ledger, classes, paused) if paused else None
+    draft = without or store.ledger.draft()
     version = Version(max(int(time.time()), old.version.epoch + 1), 1)
     model = release.sign(store, draft, old.classes, old.graphs, version)
     release.put_in_service(store, draft, model, "a backup")
@@ -110,6 +134,8 @@ def _keep_original(store: Store, removal: Removal, signed: bytes) -> None:
     if consent := asked.consent:
         request.withdrawal = Withdrawal.verify(consent.withdrawal, consent.key, removal.fleet).id
     store.requests[asked.number] = request
+    if not removal.is_complete:
+        store.incomplete |= {asked.number}
     for member in members:
         member.requests = sorted({*member.requests, asked.number})
         store.members[member.name] = member

@@ -15,7 +15,7 @@ Report = TypeVar("Report", RunReport, RequestReport)
 Asked = TypeVar("Asked", bound=Errand)
 
 _POLL_SECONDS = 0.1
-_ENDED = ("published", "rejected", "held", "discarded", "deployed", "failed")
+_ENDED = ("published", "rejected", "held", "discarded", "awaiting", "deployed", "failed")
 
 
 class Waiter:

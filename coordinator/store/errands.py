@@ -29,6 +29,8 @@ class Trial(_Errand):
 
     devices: list[str]
     plan: list[str]
+    label: int | None = None  # of a class, in place of the devices
+    order: Selector | None = None  # or of an erasure, at the devices or else everywhere
     method: str = ""  # that made the model
     failure: str = ""
     model: Description | None = None

@@ -40,6 +40,7 @@ from protocol.crypto.keys import Identity, to_pem
 from protocol.errors import NotFound
 from protocol.model.manifest import Model
 from protocol.receipts.log import Entry, Excerpt, leaf
+from protocol.receipts.selector import Selector, opening
 
 T = TypeVar("T")
 Thresholds = dict[str, float | None]  # of an alert's score, by the digest of the weights
@@ -124,6 +125,7 @@ class Store:
         self._credentials = Records(database, "meta", Credentials)
         self._counters = Records(database, "meta", int)
         self._names = Records(database, "meta", set[str])
+        self._numbers = Records(database, "meta", set[int])
         self._budgets = Records(database, "meta", float)
         self._files = Records(database, "meta", bytes)
         self._model: Model | None = None
@@ -271,6 +273,15 @@ class Store:
         self._names["left out"] = names
 
     @property
+    def incomplete(self) -> set[int]:
+        """Requests whose last receipt leaves something unsearched, so that they are not met."""
+        return self._numbers.get("incomplete") or set()
+
+    @incomplete.setter
+    def incomplete(self, numbers: set[int]) -> None:
+        self._numbers["incomplete"] = numbers
+
+    @property
     def owes_rebuilding(self) -> bool:
         return bool(self._counters.get("owes rebuilding"))
 
@@ -283,9 +294,14 @@ class Store:
         """The oldest first."""
         return self._orders.get("orders") or []
 
+    def order_of(self, request: Request) -> Selector | None:
+        """A request that a restore has made from a receipt searches by that one's opening."""
+        stated = request.asked.order
+        return request.order or (stated and stated.opened(opening(self.config.secret, stated.salt)))
+
     def add_order(self, request: Request) -> None:
         """Once for each selector, however often its removal is repeated."""
-        orders, selector = self.orders, request.asked.order
+        orders, selector = self.orders, self.order_of(request)
         if selector and all(order.selector.id != selector.id for order in orders):
             self._orders["orders"] = [
                 *orders,
@@ -308,7 +324,6 @@ class Store:
             self._files["model"] = model.to_bytes()
             self.releases[self.releases.next_number()] = release
             self.append(release.entry)
-            self.end_hold("discarded", f"model {model.version} was released in its place")
             del self.scores[scores.LATEST]
             self.errands.drop_answers()
         self._model = None
@@ -362,14 +377,19 @@ class Store:
             self.receipt_file(request)
 
     def receipt_file(self, request: Request) -> Path | None:
-        """Written by whoever first needs it, and may write, so that no report lacks it."""
-        if not request.receipt:
+        """Of its latest. Whoever first needs it writes it, if it may, so no report lacks it."""
+        if not (latest := request.latest):
             return None
-        path = receipt_path(self.folder, request.number)
-        if not (path.exists() or self.database.read_only):
+        path, stage = receipt_path(self.folder, request.number), latest.removal.stage
+        is_there = path.exists() and (stage == 1 or path.read_bytes() == latest.receipt)
+        if not (is_there or self.database.read_only):
             with self.database.transaction():  # one writer at a time
+                latest = self.requests[request.number].latest or latest
                 path.parent.mkdir(exist_ok=True)
-                write_atomically(path, request.receipt)
+                if not latest.removal.is_final:
+                    interim = f"{path.stem}-interim-{latest.removal.stage}"
+                    write_atomically(path.with_stem(interim), latest.receipt)
+                write_atomically(path, latest.receipt)
         return path
 
 

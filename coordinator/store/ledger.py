@@ -345,7 +345,7 @@ class Drafting:
 class Ledger(Drafting):
     def commit(self, draft: Draft, *, undoable: bool = False) -> None:
         with self._database.transaction():
-            self._forget_earlier()
+            self.forget_earlier()
             if undoable:
                 self._keep_earlier()
             if draft.base:
@@ -377,7 +377,7 @@ class Ledger(Drafting):
             self._database.execute("UPDATE entries SET book = 'live' WHERE book = 'earlier'")
             self._database.execute("DELETE FROM sheets")
             self._database.execute("INSERT INTO sheets SELECT * FROM earlier_sheets")
-            self._forget_earlier()
+            self.forget_earlier()
             del self._totals[_TOTALS]
             return self.draft()
 
@@ -418,7 +418,7 @@ class Ledger(Drafting):
         )
         self._database.execute("INSERT INTO earlier_sheets SELECT * FROM sheets")
 
-    def _forget_earlier(self) -> None:
+    def forget_earlier(self) -> None:
         del self._balances["earlier base"], self._balances["earlier balance"]
         self._database.execute("DELETE FROM entries WHERE book = 'earlier'")
         self._database.execute("DELETE FROM earlier_sheets")

@@ -1,6 +1,6 @@
 """The stored documents. A new field needs a default, so that older folders still open."""
 
-from datetime import date, datetime, timezone
+from datetime import date, datetime, time, timedelta, timezone
 from typing import Literal
 
 from msgspec import Struct, field
@@ -20,20 +20,22 @@ from protocol.wire.messages import PROTOCOL
 from protocol.wire.ticket import Fleet
 
 RequestState = Literal[
-    "received", "scheduled", "unlearning", "auditing", "escalated", "deployed", "failed"
+    "received", "scheduled", "unlearning", "auditing", "escalated", "awaiting", "deployed", "failed"
 ]
 RunState = Literal["queued", "running", "published", "held", "discarded", "rejected", "failed"]
 Stage = RequestState | Literal["shipping"]
 
 TOO_FREQUENT = "too frequent"  # among the reasons for which messages are dropped
 
-# A way back to `scheduled` is a restart, an attempt that is made again, or `retry`.
+# A way back to `scheduled` is a restart, an attempt that is made again, a new stage, or `retry`.
+# A request is `awaiting` a quorum, or with an interim receipt the sites that have yet to search.
 TRANSITIONS: dict[Stage, set[Stage]] = {
     "received": {"scheduled"},
     "scheduled": {"unlearning", "escalated", "scheduled"},
-    "unlearning": {"auditing", "escalated", "scheduled"},
+    "unlearning": {"auditing", "escalated", "scheduled", "awaiting"},
     "auditing": {"shipping", "escalated", "scheduled"},
-    "shipping": {"deployed"},
+    "shipping": {"deployed", "awaiting"},
+    "awaiting": {"scheduled"},
     "escalated": {"scheduled", "failed"},
     "failed": {"scheduled"},
     "deployed": set(),
@@ -42,6 +44,13 @@ TRANSITIONS: dict[Stage, set[Stage]] = {
 
 def now() -> datetime:
     return datetime.now(timezone.utc).replace(microsecond=0)
+
+
+def deadline(due: date | None) -> datetime:
+    """Of an erasure that is filed now: until then, a site that is away keeps its part."""
+    if due is None:
+        return now() + timedelta(days=14)
+    return datetime.combine(max(due, date(1970, 1, 2)), time.min, timezone.utc) - timedelta(days=1)
 
 
 class Recipe(Struct, frozen=True):
@@ -159,7 +168,9 @@ class Member(Struct):
     released_counts: list[int] = []  # its `counts` when a run was last released
     knows: list[str] = []  # of its flows: "addresses", "times"
     owes: list[int] = []  # erasures that it has not carried out, and so takes no part
-    reimaged_in: int | None = None  # the generation of its source, when it last lost its folder
+    # The generation of its source when it last lost rows that it had taught, as with its folder.
+    lost_rows_in: int | None = field(default=None, name="reimaged_in")
+    taught: bytes = b""  # the mark of the rows from which it last taught
     offered: list[int] = []  # its `counts` when it last took part in a run, released or not
     handovers: int = 0  # how many of the coordinator's it has followed
     seat: Seat | None = None
@@ -230,6 +241,11 @@ def class_source(index: int) -> str:
     return f"class/{index}"
 
 
+class SignedRemoval(Struct, frozen=True):
+    removal: Removal
+    receipt: bytes
+
+
 class Request(Struct):
     asked: DeletionRequest = field(name="demand")
     subjects: list[str]  # device names, or else as they were asked for
@@ -248,6 +264,14 @@ class Request(Struct):
     due: date | None = None
     erased: Erased | None = None  # what an erasure has found so far
     awaits_search: bool = False  # until the devices have been ordered, and have had their time
+    method: str = "auto"  # that was asked for, and with which every new plan begins
+    followed_by: int = 0  # the request that removes the same data exactly
+    order: Selector | None = None  # of an erasure: what the devices search by
+    awaited: list[str] = []  # the names of `erased.outstanding`
+    # Of an erasure's earlier stages. `subjects` and `sources` are those of the one in hand.
+    previous: SignedRemoval | None = None
+    earlier_sources: list[str] = []
+    were_shown: bool = True  # by their audits
 
     @property
     def number(self) -> int:
@@ -255,7 +279,24 @@ class Request(Struct):
 
     @property
     def ended(self) -> bool:
-        return self.state in ("deployed", "failed")
+        """For now: the service has no work on it. One that is `awaiting` is still open."""
+        return self.state in ("deployed", "failed", "awaiting")
+
+    @property
+    def awaits_sites(self) -> bool:
+        return self.state == "awaiting" and bool(self.receipt)
+
+    @property
+    def latest(self) -> SignedRemoval | None:
+        if self.removal and self.receipt:
+            return SignedRemoval(self.removal, self.receipt)
+        return self.previous
+
+    def begin_stage(self) -> None:
+        self.previous, self.removal, self.receipt, self.attempts = self.latest, None, b"", []
+        self.earlier_sources = sorted({*self.earlier_sources, *self.sources})
+        self.subjects, self.sources = [], []
+        self.move("scheduled")
 
     @property
     def stage(self) -> Stage:

@@ -24,6 +24,7 @@ from protocol.errors import Rejected, Unavailable, WrongState
 from protocol.model.encoder import Encoder, Schema
 from protocol.model.manifest import Model, Unreleased
 from protocol.parsing import unpack
+from protocol.receipts.selector import Selector
 from protocol.wire.steps import Step, Tally, Train
 
 T = TypeVar("T")
@@ -72,6 +73,15 @@ class Switch(NamedTuple):
     recipe: Recipe
 
 
+class Supposition(NamedTuple):
+    """What a trial takes to have been asked."""
+
+    gone: Collection[str] = ()  # devices
+    label: int | None = None
+    order: Selector | None = None
+    seed_rows: OwnRows | None = None  # that the order would leave
+
+
 class Environment:
     """A request may arrive at any time, so rows and devices are read afresh at every call."""
 
@@ -94,7 +104,7 @@ class Environment:
         self.patience = Patience(lambda _: False)
         self.switch: Switch | None = None
         self.cache: dict[str, tuple[Hashable, Any]] = {}
-        self._supposed_gone: Collection[str] = ()
+        self._supposed = Supposition()
         self._store, self._dispatcher, self._engine = store, dispatcher, engine
 
     # The model and the coordinator's own rows
@@ -126,7 +136,8 @@ class Environment:
 
     def excluded_classes(self) -> list[int]:
         """Forgotten, or under a request to be."""
-        return self._store.excluded_classes()
+        excluded, label = self._store.excluded_classes(), self._supposed.label
+        return excluded if label is None else sorted({*excluded, label})
 
     def distrusted_sources(self) -> set[str]:
         unfinished = self._store.requests.unfinished()
@@ -134,7 +145,9 @@ class Environment:
 
     def raw_seed_rows(self) -> OwnRows:
         """For fitting an encoder or growing trees. There may be none."""
-        return self._store.own_rows["seed"].without(self.excluded_classes())
+        return (self._supposed.seed_rows or self._store.own_rows["seed"]).without(
+            self.excluded_classes()
+        )
 
     def seed_rows(self, encoder: Encoder, *, with_excluded: bool = False) -> Examples:
         rows = self._store.own_rows.examples("seed", encoder)
@@ -153,7 +166,8 @@ class Environment:
 
     def preview(self, draft: Draft) -> Unreleased:
         """As devices would get it, but unsigned."""
-        model = release.successor(self._store, draft, self.model.classes)
+        masked = [] if self._supposed.label is None else [self._supposed.label]
+        model = release.successor(self._store, draft, self.model.classes.masking(masked))
         return Unreleased(model.description, model.parts)
 
     # The devices
@@ -190,13 +204,13 @@ class Environment:
         return is_able and self._stays(member) and _may_work(member)
 
     @contextmanager
-    def supposing_gone(self, names: Collection[str]) -> Iterator[None]:
-        """For a trial: as if a request had named these devices. Drafts stay in memory."""
-        self._supposed_gone, self.ledger.may_spill = names, False
+    def supposing(self, supposition: Supposition) -> Iterator[None]:
+        """For a trial. Drafts stay in memory."""
+        self._supposed, self.ledger.may_spill = supposition, False
         try:
             yield
         finally:
-            self._supposed_gone, self.ledger.may_spill = (), True
+            self._supposed, self.ledger.may_spill = Supposition(), True
 
     def is_online(self, name: str) -> bool:
         return name in self._dispatcher.roster.current
@@ -212,11 +226,12 @@ class Environment:
         return self.has_quorum()
 
     def has_quorum(self) -> bool:
-        holders = min(
-            sum(any(m.counts) and not m.paused for m in self._active()),
-            self.recipe.devices_per_round,
-        )
+        holders = min(self._holders(), self.recipe.devices_per_round)
         return len(self.present()) >= max(1, self.recipe.quorum * holders)
+
+    def awaits_quorum(self) -> bool:
+        """It lacks one, and there are devices whose return would make it."""
+        return not self.has_quorum() and self._holders() > 0
 
     def await_devices(self) -> None:
         self._dispatcher.await_current([member.name for member in self._active()])
@@ -232,7 +247,8 @@ class Environment:
     ) -> AbstractContextManager[Poll[T]]:
         """As `Dispatcher.asking`."""
         steps = {name: self._completed(name, step) for name, step in steps.items()}
-        return self._dispatcher.asking(steps, parse, seed, vital=vital, patience=patience)
+        excluded = self.excluded_classes()
+        return self._dispatcher.asking(steps, parse, seed, excluded, vital=vital, patience=patience)
 
     def ask(
         self,
@@ -291,7 +307,13 @@ class Environment:
             step = replace(step, canary=self._store.members[name].canaries[-1], graphs=graphs)
         if isinstance(step, Train | Tally) and self.switch:
             step = replace(step, encoder=step.encoder or self.model.encoder)
+        if isinstance(step, Tally):
+            step = replace(step, without=self._supposed.order)
         return step
+
+    def _holders(self) -> int:
+        """With those that owe an erasure, or the first one back would be a quorum."""
+        return sum(any(m.counts) and not (m.paused or m.revoked) for m in self._staying())
 
     def _active(self) -> list[Member]:
         return list(filter(_may_work, self._staying()))
@@ -300,7 +322,7 @@ class Environment:
         return list(filter(self._stays, self._store.members.values()))
 
     def _stays(self, member: Member) -> bool:
-        return member.state == "active" and member.name not in self._supposed_gone
+        return member.state == "active" and member.name not in self._supposed.gone
 
 
 def _may_work(member: Member) -> bool:

@@ -62,13 +62,25 @@ def put_in_service(
     store: Store, draft: Draft, model: Model, cause: str, *, undoable: bool = False
 ) -> ModelReleased:
     answers = validation_predictions(store, model, model.classes)
-    figures = answers.macro_f1(), answers.false_alarms(), answers.detected(), answers.recalls()
     with store.database.transaction():
-        parent = None if store.releases.next_number() == 1 else store.model.digest
-        entry = ModelReleased(model.version, model.digest, parent)
         store.ledger.commit(draft, undoable=undoable)
         store.left_out |= draft.left_out
-        store.put_in_service(model, Release(entry, cause, now(), *figures, len(answers.labels)))
+        store.end_hold("discarded", f"model {model.version} was released in its place")
+        return _release(store, model, cause, answers)
+
+
+def reissue(store: Store, model: Model, cause: str) -> ModelReleased:
+    """The model in service under its next version. The ledger stays, and so a held model may."""
+    with store.database.transaction():
+        store.ledger.forget_earlier()
+        return _release(store, model, cause, validation_predictions(store, model, model.classes))
+
+
+def _release(store: Store, model: Model, cause: str, answers: Predictions) -> ModelReleased:
+    figures = answers.macro_f1(), answers.false_alarms(), answers.detected(), answers.recalls()
+    parent = None if store.releases.next_number() == 1 else store.model.digest
+    entry = ModelReleased(model.version, model.digest, parent)
+    store.put_in_service(model, Release(entry, cause, now(), *figures, len(answers.labels)))
     return entry
 
 

@@ -1,4 +1,4 @@
-"""`discard`: data that never trained the model needs only to be deleted."""
+"""`discard`: data to which the model owes nothing needs only to be deleted."""
 
 from coordinator.audit.decision import PROVENANCE, Policy
 from coordinator.training.environment import Environment
@@ -10,13 +10,13 @@ def _obstacle(job: Job, env: Environment) -> str | None:
 
 
 def _run(job: Job, env: Environment) -> Candidate:
-    note = "The data never took part in training, so the weights are unchanged."
+    note = "The model owed nothing to the data, so the weights are unchanged."
     return Candidate(env.ledger.draft(), notes=[note])
 
 
 DISCARD = Method(
     "discard",
-    "The data had never trained the model, so there was nothing to undo.",
+    "The model owed nothing to the data, so there was nothing to undo.",
     Policy("exact", dict.fromkeys(("device", "rows", "class"), (PROVENANCE,))),
     _run,
     _obstacle,

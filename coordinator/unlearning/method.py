@@ -21,6 +21,7 @@ class Job:
     requests: list[Request]
     devices: list[Participant]  # those that they name, each once
     label: int | None  # of the class, if one is to go
+    is_trial: bool = False
 
     @property
     def sources(self) -> set[str]:
@@ -34,7 +35,9 @@ class Job:
     @property
     def cannot_wait(self) -> bool:
         """A poisoned or restored model must go, even if only the base can replace it."""
-        return any(request.asked.compromised or request.repeats for request in self.requests)
+        # A repeat is made with no device there. Its later stages are like any other.
+        urgent = (r.asked.compromised or (r.repeats and not r.previous) for r in self.requests)
+        return self.is_trial or any(urgent)
 
 
 @dataclass
@@ -71,12 +74,18 @@ def absence(job: Job, env: Environment) -> str | None:
     return None if env.roll_call([d.name for d in job.devices]) else "the device is offline"
 
 
-def call_fleet(job: Job, env: Environment, purpose: str) -> bool:
-    """Whether a quorum is online. Without one the job fails, unless it has to go on regardless."""
+def call_fleet(job: Job, env: Environment) -> bool:
+    """Whether a quorum is online. Without one the job waits, unless it has to go on regardless."""
     quorate = env.call_quorum()
-    if not (quorate or job.cannot_wait) and any(any(d.class_counts) for d in env.active()):
-        raise NoQuorum(f"too few devices are online to {purpose}; start them and retry")
+    if not (quorate or job.cannot_wait) and env.awaits_quorum():
+        raise NoQuorum("too few devices are online")
     return quorate
+
+
+def note_left_out(env: Environment, draft: Draft, devices: list[Participant]) -> None:
+    """Those that stay, but lose their part while they are away, get a run when they return."""
+    staying = (device.name for device in devices if env.is_staying(device.name))
+    draft.left_out |= {name for name in staying if not env.is_online(name)}
 
 
 def close_entries(job: Job, env: Environment, candidate: Candidate) -> None:

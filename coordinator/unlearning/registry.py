@@ -7,6 +7,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from coordinator.models.family import Books
+from coordinator.store.records import Request, is_own_source
 from coordinator.unlearning.arfu import profiles as arfu_profiles
 from coordinator.unlearning.arfu.method import ARFU, arfu
 from coordinator.unlearning.custom import Unlearn, custom
@@ -84,6 +85,23 @@ def plan(
     # A method from outside the usual ones is still spared data that never trained the model.
     spared = [DISCARD.name] * (first not in usual and DISCARD.name in usual)
     return [*spared, first, *(name for name in usual if able.index(name) > able.index(first))]
+
+
+def plan_for(methods: Methods, books: Books, request: Request, first: str) -> list[str]:
+    """Flows that were erased are gone at once, so their device cannot help to undo them."""
+    asked = request.asked
+    scope = "own" if any(map(is_own_source, request.sources)) else asked.scope
+    withdrawn = bool(request.withdrawal) and not asked.selector
+    return plan(methods, books, scope, first, withdrawn=withdrawn, compromised=asked.compromised)
+
+
+def plan_anew(methods: Methods, books: Books, request: Request) -> list[str]:
+    """By the method that it asked for, unless that cannot serve it, as after a switch."""
+    try:
+        found = plan_for(methods, books, request, request.method)
+    except InvalidInput:
+        found = plan_for(methods, books, request, AUTO)
+    return [DISCARD.name, found[-1]] if request.erased and not request.sources else found
 
 
 def plan_after_approximate(books: Books, first: str) -> list[str]:

@@ -11,7 +11,7 @@ from coordinator.training.environment import Environment, NoQuorum
 from coordinator.training.fedavg import retire_forgotten, train_round
 from coordinator.training.learning_rates import LocalTraining, gradient_schedule
 from coordinator.unlearning.judging import loss_at_sites
-from coordinator.unlearning.method import Candidate
+from coordinator.unlearning.method import Candidate, Job, call_fleet
 from protocol.arrays import Floats, one_hot, softmax
 from protocol.model.encoder import Encoder
 
@@ -60,22 +60,23 @@ def recovery_schedule(env: Environment, draft: Draft) -> list[LocalTraining]:
     return gradient_schedule(recipe, FEW_ROUNDS if is_whole else MANY_ROUNDS)
 
 
-def recover(env: Environment, candidate: Candidate, subjects: list[str]) -> None:
-    """A few rounds on the remaining devices, if a quorum is there.
+def recover(job: Job, env: Environment, candidate: Candidate) -> None:
+    """A few rounds on the remaining devices, which have just answered a roll call.
 
     A device that withdrew only some rows sits them out: what it kept may be poison that those
     rows were hiding.
     """
     draft, done = candidate.draft, 0
     retire_forgotten(env, draft)
-    schedule = recovery_schedule(env, draft) if env.call_quorum() else []
+    schedule = recovery_schedule(env, draft) if env.has_quorum() else []
     with suppress(NoQuorum):
         for local in schedule:
             env.progress("recovery rounds", done / len(schedule))
-            train_round(env, draft, local, benched=subjects)
+            train_round(env, draft, local, benched=[device.name for device in job.devices])
             done += 1
     candidate.settings["recovery_rounds"] = done
     if not done or done < len(schedule):
+        call_fleet(job, env)
         ran = f"{done} of {len(schedule)}" if done else "no"
         candidate.notes.append(f"No quorum of devices was online, so {ran} recovery rounds ran.")
         candidate.needs_training = _has_had_gradient_rounds(env.recipe, draft)

@@ -5,17 +5,25 @@ from typing import get_args
 from coordinator.audit.decision import PROVENANCE, Policy
 from coordinator.models.neural.base import clean_base
 from coordinator.store.ledger import Draft
+from coordinator.store.records import device_of_source
 from coordinator.training.environment import Environment, NoQuorum
 from coordinator.training.fedavg import train_round
 from coordinator.training.learning_rates import training_schedule
 from coordinator.unlearning.judging import wreck_note
-from coordinator.unlearning.method import Candidate, Job, Method, Occasion, call_fleet
+from coordinator.unlearning.method import (
+    Candidate,
+    Job,
+    Method,
+    Occasion,
+    call_fleet,
+    note_left_out,
+)
 from protocol.receipts.statement import Scope
 
 
 def _run(job: Job, env: Environment) -> Candidate:
     recipe, name = env.recipe, f"retraining for {[request.number for request in job.requests]}"
-    quorate = call_fleet(job, env, "retrain")
+    quorate = call_fleet(job, env)
     draft = _resumed(env, name) or Draft.from_base(clean_base(env))
     if quorate:
         _train(job, env, draft, name)
@@ -25,6 +33,8 @@ def _run(job: Job, env: Environment) -> Candidate:
     base = Draft.from_base(env.ledger.base_under(draft))
     if wrecked := wreck_note(env, base, draft):
         draft, notes = base, [wrecked]
+    taught = set(map(device_of_source, env.ledger.lineage - draft.lineage))
+    note_left_out(env, draft, [device for device in env.staying() if device.pseudonym in taught])
     settings = {"rounds": len(draft.commitments), "local_steps": recipe.local_steps}
     return Candidate(draft, dict(settings), notes)
 

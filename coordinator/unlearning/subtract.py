@@ -1,7 +1,7 @@
 """`subtract`: take a device's ledger entry out in slices, while the seed rows anchor the rest.
 
 Skewed devices' updates cancel each other, so an entry is large beside its effect, and taking
-it out at once wrecks the model. No device has to be online.
+it out at once wrecks the model. The device need not be online, but a quorum of the rest must.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ from coordinator.audit.decision import Policy
 from coordinator.store.ledger import HOUSE, Draft, Wear, to_float
 from coordinator.training.environment import Environment
 from coordinator.training.learning_rates import cosine
-from coordinator.unlearning.method import Candidate, Job, Method
+from coordinator.unlearning.method import Candidate, Job, Method, call_fleet, note_left_out
 from coordinator.unlearning.repair import TRUE_LABEL_SHARE, Anchor, recover
 from edge_sdk.common.learning.training import Optimiser
 from protocol.arrays import Floats
@@ -38,6 +38,8 @@ def _run(job: Job, env: Environment) -> Candidate:
     if not entries.any():
         note = "An earlier request had closed its ledger entry, so the weights are unchanged."
         return Candidate(draft, notes=[note])
+    call_fleet(job, env)
+    note_left_out(env, draft, job.devices)
     draft.book(HOUSE, _anchor(env, draft, to_float(entries), rate))
     settings = {
         "slices": SLICES,
@@ -45,7 +47,7 @@ def _run(job: Job, env: Environment) -> Candidate:
         "learning_rate": rate,
         "true_label_share": TRUE_LABEL_SHARE,
     }
-    recover(env, candidate := Candidate(draft, dict(settings)), [d.name for d in job.devices])
+    recover(job, env, candidate := Candidate(draft, dict(settings)))
     return candidate
 
 

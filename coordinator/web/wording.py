@@ -21,6 +21,10 @@ QUESTIONS = {
     "belief": "Do the checks, taken together, point to forgetting?",
 }
 ANSWERS = {"passed": "Yes", "failed": "No", "inconclusive": "Unclear"}
+AWAY = (
+    "A site that cannot search now keeps its part in the model until it has, or until the "
+    "deadline. The request stays open till then."
+)
 METHODS = {name: method.description for name, method in registry.METHODS.items()}
 _FIGURES = {
     "macro_f1": ("Macro-F1", ""),
@@ -30,7 +34,7 @@ _FIGURES = {
 
 
 def result(removal: Removal) -> str:
-    return sum_up(removal.strength, removal.forgetting_shown)
+    return sum_up(removal)
 
 
 def plainly(removal: Removal) -> list[str]:
@@ -98,6 +102,17 @@ def consequences(request: RequestReport, will: str = "will") -> list[str]:
             f"{', '.join(request.revoked)} until you erase them."
         )
     return sentences
+
+
+def terms(request: RequestReport) -> list[str]:
+    """What else a dry run has shown, to be read before going on."""
+    facts = {
+        "Rows at stake": f"{request.rows:,}" if request.rows else "",
+        "Not online": abridged(request.away),
+        "Reference": request.reference,
+        "Due": str(request.due or ""),
+    }
+    return [*(f"{name}: {fact}." for name, fact in facts.items() if fact), *request.warnings]
 
 
 def size(count: int) -> str:

@@ -26,7 +26,7 @@ def await_contact(store: DeviceStore, timeout: float) -> Contact | None:
 
 
 def examine(store: DeviceStore, contact: Contact | None) -> list[Finding]:
-    fleet, found = store.fleet, [disk(store.folder)]
+    fleet, found = store.fleet, [disk(store.folder, store.database)]
     outage = None if contact else try_broker(fleet, fleet.broker, store.profile.name, store.access)
     found += broker_findings(fleet.broker, outage)
     if contact:

@@ -5,10 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from edge_sdk.store import erasing
 from edge_sdk.store.folder import DeviceStore
 from edge_sdk.store.rows import Pages
 from protocol.model.manifest import Model
 from protocol.model.statistics import PackedStatistics
+from protocol.origins import Clock
 from protocol.wire.steps import Tallied, Tally
 
 
@@ -25,7 +27,9 @@ def tally(store: DeviceStore, model: Model, step: Tally, excluded: list[int]) ->
         )
         return PackedStatistics.count(by_class, encoder.leaves, str(store.folder))
 
-    with store.database.transaction():
+    with store.database.transaction(rehearsal=step.without is not None):
+        if step.without:
+            erasing.erase(store, step.without, Clock.at(step.without.asked))
         if step.recount:
             return Tallied(count(partial(rows.counted_by, step.number)), False, step.number)
         number = rows.tallies.begin()

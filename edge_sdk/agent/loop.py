@@ -17,12 +17,13 @@ from edge_sdk.agent.moving import Connect, Mover
 from edge_sdk.agent.wiping import Wiper
 from edge_sdk.agent.worker import Refuse, Worker, is_recount
 from edge_sdk.common.storage.layout import receipt_path
-from edge_sdk.store.folder import Contact, DeviceStore
+from edge_sdk.store.folder import HOUR, Contact, DeviceStore
 from edge_sdk.store.withdrawing import withdraw_aged
 from protocol.crypto.certificates import serial_of
 from protocol.crypto.keys import Handover, Identity
 from protocol.errors import Rejected, StorageFault, VerificationError
 from protocol.model.manifest import Model
+from protocol.origins import EARLIEST, Clock
 from protocol.receipts import receipt
 from protocol.release import RELEASE
 from protocol.transport.link import Connected, Link
@@ -43,6 +44,7 @@ from protocol.wire.messages import (
     Standing,
     Task,
 )
+from protocol.wire.steps import Tallied, Update
 from protocol.wire.ticket import Fleet
 from protocol.wire.topics import COORDINATOR
 
@@ -191,6 +193,7 @@ class Agent:
                 tls_key=self._mover.tls_key,
                 move_failure=self._mover.failure,
                 alerts=self._alerts.untold,
+                marks=sorted({state.mark, *state.taught} - {b""}),
             )
         self._announced, self._told_hindrance = state.revision, hello.hindrance
         # Each device has a pace of its own, so that a fleet does not check in all at once.
@@ -210,8 +213,10 @@ class Agent:
         if standing.removed and self._wiper.wipe_all():
             self._forget_work()
             log.info("removed from the fleet; rows and model are wiped")
-        self._withdraw_aged(standing)
-        if self._wiper.erase(standing.erase):
+        self._note_contact(standing)
+        clock = Clock(standing.time * 10**6, max(0, int(time.time()) - standing.time) * 10**6)
+        self._withdraw_aged(clock)
+        if self._wiper.erase(standing.erase, clock):
             self._forget_work()
         for outcome in standing.outcomes:
             self._take_outcome(outcome)
@@ -220,22 +225,22 @@ class Agent:
         states += [outcome.state for outcome in standing.outcomes if standing.removed]
         if all(state in ("deployed", "failed") for state in states):
             self._retry = None
-        self._note_contact(standing)
         self._alerts.acknowledge()
         self._mover.hear(standing.move)
 
-    def _withdraw_aged(self, standing: Standing) -> None:
-        """By the earlier of two clocks, so that one which has jumped ahead wipes nothing."""
+    def _withdraw_aged(self, clock: Clock) -> None:
         days = self._store.limits.keep_days
         if days and self._aged != (look := (days, self._now() // _AGEING_PAUSE)):
-            withdraw_aged(self._store, min(time.time(), standing.time))
+            withdraw_aged(self._store, clock)
             self._aged = look
 
     def _note_contact(self, standing: Standing) -> None:
         ahead = round((time.time() - standing.time) / 60)
-        contact = Contact(standing.revision, ahead, standing.release)
+        contact = Contact(standing.revision, ahead, standing.release, standing.time // HOUR)
         if contact != self._store.contacts.get("contact"):
             self._store.contacts["contact"] = contact
+        if standing.time * 10**6 >= EARLIEST:
+            self._store.rows.arrivals.date(standing.time)
 
     def _take_outcome(self, outcome: Outcome) -> None:
         store, path = self._store, receipt_path(self._store.folder, outcome.request)
@@ -291,14 +296,19 @@ class Agent:
         try:
             if self._budget.spent and not (self._store.open_withdrawals() or is_recount(task)):
                 raise Refuse("hindered", self._hindrance())
-            reply = msgspec.msgpack.encode(self._worker.perform(task))
+            reply, mark = self._reply_to(task)
         except Refuse as refusal:
             self._send_answer(Refusal(task.id, refusal.reason, str(refusal)[:500]))
         except Exception as error:  # no task may take the agent down
             log.exception("a task failed")
             self._send_answer(Refusal(task.id, "failed", type(error).__name__))
         else:
-            self._send_answer(Result(task.id, msgspec.Raw(reply)))
+            self._send_answer(Result(task.id, msgspec.Raw(reply), mark))
+
+    def _reply_to(self, task: Task) -> tuple[bytes, bytes]:
+        reply = self._worker.perform(task)
+        mark = self._store.teach() if isinstance(reply, Update | Tallied) else b""
+        return msgspec.msgpack.encode(reply), mark
 
     def _send_answer(self, answer: Result | Refusal) -> None:
         self._answer, self._answered_at = answer, self._now()

@@ -23,7 +23,7 @@ def score(
         before = verdicts(installed, flows, threads)
         return before, before if is_same else verdicts(candidate, flows, threads)
 
-    return _scores(store, candidate.classes.masking(excluded), answers)
+    return _scores(store, installed.classes.masking(excluded), answers)
 
 
 def score_correction(store: DeviceStore, model: Model, excluded: list[int]) -> Scores:

@@ -3,12 +3,16 @@
 from msgspec import Struct
 
 from edge_sdk.common.storage.database import Records
+from edge_sdk.common.storage.files import write_atomically
 from edge_sdk.store import erasing
 from edge_sdk.store.folder import DeviceStore
 from protocol.crypto.keys import Signed
 from protocol.model.manifest import Version
+from protocol.origins import Clock
 from protocol.receipts.selector import Selector
 from protocol.receipts.withdrawal import Wipe, acknowledgement
+
+_ERASED_FILE = "erased"  # rescind-purge.path watches it
 
 
 class _Done(Struct):
@@ -42,16 +46,17 @@ class Wiper:
         self._note(_Done([*waiting.intersection(done.withdrawals), withdrawal], done.removed))
         return True
 
-    def erase(self, orders: list[Selector]) -> bool:
+    def erase(self, orders: list[Selector], clock: Clock) -> bool:
         """Whether anything was still to be done, as it also is after a crash on the way."""
         store = self._store
         for order in orders:
             if store.erasures.get(order.id) is None:
-                erasing.erase(store, order)
+                erasing.erase(store, order, clock)
         unscrubbed = [each for each in store.erasures.values() if not each.is_scrubbed]
         if not unscrubbed:
             return False
         store.scrub(rebuild=any(e.found.flows or e.withdrawal for e in unscrubbed))
+        write_atomically(store.folder / _ERASED_FILE, b"")
         with store.change():
             for erasure in unscrubbed:
                 erasure.is_scrubbed = True

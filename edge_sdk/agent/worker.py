@@ -18,6 +18,7 @@ from protocol.errors import Rejected, RescindError
 from protocol.model.encoder import Encoder
 from protocol.model.manifest import Classes, Model, Unreleased
 from protocol.model.tensors import Tensor
+from protocol.origins import Clock
 from protocol.parsing import unpack
 from protocol.receipts.commitment import Commitment, Opening, Turn
 from protocol.wire.messages import RefusalReason, Task
@@ -74,7 +75,7 @@ class Worker:
         except Rejected as error:
             raise Refuse("unsupported", str(error)) from error
         if isinstance(step, Search):
-            return erasing.search(self.store, step.selector)
+            return erasing.search(self.store, step.selector, Clock.at(step.selector.asked))
         if task.erased and self.store.erasures.get(task.erased) is None:
             raise Refuse("hindered", "it has yet to carry out an erasure")
         model = self.store.model()

@@ -14,6 +14,7 @@ rescind_edge = program(
         "Detect attacks": {"detect": detection.detect, "label": detection.label},
         "Be forgotten": {
             "withdraw": withdrawal.withdraw,
+            "purge": withdrawal.purge,
             "verify": verify_command(DEVICE_VARIABLE),
         },
         "Look after this device": {

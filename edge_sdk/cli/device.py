@@ -21,6 +21,7 @@ from edge_sdk.common.cli.options import (
     SkipBadRows,
     path_argument,
 )
+from edge_sdk.common.cli.selecting import Dates, TimeZone
 from edge_sdk.common.cli.shell import say, say_json
 from edge_sdk.common.learning.inference import DETECTS_NOTHING
 from edge_sdk.device import Device
@@ -46,12 +47,14 @@ def add(
     alerts: Alerts = None,
     skip_bad_rows: SkipBadRows = False,
     again: Again = False,
+    time_zone: TimeZone = None,
+    dates: Dates = None,
     folder: DeviceFolder = HERE,
     as_json: AsJson = False,
 ) -> None:
     """Store labelled flows on this device. Each file is stored whole or not at all."""
     take = partial(Device(folder).add, label=label, alerts=alerts or (), again=again)
-    shell.add_files(files, take, skip_bad_rows, as_json)
+    shell.add_files(files, partial(take, time_zone=time_zone, dates=dates), skip_bad_rows, as_json)
 
 
 def run(folder: DeviceFolder = HERE, log_format: LogFormat = "text") -> None:
@@ -81,6 +84,8 @@ def status(folder: DeviceFolder = HERE, as_json: AsJson = False) -> None:
     for pending in report.withdrawals:
         asked = f"{pending.withdrawal.rows:,} rows ({pending.withdrawal.scope})"
         say(f"Withdrawal of {asked}: {pending.state} {pending.note}".strip())
+        if pending.opening:
+            say(f"  Its opening, for `verify --address`: {pending.opening}")
     for receipt in report.receipts:
         say(f"Receipt: {receipt}")
 

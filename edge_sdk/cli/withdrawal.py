@@ -1,11 +1,13 @@
-"""The `withdraw` command: count, ask, wait, and say no more than the receipt does."""
+"""`withdraw`: count, ask, wait, and say no more than the receipt does. And `purge`."""
 
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 from typer import Argument, Option
 
 from edge_sdk.common.cli.options import (
@@ -14,14 +16,25 @@ from edge_sdk.common.cli.options import (
     DeviceFolder,
     DryRun,
     Yes,
+    path_argument,
     path_option,
 )
-from edge_sdk.common.cli.selecting import Addresses, KeepOut, Reference, Since, Until
+from edge_sdk.common.cli.selecting import (
+    Addresses,
+    Dates,
+    KeepOut,
+    Reference,
+    Since,
+    TimeZone,
+    Until,
+)
 from edge_sdk.common.cli.shell import confirm, say, say_json
 from edge_sdk.common.storage.layout import KEY_FILE
 from edge_sdk.common.verification import verify
 from edge_sdk.device import Device
-from protocol.receipts.selector import Selector
+from protocol.errors import InvalidInput
+from protocol.origins import Calendar
+from protocol.receipts.selector import Found, in_words, reference_warnings
 from protocol.receipts.statement import sum_up
 
 
@@ -33,6 +46,8 @@ def withdraw(
     since: Since = None,
     until: Until = None,
     keep_out: KeepOut = False,
+    time_zone: TimeZone = None,
+    dates: Dates = None,
     reference: Reference = "",
     dry_run: DryRun = False,
     yes: Yes = False,
@@ -46,18 +61,21 @@ def withdraw(
     if more and not addresses:
         context.fail(f"Got unexpected extra argument ({more[0]})")
     device, flows, addresses = Device(folder), 0, [*(addresses or []), *(more or [])]
-    selected = ""
+    selected, searched = "", Found()
     if addresses or (since, until) != (None, None):
-        selected = Selector.of(bytes(16), addresses, since, until).describe(addresses)
+        selected = in_words(addresses, since, until, Calendar.of(time_zone))
+        searched = device.search(addresses, since=since, until=until, time_zone=time_zone)
     earlier = len(device.status().withdrawals)
 
     def before(count: int) -> None:
         nonlocal flows
         flows, what = count, _what_goes(count, rows, selected)
+        for line in (*_besides(searched), *reference_warnings(reference, addresses)):
+            say(line, aside=as_json or not dry_run)
         if dry_run:
             say(f"This would withdraw and wipe {what}.", aside=as_json)
             if as_json:
-                say_json({"flows": count})
+                say_json(replace(searched, flows=count) if selected else {"flows": count})
             raise typer.Exit
         if not yes:
             _ask(f"Withdraw and wipe {what}? This cannot be undone", rows)
@@ -76,25 +94,47 @@ def withdraw(
         reference=reference,
         timeout=timeout,
         on_count=before,
+        time_zone=time_zone,
+        dates=dates,
     )
     if filed := device.status().withdrawals[earlier:]:  # flows may have come since the question
         flows = filed[0].withdrawal.rows
-    found = verify(receipt, folder / KEY_FILE)
-    shown, strength = found.forgetting_shown, found.removal.strength
+    removal = verify(receipt, folder / KEY_FILE).removal
+    waited = (
+        each for each in device.status().withdrawals if each.request == removal.request.number
+    )
+    opening = next((each.opening for each in waited), "")
     if as_json:
-        return say_json(
-            {
-                "receipt": str(receipt),
-                "flows": flows,
-                "forgetting_shown": shown,
-                "strength": strength,
-            }
-        )
+        facts = {"forgetting_shown": removal.is_shown, "strength": removal.strength}
+        opened = {"opening": opening} if opening else {}
+        return say_json({"receipt": str(receipt), "flows": flows} | facts | opened)
     wiped = f"Wiped {_flows(flows)}" if flows or filed else "Withdrawn and wiped earlier"
-    verdict = sum_up(strength, shown and strength != "suppressed")
-    if (erased := found.removal.erased) and erased.found.unsearched:
+    if (erased := removal.erased) and erased.found.unsearched:
         wiped += f"; {_flows(erased.found.unsearched)} had no address or time to search by"
-    say(f"{wiped}. By {found.removal.method}: {verdict}. The receipt is {receipt}")
+    say(f"{wiped}. By {removal.method}: {sum_up(removal)}. The receipt is {receipt}")
+    if opening:
+        say(f"For the asker alone: `verify --address` needs --opening {opening}")
+
+
+def purge(
+    logs: Annotated[list[Path], path_argument("LOG...", "Rotated EVE logs, perhaps in gzip.")],
+    folder: DeviceFolder = HERE,
+    as_json: AsJson = False,
+) -> None:
+    """Take the flows that were erased here out of logs that Suricata no longer writes."""
+    device = Device(folder)
+    purged = {str(log): device.purge(log) for log in logs}
+    if as_json:
+        return say_json(purged)
+    for log, count in purged.items():
+        say(f"{log}: {count:,} events deleted")
+
+
+def _besides(found: Found) -> Iterator[str]:
+    if found.unsearched:
+        yield f"{_flows(found.unsearched)} cannot be searched, for want of an address or a time."
+    if found.remembered:
+        yield f"Detection remembers {_flows(found.remembered)} more, which go too."
 
 
 def _flows(count: int) -> str:
@@ -115,8 +155,8 @@ def _ask(question: str, rows: Path | None) -> None:
         return
     say(f"{question} [y/N]", aside=True)
     if not (answer := _piped_answer(rows)):
-        say("warning: there is no input, so this goes ahead unconfirmed; give --yes", aside=True)
-    elif answer.strip().lower() not in (b"y", b"yes"):
+        raise InvalidInput("nobody is there to confirm this; add --yes, or look with --dry-run")
+    if answer.strip().lower() not in (b"y", b"yes"):
         raise typer.Abort
 
 

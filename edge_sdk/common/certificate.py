@@ -44,10 +44,11 @@ def certificate(removal: Removal) -> str:
         "Reference": request.reference,
         "Asked by": _ASKERS["device"] if request.consent else _ASKERS.get(request.role, ""),
         "Received": _moment(request.received),
-        "Carried out": _moment(removal.issued),
+        "Completed" if removal.is_final else "As it stood": _moment(removal.issued),
     }
     listed = "".join(f"<dt>{name}</dt><dd>{_text(f)}</dd>" for name, f in facts.items() if f)
     is_whole = removal.strength == "exact" and not open_points
+    title = "Certificate of erasure" if removal.is_final else "Interim certificate of erasure"
     names_address = bool(request.selector and request.selector.networks)
     return f"""<!doctype html>
 <html lang="en">
@@ -56,11 +57,11 @@ def certificate(removal: Removal) -> str:
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
 <link rel="icon" href="data:,">
-<title>Certificate of erasure, request {request.number}</title>
+<title>{title}, request {request.number}</title>
 <style>{_STYLE}</style>
 </head>
 <body>
-<h1>Certificate of erasure</h1>
+<h1>{title}</h1>
 <p>Small computers, called gateways, keep records of network connections. From those, a program
 called the model learns to recognise attacks.</p>
 <p class="verdict{"" if is_whole else " partial"}"><b>{_verdict(removal, open_points)}</b></p>
@@ -75,8 +76,8 @@ called the model learns to recognise attacks.</p>
 {_paragraphs(open_points or ["Nothing, among the records that this system keeps."])}
 <h2>How to check this</h2>
 <p>The proof is not this page but the signed file that comes with it, receipt.json. With that and
-the operator's public key, anyone who has the free program Rescind can run:</p>
-<code>rescind-edge verify receipt.json --key coordinator.pub{" --address ADDRESS" * names_address}</code>
+the operator's public key, anyone who has the free program Rescind can run, in their folder:</p>
+<code>rescind-edge verify . --key coordinator.pub{" --address ADDRESS" * names_address}</code>
 <p>It must answer “Authentic: yes”. With “--certificate” added, it makes this same page again.</p>
 <footer>What a gateway deleted rests on its own signed word. Logs and backups that are kept outside
 this system are not covered. Fleet {_text(removal.fleet)}, model {removal.after.version}
@@ -87,8 +88,14 @@ this system are not covered. Fleet {_text(removal.fleet)}, model {removal.after.
 
 
 def _verdict(removal: Removal, open_points: list[str]) -> str:
+    if not removal.is_final:
+        return "This request is not complete yet. A final certificate will replace this one."
+    if not removal.is_complete:
+        return "This request could be carried out only in part; see below."
     if _found_nothing(removal):
         verdict = "No such record was found."
+    elif _never_trained(removal):
+        verdict = "These records were deleted. The model had never learned from them."
     else:
         verdict = {
             "exact": "The model is now exactly free of these records.",
@@ -108,6 +115,8 @@ def _asked(removal: Removal) -> Iterator[str]:
             yield "Also to refuse such records in the future."
         if selector.networks:
             yield "Only a fingerprint of each address is kept, so this page cannot show it."
+        if selector.is_keyed:
+            yield "It can be checked only with the file opening.txt, so keep that to yourself."
     else:
         yield {
             "device": f"To remove {gateways}, with all the records held there.",
@@ -122,8 +131,14 @@ def deleted(removal: Removal) -> Iterator[str]:
     if erased := removal.erased:
         server = " and the operator's server" * bool(request.order and not request.subjects)
         searched = f"The search covered {_counted(erased.searched, 'gateway')}{server}."
-        records = _counted(erased.found.flows, "record")
-        yield f"{searched} It found {f'and deleted {records}' if erased.found.flows else 'none'}."
+        count = erased.found.flows + erased.found.remembered
+        found = f"and deleted {_counted(count, 'record')}" if count else "none"
+        yield f"{searched} {'It found' if removal.is_final else 'So far it found'} {found}."
+        if erased.found.remembered:
+            yield (
+                f"Of those, {erased.found.remembered:,} had only been kept among recent alerts, "
+                "from which the model does not learn."
+            )
         return
     if request.scope == "own":
         yield f"The server deleted {request.subjects[0].replace('rows', 'different records')}."
@@ -139,10 +154,12 @@ def deleted(removal: Removal) -> Iterator[str]:
 
 
 def in_the_model(removal: Removal) -> Iterator[str]:
-    if _found_nothing(removal):
-        yield "No record matched, so there was nothing to take out of the model."
+    erased = removal.erased
+    these = "These records" if removal.is_complete else "The records that were found"
+    if _never_trained(removal):
+        yield "Nothing that was found had to be taken out of the model."
     elif removal.strength == "exact":
-        yield "These records have no part in the model that came out of this request."
+        yield f"{these} have no part in the model that came out of this request."
     elif removal.strength == "suppressed":
         yield (
             "The model is not yet free of these records. Its answers were changed, but what it "
@@ -153,24 +170,46 @@ def in_the_model(removal: Removal) -> Iterator[str]:
             "What the model had learned from these records was taken out by a shortcut, so "
             "traces may remain until it is trained again from the start."
         )
+        if removal.is_complete:
+            yield (
+                "A test with secret marker records showed that it has forgotten."
+                if removal.forgetting_shown
+                else "The tests could not show that it has forgotten."
+            )
+    if erased and erased.forgetful:
         yield (
-            "A test with secret marker records showed that it has forgotten."
-            if removal.forgetting_shown
-            else "The tests could not show that it has forgotten."
+            f"{_gateways(erased.forgetful)} no longer held all the records that the model had "
+            "learned from. Those could not be searched, so all of them were taken out too."
         )
+    if erased and erased.awaited:
+        yield "The model may still hold what it learned from such records at the other gateways."
 
 
 def outstanding(removal: Removal) -> Iterator[str]:
     erased, unconfirmed = removal.erased, set(removal.unconfirmed)
-    if erased and erased.outstanding:
+    absent = {*erased.outstanding, *erased.gone} if erased else set()
+    if erased and erased.awaited:
+        deadline = f" by {_moment(erased.deadline)}" if erased.deadline else ""
         yield (
-            f"{_counted(len(erased.outstanding), 'gateway').capitalize()} could not search, and "
+            f"{_gateways(len(erased.awaited))} could not be reached yet, and may hold such "
+            f"records. The order waits. If it is not carried out{deadline}, all that came from "
+            "there is taken out of the model."
+        )
+    if erased and (dropped := len(erased.outstanding) - len(erased.awaited)):
+        yield (
+            f"{_gateways(dropped)} could not search, and "
             "may still hold such records. All that came from there was taken out of the model "
             "instead, and stays out until the erasure has been carried out there."
         )
-    if others := len(unconfirmed - set(erased.outstanding if erased else ())):
+    if erased and erased.gone:
         yield (
-            f"{_counted(others, 'gateway').capitalize()} had not yet confirmed deleting the "
+            f"{_gateways(len(erased.gone))} never searched. The operator has declared the "
+            "equipment gone for good. All that came from there was taken out of the model. "
+            "Such records may remain wherever it now is."
+        )
+    if others := len(unconfirmed - absent):
+        yield (
+            f"{_gateways(others)} had not yet confirmed deleting the "
             "earlier model, or the records. The operator can give you later confirmations."
         )
     if erased and erased.found.unsearched:
@@ -186,9 +225,17 @@ def outstanding(removal: Removal) -> Iterator[str]:
         )
 
 
-def _found_nothing(removal: Removal) -> bool:
+def _never_trained(removal: Removal) -> bool:
     erased = removal.erased
     return erased is not None and not (erased.found.flows or erased.affected)
+
+
+def _found_nothing(removal: Removal) -> bool:
+    return _never_trained(removal) and not (removal.erased and removal.erased.found.remembered)
+
+
+def _gateways(count: int) -> str:
+    return _counted(count, "gateway").capitalize()
 
 
 def _counted(count: int, noun: str) -> str:

@@ -8,6 +8,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
+from edge_sdk.common.storage.database import Database
 from protocol.transport.broker import Access, nodes_of
 from protocol.transport.link import Outage, Stage
 from protocol.transport.mqtt import ECHO, MqttLink, Unreachable
@@ -60,8 +61,10 @@ def broker_findings(broker: str, outage: Outage | None) -> list[Finding]:
     return found
 
 
-def disk(folder: Path) -> Finding:
+def disk(folder: Path, database: Database) -> Finding:
     free = shutil.disk_usage(folder).free
     if free < _LEAST_FREE_BYTES:
         return Finding("disk", "broken", f"only {free:,} bytes are free; make room")
+    if lack := database.lack_of_room():
+        return Finding("disk", "broken", f"{lack}; make room")
     return Finding("disk", "ok", f"{free / 2**30:,.1f} GiB are free")

@@ -1,6 +1,9 @@
 """Verify a receipt offline, and repeat its canary test on a model."""
 
-from pathlib import Path
+import re
+import zipfile
+import zlib
+from pathlib import Path, PurePosixPath
 
 from msgspec import Struct
 
@@ -12,12 +15,19 @@ from protocol.errors import InvalidInput, Rejected, Unmet, VerificationError
 from protocol.model import canary
 from protocol.model.manifest import Model
 from protocol.receipts import receipt, withdrawal
-from protocol.receipts.selector import network
+from protocol.receipts.selector import Selector, network
 from protocol.receipts.statement import CanaryTest, Removal
 from protocol.wire.channel import MAX_MESSAGE
 
 BUNDLED_RECEIPT, BUNDLED_DESCENT, BUNDLED_WIPES = "receipt.json", "descent.json", "wipes.json"
-BUNDLED_CERTIFICATE = "certificate.html"
+BUNDLED_CERTIFICATE, BUNDLED_OPENING = "certificate.html", "opening.txt"
+_PARTS = {  # and the most bytes of each
+    BUNDLED_RECEIPT: receipt.MAX_RECEIPT,
+    BUNDLED_DESCENT: receipt.MAX_RECEIPT,
+    BUNDLED_OPENING: 1024,
+    BUNDLED_WIPES: MAX_MESSAGE,
+    MODEL_FILE: MAX_MESSAGE,
+}
 _ARITHMETIC_TOLERANCE = 0.05  # in z, between processors
 
 
@@ -37,50 +47,83 @@ class Verification(Struct, frozen=True, omit_defaults=True):
 
 
 def verify(
-    receipt_file: StrPath, key: StrPath, model: StrPath | None = None, *, address: str | None = None
+    receipt_file: StrPath,
+    key: StrPath,
+    model: StrPath | None = None,
+    *,
+    address: str | None = None,
+    opening: str | None = None,
 ) -> Verification:
     """Raises `VerificationError` unless the receipt, and the model if given, are authentic.
 
-    A folder from `rescind export` may stand for the receipt. It brings its own model. With an
-    `address`, it also raises `Unmet` unless the receipt is of an erasure that covers it.
+    A bundle from `rescind export`, as a folder or a zip file, may stand for the receipt. With an
+    `address`, it also raises `Unmet` unless the receipt is of an erasure that covers it. That takes
+    the request's `opening`, which the asker's bundle brings.
     """
-    bundle = Path(receipt_file) if Path(receipt_file).is_dir() else None
-    if bundle and model:
-        raise InvalidInput(f"{bundle} holds a model already; leave the other one out")
-    if bundle:
-        receipt_file, model = bundle / BUNDLED_RECEIPT, bundle / MODEL_FILE
+    files = _read(Path(receipt_file))
+    if model and MODEL_FILE in files:
+        raise InvalidInput(f"{receipt_file} holds a model already; leave the other one out")
     public = from_pem(read_bounded(key, 2**16))
     try:
-        removal = receipt.verify(read_bounded(receipt_file, receipt.MAX_RECEIPT), public)
+        removal = receipt.verify(files[BUNDLED_RECEIPT], public)
     except VerificationError as error:
         raise VerificationError(f"{receipt_file} is not authentic: {error}") from error
-    selector = removal.request.selector
-    if address is not None and not (network(address) and selector and selector.covers(address)):
-        raise Unmet(f"the receipt is authentic, but it is not about {address.strip()}")
-    if model is None:
-        return Verification(removal.forgetting_shown, removal, [])
-    try:
-        tested = Model.from_bytes(read_bounded(model, MAX_MESSAGE), public)
-    except Rejected as error:
-        raise VerificationError(f"{model} is not a model signed with this key ({error})") from error
-    _check_succession(removal, tested)
-    if bundle:
-        receipt.verify_descent(
-            read_bounded(bundle / BUNDLED_DESCENT, receipt.MAX_RECEIPT), public, removal, tested
-        )
+    if address is not None:
+        bundled = files.get(BUNDLED_OPENING, b"").decode(errors="replace")
+        _check_address(removal.request.selector, address, opening or bundled)
     outstanding = None
-    if bundle and (bundle / BUNDLED_WIPES).exists():
-        confirmations = read_bounded(bundle / BUNDLED_WIPES, MAX_MESSAGE)
-        outstanding = withdrawal.outstanding(confirmations, public, removal)
+    if BUNDLED_WIPES in files:
+        outstanding = withdrawal.outstanding(files[BUNDLED_WIPES], public, removal)
+    if (packed := read_bounded(model, MAX_MESSAGE) if model else files.get(MODEL_FILE)) is None:
+        return Verification(removal.is_shown, removal, [], outstanding)
+    try:
+        tested = Model.from_bytes(packed, public)
+    except Rejected as error:
+        named = model or MODEL_FILE
+        raise VerificationError(f"{named} is not a model signed with this key ({error})") from error
+    _check_succession(removal, tested)
+    if not model:
+        receipt.verify_descent(files.get(BUNDLED_DESCENT, b""), public, removal, tested)
     retests = [_retest(test, tested, removal) for test in removal.canaries]
     masked = {tested.classes.names[index] for index in tested.classes.masked}
     holds = all(retest.passed for retest in retests) and masked.issuperset(removal.masked)
-    return Verification(removal.forgetting_shown and holds, removal, retests, outstanding)
+    return Verification(removal.is_shown and holds, removal, retests, outstanding)
 
 
 def canary_z(model: Model, secret: canary.Canary, live: list[int]) -> float:
     inputs, _ = secret.rows(model.encoder.width)
     return secret.z(runtime_of(model).predict(model.weights, inputs)[0], live)
+
+
+def _read(path: Path) -> dict[str, bytes]:
+    """The parts of a bundle by their names, or else the receipt alone."""
+    if path.is_dir():
+        there = (name for name in _PARTS if name == BUNDLED_RECEIPT or (path / name).exists())
+        return {name: read_bounded(path / name, _PARTS[name]) for name in there}
+    if not (path.is_file() and zipfile.is_zipfile(path)):
+        return {BUNDLED_RECEIPT: read_bounded(path, receipt.MAX_RECEIPT)}
+    try:
+        with zipfile.ZipFile(path) as archive:
+            parts = [(PurePosixPath(each.filename).name, each) for each in archive.infolist()]
+            if [name for name, _ in parts].count(BUNDLED_RECEIPT) != 1:
+                raise InvalidInput(f"{path} is not one bundle; it needs one {BUNDLED_RECEIPT}")
+            known = {name: each for name, each in parts if name in _PARTS}
+            return {name: archive.open(each).read(_PARTS[name]) for name, each in known.items()}
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise InvalidInput(f"{path} cannot be unpacked ({error}); download it again") from error
+
+
+def _check_address(selector: Selector | None, address: str, opening: str) -> None:
+    network(address)
+    if selector and selector.is_keyed:
+        if not re.fullmatch("[0-9a-fA-F]{32}", opening.strip()):
+            raise InvalidInput(
+                f"only the request's opening can show its address: give the asker's bundle, or "
+                f"the 32 characters of its {BUNDLED_OPENING} as --opening"
+            )
+        selector = selector.opened(bytes.fromhex(opening.strip()))
+    if not (selector and selector.covers(address)):
+        raise Unmet(f"the receipt is authentic, but it is not about {address.strip()}")
 
 
 def _check_succession(removal: Removal, model: Model) -> None:
@@ -94,6 +137,7 @@ def _check_succession(removal: Removal, model: Model) -> None:
 
 def _retest(test: CanaryTest, model: Model, removal: Removal) -> Retest:
     z = canary_z(model, test.canary, [index for index in test.live if index in model.classes.live])
-    if model.digest == removal.after.digest and abs(z - test.after) > _ARITHMETIC_TOLERANCE:
+    is_the_same = model.digest == (test.model or removal.after.digest)
+    if is_the_same and abs(z - test.after) > _ARITHMETIC_TOLERANCE:
         raise VerificationError(f"the receipt states z = {test.after:.2f}, the model gives {z:.2f}")
     return Retest(test.device, round(z, 3), test.lowest <= z <= test.highest)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from edge_sdk.detection.answers import Detection
 from protocol.errors import InvalidInput
-from protocol.origins import place
+from protocol.origins import time_of
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ class _Group:
 
     def take(self, alert: Detection, seconds: float) -> bool:
         """Not if the flows' own times would then span that long."""
-        if alert.time and (microseconds := place(alert.time, "", "")[0]):
+        if alert.time and (microseconds := time_of(alert.time)):
             times = sorted([*self.ends, (microseconds, alert.time)])
             if times[-1][0] - times[0][0] >= seconds * 1e6:
                 return False

@@ -19,7 +19,7 @@ from protocol.arrays import Ints
 from protocol.errors import InvalidInput, WrongState
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
-from protocol.origins import Place
+from protocol.origins import LOCAL, Calendar, Place
 
 
 def add(
@@ -30,9 +30,10 @@ def add(
     alerts: Sequence[StrPath],
     on_bad_row: OnBadRow,
     again: bool = False,
+    calendar: Calendar = LOCAL,
 ) -> Added:
     model = in_service()
-    admitted = Admitted(model.classes.masked, on_bad_row)
+    admitted = Admitted(model.classes.masked, on_bad_row, calendar, store.clock())
     batches = admitted.read(source, model, label, alerts)
     benign, called_attacks = model.classes.benign, 0
 
@@ -104,7 +105,8 @@ def _withdrawn(store: DeviceStore, again: bool) -> Callable[[bytes, Place], bool
 @contextmanager
 def _growing(store: DeviceStore) -> Iterator[None]:
     """A transaction that is undone if the device would hold more than it may."""
-    with store.change():
+    with store.change() as state:
+        state.renew_mark()
         if store.has_left:
             raise WrongState("this device has left its fleet; join again with a new ticket")
         held, most = store.rows.distinct(), store.limits.rows

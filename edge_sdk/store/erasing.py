@@ -2,37 +2,46 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
+from edge_sdk.common.storage.bars import Bar, Bars
+from edge_sdk.store.arrivals import ADDED_BEFORE, DAY
 from edge_sdk.store.folder import DeviceStore, Erasure
-from edge_sdk.store.rows import DAY
-from protocol.origins import Place, microseconds
+from edge_sdk.store.journal import Journal, with_journal
+from protocol.origins import Clock, Place, microseconds
 from protocol.receipts.selector import Found, Selector
 
 
-def search(store: DeviceStore, selector: Selector) -> Found:
+def search(store: DeviceStore, selector: Selector, clock: Clock) -> Found:
+    remembered = _remembered(store, selector, clock)
     with store.database.transaction():
-        return store.rows.places.count(selector, among=store.rows.total())
+        found = store.rows.places.count(selector, clock, among=store.rows.total())
+        for placed in store.rows.places.matching(selector, clock) if remembered else ():
+            remembered.pop(placed.place, None)
+    return replace(found, remembered=sum(map(len, remembered.values())))
 
 
-def erase(store: DeviceStore, selector: Selector, withdrawal: str = "") -> Found:
+def erase(store: DeviceStore, selector: Selector, clock: Clock, withdrawal: str = "") -> Found:
     """At once, and for good: the flows cannot be added again. The disk is yet to be scrubbed."""
-    with store.change():
-        found, latest = search(store, selector), 0
-        for placed in store.rows.places.matching(selector) if found.flows else ():
+    with store.database.deleting(), store.change():
+        found, latest = search(store, selector, clock), 0
+        for placed in store.rows.places.matching(selector, clock) if found.flows else ():
             store.rows.delete_copies(placed.row, placed.label, placed.copies, placed.since)
             store.rows.places.delete(placed)
-            latest = max(latest, placed.time)
+            latest = max(latest, placed.time if clock.believes(placed.time) else 0)
         store.erasures[selector.id] = Erasure(selector, found, latest, withdrawal)
     return found
 
 
-def erase_undated(store: DeviceStore, selector: Selector) -> int:
-    """Flows without a time age from the day on which their row was first stored."""
+def erase_undated(store: DeviceStore, selector: Selector, clock: Clock) -> int:
+    """Flows without a valid time age from the day on which their row was first stored."""
     places, flows = store.rows.places, 0
     for digest, label, copies in _added_before(store, selector):
-        if undated := copies - places.copies(digest, label, timed=True):
-            for placed in places.of(digest):
-                if (placed.time, placed.label) == (0, label):
-                    places.delete(placed)
+        placed = [each for each in places.of(digest) if each.label == label]
+        if undated := copies - sum(each.copies for each in placed if clock.believes(each.time)):
+            for each in placed:
+                if not clock.believes(each.time):
+                    places.delete(each)
             store.rows.delete_copies(digest, label, undated)
             flows += undated
     return flows
@@ -65,11 +74,25 @@ def withdraw_flow(store: DeviceStore, withdrawal: str, digest: bytes, place: Pla
     return flows
 
 
+def _remembered(store: DeviceStore, selector: Selector, clock: Clock) -> dict[Place, set[str]]:
+    """The ids of the matching flows that detection keeps for `label`."""
+    bars = Bars([Bar(selector, selector.cutoff + clock.ahead)], clock)
+    found: dict[Place, set[str]] = {}
+
+    def gather(journal: Journal) -> None:
+        for name, place in journal.placed():
+            if bars.refuse(*place):
+                found.setdefault(place, set()).add(name)
+
+    with_journal(store.folder, gather)
+    return found
+
+
 def _added_before(store: DeviceStore, selector: Selector) -> Iterator[tuple[bytes, int, int]]:
     day, last = microseconds(selector.until or selector.asked) // 10**6 // DAY, (b"", 0)
     while page := store.database.execute(
-        "SELECT digest, label, copies FROM rows WHERE (digest, label) > (?, ?) AND added < ? "
-        "AND withdrawal = '' LIMIT 4096",
+        "SELECT digest, label, copies FROM rows WHERE (digest, label) > (?, ?) "
+        f"AND {ADDED_BEFORE} AND withdrawal = '' LIMIT 4096",
         *(*last, day),
     ):
         yield from page

@@ -5,7 +5,7 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from msgspec import Struct
@@ -23,13 +23,16 @@ from protocol.crypto.keys import Identity, from_pem, sha256, to_pem
 from protocol.errors import NotFound, Rejected
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
+from protocol.origins import EARLIEST, EPOCH, Clock
 from protocol.receipts.selector import Found, Selector
 from protocol.receipts.withdrawal import Withdrawal
 from protocol.transport.broker import Access
 from protocol.wire.channel import MAX_MESSAGE
+from protocol.wire.messages import MOST_MARKS
 from protocol.wire.ticket import Fleet
 
 FORMAT = 4
+HOUR = 3600
 DATABASE, SITE_MODEL_FILE = "device.db", "site-model"
 
 _ERASURES = "CREATE TABLE erasures (key PRIMARY KEY, record BLOB)"
@@ -58,6 +61,11 @@ class State(Struct):
     revision: int = 0  # grows with every change that the coordinator should hear of
     removed: bool = False
     receipt_serial: int = 0
+    mark: bytes = b""  # new whenever its rows grow
+    taught: list[bytes] = []  # the latest earlier marks under which it taught the model
+
+    def renew_mark(self) -> None:
+        self.mark = secrets.token_bytes(8)
 
 
 class Limits(Struct, frozen=True):
@@ -75,6 +83,7 @@ class Contact(Struct, frozen=True):
     revision: int  # that it acknowledged
     minutes_ahead: int  # of its clock
     release: str
+    hour: int = 0  # since 1970, by its clock
 
 
 class Pending(Struct):
@@ -85,6 +94,7 @@ class Pending(Struct):
     state: str = "sent"
     note: str = ""
     place: int = 0  # among the device's withdrawals, from 1; format 1 kept none
+    opening: str = ""  # with which `verify` can check the receipt's addresses
 
 
 class Erasure(Struct):
@@ -131,7 +141,7 @@ class DeviceStore:
         self.contacts = Records(self.database, "meta", Contact)
         self.chosen_limits = Records(self.database, "meta", Limits)
         self._loaded: tuple[tuple[int, int], Model] | None = None
-        self._screening: tuple[int, Bars] | None = None
+        self._screening: tuple[tuple[int, float], Bars] | None = None
 
     @property
     def fleet(self) -> Fleet:
@@ -193,19 +203,35 @@ class DeviceStore:
         """`again` lifts those of its own withdrawals that have their receipts."""
         lifted = {p.withdrawal.id for p in self.withdrawals.values() if p.state == "deployed"}
         erasures = (e for e in self.erasures.values() if not (again and e.withdrawal in lifted))
-        aged = [Bar(self.too_old(time.time()))] if self.limits.keep_days else []
-        return Bars([*(Bar(each.selector, each.latest) for each in erasures), *aged])
+        aged = [Bar(too_old)] if (too_old := self.too_old()) else []
+        return Bars([*(Bar(each.selector, each.latest) for each in erasures), *aged], self.clock())
 
     def screen(self, flows: Flows) -> tuple[Mask, Flows]:
         """Those that detection may remember, with their places unless the device keeps none."""
-        if self._screening is None or self._screening[0] != self.state.revision:
-            self._screening = self.state.revision, self.bars()
+        stamp = self.state.revision, time.time() // HOUR
+        if self._screening is None or self._screening[0] != stamp:
+            self._screening = stamp, self.bars()
         flows = flows[kept := ~self._screening[1].refused(flows)]
         return kept, flows if self.limits.origins else dataclasses.replace(flows, places=None)
 
-    def too_old(self, now: float) -> Selector:
-        oldest = datetime.fromtimestamp(int(now) - self.limits.keep_days * rows.DAY, timezone.utc)
-        return Selector.of(secrets.token_bytes(16), until=oldest)
+    def clock(self) -> Clock:
+        return Clock.here(at_least=self._coordinators_time())
+
+    def too_old(self) -> Selector | None:
+        """By the earlier of two clocks, so that one which has jumped ahead wipes nothing."""
+        clocks = [t for t in (time.time(), self._coordinators_time()) if t * 10**6 >= EARLIEST]
+        if not (clocks and (days := self.limits.keep_days)):
+            return None
+        now = datetime.fromtimestamp(int(min(clocks)), timezone.utc)
+        oldest = max(now - timedelta(days=days), EPOCH)
+        return Selector(secrets.token_bytes(16), now, until=oldest)
+
+    def teach(self) -> bytes:
+        """The mark of its rows, which its hellos name from now on."""
+        if (state := self.state).mark not in (b"", *state.taught):
+            with self._states.edit("state") as state:
+                state.taught = [*state.taught, state.mark][1 - MOST_MARKS :]
+        return state.mark
 
     def model(self) -> Model | None:
         """The model in service, also when another process has just replaced it."""
@@ -228,6 +254,10 @@ class DeviceStore:
         names = earlier.classes.names if earlier else classes.names
         self.rows.names.register(names)
         self.rows.names.register(classes.names)
+        if self.rows.any_corrected_to_forgotten(classes):
+            with self.change() as state:  # they may have taught another class, and cannot be found
+                state.taught = []
+                state.renew_mark()
         self.rows.delete_forgotten(classes)
         if forgets := earlier is None or earlier.classes.masked != classes.masked:
             forget_flows(self.folder)
@@ -253,7 +283,7 @@ class DeviceStore:
             file.unlink(missing_ok=True)
 
     def wipe(self) -> None:
-        with self.change() as state:
+        with self.database.deleting(), self.change() as state:
             state.removed = True
             self.rows.delete_all()
         self.scrub()
@@ -267,6 +297,10 @@ class DeviceStore:
                 return False
             write_atomically(self.folder / MODEL_FILE, model.to_bytes())
         return True
+
+    def _coordinators_time(self) -> int:
+        """It was no earlier than this when it last answered."""
+        return contact.hour * HOUR if (contact := self.contacts.get("contact")) else 0
 
     def _class_names(self) -> list[str]:
         model = self.model()

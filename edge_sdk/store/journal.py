@@ -8,6 +8,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -20,7 +21,7 @@ from edge_sdk.store.rows import MOST_VALUES
 from protocol.arrays import Mask
 from protocol.errors import NotFound, RescindError, StorageFault
 from protocol.model.encoder import Flows
-from protocol.origins import Place
+from protocol.origins import EARLIEST, Clock, Place
 
 FORMAT = 1
 DATABASE = "detect.db"
@@ -47,6 +48,7 @@ class _Page(Struct, frozen=True):
     numbers: bytes
     words: list[list[str]]
     places: list[Place] = []
+    written: float = 0.0
 
 
 class Journal:
@@ -71,7 +73,7 @@ class Journal:
                 return
             numbers, count = flows.numbers.astype("<f4").tobytes(), pages.next_number() - 1
             places = [] if flows.places is None else flows.places.tolist()
-            pages[count + len(ids)] = _Page(ids, numbers, flows.words.tolist(), places)
+            pages[count + len(ids)] = _Page(ids, numbers, flows.words.tolist(), places, time.time())
             self.database.execute(f"DELETE FROM {table} WHERE key <= ?", count + len(ids) - most)
 
     def wiped_at(self) -> float:
@@ -80,7 +82,7 @@ class Journal:
 
     def recall(self, ids: Iterable[str]) -> Flows:
         wanted, found = dict.fromkeys(each.strip().lower() for each in ids), dict[str, Flows]()
-        for page in self._latest_first():
+        for _, _, page in self._latest_first():
             places = {each: place for place, each in enumerate(page.ids) if each in wanted}
             for place in (places[each] for each in places if each not in found):
                 numbers = np.frombuffer(page.numbers, "<f4").reshape(len(page.ids), -1)[[place]]
@@ -96,13 +98,32 @@ class Journal:
             )
         return Flows.concatenate(list(found.values()))
 
-    def _latest_first(self) -> Iterator[_Page]:
+    def placed(self) -> Iterator[tuple[str, Place]]:
+        """The id and place of each flow that has one."""
+        for _, _, page in self._latest_first():
+            yield from zip(page.ids, page.places, strict=False)
+
+    def forget_before(self, oldest: float, clock: Clock) -> None:
+        """Each page that was written before then, or at an impossible time, or has such a flow."""
+        aged = [
+            (table, key)
+            for table, key, page in self._latest_first()
+            if not oldest <= page.written <= clock.horizon / 10**6
+            or any(EARLIEST <= place[0] < oldest * 10**6 for place in page.places)
+        ]
+        with self.database.transaction():
+            for table, key in aged:
+                del self._pages[table][key]
+        if aged:
+            self.database.scrub()
+
+    def _latest_first(self) -> Iterator[tuple[str, int, _Page]]:
         decode = msgspec.msgpack.Decoder(_Page).decode
         for table, pages in self._pages.items():
             query = f"SELECT key, record FROM {table} WHERE key < ? ORDER BY key DESC LIMIT ?"
             before = pages.next_number()
             while rows := self.database.execute(query, before, _PAGES_AT_ONCE):
-                yield from (decode(record) for _, record in rows)
+                yield from ((table, key, decode(record)) for key, record in rows)
                 before = rows[-1][0]
 
 
@@ -128,25 +149,30 @@ def existing(folder: Path) -> Database:
 
 def forget_flows(folder: Path) -> None:
     """All of them, since any may be a copy of a row that has to go, and the counts made of them."""
-    _empty(folder, _ALERTS, _OTHERS, "counts")
+    with_journal(folder, partial(_empty, [_ALERTS, _OTHERS, "counts"]))
 
 
 def forget_counts(folder: Path) -> None:
-    _empty(folder, "counts")
+    with_journal(folder, partial(_empty, ["counts"]))
 
 
-def _empty(folder: Path, *tables: str) -> None:
+def with_journal(folder: Path, work: Callable[[Journal], object]) -> None:
+    """If there is one. One that is damaged is deleted."""
     if not (folder / DATABASE).exists():
         return
     try:
-        with closing(Journal(folder).database) as database:
-            if _ALERTS in tables:
-                database.execute("INSERT OR REPLACE INTO wiped VALUES (0, ?)", time.time())
-            for table in tables:
-                database.execute(f"DELETE FROM {table}")
-            database.scrub()
+        with closing((journal := Journal(folder)).database):
+            work(journal)
     except StorageFault:
         raise
-    except RescindError:  # it is damaged
+    except (RescindError, msgspec.DecodeError):
         for file in folder.glob(f"{DATABASE}*"):
             file.unlink()
+
+
+def _empty(tables: list[str], journal: Journal) -> None:
+    if _ALERTS in tables:
+        journal.database.execute("INSERT OR REPLACE INTO wiped VALUES (0, ?)", time.time())
+    for table in tables:
+        journal.database.execute(f"DELETE FROM {table}")
+    journal.database.scrub()

@@ -1,12 +1,9 @@
 """Change what a device may use and keep."""
 
-import time
-
 from msgspec.structs import replace
 
 from edge_sdk.store.folder import DeviceStore, Limits
 from edge_sdk.store.journal import forget_counts
-from edge_sdk.store.rows import DAY
 from protocol.errors import InvalidInput
 
 _RANGES = {
@@ -27,8 +24,8 @@ def change(
         return store.limits
     with store.change():
         store.chosen_limits["limits"] = limits = replace(store.limits, **changes)
-        if limits.keep_days:  # earlier formats kept no day, so their rows age from today
-            store.database.execute("UPDATE rows SET added = ? WHERE NOT added", time.time() // DAY)
+        if limits.keep_days:
+            store.rows.date_undated()
         if not limits.origins:
             store.rows.places.delete_all()
     if origins is not None and not origins:

@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import mmap
 import sqlite3
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -18,7 +17,7 @@ from edge_sdk.common.learning.training import MOST_IN_MEMORY, Examples
 from edge_sdk.common.storage import places
 from edge_sdk.common.storage.database import Database, temporary_database
 from edge_sdk.common.storage.layout import packed
-from edge_sdk.store import tallies
+from edge_sdk.store import arrivals, tallies
 from edge_sdk.store.classes import ClassNames, forgotten_among
 from protocol.arrays import Floats, Ints
 from protocol.model.encoder import Encoder, Flows
@@ -48,18 +47,17 @@ FROM_FORMAT_1 = (
     "WHERE withdrawal = '' AND digest IN (SELECT digest FROM withdrawn)",
 )
 FROM_FORMAT_2 = (
-    "ALTER TABLE rows ADD COLUMN added INTEGER DEFAULT 0",  # in days since 1970
+    "ALTER TABLE rows ADD COLUMN added INTEGER DEFAULT 0",
     places.SCHEMA,
     _CORRECTED,
     _PLACES_FOLLOW,
 )
-FROM_FORMAT_3 = (places.ADD_SINCE, *tallies.MIGRATION)
+FROM_FORMAT_3 = (places.ADD_SINCE, *tallies.MIGRATION, *arrivals.MIGRATION)
 _MERGE = f"""
 INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, '', 0, ?, ?) ON CONFLICT (digest, label)
 DO UPDATE SET copies = max(copies, excluded.copies, (
     SELECT ifnull(sum(copies), 0) FROM places WHERE row = substr(?1, 1, {places.KEY}) AND label = ?2
 ))"""
-DAY = 86_400  # seconds
 MOST_VALUES = 2**25  # binds only for wide rows, such as images
 _HELD_OUT_BELOW = 26  # of 256: a tenth of the rows never train, so audits have non-members
 _MOST_WITHDRAWN = 8192  # in memory; no method draws as many
@@ -117,7 +115,7 @@ class Rows:
     ) -> None:
         self._database, self._secret, self._in_service = database, secret, in_service
         self.names, self.places = ClassNames(database), places.Places(database)
-        self.tallies = tallies.Tallies(database)
+        self.tallies, self.arrivals = tallies.Tallies(database), arrivals.Arrivals(database)
 
     @contextmanager
     def staged(
@@ -146,7 +144,11 @@ class Rows:
         A flow that is held in quarantine stays out, under any label. One that was wiped is taken,
         and counts as withdrawn no more.
         """
-        before, labels, day = self.total(), self.names.register(staged.names), _today()
+        before, labels, added = (
+            self.total(),
+            self.names.register(staged.names),
+            self.arrivals.present(),
+        )
         read, execute, since = staged.connection.execute, self._database.execute, self.tallies.next
         if self.any_quarantined():
             staged.drop(lambda digest, *_: self.holder(digest) is not None)
@@ -156,7 +158,7 @@ class Rows:
             for digest, index, numbers, words, at, source, destination, here, so_far in page:
                 label = corrected.get(digest, labels[index])
                 held_out = _is_held_out(digest)
-                rows.append((digest, label, numbers, words, so_far, held_out, day, since))
+                rows.append((digest, label, numbers, words, so_far, held_out, added, since))
                 if with_places and (at or source or destination):
                     row = digest[: places.KEY]
                     placed.append((row, at, source, destination, label, here, since))
@@ -176,7 +178,7 @@ class Rows:
             ((copies, added),) = execute(
                 "SELECT sum(copies), min(added) FROM rows WHERE digest = ?", digest
             )
-            since, day = self.tallies.next, _today() if added is None else added
+            since, day = self.tallies.next, self.arrivals.present() if added is None else added
             placed = Counter({place: 1} if not copies and place != NOWHERE else {})
             arrived = dict[Place, int]()
             for each in self.places.of(digest):
@@ -294,7 +296,7 @@ class Rows:
         return withdrawal
 
     def quarantine_all(self, withdrawal: str) -> None:
-        self._database.execute("UPDATE rows SET withdrawal = ?", withdrawal)
+        self._in_slices("UPDATE rows SET withdrawal = ?1 WHERE 1", withdrawal)
 
     def covered_by(self, withdrawal: str) -> int:
         """How many of the withdrawal's rows are still held."""
@@ -328,21 +330,41 @@ class Rows:
         return str(found[0][0]) if found else None
 
     def delete_withdrawn(self, withdrawal: str) -> None:
-        self._database.execute(f"DELETE FROM rows WHERE {_COVERED}", withdrawal)
+        self._in_slices(f"DELETE FROM rows WHERE {_COVERED}", withdrawal)
 
     def delete_forgotten(self, classes: Classes) -> bool:
         """Whether there were any rows of the masked classes."""
         if not (labels := forgotten_among(self.names.listed(classes.names), classes)):
             return False
         with self._database.transaction():
-            self._database.execute(f"DELETE FROM earlier_rows WHERE {_among(labels)}")
-            self._database.execute(f"DELETE FROM rows WHERE {_among(labels)}")
-            return bool(self._database.execute("SELECT changes()")[0][0])
+            if found := self._database.execute(
+                f"SELECT 1 FROM rows WHERE {_among(labels)} LIMIT 1"
+            ):
+                self._in_slices(f"DELETE FROM rows WHERE {_among(labels)}")
+            self._in_slices(f"DELETE FROM earlier_rows WHERE {_among(labels)}")
+        return bool(found)
+
+    def any_corrected_to_forgotten(self, classes: Classes) -> bool:
+        forgotten = forgotten_among(self.names.listed(classes.names), classes)
+        query = "SELECT DISTINCT label FROM rows INDEXED BY corrected_rows WHERE corrected"
+        return bool(forgotten) and any(n in forgotten for (n,) in self._database.execute(query))
+
+    def date_undated(self) -> None:
+        """Format 2 kept no day, so its rows age from now on."""
+        query = f"UPDATE rows SET added = ?1 WHERE {arrivals.UNDATED}"
+        self._in_slices(query, self.arrivals.present())
 
     def delete_all(self) -> None:
         self.places.delete_all()
-        self._database.execute("DELETE FROM rows")
+        self._in_slices("DELETE FROM rows WHERE 1")
         self._database.execute("DELETE FROM withdrawn")
+
+    def _in_slices(self, change: str, *values: object) -> None:
+        """A statement holds in memory the pages that it changes, so each gets some of the rows."""
+        part = f"{change} AND digest BETWEEN ?{len(values) + 1} AND ?{len(values) + 2}"
+        with self._database.deleting():
+            for first in (bytes([byte]) for byte in range(256)):
+                self._database.execute(part, *values, first, last_with(first))
 
     def _replaced_since(self, tally: int, index: int) -> Pages:
         counted = "NOT held_out AND since <= ?3 AND until > ?3"
@@ -372,13 +394,16 @@ class Rows:
         return self.names.labels(self._in_service())
 
     def _by_label(self, training_only: bool) -> dict[int | None, int]:
-        return dict(
-            self._database.execute(
+        """In sixteen parts, since each is sorted in memory."""
+        found = Counter[int | None]()
+        for first in range(0, 256, 16):
+            for label, copies in self._database.execute(
                 "SELECT label, sum(copies) FROM rows WHERE withdrawal = '' AND held_out <= ? "
-                "GROUP BY label",
-                not training_only,
-            )
-        )
+                "AND digest BETWEEN ? AND ? GROUP BY label",
+                *(not training_only, bytes([first]), last_with(bytes([first + 15]))),
+            ):
+                found[label] += copies
+        return found
 
     def _packed(self, flows: Flows) -> Iterator[tuple[bytes, bytes, bytes]]:
         for numbers, words in packed(flows):
@@ -400,10 +425,6 @@ def _first(pages: Pages, most: int) -> Pages:
         yield flows[:most], copies[:most]
         if (most := most - len(flows)) <= 0:
             return
-
-
-def _today() -> int:
-    return int(time.time() // DAY)
 
 
 def _is_held_out(digest: bytes) -> bool:

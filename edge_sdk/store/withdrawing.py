@@ -3,29 +3,32 @@
 import secrets
 from collections.abc import Callable, Iterable
 
-from msgspec.structs import replace
+from msgspec import msgpack
+from msgspec.structs import astuple, replace
 
 from edge_sdk.common.readers.flows import Batch
-from edge_sdk.common.storage.database import Records, temporary_database
+from edge_sdk.common.storage.database import Records
 from edge_sdk.store import erasing
+from edge_sdk.store.arrivals import DAY
 from edge_sdk.store.folder import DeviceStore, Pending
-from edge_sdk.store.rows import DAY, places_of
+from edge_sdk.store.journal import with_journal
+from edge_sdk.store.rows import places_of
 from protocol.errors import InvalidInput, NotFound, WrongState
-from protocol.origins import NOWHERE
-from protocol.receipts.selector import Selector
+from protocol.origins import NOWHERE, Clock, Place
+from protocol.receipts.selector import Selector, opening, order_and_statement
 from protocol.receipts.withdrawal import Withdrawal
 
 MOST_OPEN = 15  # a hello carries 16, and one is kept for withdrawing the whole device
 
 OnCount = Callable[[int], object]
-Flow = tuple[int, bytes, int, bytes, bytes]  # its line, its digest and its place
+Flow = tuple[int, bytes, Place]  # its line, its digest and its place
 
 
 def withdraw_device(
     store: DeviceStore, on_count: OnCount | None = None, reference: str = ""
 ) -> str:
     """The withdrawal's id. Asking again gives the same one."""
-    return _after_counting(store, lambda: _of_device(store), on_count, reference)
+    return _after_counting(store, lambda: Pending(_of_device(store)), on_count, reference)
 
 
 def withdraw_rows(
@@ -35,64 +38,63 @@ def withdraw_rows(
     reference: str = "",
 ) -> str:
     """All of the rows or none. Asking again for the same rows gives the same id."""
-    with temporary_database() as named:  # a pipe can be read only once
-        named.execute("CREATE TABLE flows (line, digest, time, source, destination)")
-        for batch in batches:
-            flows = zip(
-                batch.lines, store.rows.digests(batch.flows), places_of(batch.placed()), strict=True
-            )
-            named.executemany(
-                "INSERT INTO flows VALUES (?, ?, ?, ?, ?)",
-                ((line, digest, *place) for line, digest, place in flows),
-            )
-        query = "SELECT * FROM flows ORDER BY rowid"
-        return _after_counting(
-            store, lambda: _of_rows(store, named.execute(query)), on_count, reference
-        )
+    pages = []  # a pipe can be read only once, and no file may get the flows' addresses
+    for batch in batches:
+        digests, places = store.rows.digests(batch.flows), places_of(batch.placed())
+        pages.append(msgpack.encode(list(zip(batch.lines, digests, places, strict=True))))
+
+    def begin() -> Pending:
+        flows = (flow for page in pages for flow in msgpack.decode(page, type=list[Flow]))
+        return Pending(_of_rows(store, flows))
+
+    return _after_counting(store, begin, on_count, reference)
 
 
 def withdraw_selected(
     store: DeviceStore,
-    select: Callable[[bytes], Selector],
+    select: Callable[..., Selector],
     on_count: OnCount | None = None,
     reference: str = "",
 ) -> str:
-    """`select` makes the selector from a salt. Asking again while it is open gives the same id."""
+    """`select` is `Selector.of` with its terms. Asking again while it is open gives the same id."""
     return _after_counting(store, lambda: _of_selected(store, select), on_count, reference)
 
 
-def withdraw_aged(store: DeviceStore, now: float) -> bool:
+def withdraw_aged(store: DeviceStore, clock: Clock) -> bool:
     """Whether flows had outlived the device's limit. It asks once a day at most."""
+    if not (selector := store.too_old()) or not selector.until:
+        return False
+    oldest, now = selector.until.timestamp(), selector.asked.timestamp()
+    with_journal(store.folder, lambda journal: journal.forget_before(oldest, clock))
     times = Records(store.database, "meta", float)
     with store.database.transaction():
-        is_due = store.limits.keep_days and now >= (times.get("aged") or 0) + DAY
+        is_due = abs(now - (times.get("aged") or 0)) >= DAY
         if not is_due or store.has_left or len(store.open_withdrawals()) >= MOST_OPEN:
             return False
-        name, selector = secrets.token_hex(16), store.too_old(now)
-        undated = erasing.erase_undated(store, selector)
-        if not (undated or erasing.search(store, selector).flows):
+        name, undated = secrets.token_hex(16), erasing.erase_undated(store, selector, clock)
+        if not (undated or erasing.search(store, selector, clock).flows):
             return False
-        flows = undated + erasing.erase(store, selector, name).flows
+        flows = undated + erasing.erase(store, selector, clock, name).flows
         reference = f"kept for {store.limits.keep_days:,} days at most"
-        _file(store, Withdrawal(name, "rows", flows, reference, selector))
+        _file(store, Pending(Withdrawal(name, "rows", flows, selector=selector)), reference)
         times["aged"] = now
     return True
 
 
 def _after_counting(
-    store: DeviceStore, begin: Callable[[], Withdrawal], on_count: OnCount | None, reference: str
+    store: DeviceStore, begin: Callable[[], Pending], on_count: OnCount | None, reference: str
 ) -> str:
     """The count comes from a rehearsal, so that nothing is locked while somebody thinks it over."""
     if on_count:
         with store.database.transaction(rehearsal=True):
-            asked = begin()
+            asked = begin().withdrawal
             is_new = store.withdrawals.get(asked.id) is None
             count = asked.rows if is_new else store.rows.covered_by(asked.id)
         on_count(count)
     with store.change():
-        if store.withdrawals.get((asked := begin()).id) is None:
-            _file(store, replace(asked, reference=reference))
-    return asked.id
+        if store.withdrawals.get((pending := begin()).withdrawal.id) is None:
+            _file(store, pending, reference)
+    return pending.withdrawal.id
 
 
 def _of_device(store: DeviceStore) -> Withdrawal:
@@ -109,8 +111,8 @@ def _of_device(store: DeviceStore) -> Withdrawal:
 def _of_rows(store: DeviceStore, flows: Iterable[Flow]) -> Withdrawal:
     rows, name, holders = store.rows, secrets.token_hex(16), set()
     held = rows.total()
-    for line, digest, time, source, destination in flows:
-        if (place := (time, source, destination)) == NOWHERE:
+    for line, digest, place in flows:
+        if place == NOWHERE:
             holder = rows.quarantine(name, digest)
         elif erasing.withdraw_flow(store, name, digest, place):
             holder = name
@@ -131,23 +133,26 @@ def _of_rows(store: DeviceStore, flows: Iterable[Flow]) -> Withdrawal:
     return Withdrawal(name, "rows", rows.covered_by(name) + held - rows.total())
 
 
-def _of_selected(store: DeviceStore, select: Callable[[bytes], Selector]) -> Withdrawal:
-    name, selector = secrets.token_hex(16), select(secrets.token_bytes(16))
+def _of_selected(store: DeviceStore, select: Callable[..., Selector]) -> Pending:
+    name, salt, secret = secrets.token_hex(16), secrets.token_bytes(16), store.profile.secret
+    (order, stated), clock = order_and_statement(select, secret, salt), store.clock()
+    order = replace(order, asked=clock.moment)  # the device's own clock may be behind
     if store.has_left:
         raise WrongState("this device has left its fleet, with all its flows; see its receipts")
     for pending in store.open_withdrawals():
-        asked = pending.withdrawal.selector
-        is_same = asked and replace(select(asked.salt), asked=asked.asked) == asked
-        if is_same and not erasing.search(store, selector).flows:
-            return pending.withdrawal
+        earlier = (asked := pending.withdrawal.selector) and store.erasures.get(asked.id)
+        is_same = earlier and earlier.selector.is_like(order)
+        if is_same and not erasing.search(store, order, clock).flows:
+            return pending
     _require_room(store)
-    if store.rows.distinct() and (lacking := selector.lacking(store.rows.places.known())):
+    if store.rows.distinct() and (lacking := order.lacking(store.rows.places.known())):
         raise WrongState(
             f"this device knows no {lacking} of its flows, so nothing was withdrawn; add their "
             "files again if those have them, or use --rows"
         )
-    found = erasing.erase(store, selector, name)
-    return Withdrawal(name, "rows", found.flows, selector=selector, unsearched=found.unsearched)
+    flows, unsearched, remembered = astuple(erasing.erase(store, order, clock, name))
+    withdrawal = Withdrawal(name, "rows", flows, "", stated, unsearched, remembered)
+    return Pending(withdrawal, opening=opening(secret, salt).hex() if order.networks else "")
 
 
 def _require_room(store: DeviceStore) -> None:
@@ -155,5 +160,7 @@ def _require_room(store: DeviceStore) -> None:
         raise WrongState(f"{MOST_OPEN} withdrawals are still open; wait for their receipts")
 
 
-def _file(store: DeviceStore, withdrawal: Withdrawal) -> None:
-    store.withdrawals[withdrawal.id] = Pending(withdrawal, place=len(store.withdrawals) + 1)
+def _file(store: DeviceStore, pending: Pending, reference: str) -> None:
+    pending.withdrawal = replace(pending.withdrawal, reference=reference)
+    pending.place = len(store.withdrawals) + 1
+    store.withdrawals[pending.withdrawal.id] = pending

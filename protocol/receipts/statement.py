@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from protocol.crypto.keys import Signed, framed, sha256
 from protocol.model.canary import Canary
+from protocol.model.manifest import Version
 from protocol.receipts.commitment import Commitment
 from protocol.receipts.log import ModelReleased
 from protocol.receipts.selector import Found, Selector
@@ -76,6 +77,7 @@ class CanaryTest(Struct, frozen=True):
     lowest: float
     highest: float
     peak: float
+    model: str = ""  # the digest of the one that `after` is of, if an earlier stage released it
 
 
 class Attempt(Struct, frozen=True):
@@ -114,9 +116,20 @@ class Erased(Struct, frozen=True):
     found: Found  # at the devices and the coordinator together
     searched: int  # devices
     affected: list[str] = []  # devices whose contribution had to leave the model
-    outstanding: list[str] = []  # those of them that had not searched
+    outstanding: list[
+        str
+    ] = []  # devices that have yet to search; unless affected, their part stays
     own: Found = Found()
     earlier_traces: bool = False  # of data that left approximately before, and cannot be searched
+    deadline: datetime | None = None  # at which the part of an outstanding device leaves
+    gone: list[str] = []  # devices that never searched, and that the operator has given up
+    forgetful: int = 0  # devices that no longer held all that they had taught
+    clean_from: Version | None = None  # no model since needs wiping, if not the receipt's own
+
+    @property
+    def awaited(self) -> set[str]:
+        """The outstanding devices whose part is still in the model."""
+        return set(self.outstanding) - set(self.affected)
 
 
 class Removal(Struct, frozen=True):
@@ -140,6 +153,30 @@ class Removal(Struct, frozen=True):
     steering: Steering | None = None
     diagnostics: dict[str, float] = {}  # what the method saw on its way; no verdict rests on it
     erased: Erased | None = None
+    stage: int = 1  # each receipt of a request sums up all its stages so far
+
+    @property
+    def is_final(self) -> bool:
+        return not (self.erased and self.erased.outstanding)
+
+    @property
+    def is_complete(self) -> bool:
+        """Final, with nothing that could not be searched. Only then is the request met."""
+        erased = self.erased
+        return self.is_final and not (erased and (erased.found.unsearched or erased.earlier_traces))
+
+    @property
+    def is_shown(self) -> bool:
+        """Receipts of earlier releases said so of an incomplete erasure too."""
+        return self.forgetting_shown and self.is_complete
+
+    @property
+    def can_be_more_exact(self) -> bool:
+        return self.strength != "exact" or bool(self.erased and self.erased.earlier_traces)
+
+    @property
+    def first_clean_model(self) -> Version:
+        return (self.erased and self.erased.clean_from) or self.after.version
 
     @property
     def affected(self) -> list[str]:
@@ -149,7 +186,9 @@ class Removal(Struct, frozen=True):
         return self.request.subjects if self.request.of_devices else []
 
 
-def sum_up(strength: Strength, forgetting_shown: bool) -> str:
-    """Only a receipt of release 0.1.0 can be both suppressed and shown."""
-    verdict = "forgetting shown" if forgetting_shown else "forgetting not shown"
-    return f"suppressed, {verdict}" if strength == "suppressed" else verdict
+def sum_up(removal: Removal) -> str:
+    if not removal.is_complete:
+        return "incomplete, as not all could be searched" if removal.is_final else "still open"
+    if removal.strength == "suppressed":
+        return "suppressed, forgetting not shown"
+    return "forgetting shown" if removal.forgetting_shown else "forgetting not shown"

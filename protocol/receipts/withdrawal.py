@@ -26,6 +26,11 @@ class Withdrawal(Struct, frozen=True, omit_defaults=True):
     reference: Annotated[str, Meta(max_length=MOST_REFERENCE)] = ""
     selector: Selector | None = None  # by which the rows were found
     unsearched: Annotated[int, Meta(ge=0, le=2**40)] = 0
+    remembered: Annotated[int, Meta(ge=0, le=2**40)] = 0
+
+    @property
+    def found(self) -> Found:
+        return Found(self.rows, self.unsearched, self.remembered)
 
     def sign(self, device: Identity, fleet: str) -> Signed:
         return device.signed(msgspec.json.encode(self), (_CONTEXT, fleet))
@@ -88,7 +93,7 @@ def confirms(wipes: Mapping[bytes, Wipe], device: str, removal: Removal) -> bool
     A re-imaged device has had several keys, and each speaks only for its own disk.
     """
     request, consent = removal.request, removal.request.consent
-    if not all(wipe.holds_nothing_before(removal.after.version) for wipe in wipes.values()):
+    if not all(wipe.holds_nothing_before(removal.first_clean_model) for wipe in wipes.values()):
         return False
     if (order := request.order) and request.orders(device):
         return bool(wipes) and all(wipe.has_erased(order) for wipe in wipes.values())

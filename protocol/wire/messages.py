@@ -13,11 +13,14 @@ from protocol.transport.broker import Access
 PROTOCOL = 3  # an agent that speaks an older one is not served
 MAX_CLASSES = 1024
 MOST_ALERT_COUNTS = 2000
+MOST_MARKS = 8
 CHECK_IN_SECONDS = 900  # the longest that a running device stays silent
 
 Count = Annotated[int, Meta(ge=0, le=2**40)]
 ClassCounts = Annotated[list[Count], Meta(max_length=MAX_CLASSES)]
 ShortText = Annotated[str, Meta(max_length=500)]
+# Random, and new whenever a device's rows grow. A folder that is put back from a copy lacks some.
+Mark = Annotated[bytes, Meta(max_length=8)]
 Release = Annotated[str, Meta(max_length=40)]  # of Rescind
 
 
@@ -68,6 +71,7 @@ class Hello(_Message, frozen=True):
     tls_key: ShortText = ""  # a public one, to be certified for the broker that it should move to
     move_failure: ShortText = ""
     alerts: Annotated[list[AlertCount], Meta(max_length=MOST_ALERT_COUNTS)] | None = None  # if new
+    marks: Annotated[list[Mark], Meta(max_length=MOST_MARKS)] = []  # its folder's latest
 
 
 class Relocation(Struct, frozen=True, omit_defaults=True):
@@ -131,6 +135,7 @@ class Missed(_Message, frozen=True):
 class Result(_Message, frozen=True):
     task: int
     reply: msgspec.Raw
+    mark: Mark = b""  # of the rows that it has taught from, if it has
 
 
 RefusalReason = Literal["unsupported", "other model", "no rows", "hindered", "failed"]

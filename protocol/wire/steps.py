@@ -166,6 +166,7 @@ class Tally(_Step, frozen=True):
     number: Count = 0  # of the tally that gave those
     encoder: Encoder | None = None  # in place of the installed one
     recount: bool = False  # count only what is left of that tally's rows
+    without: Selector | None = None  # for a trial: as if these flows had been erased too
 
 
 class Tallied(Struct, frozen=True):

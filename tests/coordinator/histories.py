@@ -13,6 +13,7 @@ from edge_sdk import verify
 from edge_sdk.common.verification import canary_z
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
+from protocol.receipts.selector import opening
 from protocol.receipts.withdrawal import withdrawal_id
 from tests.coordinator.probes import assert_ledger_adds_up, entries
 from tests.places import SERVER, holds_address, packed
@@ -36,10 +37,17 @@ def host_of(row):
     return HOSTS[zlib.crc32(row.numbers) % len(HOSTS)]
 
 
+def _time_of(row):
+    """Unknown, from a board without a clock, right, or decades ahead."""
+    return (0, 41, 1_709_553_600, 3_197_167_200)[zlib.adler32(row.numbers) % 4] * 10**6
+
+
 def flows_of(rows):
     numbers, protocols, labels = zip(*rows, strict=True)
     numbers = np.frombuffer(b"".join(numbers), "<f4").reshape(len(labels), -1)
-    places = np.array([(0, packed(host_of(row)), packed(SERVER)) for row in rows], object)
+    places = np.array(
+        [(_time_of(row), packed(host_of(row)), packed(SERVER)) for row in rows], object
+    )
     return Flows(numbers, np.array(protocols, object)[:, None], np.array(labels, object), places)
 
 
@@ -66,6 +74,7 @@ class Disk:
     folder: object
     given: set
     withdrawn: dict = field(default_factory=dict)  # rows by withdrawal; None stands for all
+    lost: set = field(default_factory=set)  # when it was put back from a copy
 
     def rows(self, where="1"):
         with closing(sqlite3.connect(self.folder / "device.db")) as database:
@@ -147,7 +156,7 @@ class Witness:
         """What the disk has yet to delete for this removal, in words."""
         file, asked = disk.folder / "model.rescind", removal.request
         model = Model.from_bytes(file.read_bytes(), self._public) if file.exists() else None
-        if model and (model.version < removal.after.version or self._removes(removal, disk)):
+        if model and (model.version < removal.first_clean_model or self._removes(removal, disk)):
             return f"model {model.version}"
         if asked.scope == "class":
             doomed = of_classes(disk.given, asked.subjects)
@@ -160,7 +169,7 @@ class Witness:
     def _no_row_went_unasked(self):
         for disk in self.disks:
             kept = disk.given - disk.all_withdrawn() - of_classes(disk.given, self.asked_classes)
-            kept -= of_hosts(kept, self.asked_hosts)
+            kept -= of_hosts(kept, self.asked_hosts) | disk.lost
             training = disk.rows("withdrawal = ''")
             assert not training & disk.all_withdrawn(), f"withdrawn rows train on {disk.name}"
             if disk.name not in self.asked_devices:
@@ -207,7 +216,8 @@ class Witness:
         number, exact = removal.request.number, removal.strength == "exact"
         terms = self.memory.terms.get(number, ())
         assert exact or "retrain" not in terms
-        assert exact or removal.forgetting_shown or "strict" not in terms
+        assert exact or removal.forgetting_shown or not removal.is_complete or "strict" not in terms
+        assert not (removal.erased and removal.erased.awaited and "strict" in terms)
         assert removal.request.compromised or "compromised" not in terms
         assert self.fleet.store.ledger.lineage.isdisjoint(self.memory.own_sources.get(number, ()))
 
@@ -215,6 +225,7 @@ class Witness:
         required = {check.name: check.verdict for check in removal.checks if check.required}
         assert "failed" not in required.values()
         if removal.forgetting_shown:
+            assert removal.is_complete
             assert removal.strength != "suppressed"
             assert {verdict for name, verdict in required.items() if name != "utility"} == {
                 "passed"
@@ -230,7 +241,7 @@ class Witness:
         assert removal.after.digest == after.digest
         (cleaned := self.archive.with_name("cleaned.rescind")).write_bytes(after.to_bytes())
         assert verify(file, self.key, cleaned).forgetting_shown == removal.forgetting_shown
-        for test in removal.canaries:
+        for test in (test for test in removal.canaries if not test.model):
             assert abs(canary_z(before, test.canary, test.live) - test.before) < 0.05
         if removal.method == "discard":
             assert np.array_equal(before.weights, after.weights)
@@ -281,11 +292,13 @@ class Witness:
 
     def _hosts(self, removal):
         order = removal.request.order
-        return set(filter(order.covers, self.asked_hosts)) if order else set()
+        opened = order and order.opened(opening(self.fleet.store.config.secret, order.salt))
+        return set(filter(opened.covers, self.asked_hosts)) if opened else set()
 
     def _device_rows(self, removal):
         if hosts := self._hosts(removal):
-            return set().union(*(of_hosts(disk.given, hosts) for disk in self.disks))
+            claimed = (d for d in self.disks if d.pseudonym not in removal.erased.awaited)
+            return set().union(*(of_hosts(disk.given, hosts) for disk in claimed))
         if removal.request.scope == "rows":
             disk, name = self._withdrawal(removal)
             return disk.named(name)

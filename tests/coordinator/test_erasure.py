@@ -3,6 +3,7 @@
 import shutil
 from contextlib import closing
 from datetime import date, timedelta
+from functools import partial
 
 import numpy as np
 import pytest
@@ -104,7 +105,7 @@ def test_a_selector_that_matches_nothing_ends_in_a_receipt_that_says_so(sites, t
     assert "No such record was found." in page_of(sites, request, tmp_path / "bundle")
 
 
-def test_a_device_that_is_away_loses_its_part_until_it_complies(sites, tmp_path):
+def test_past_the_deadline_a_device_that_is_away_loses_its_part_until_it_complies(sites, tmp_path):
     away = sites.store.members["d1"].pseudonym
     sites.stop("d1")
 
@@ -121,7 +122,6 @@ def test_a_device_that_is_away_loses_its_part_until_it_complies(sites, tmp_path)
     operator(sites).export(1, tmp_path / "late")
     assert verify(tmp_path / "late", sites.folder / "fleet/coordinator.pub").outstanding == []
     assert operator(sites).status().due == {}
-    assert sites.train().released
     with closing(trained(tmp_path, map(not_the_hosts, SITES))) as clean:
         assert sites.model.digest == clean.model.digest
 
@@ -188,7 +188,7 @@ def test_the_exact_model_erases_its_own_rows_and_the_devices(tmp_path):
 
         removal = erase(fleet, HOST).removal
 
-        assert (removal.strength, removal.forgetting_shown) == ("exact", True)
+        assert (removal.strength, removal.is_final, removal.is_shown) == ("exact", True, False)
         assert (removal.erased.found.flows, removal.erased.own.flows) == (200, 100)
         assert removal.erased.own.unsearched == len(SPLIT.coordinator)
         assert not holds_address(fleet.folder)
@@ -201,12 +201,12 @@ def test_on_a_network_the_receipt_says_what_was_shown_and_what_was_not_searched(
 
     first, second = erase(fleet, HOST), erase(fleet, HOST)
 
-    checks = {check.name: check.verdict for check in first.removal.checks}
     assert (first.removal.method, first.subjects) == ("subtract", ["d0"])
-    assert first.removal.forgetting_shown == (checks["canaries"] == "passed")
+    assert not first.removal.forgetting_shown
+    assert operator(fleet).status().incomplete_requests == [1, 2]
     assert first.removal.erased.found.unsearched > sum(map(len, SPLIT.devices[1:]))
     page = page_of(fleet, first, tmp_path / "bundle")
-    assert "approximately free" in page
+    assert "carried out only in part" in page
     assert "could not be searched" in page
     assert (second.removal.method, second.removal.erased.earlier_traces) == ("discard", True)
     third = erase(fleet, HOST, strict=True).removal
@@ -214,8 +214,7 @@ def test_on_a_network_the_receipt_says_what_was_shown_and_what_was_not_searched(
 
 
 def test_a_device_withdraws_an_address_by_itself(sites):
-    def select(salt):
-        return Selector.of(salt, [HOST])
+    select = partial(Selector.of, addresses=[HOST])
 
     for name, flows, subjects in (("d0", 100, 1), ("d2", 0, 0)):
         device = sites.devices[name]
@@ -224,7 +223,9 @@ def test_a_device_withdraws_an_address_by_itself(sites):
         sites.settle()
 
         file = device.folder / f"receipts/request-{device.withdrawals[asked].request}.json"
-        removal = verify(file, device.folder / "coordinator.pub", address=HOST).removal
+        key, opening = device.folder / "coordinator.pub", device.withdrawals[asked].opening
+        removal = verify(file, key, address=HOST, opening=opening).removal
+        assert not removal.request.selector.covers(HOST)
         assert (removal.erased.found.flows, len(removal.erased.affected)) == (flows, subjects)
         assert (removal.request.reference, removal.request.role) == ("mine", "device")
         assert not holds_address(device.folder)
@@ -273,6 +274,19 @@ def test_the_receipt_opens_only_to_its_address_and_the_page_names_nobody(sites, 
     assert verify(tmp_path / "bundle", key, address=f"::ffff:{HOST}").removal == request.removal
     with pytest.raises(Unmet, match="not about"):
         verify(tmp_path / "bundle", key, address=OTHER)
+    with pytest.raises(InvalidInput, match="only the request's opening"):
+        verify(request_file := tmp_path / "bundle/receipt.json", key, address=HOST)
+    opening = bytes.fromhex((tmp_path / "bundle/opening.txt").read_text())
+    stated = verify(request_file, key).removal.request.selector
+    assert stated.opened(opening).covers(HOST)
+    assert not any(each.covers(HOST) for each in (stated, stated.opened(stated.salt)))
+    operator(sites).export(request.number, tmp_path / "audit", with_model=True)
+    asker, auditor = ({f.name for f in (tmp_path / n).iterdir()} for n in ("bundle", "audit"))
+    assert (asker - auditor, auditor - asker) == (
+        {"opening.txt"},
+        {"model.rescind", "descent.json"},
+    )
+    assert verify(shutil.make_archive(tmp_path / "a", "zip", tmp_path, "bundle"), key, address=HOST)
     assert "&lt;b&gt;R&amp;D&lt;/b&gt;" in page
     assert "198.51" not in page
     assert not any(member.pseudonym in page for member in sites.store.members.values())

@@ -112,7 +112,7 @@ def test_a_run_makes_up_for_a_recovery_that_nobody_was_online_for(hasty):
     fleet.change_recipe(rounds=2, gradient_rounds=2)
     for name in list(fleet.agents):
         fleet.stop(name)
-    assert fleet.forget(["d0"]).removal.settings["recovery_rounds"] == 0
+    assert fleet.forget(["d0"], compromised=True).removal.settings["recovery_rounds"] == 0
     earlier = len(fleet.store.runs)
 
     for name in ("d1", "d2", "d3"):

@@ -53,6 +53,7 @@ HISTORIES = int(os.environ.get("RESCIND_HISTORIES", "0"))
 QUICK_METHODS = METHODS | {"arfu": arfu(HASTY)}
 FRESH_ROWS = rows_of(synthetic_dataset(12_000, seed=7).flows)
 NEW_CLASSES = ["Novel", "Rare"]
+SKEWS = (0, 1000 - time.time(), 3 * 3600, 3650 * 86_400)  # of the gateways' clocks
 SETTLE = 200  # steps of the service, within which all work must be done
 
 devices = st.integers(0, 4)  # an index, so that what is drawn never depends on the fleet's state
@@ -66,6 +67,18 @@ class Killed(BaseException):
 
 
 class Fleet(Simulator):
+    skew = 0.0  # of the clock of whoever is acting
+
+    def start(self, name, worker=Worker):
+        super().start(name, worker)
+        step, skew = self.agents[name].step, SKEWS[int(name[1:]) % len(SKEWS)]
+
+        def act(*arguments):
+            with patch.object(self, "skew", skew):
+                return step(*arguments)
+
+        self.agents[name].channel.link.actor = act
+
     def halt(self):
         self._link.close()
         self.store.database.close()
@@ -277,6 +290,25 @@ class History(RuleBasedStateMachine):
         self.work(SETTLE)
         shutil.copytree(disk.folder, copy)
         self.erase(HOSTS[which], strict=False, then=SETTLE)
+        self._replace_folder(disk, copy)
+        self.work(then)
+
+    @rule(which=devices, then=steps)
+    def lose_rows_that_taught(self, which, then):
+        """The copy is from before some rows that have trained since, and then those are erased."""
+        disk, copy = self._disk(which), self.root / "copy"
+        self.work(SETTLE)
+        shutil.copytree(disk.folder, copy)
+        before = set(disk.given)
+        self.add_rows(which, None)
+        self.train(from_scratch=False, hold=True, then=SETTLE)
+        self.promote()
+        self.work(SETTLE)
+        disk.lost |= disk.given - before
+        self._replace_folder(disk, copy)
+        self.erase(HOSTS[which], strict=False, then=then)
+
+    def _replace_folder(self, disk, copy):
         if disk.name in self.fleet.agents:
             self.fleet.stop(disk.name)
         self.fleet.devices[disk.name].database.close()
@@ -284,7 +316,6 @@ class History(RuleBasedStateMachine):
         self.fleet.devices[disk.name] = DeviceStore(copy.rename(disk.folder))
         self._start(disk.name)
         self.fleet.service.idle(2 if self.fleet.broker.faults == Faults() else 130)
-        self.work(then)
 
     @rule(after=st.sampled_from([0, 3, 10, 30, 100]), then=steps)
     def restart(self, after, then):
@@ -356,10 +387,17 @@ class History(RuleBasedStateMachine):
             self._start(name)
         self.fleet.service.idle(patience)
         self.work(SETTLE)
+        known = self.witness.memory.disks  # a restore loses the keys of those that joined since
+        self.operator.revoke(*(name for name in known if known[name] is not self.disks[name]))
+        self.fleet.service.idle(1)
+        self.work(SETTLE)
         for request in self.operator.requests():
             if request.state == "failed":
                 self.operator.retry(request.number, wait=False)
+            elif request.state == "awaiting" and request.repeats and not request.outstanding:
+                self.operator.close_request(request.number, wait=False)
         self.work(SETTLE)
+        assert "awaiting" not in {request.state for request in self.operator.requests()}
         self.fleet.service.idle(2)
         self.the_folders_agree()
         revoked = {device.name for device in self.operator.devices() if device.revoked}
@@ -372,7 +410,8 @@ class History(RuleBasedStateMachine):
 
     def _all_has_ended(self):
         for request in self.operator.requests():
-            assert request.receipt or (request.state == "failed" and request.activity), request
+            is_stuck = request.state in ("failed", "awaiting") and request.activity
+            assert request.state == "deployed" or is_stuck, request
         assert not self.fleet.store.runs.unfinished()
 
     def _forget(self, is_valid, method, *, strict, compromised=False, devices=(), label=None):
@@ -437,7 +476,7 @@ class History(RuleBasedStateMachine):
         start, broker = int(time.time()) + 3600, self.fleet.broker
         for seeded in (
             patch.object(random.SystemRandom, "randbytes", random.Random(0).randbytes),
-            patch("time.time", lambda: start + 3600 * self.hours + broker.clock),
+            patch("time.time", lambda: start + 3600 * self.hours + broker.clock + self.fleet.skew),
         ):
             self.stack.enter_context(seeded)
 
@@ -505,6 +544,7 @@ def test_a_history_with_every_kind_of_request(kind, request, tmp_path_factory):
         history.erase(HOSTS[5], strict=False, then=1)
         history.restart(after=3, then=SETTLE)
         history.put_back(3, then=SETTLE)
+        history.lose_rows_that_taught(3, then=SETTLE)
         history.forget_class("Scan", retrain=False, strict=False, then=SETTLE)
         history.remove_own_rows(then=SETTLE)
         history.restore(0, then=SETTLE)

@@ -11,7 +11,7 @@ import pytest
 from coordinator import RescindError
 from coordinator.data.dataset import write_flows
 from coordinator.incidents import trials
-from coordinator.unlearning.registry import METHODS
+from coordinator.store.errands import Trial
 from edge_sdk import Device
 from edge_sdk.common.learning.inference import verdicts
 from protocol.model.encoder import Flows
@@ -126,7 +126,7 @@ def test_a_trial_changes_nothing_and_foretells_the_removal(forest):
     before = everything(forest)
 
     alone = operator(forest).trial(["d2"], flows=records(flows))
-    forest.service.run_errand(served := trials.plan(forest.store, METHODS, ["d2"], "auto"))
+    forest.service.run_errand(served := Trial(["d2"], ["exact"]))
 
     assert everything(forest) == before
     assert (alone.method, alone.sites) == ("exact", [])
@@ -144,7 +144,7 @@ def test_a_networks_trial_leaves_the_ledger_and_a_held_model_alone(hasty, monkey
     fleet = hasty()
     fleet.train(1, hold=True)
     monkeypatch.setattr("coordinator.store.ledger._MOST_IN_MEMORY", 1)
-    fleet.store.errands.ask(trial := trials.plan(fleet.store, METHODS, ["d0"], "auto"))
+    fleet.store.errands.ask(trial := Trial(["d0"], ["subtract"]))
     digest = fleet.model.digest
 
     fleet.settle()
@@ -159,7 +159,7 @@ def test_a_networks_trial_leaves_the_ledger_and_a_held_model_alone(hasty, monkey
 def test_a_pause_takes_a_forest_devices_part_out_and_resume_puts_it_back(forest):
     poison(forest, "d2")
     poisoned = forest.model.digest
-    forest.service.run_errand(trial := trials.plan(forest.store, METHODS, ["d2"], "auto"))
+    forest.service.run_errand(trial := Trial(["d2"], ["exact"]))
     scoring(forest, "d2", lambda: Scores([Cell(1, 1, 0, 500)]))
 
     operator(forest).pause("d2")

@@ -63,7 +63,7 @@ def test_an_export_proves_that_todays_model_descends_from_the_cleaned_one(hasty,
     fleet.forget(["d0"])
     fleet.train(1), fleet.train(1)
 
-    operator(fleet).export(1, bundle)
+    operator(fleet).export(1, bundle, with_model=True)
 
     assert [retest.passed for retest in verify(bundle, key).retests] == [True]
     whole = json.loads((bundle / "descent.json").read_text())

@@ -8,10 +8,11 @@ import pytest
 from benchmarks.simulator import Simulator
 from coordinator import reports
 from coordinator.store.records import TRANSITIONS, Request, RequestState
+from coordinator.unlearning.registry import METHODS
 from protocol.errors import RescindError
 from protocol.receipts import receipt
 from protocol.transport.memory import Faults
-from tests.coordinator.probes import assert_ledger_adds_up, do_nothing, entry_of, replacing
+from tests.coordinator.probes import assert_ledger_adds_up, entry_of, replacing
 from tests.support import SPLIT
 
 STATES = [*get_args(RequestState), "shipping"]
@@ -45,25 +46,29 @@ def test_a_move_outside_the_table_is_refused():
 
 
 def test_a_failed_request_keeps_the_model_bars_the_data_and_can_be_retried(hasty):
-    fleet = hasty(methods=replacing("subtract", do_nothing, accepts_no_trace=False))
-    model, entry, others = fleet.model.digest, entry_of(fleet, "d0"), ["d1", "d2", "d3"]
-    for name in others:
-        fleet.stop(name)
+    def retrain_once_mended(job, env):
+        if not mended:
+            raise RescindError("out of order")
+        return METHODS["retrain"].run(job, env)
 
-    request = fleet.forget(["d0"])
+    fleet, mended = hasty(methods=replacing("retrain", retrain_once_mended)), False
+    model, entry = fleet.model.digest, entry_of(fleet, "d0")
+
+    request = fleet.forget(["d0"], method="retrain")
 
     assert (request.state, request.receipt, fleet.model.digest) == ("failed", b"", model)
-    assert "too few devices" in request.activity
+    assert "out of order" in request.activity
     assert reports.fleet(fleet.store).unmet_requests == [request.number]
 
-    for name in others:
-        fleet.start(name)
     assert fleet.train(1).state == "published"
     np.testing.assert_array_equal(entry_of(fleet, "d0"), entry)
 
-    fleet.intake.retry(request.number, "retrain")
+    mended = True
+    with pytest.raises(RescindError, match="asks for an exact removal"):
+        fleet.intake.retry(request.number, "subtract")
+    fleet.intake.retry(request.number, "auto")
     fleet.settle()
-    assert fleet.store.requests[request.number].state == "deployed"
+    assert fleet.store.requests[request.number].removal.method == "retrain"
     assert entry_of(fleet, "d0") is None
     with pytest.raises(RescindError, match="only a failed one"):
         fleet.intake.retry(request.number, "auto")

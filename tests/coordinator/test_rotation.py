@@ -34,7 +34,7 @@ def test_devices_follow_also_over_several_keys_and_every_receipt_verifies(forest
     assert fleet.status().key.waiting == []
     assert {forest.devices[n].model().digest for n in ("d0", "d1", "new")} == {forest.model.digest}
     for number in (1, 2):
-        fleet.export(number, tmp_path / str(number))
+        fleet.export(number, tmp_path / str(number), with_model=True)
         assert verify(tmp_path / str(number), key).forgetting_shown
     signer = json.loads(forest.store.requests[2].receipt)["signatures"][0]["keyid"]
     assert signer == fleet.status().key.key

@@ -12,7 +12,7 @@ from coordinator import Coordinator
 from coordinator.cli import removal
 from coordinator.cli.commands import rescind
 from coordinator.demo import script
-from protocol.receipts.statement import Check
+from protocol.receipts.statement import Check, sum_up
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,7 @@ def test_a_suppressed_removal_is_called_so_wherever_it_is_summed_up(suppressed, 
     (request,) = Coordinator(suppressed).requests()
     page, shown = page_of(suppressed, tmp_path), request.removal.forgetting_shown
     removal.follow(lambda **_: request, no_wait=False, as_json=False)
-    proof = script.Proof("file", "Scan", "feddam", shown, [], request.removal.strength)
+    proof = script.Proof("file", "Scan", "feddam", shown, [], "suppressed", sum_up(request.removal))
     script.describe(script.Outcome("", "", "", "Scan", [], [proof], 0))
     printed = capsys.readouterr().out
 

@@ -27,7 +27,7 @@ def test_to_the_forest_and_back(hasty, small_trees, tmp_path):
 
     assert installed(fleet) == {operator(fleet).status().network} == {"forest"}
     assert predictions_on(fleet.model, SPLIT.test).macro_f1() > 75
-    operator(fleet).export(first.number, tmp_path / "bundle")
+    operator(fleet).export(first.number, tmp_path / "bundle", with_model=True)
     assert verify(tmp_path / "bundle", fleet.store.folder / "coordinator.pub").forgetting_shown
     with pytest.raises(RescindError, match="a switch to forest"):
         operator(fleet).rollback()

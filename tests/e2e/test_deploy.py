@@ -26,7 +26,7 @@ def test_the_installers_pass_shellcheck():
     assert run("shellcheck", "--external-sources", *scripts).stdout == ""
 
 
-@pytest.mark.parametrize("name", ["broker", "coordinator", "edge", "sensor", "detect"])
+@pytest.mark.parametrize("name", ["broker", "coordinator", "edge", "sensor", "detect", "purge"])
 def test_a_unit_is_valid_and_hardened(name, tmp_path):
     unit = tmp_path / f"rescind-{name}.service"
     text = (ROOT / "deploy/systemd" / unit.name).read_text()

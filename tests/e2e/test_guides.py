@@ -152,14 +152,15 @@ def test_a_request_about_an_address_leads_to_a_certificate(shell, tmp_path):
         until(lambda: all(device.rows for device in fleet.devices()), "rows")
         fleet.train()
         lines = "".join(blocks(DOCS / "erasure.md", "sh")).splitlines()
-        preview, erased, _, verified, _ = (shell.run(line).stdout for line in lines[:5])
+        preview, tried, erased, _, verified, _ = (shell.run(line).stdout for line in lines[:6])
         left = Device(tmp_path / "depot").status().rows
-        refusal = shell.refusal(lines[3].replace("10.0.0.66", "10.0.0.67"))
-        for line in lines[5:]:
+        refusal = shell.refusal(lines[4].replace("10.0.0.66", "10.0.0.67"))
+        for line in lines[6:]:
             shell.run(line)
 
     assert "depot: 30 flows" in preview
     assert "shop: 0 flows" in preview
+    assert "Nothing was removed" in tried
     assert "30 flow(s) matched" in erased
     assert "Reference: Case 2026-114" in erased
     assert "About 10.0.0.66: yes" in verified
@@ -170,4 +171,4 @@ def test_a_request_about_an_address_leads_to_a_certificate(shell, tmp_path):
     assert not re.search(r"depot|shop|10\.0\.0\.66", page)
     (tmp_path / "digest.py").write_text(blocks(DOCS / "receipts.md", "python")[0])
     subject = shell.json("rescind verify request-1 --dir fleet")["removal"]["after"]["digest"]
-    assert shell.run("cd request-1 && python ../digest.py").stdout == f"{subject}\n"
+    assert shell.run("cd fleet && python ../digest.py").stdout == f"{subject}\n"

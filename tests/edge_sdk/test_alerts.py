@@ -11,6 +11,7 @@ import pytest
 from edge_sdk import Device, RescindError
 from edge_sdk.detection import following, grouping
 from edge_sdk.store import erasing
+from protocol.origins import Clock
 from protocol.receipts.selector import Selector
 from tests.places import HOST, SERVER, START, holds_address, records
 from tests.support import SPLIT
@@ -133,7 +134,7 @@ def test_an_erasure_leaves_nothing_of_the_address_nor_of_its_label(device, folde
     device.score(seen(scans[1]))  # which is not yet written
     assert holds_address(folder)
 
-    erasing.erase(device._store, Selector.of(bytes(16), [HOST], keep_out=True))
+    erasing.erase(device._store, Selector.of(bytes(16), [HOST], keep_out=True), Clock.here())
     device._store.scrub()
 
     assert device.score(seen(scans[0]))[0].alert

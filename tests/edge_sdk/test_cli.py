@@ -18,7 +18,9 @@ def test_add_and_status_report_as_json(edge, folder, csv, monkeypatch):
     added = edge("add", csv(NEW), "--class", "Scan", "--json")
     assert added.status == 0
     left_out = dict.fromkeys(("known", "forgotten", "skipped", "withdrawn", "erased"), 0)
-    assert json.loads(added.out) == {str(csv(NEW)): {"rows": 40, "called_attacks": 0, **left_out}}
+    told = {"rows": 40, "called_attacks": 0, "no_address": 40, "no_time": 40, "time_zone": ""}
+    assert json.loads(added.out) == {str(csv(NEW)): told | left_out}
+    assert "40 of its flows lack an address" in added.err
     status = json.loads(edge("status", "--json").out)
     assert (status["name"], status["running"], status["removed"]) == ("d0", False, False)
     assert sum(status["rows"].values()) == len(SPLIT.devices[0]) + 40

@@ -16,7 +16,7 @@ from edge_sdk.common.readers.flows import read_flows
 from edge_sdk.common.readers.zeek_fields import Fields
 from protocol.errors import RescindError
 from protocol.model.encoder import Schema
-from protocol.origins import place
+from protocol.origins import address, time_of
 from tests.sensors import FIELDS, ZEEK_HEADING, connections
 
 ZEEK = [each.tsv().split() for each in connections(12, "Benign", "Scan")]
@@ -75,7 +75,9 @@ def outcome(form, changes):
         try:
             for batch in read_flows(path, schema, lambda bad: problems.append(bad.line)):
                 flows = batch.placed()
-                places = [place(o.time, o.src_ip, o.dest_ip) for o in batch.origins]
+                places = [
+                    (time_of(o.time), address(o.src_ip), address(o.dest_ip)) for o in batch.origins
+                ]
                 assert list(map(tuple, flows.all_places())) == places
                 cells = map(bytes, flows.numbers.copy()), flows.words.tolist(), flows.labels
                 found += zip(batch.lines, batch.origins, *cells, strict=True)

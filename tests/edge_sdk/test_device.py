@@ -10,9 +10,9 @@ import pytest
 from edge_sdk import Device, RescindError
 from edge_sdk.common.readers.flows import BATCH_ROWS, Batch
 from edge_sdk.common.storage.layout import MODEL_FILE
-from edge_sdk.device import Added
 from edge_sdk.store import withdrawing
 from edge_sdk.store.folder import DATABASE, DeviceStore
+from tests.places import unplaced
 from tests.support import DATASET, SPLIT
 
 HELD, NEW = SPLIT.devices[0], SPLIT.devices[1]
@@ -34,9 +34,9 @@ def batches(flows):
 
 
 def test_adding_a_file_twice_adds_nothing(device, csv):
-    assert device.add(csv(NEW[:50])) == Added(rows=50, known=0, forgotten=0)
-    assert device.add(csv(NEW[:50])) == Added(rows=0, known=50, forgotten=0)
-    assert device.add(mappings(NEW[:60])) == Added(rows=10, known=50, forgotten=0)
+    assert device.add(csv(NEW[:50])) == unplaced(rows=50, known=0, forgotten=0)
+    assert device.add(csv(NEW[:50])) == unplaced(rows=0, known=50, forgotten=0)
+    assert device.add(mappings(NEW[:60])) == unplaced(rows=10, known=50, forgotten=0)
     assert total(device) == len(HELD) + 60
 
 

@@ -7,7 +7,6 @@ import pytest
 from msgspec.structs import replace
 
 from coordinator.store.folder import Store
-from edge_sdk.common.readers.admission import Added
 from edge_sdk.common.readers.flows import Batch
 from edge_sdk.common.storage.layout import MODEL_FILE
 from edge_sdk.store import folder as stores
@@ -18,6 +17,7 @@ from protocol.errors import StorageFault
 from protocol.model.manifest import Model
 from protocol.model.tensors import Tensor
 from tests.edge_sdk.test_device import mappings
+from tests.places import unplaced
 from tests.support import DATASET, SPLIT
 
 HELD, WORMS, FIRST = SPLIT.devices[0], SPLIT.devices[1][:300], len(DATASET.classes.names)
@@ -83,7 +83,7 @@ def test_rows_wait_for_their_class_and_return_under_its_new_index(
 
     install("7", "worm")
     assert (in_training(store), device.status().set_aside) == ([20, 300], {})
-    assert device.add(mappings(WORMS), label="Worm") == Added(0, 300, 0)
+    assert device.add(mappings(WORMS), label="Worm") == unplaced(0, 300, 0)
 
 
 def test_only_its_own_name_forgets_a_class(device, store, install):
@@ -122,7 +122,7 @@ def test_a_lost_model_file_or_a_failed_install_mislabels_nothing(store, install,
 
 @pytest.mark.parametrize(
     ("masked", "added", "aside"),
-    [([], Added(20, 0, 0), 320), ([FIRST + 1], Added(0, 0, 20), 0)],
+    [([], unplaced(20, 0, 0), 320), ([FIRST + 1], unplaced(0, 0, 20), 0)],
 )
 def test_a_model_that_arrives_during_an_add_decides_by_name(device, install, masked, added, aside):
     def flows():

@@ -64,7 +64,9 @@ def test_any_history_of_twins_labels_and_erasures(store, history):
                 store.rows.correct(ROWS[which : which + 1], how, NAMES)
                 classes[which] = how
             elif action == "erase":
-                erasing.erase(store, Selector.of(time.to_bytes(16, "big"), [HOSTS[which]]))
+                erasing.erase(
+                    store, Selector.of(time.to_bytes(16, "big"), [HOSTS[which]]), store.clock()
+                )
                 flows = {at: flow for at, flow in flows.items() if flow[1] != which}
             elif action == "tally":
                 counted = {at: (row, classes[row]) for at, (row, _) in flows.items()}

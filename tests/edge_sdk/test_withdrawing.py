@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from edge_sdk import Device, RescindError, verify
 from edge_sdk.cli import withdrawal as command
-from edge_sdk.common.readers.admission import Added
 from edge_sdk.common.readers.flows import Batch
 from edge_sdk.common.storage.files import exclusive
 from edge_sdk.store import withdrawing
 from edge_sdk.store.folder import DeviceStore
+from tests.places import unplaced
 from tests.support import SPLIT
 
 HELD, NEW = SPLIT.devices[0], SPLIT.devices[1]
@@ -48,13 +48,13 @@ def store(folder):
 
 @pytest.mark.parametrize(
     ("answer", "goes_ahead"),
-    [(b"n\n", False), (b"\n", False), (b"\xffyes", False), (b" YES\r\n", True), (b"", True)],
+    [(b"n\n", False), (b"\n", False), (b"\xffyes", False), (b" YES\r\n", True), (b"", False)],
 )
 def test_a_piped_answer_is_honoured(folder, device, answer, goes_ahead):
     result = withdraw(folder, input=answer)
 
     assert f"this device, its {len(HELD):,} flows and its model?".encode() in result.stderr
-    assert (b"warning: there is no input" in result.stderr) == (answer == b"")
+    assert (b"nobody is there to confirm" in result.stderr) == (answer == b"")
     assert (result.returncode, len(device.status().withdrawals)) == (1, goes_ahead)
     assert total(device) == (0 if goes_ahead else len(HELD))
 
@@ -65,8 +65,8 @@ def test_rows_on_standard_input_are_no_answer(folder, device, csv, piped):
         source = {"input": file.read()} if piped else {"stdin": file}
         result = withdraw(folder, "--rows", "/dev/stdin", **source)
 
-    assert b"warning: there is no input" in result.stderr
-    assert total(device) == len(HELD) - 5
+    assert b"nobody is there to confirm" in result.stderr
+    assert total(device) == len(HELD)
 
 
 def test_a_dry_run_counts_every_copy_and_changes_nothing(edge, folder, device, csv):
@@ -77,7 +77,7 @@ def test_a_dry_run_counts_every_copy_and_changes_nothing(edge, folder, device, c
     whole = edge(*arguments, "--json")
     assert (whole.status, json.loads(whole.out)) == (0, {"flows": len(HELD) + 1190})
     assert device.status() == before
-    assert device.add(csv(NEW[:1])) == Added(rows=0, known=1, forgotten=0)
+    assert device.add(csv(NEW[:1])) == unplaced(rows=0, known=1, forgotten=0)
 
 
 def test_the_result_has_the_count_and_says_what_the_receipt_says(simulate, edge, csv, monkeypatch):
@@ -92,7 +92,7 @@ def test_the_result_has_the_count_and_says_what_the_receipt_says(simulate, edge,
         found = verify(report["receipt"], folder / "coordinator.pub")
         said = []
         for strength, shown in ("exact", True), ("approximate", False), ("suppressed", True):
-            removal = replace(found.removal, strength=strength)
+            removal = replace(found.removal, strength=strength, forgetting_shown=shown)
             stated = replace(found, forgetting_shown=shown, removal=removal)
             monkeypatch.setattr(command, "verify", lambda *_, stated=stated: stated)
             said.append(edge(*arguments).out)
@@ -112,7 +112,7 @@ def test_nothing_brings_a_flow_back_while_its_request_is_open(device, store, csv
     alert = next(device.detect(twice, keep_benign=True)).id
 
     added = device.add(twice, label=label, again=again)
-    assert replace(added, called_attacks=0) == Added(0, 0, 0, withdrawn=20)
+    assert replace(added, called_attacks=0) == unplaced(0, 0, 0, withdrawn=20)
     with pytest.raises(RescindError, match="1 of these flows was withdrawn"):
         device.label([alert], "Benign", again=again)
     with store.rows.staged([(HELD[:10], np.zeros(10, np.int64))]) as staged, store.change():
@@ -134,7 +134,7 @@ def test_after_its_receipt_a_flow_comes_back_only_on_purpose(edge, folder, devic
 
     assert edge(*labelling, "--again").status == 0
     assert "4 rows added, 1 held" in edge("add", csv(HELD[:5]), "--again", "--dir", folder).out
-    assert device.add(csv(HELD[:10])) == Added(0, 5, 0, withdrawn=5)
+    assert device.add(csv(HELD[:10])) == unplaced(0, 5, 0, withdrawn=5)
     store.wipe_withdrawn(first)  # its receipt may arrive twice
     assert total(device) == len(HELD) - 5
     assert store.withdrawals[ask(store, HELD[:10])].withdrawal.rows == 5

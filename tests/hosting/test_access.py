@@ -60,7 +60,7 @@ def test_a_backup_holds_the_tokens_and_the_log(store, tmp_path):
         secret = Tokens(store.database).add("a", "viewer")
     Coordinator(store.folder).backup(tmp_path / "copy")
 
-    Coordinator.restore(tmp_path / "copy", tmp_path / "again", receipts=[])
+    Coordinator.restore(tmp_path / "copy", tmp_path / "again", receipts=[store.folder / "receipts"])
 
     database = Store(tmp_path / "again").database
     assert Tokens(database).find(digest(secret)).name == "a"

@@ -48,13 +48,14 @@ def test_every_described_route_as_a_stranger_a_viewer_and_an_operator(tmp_path, 
         "remove_rows": {"source": flows},
         "erase": {"addresses": ["192.0.2.99"]},
         "retry": {"request": 1},
+        "close_request": {"request": 1},
         "schedule": {"every": "24h"},
         "finish_move": {},
         "cancel_move": {},
         "rotate_key": {},
         "move_broker": {"broker": mosquitto},
     }
-    answers = dict.fromkeys(["retry", "finish_move", "cancel_move"], 409)  # there is none yet
+    answers = dict.fromkeys(["retry", "close_request", "finish_move", "cancel_move"], 409)
     with served(tmp_path) as fleet:
         fleet.populate()
         fleet.local.train()

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from protocol import origins
 from protocol.errors import InvalidInput
-from protocol.receipts.selector import Selector
+from protocol.receipts.selector import AddressIndex, Selector
 
 SALT = bytes(range(16))
 
@@ -27,8 +27,8 @@ def utc(*fields):
 def test_every_spelling_of_an_address_finds_every_other(spellings):
     for asked in spellings:
         selector = Selector.of(SALT, [asked])
-        assert all(selector.names(origins.address(stored)) for stored in spellings)
-        assert not selector.names(origins.address("10.0.0.6"))
+        assert all(selector.covers(stored) for stored in spellings)
+        assert not selector.covers("10.0.0.6")
         assert selector.describe([asked]) == f"to or from {spellings[0]}"
 
 
@@ -37,7 +37,8 @@ def test_a_range_names_what_it_contains(address, prefix, bit):
     network = ipaddress.ip_network((address, prefix % (address.max_prefixlen + 1)), strict=False)
     other = type(address)(int(address) ^ 1 << bit % address.max_prefixlen)
     if not getattr(network.network_address, "ipv4_mapped", None):
-        assert Selector.of(SALT, [str(network)]).names(other.packed) == (other in network)
+        index = AddressIndex([Selector.of(SALT, [str(network)])])
+        assert bool(index.naming(other.packed)) == (other in network)
 
 
 def test_a_mapped_range_is_its_ipv4_one_and_covers_its_parts():
@@ -105,9 +106,12 @@ def test_what_could_be_misunderstood_is_refused(asked, complaint):
     ["1709544600.5", "1709544600500", "2024-03-04T09:30:00.500000+00:00", "2024/03/04 09:30:00,5"],
 )
 def test_a_flows_time_is_read_in_each_form_that_has_one_meaning(written):
-    assert origins.place(written, "", "")[0] == 1_709_544_600_500_000
+    assert origins.time_of(written, origins.Calendar.of("UTC")) == 1_709_544_600_500_000
 
 
 @pytest.mark.parametrize("written", ["03/04/2024 09:30", "12.5", "-", "x+00:00"])
 def test_any_other_time_stays_unknown(written):
-    assert origins.place(written, "host", "300.0.0.1") == origins.NOWHERE
+    assert (
+        origins.time_of(written),
+        *map(origins.address, ["host", "300.0.0.1"]),
+    ) == origins.NOWHERE

@@ -37,6 +37,9 @@ def assert_shows_what_it_showed(folder):
     seen = json.loads((folder / "seen.json").read_bytes())
     for member in seen["devices"]:
         del member["late"]  # it depends on today
+    for place, (_, removal) in enumerate(seen["requests"]):
+        if ((removal or {}).get("erased") or {}).get("outstanding"):
+            seen["requests"][place][0] = "awaiting"  # its release ended it at the first receipt
     assert holds(json.loads(msgspec.json.encode(shown(folder))), seen)
 
 
@@ -57,6 +60,9 @@ def test_a_forest_keeps_its_erasure_keys_pause_and_token(release):
     with closing(Simulator(folder, seed=1)) as fleet:
         fleet.settle()
         assert not holds_address(folder / "devices")
+        final = fleet.store.requests[bundle.removal.request.number].removal
+        assert (final.stage, final.is_final, bundle.removal.is_final) == (2, True, False)
+        assert final.erased.found.flows > bundle.removal.erased.found.flows
         assert Device(folder / "devices/d1").add(records(placed(SPLIT.test[:5], HOST))).rows == 0
         assert fleet.train().state == "published"
         assert fleet.devices["d1"].model().digest == fleet.model.digest

@@ -15,7 +15,8 @@ from benchmarks.suites.sites.spaces import SiteSpace
 from benchmarks.workspace import Figures
 from coordinator.incidents import trials
 from coordinator.incidents.blame import blame, find_mistakes
-from coordinator.unlearning.registry import METHODS
+from coordinator.store.errands import Trial
+from coordinator.unlearning.exact import EXACT
 from edge_sdk.common.learning.inference import verdicts
 from protocol.model.encoder import Flows
 
@@ -94,7 +95,7 @@ def among_many(space: SiteSpace, size: int) -> Figures:
 def _trial_is_true(fleet: Simulator, names: list[str], flows: Flows) -> bool:
     for name in list(fleet.agents):  # only to be quick
         fleet.stop(name)
-    fleet.service.run_errand(trial := trials.plan(fleet.store, METHODS, names, "auto"))
+    fleet.service.run_errand(trial := Trial(names, [EXACT.name]))
     tried = trials.report(fleet.store, trial, (flows, list(range(len(flows))))).flows
     fleet.forget(names)
     real = [fleet.model.classes.names[index] for index in verdicts(fleet.model, flows)]

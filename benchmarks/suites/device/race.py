@@ -77,7 +77,7 @@ def _trained(space: Workspace, name: str, dataset: Dataset) -> Path:
             fleet.settle()
             fleet.train()
 
-    return space.built(f"race-{name}", build) / "devices/device-0"
+    return space.built(f"race-{name}-fleet", build) / "devices/device-0"
 
 
 def _ours(space: Workspace, name: str, dataset: Dataset) -> Run:

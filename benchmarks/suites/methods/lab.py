@@ -11,7 +11,7 @@ from coordinator.models.neural.base import network_of
 from coordinator.models.neural.network import Network
 from coordinator.store.ledger import HOUSE, Draft, to_fixed
 from coordinator.training import aggregation
-from coordinator.training.environment import Environment
+from coordinator.training.environment import Environment, Supposition
 from coordinator.training.fedavg import train_round
 from coordinator.training.learning_rates import LocalTraining
 from coordinator.unlearning.repair import recovery_schedule
@@ -108,7 +108,7 @@ class Lab:
     def recover(self, weights: Floats, haste: float = 1.0) -> Floats:
         """The same rounds as follow our own methods."""
         draft = Draft(to_fixed(weights), self.fleet.model.encoder, set(), wear=self.env.ledger.wear)
-        with self.env.supposing_gone([self.leaver]):
+        with self.env.supposing(Supposition([self.leaver])):
             schedule = recovery_schedule(self.env, draft)
         return self.train(
             weights, [replace(r, learning_rate=haste * r.learning_rate) for r in schedule]

@@ -42,7 +42,9 @@ def show(visit: Visit) -> Response:
         alerts=tallies(reports.alerts(store, member.name)),
         judged=judged,
         charts={figure: history.chart(judged, figure) for figure in ("detected", "false_alarms")},
-        requests=[history.request(store, store.requests[number]) for number in numbers],
+        requests=[
+            reports.request(store, store.requests[number], with_sites=False) for number in numbers
+        ],
     )
 
 

@@ -11,7 +11,7 @@ from coordinator.unlearning.arfu.ahag import Attribution, attribute, find_confli
 from coordinator.unlearning.arfu.anatomy import Anatomy
 from coordinator.unlearning.arfu.profiles import Profile
 from coordinator.unlearning.arfu.rounds import Leaver, Wave
-from coordinator.unlearning.method import Candidate, Job, close_entries
+from coordinator.unlearning.method import Candidate, Job, call_fleet, close_entries
 from coordinator.unlearning.repair import Anchor, recover
 from edge_sdk.common.learning.training import Adam
 from protocol.arrays import Floats
@@ -32,6 +32,7 @@ class Withdrawals:
 
     def run(self) -> Candidate:
         env, profile, draft = self._env, self._profile, self._draft
+        call_fleet(self._job, env)
         attribution = self._attribute()
         leavers = self._survey(attribution)
         self._require_exposure([x for x in leavers if x.request.asked.scope == "rows"])
@@ -42,7 +43,7 @@ class Withdrawals:
                 close_entries(self._job, env, candidate)
             self._settle()
             if profile.recovery:
-                recover(env, candidate, [leaver.name for leaver in leavers])
+                recover(self._job, env, candidate)
             candidate.notes += scheduler.thin_class_notes(env, draft.weights)
             for leaver, exposure in zip(leavers, self._attack(leavers), strict=False):
                 candidate.evidence[leaver.request.number] = [lira.membership_check(exposure)]

@@ -7,7 +7,7 @@ from coordinator.audit.decision import Policy
 from coordinator.training.environment import Environment
 from coordinator.unlearning.feddam.profiles import CALIBRATED, Profile
 from coordinator.unlearning.feddam.sweep import FORGET_LOSS, Outcome, choose, sweep
-from coordinator.unlearning.method import Candidate, Job, Method, absence, close_entries
+from coordinator.unlearning.method import Candidate, Job, Method, absence, call_fleet, close_entries
 from protocol.receipts.statement import Scope, Settings
 
 _REQUIRED: dict[Scope, tuple[str, ...]] = {
@@ -34,7 +34,7 @@ def choice(job: Job, profile: Profile, outcomes: list[Outcome]) -> Outcome:
 
 
 def _run(profile: Profile, job: Job, env: Environment) -> Candidate:
-    env.call_quorum()
+    call_fleet(job, env)
     best = choice(job, profile, sweep(job, env, profile))
     settings: Settings = {
         "profile": profile.name,

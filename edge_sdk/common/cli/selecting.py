@@ -17,7 +17,7 @@ Since = Annotated[
     Option(
         "--from",
         metavar="TIME",
-        help="In ISO 8601, and UTC unless it says otherwise.",
+        help="In ISO 8601, such as 2026-03-04T09:30.",
         rich_help_panel=_PANEL,
     ),
 ]
@@ -33,5 +33,13 @@ Until = Annotated[
 KeepOut = Annotated[
     bool,
     Option("--keep-out", help="Also refuse the addresses' future flows.", rich_help_panel=_PANEL),
+]
+TimeZone = Annotated[
+    str | None,
+    Option(metavar="ZONE", help="Of times that name none.  [default: this machine's]"),
+]
+Dates = Annotated[
+    str | None,
+    Option(metavar="day-first|month-first", help="How the file writes dates like 04/03/2026."),
 ]
 Reference = Annotated[str, Option(metavar="TEXT", help="For the receipt, such as a case number.")]

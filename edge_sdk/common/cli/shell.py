@@ -42,6 +42,11 @@ def add_files(files: Iterable[Path], add: Callable[..., Added], skip: bool, as_j
             + f", {added.skipped:,} bad ones skipped" * bool(added.skipped),
             aside=as_json,
         )
+        if added.time_zone:
+            say(f"Its times name no zone, and were read in {added.time_zone}.", aside=True)
+        for count, what in ((added.no_address, "an address"), (added.no_time, "a valid time")):
+            if count:
+                say(f"{count:,} of its flows lack {what}: no erasure can go by that.", aside=True)
         if added.called_attacks:
             say(
                 f"WARNING: the fleet calls {added.called_attacks:,} of these flows attacks. If a "

@@ -20,7 +20,9 @@ _MOST_NAMED = 20
 
 def verify_command(folder_variable: str) -> Callable[..., None]:
     def command(
-        receipt: Annotated[Path, path_argument("RECEIPT", "Its file, or the exported folder.")],
+        receipt: Annotated[
+            Path, path_argument("RECEIPT", "Its file, or the bundle as a folder or zip.")
+        ],
         key: Annotated[Path | None, path_option(help="The coordinator's public key.")] = None,
         model: Annotated[
             Path | None, path_option(help="Repeat the canary test on this model file.")
@@ -30,6 +32,9 @@ def verify_command(folder_variable: str) -> Callable[..., None]:
         ] = False,
         address: Annotated[
             str | None, Option(metavar="IP", help="Fail unless it is about this address.")
+        ] = None,
+        opening: Annotated[
+            str | None, Option(metavar="HEX", help="For --address, unless the bundle has it.")
         ] = None,
         as_page: Annotated[
             bool, Option("--certificate", help="Print it in plain words, as a page of HTML.")
@@ -42,16 +47,22 @@ def verify_command(folder_variable: str) -> Callable[..., None]:
         ] = HERE,
         as_json: AsJson = False,
     ) -> None:
-        """Check a receipt, or a folder from `rescind export`, offline."""
+        """Check a receipt, or a bundle from `rescind export`, offline."""
         if key is None and not (folder / KEY_FILE).is_file():
             raise NotFound(f"there is no {KEY_FILE} in {folder}; name the key with --key")
-        verification = verify(receipt, key or folder / KEY_FILE, model, address=address)
+        verification = verify(
+            receipt, key or folder / KEY_FILE, model, address=address, opening=opening
+        )
         if as_page:
             typer.echo(certificate(verification.removal).encode(), nl=False)
         else:
             (say_json if as_json else _describe)(verification)
         if address is not None:
             say(f"About {address}: yes", aside=as_json or as_page)
+        if strict and not verification.removal.is_complete:
+            raise Unmet(
+                f"the receipt is authentic, but the request is {sum_up(verification.removal)}"
+            )
         if strict and not verification.forgetting_shown:
             raise Unmet("the receipt is authentic, but forgetting was not shown")
 
@@ -77,6 +88,10 @@ def describe_removal(removal: Removal) -> None:
         say(f"  {check.name}: {check.verdict}. {check.summary}")
     for note in removal.notes:
         say(f"Note: {note}")
+    if removal.stage > 1 or not removal.is_final:
+        say(
+            f"Receipt {removal.stage} of this request: {'final' if removal.is_final else 'interim'}"
+        )
     if removal.unconfirmed:
         say(f"Had not confirmed the wipe at signing: {_named(removal.unconfirmed)}")
 
@@ -90,7 +105,8 @@ def _describe(verification: Verification) -> None:
         verdict = "passed" if retest.passed else "failed"
         say(f"Canary test repeated for {retest.device}: {verdict}, z = {retest.z:.2f}")
     say("Authentic: yes")
-    caveat = f" ({sum_up(removal.strength, shown)})" if removal.strength == "suppressed" else ""
+    is_plain = removal.is_complete and removal.strength != "suppressed"
+    caveat = "" if is_plain else f" ({sum_up(removal)})"
     say(f"Forgetting shown: {'yes' if shown else 'no'}{caveat}")
 
 

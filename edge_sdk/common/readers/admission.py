@@ -5,13 +5,17 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec import Struct
 
+from edge_sdk.common.readers.alerts import read_alerts
+from edge_sdk.common.readers.flows import Batch
+from edge_sdk.common.readers.labels import Labelling, class_index, classified
 from edge_sdk.common.readers.lines import BadRow, OnBadRow
-from edge_sdk.common.readers.sources import Source, read_classified
+from edge_sdk.common.readers.sources import Source, dated, read
 from edge_sdk.common.storage.files import StrPath
 from protocol.arrays import Ints
 from protocol.errors import InvalidInput
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
+from protocol.origins import EARLIEST, Calendar, Clock, lacks_zone
 
 
 class Added(Struct, frozen=True):
@@ -22,30 +26,62 @@ class Added(Struct, frozen=True):
     withdrawn: int = 0  # left out, because they were withdrawn
     erased: int = 0  # left out, because their address or period was erased, or they are too old
     called_attacks: int = 0  # by the fleet's model, of flows that were all given a benign class
+    # Of all flows that were read, those that an erasure cannot search:
+    no_address: int = 0
+    no_time: int = 0  # or none that can be right
+    time_zone: str = ""  # in which times without one were read
 
 
 class Admitted:
     """The flows of a source, less those of `unwanted` classes, counted as they pass."""
 
-    def __init__(self, unwanted: list[int], on_bad_row: OnBadRow) -> None:
+    def __init__(
+        self, unwanted: list[int], on_bad_row: OnBadRow, calendar: Calendar, clock: Clock
+    ) -> None:
         self._unwanted, self._on_bad_row = unwanted, on_bad_row
-        self._good = self._forgotten = self._skipped = 0
+        self._calendar, self._clock, self._time_zone = calendar, clock, ""
+        self._good = self._forgotten = self._skipped = self._no_address = self._no_time = 0
 
     def read(
-        self, source: Source, model: Model, label: str | None, alerts: Sequence[StrPath]
+        self, source: Source, model: Model, label: str | None, alert_files: Sequence[StrPath]
     ) -> Iterator[tuple[Flows, Ints]]:
-        for flows, labels in read_classified(source, model, label, alerts, self._skip):
-            live = ~np.isin(labels, self._unwanted)
-            self._good += int(live.sum())
-            self._forgotten += int((~live).sum())
-            yield flows[live], labels[live]
+        """Flows with the index of their class."""
+        schema, classes = model.encoder.schema, model.classes
+        given = None if label is None else classes.names[class_index(classes, label)]
+        benign = next((classes.names[i] for i in classes.benign if i in classes.live), "")
+        with read_alerts(alert_files, self._skip) as alerts:
+            labelling = Labelling(schema, given, alerts, benign, classes.names)
+            batches = dated(read(source, schema, self._skip, labelled=not given), self._calendar)
+            for batch in labelling.apply(map(self._note_zone, batches), self._skip):
+                flows, labels = classified(batch, classes, self._skip)
+                live = ~np.isin(labels, self._unwanted)
+                self._good += int(live.sum())
+                self._forgotten += int((~live).sum())
+                if not schema.shape:
+                    self._count_unsearchable(flows.all_places()[live])
+                yield flows[live], labels[live]
         if self._skipped and not self._good + self._forgotten:
             raise InvalidInput("no row could be read, so nothing was added")
 
     def report(self, new: int, *, forgotten: int = 0, withdrawn: int = 0, erased: int = 0) -> Added:
         """The others were left out after they had passed."""
         known = self._good - new - forgotten - withdrawn - erased
-        return Added(new, known, self._forgotten + forgotten, self._skipped, withdrawn, erased)
+        return Added(
+            *(new, known, self._forgotten + forgotten, self._skipped, withdrawn, erased),
+            no_address=self._no_address,
+            no_time=self._no_time,
+            time_zone=self._time_zone,
+        )
+
+    def _note_zone(self, batch: Batch) -> Batch:
+        if lacks_zone(next((each.time for each in batch.origins if each.time), ""), self._calendar):
+            self._time_zone = self._calendar.zone_name
+        return batch
+
+    def _count_unsearchable(self, places: np.ndarray) -> None:
+        times = places[:, 0].astype(np.int64)
+        self._no_time += int(((times < EARLIEST) | (times > self._clock.horizon)).sum())
+        self._no_address += int((~places[:, 1:].astype(bool).all(axis=1)).sum())
 
     def _skip(self, problem: BadRow) -> None:
         self._on_bad_row(problem)

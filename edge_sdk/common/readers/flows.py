@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from operator import itemgetter
 
 import msgspec
@@ -17,7 +18,7 @@ from edge_sdk.common.readers.lines import BATCH_ROWS as BATCH_ROWS
 from edge_sdk.common.readers.lines import BadRow, Line, OnBadRow, in_batches, refuse
 from edge_sdk.common.readers.origins import (
     Origin,
-    origin_places,
+    origin_columns,
     origin_reader,
     origins_in,
     places_of,
@@ -27,6 +28,7 @@ from edge_sdk.common.readers.table import HeaderScore, Row, Table, fold
 from edge_sdk.common.storage.files import StrPath
 from protocol.errors import InvalidInput
 from protocol.model.encoder import Flows, Schema
+from protocol.origins import LOCAL, Calendar
 
 _NUMBERS = list[float]
 _GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*")
@@ -39,10 +41,11 @@ class Batch:
     lines: list[int]
     origins: list[Origin] = field(default_factory=list)  # none, or one for each flow
     has_labels: bool = True  # whether its source has a column of them
+    calendar: Calendar = LOCAL
 
     def placed(self) -> Flows:
         """The flows with their times and addresses, if any has one."""
-        places = places_of(self.origins)
+        places = places_of(self.origins, self.calendar)
         return self.flows if places is None else replace(self.flows, places=places)
 
 
@@ -116,9 +119,9 @@ class _RowParser:
         numeric = self._numeric  # for a single one, `itemgetter` would give no tuple
         self._pick = itemgetter(*numeric) if numeric[1:] else lambda row: [row[c] for c in numeric]
         self._origin = origin_reader(table.header)
-        self._origin_places = origin_places(table.header)
+        self._origin_columns = origin_columns(table.header)
         kinds = dict.fromkeys(numeric, NUMBER) | dict.fromkeys(
-            {*self._categorical, *self._label, *self._origin_places} - {-1}, TEXT
+            {*self._categorical, *self._label, *chain(*self._origin_columns)}, TEXT
         )
         kinds |= {other: kinds[column] for column, other in self._twins}
         self._splitter = Splitter(table.separator, len(header), kinds)
@@ -150,7 +153,9 @@ class _RowParser:
             np.array(words, object).reshape(-1, len(lines)).T,
             np.array(labels, object),
         )
-        origins = origins_in([found.get(place) for place in self._origin_places], len(lines))
+        origins = origins_in(
+            [[found[c] for c in each] for each in self._origin_columns], len(lines)
+        )
         return Batch(self._table.name, flows, list(lines), origins, bool(self._label))
 
     def _one_by_one(self, rows: Sequence[Row], on_bad_row: OnBadRow) -> Batch:

@@ -86,7 +86,8 @@ def _warn_of_times(batch: Batch, placed: Flows) -> bool:
         if origin.time and not time:
             log.warning(
                 "%s: a time like %r is neither ISO 8601 nor seconds since 1970, so it is not kept, "
-                "and an erasure by period will not find its flow", batch.source, origin.time[:40],
+                "and an erasure by period will not find its flow. `add --dates` says whether the "
+                "day or the month comes first", batch.source, origin.time[:40],
             )  # fmt: skip
             return True
     return False

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from edge_sdk.common.readers.cells import MISSING, number
 from edge_sdk.common.readers.table import fold
-from protocol.origins import address, place
+from protocol.origins import Calendar, address, time_of
 
 
 class Origin(NamedTuple):
@@ -30,47 +30,57 @@ class Origin(NamedTuple):
 
 
 COLUMNS = Origin(
-    time=r"ts|time|timestamp|datetime|stime|start.?time|(bidirectional_|date )?first.?seen(_ms)?",
-    src_ip=r"(ipv[46]_)?(src|source).?(ip|addr|address)|id[._]orig_h|sa|saddr",
-    src_port=r"(l4_)?(src|source).?port|sport|id[._]orig_p|sp",
-    dest_ip=r"(ipv[46]_)?(dst|dest|destination).?(ip|addr|address)|id[._]resp_h|da|daddr",
-    dest_port=r"(l4_)?(dst|dest|destination).?port|ds?port|id[._]resp_p|dp",
+    time=r"@?(ts|time|timestamp|datetime|stime|start.?time)"
+    r"|(bidirectional_|date )?first.?seen(_ms)?"
+    r"|(time.?)?flow.?start(.?(ns|ms|(milli|micro|nano)?seconds))?|first.?switched"
+    r"|(timestamp|event).?start",
+    src_ip=r"(ipv[46]_)?(src|source).?(ip|(ipv[46].?)?addr(ess)?)|ip_src|id[._]orig_h|sa|saddr",
+    src_port=r"(l4_)?(src|source).?(transport)?port|sport|id[._]orig_p|sp",
+    dest_ip=r"(ipv[46]_)?(dst|dest|destination).?(ip|(ipv[46].?)?addr(ess)?)|ip_dst"
+    r"|id[._]resp_h|da|daddr",
+    dest_port=r"(l4_)?(dst|dest|destination).?(transport)?port|ds?port|id[._]resp_p|dp",
     flow_id=r"uid|flow.?id",
     alerted=r"alerted",
 )
 _PORTS = Origin._fields.index("src_port"), Origin._fields.index("dest_port")
+_ADDRESSES = Origin._fields.index("src_ip"), Origin._fields.index("dest_ip")
+_UNSPECIFIED = bytes(4), bytes(16)
 _IN_UTC = re.compile(r"([12]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}\+00:00\n)+", re.ASCII)
 
 
-def origin_places(header: list[str]) -> list[int]:
-    """Of each field, or -1."""
-    return [
-        next(
-            (column for column, name in enumerate(header) if re.fullmatch(pattern, fold(name))), -1
-        )
+def origin_columns(header: list[str]) -> list[list[int]]:
+    """Of each field. Only an address has several, since IPv4 and IPv6 may each have their own."""
+    found = (
+        [column for column, name in enumerate(header) if re.fullmatch(pattern, fold(name))]
         for pattern in COLUMNS
-    ]
+    )
+    return [columns if field in _ADDRESSES else columns[:1] for field, columns in enumerate(found)]
 
 
 def origin_reader(header: list[str]) -> Callable[[list[str]], Origin]:
-    places = origin_places(header)
-    if max(places) < 0:
+    columns = origin_columns(header)
+    if not any(columns):
         unknown = Origin()
         return lambda cells: unknown
-    pick = operator.itemgetter(*places)
+    pick = operator.itemgetter(*(each[0] if each else -1 for each in columns))
+    shared = [(field, each) for field, each in enumerate(columns) if each[1:]]
 
     def read(cells: list[str]) -> Origin:
-        time, source, source_port, destination, port, *rest = map(str.strip, pick([*cells, ""]))
+        picked = list(pick([*cells, ""]))
+        for field, among in shared:
+            picked[field] = _in_use(*(cells[column] for column in among))
+        time, source, source_port, destination, port, *rest = map(str.strip, picked)
         return Origin(time, source, _port(source_port), destination, _port(port), *rest)
 
     return read
 
 
-def origins_in(columns: Sequence[Sequence[str] | None], count: int) -> list[Origin]:
-    """From a column for each field that there is."""
-    if all(column is None for column in columns):
+def origins_in(columns: Sequence[list[Sequence[str]]], count: int) -> list[Origin]:
+    """From the cells of each field's `origin_columns`."""
+    if not any(columns):
         return [Origin()] * count
-    fields = [[""] * count if each is None else list(map(str.strip, each)) for each in columns]
+    chosen = (map(_in_use, *c) if c[1:] else c[0] if c else [""] * count for c in columns)
+    fields = [list(map(str.strip, cells)) for cells in chosen]
     for port in _PORTS:
         if not "".join(fields[port]).isdigit():
             fields[port] = list(map(_port, fields[port]))
@@ -82,19 +92,29 @@ def zipped(*fields: Iterable[str]) -> list[Origin]:
     return list(map(tuple.__new__, itertools.repeat(Origin), zip(*fields, strict=False)))
 
 
-def places_of(origins: Sequence[Origin]) -> NDArray[np.object_] | None:
+def places_of(origins: Sequence[Origin], calendar: Calendar) -> NDArray[np.object_] | None:
     """As `Flows.places`."""
     times, sources, _, destinations, *_ = zip(*origins, strict=True) if origins else [()] * 4
-    columns = _microseconds(times), list(map(address, sources)), list(map(address, destinations))
+    ends = list(map(address, sources)), list(map(address, destinations))
+    if not set(ends[1]).isdisjoint(_UNSPECIFIED):  # the flow's addresses are in other columns
+        for row, pair in enumerate(zip(*ends, strict=True)):
+            if pair[0] in _UNSPECIFIED and pair[1] in _UNSPECIFIED:
+                ends[0][row] = ends[1][row] = b""
+    columns = _microseconds(times, calendar), *ends
     return np.array(columns, object).T if any(any(each) for each in columns) else None
 
 
-def _microseconds(times: Sequence[str]) -> list[int]:
+def _in_use(*cells: str) -> str:
+    """Exporters fill the other family's column with zeros, or leave it empty."""
+    return max(cells, key=lambda cell: (any(address(cell)), bool(address(cell))))
+
+
+def _microseconds(times: Sequence[str], calendar: Calendar) -> list[int]:
     if len(times) > 1 and _IN_UTC.fullmatch("\n".join([*times, ""])):
         with suppress(ValueError):
             moments = np.array([time[:-6] for time in times], "datetime64[us]")
             return list(moments.astype(np.int64).tolist())
-    return [place(time, "", "")[0] if time else 0 for time in times]
+    return [time_of(time, calendar) for time in times]
 
 
 def all_in_utc(seconds: np.ndarray) -> list[str]:

@@ -27,7 +27,7 @@ from edge_sdk.common.readers.connections import (
 )
 from edge_sdk.common.readers.origins import Origin, all_in_utc, in_utc, zipped
 from edge_sdk.common.readers.table import fold
-from protocol.origins import moment
+from protocol.origins import lacks_zone, moment
 
 COUNTS = ("orig_pkts", "orig_ip_bytes", "resp_pkts", "resp_ip_bytes")
 _WHOLE = ("id.orig_p", "id.resp_p", *COUNTS)
@@ -211,12 +211,12 @@ def _traits(name: str, service: str, history: str, state: str) -> Traits:
 
 
 def _time(written: Any) -> str:
-    """In UTC. It is no feature, so one that cannot be read stays as it is."""
+    """In UTC. It is no feature, so one that has no zone or cannot be read stays as it is."""
     try:
         seconds = float(written)
         while _MOST_SECONDS < seconds < 1e20:
             seconds /= 1000
         when: datetime | None = datetime.fromtimestamp(seconds, timezone.utc)
     except (TypeError, ValueError, OverflowError, OSError):
-        when = moment(str(written))
+        when = None if lacks_zone(str(written)) else moment(str(written))
     return in_utc(when) if when else str(written)

@@ -8,50 +8,52 @@ import numpy as np
 
 from protocol.arrays import Mask
 from protocol.model.encoder import Flows
-from protocol.origins import microseconds
-from protocol.receipts.selector import Selector
-
-_NEVER = 2**63
+from protocol.origins import EARLIEST, NEVER, Clock, microseconds
+from protocol.receipts.selector import AddressIndex, Selector
 
 
 class Bar(NamedTuple):
     selector: Selector
     latest: int = 0  # the time of the last flow that it deleted, since clocks differ
 
-    @property
-    def span(self) -> tuple[int, int]:
+    def span(self, clock: Clock) -> tuple[int, int]:
         """Unless it keeps an address out, it ends when it was asked."""
-        selector = self.selector
-        asked = max(microseconds(selector.asked) + 10**6, self.latest + 1)
-        end = microseconds(selector.until) if selector.until else _NEVER
-        start = microseconds(selector.since) if selector.since else -_NEVER
+        selector, latest = self.selector, self.latest if clock.believes(self.latest) else 0
+        asked = max(selector.cutoff, latest + 1)
+        end = microseconds(selector.until) if selector.until else NEVER
+        start = microseconds(selector.since) if selector.since else -NEVER
         return start, end if selector.keep_out else min(end, asked)
 
 
 class Bars:
-    def __init__(self, bars: Iterable[Bar]) -> None:
-        self._bars = list(bars)
-        self._periods = _merged(bar.span for bar in self._bars if not bar.selector.networks)
-        self._naming = lru_cache(2**14)(self._spans_of)
+    def __init__(self, bars: Iterable[Bar], clock: Clock) -> None:
+        self._bars, self._horizon = list(bars), clock.horizon
+        self._spans = [bar.span(clock) for bar in self._bars]
+        self._end = max((end for _, end in self._spans), default=0)
+        spans = zip(self._bars, self._spans, strict=True)
+        self._periods = _merged(span for bar, span in spans if not bar.selector.networks)
+        self._naming = lru_cache(2**14)(AddressIndex(bar.selector for bar in self._bars).naming)
 
     def __bool__(self) -> bool:
         return bool(self._bars)
 
     def refuse(self, time: int, source: bytes, destination: bytes) -> bool:
-        """Without a time, a flow of an erased address cannot show that it came later."""
+        """Without a valid time, a flow of an erased address cannot show that it came later."""
+        if self._end <= time <= self._horizon:
+            return False
         named = self._naming(source) + self._naming(destination)
-        if not time:
-            return any(start == -_NEVER and not has_end for start, _, has_end in named)
-        return any(start <= time < end for start, end, *_ in (*named, *self._periods))
+        if not (named or self._periods):
+            return False
+        if not EARLIEST <= time <= self._horizon:
+            selectors = (self._bars[number].selector for number in named)
+            return any(not (each.since or each.until) for each in selectors)
+        spans = [*(self._spans[number] for number in named), *self._periods]
+        return any(start <= time < end for start, end in spans)
 
     def refused(self, flows: Flows) -> Mask:
         if flows.places is None or not self:
             return np.zeros(len(flows), bool)
-        return np.array([self.refuse(*place) for place in flows.places.tolist()], bool)
-
-    def _spans_of(self, address: bytes) -> list[tuple[int, int, bool]]:
-        naming = (bar for bar in self._bars if bar.selector.names(address))
-        return [(*bar.span, bar.selector.until is not None) for bar in naming]
+        return np.fromiter(map(self.refuse, *flows.places.T.tolist()), bool, len(flows))
 
 
 def _merged(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:

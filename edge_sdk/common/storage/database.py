@@ -1,8 +1,10 @@
 """SQLite as both sides use it: durable, shared between processes, and really deleting."""
 
 import os
+import shutil
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -15,7 +17,8 @@ from protocol.errors import Damaged, RescindError, StorageFault
 T = TypeVar("T")
 Key = str | int
 
-_BUSY_SECONDS = 60
+_MOST_UNWRITTEN_PAGES = 2048  # 8 MiB
+_BUSY_SECONDS, _RETRY_SECONDS = 60, 0.05
 
 
 class Database:
@@ -96,6 +99,16 @@ class Database:
                 raise self._explain(error) from error
 
     @contextmanager
+    def deleting(self) -> Iterator[None]:
+        """A transaction that logs a page only once all that goes has left it, if memory allows."""
+        with self.transaction():
+            self.execute(f"PRAGMA cache_spill = {_MOST_UNWRITTEN_PAGES}")
+            try:
+                yield
+            finally:
+                self.execute("PRAGMA cache_spill = 1")
+
+    @contextmanager
     def snapshot(self) -> Iterator[None]:
         """For long reading: one moment's state, while other processes go on writing."""
         with self._lock:
@@ -120,10 +133,23 @@ class Database:
         that it had before a page was split: only rebuilding the file does.
         """
         if rebuild:
-            self.execute("VACUUM")
-        ((busy, _, _),) = self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        if busy:
-            raise StorageFault("another program holds the database open for reading; close it")
+            self._rebuild()
+        # Beside another writer's checkpoint this fails at once, without waiting for the lock.
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while self.execute("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+            if time.monotonic() >= deadline:
+                raise StorageFault("another program holds the database open for reading; close it")
+            time.sleep(_RETRY_SECONDS)
+
+    def lack_of_room(self) -> str:
+        """Why the file could not be rebuilt now. That takes a temporary copy and a logged one."""
+        folders = self._path.parent, _temporary_folder()
+        shares_disk = len({folder.stat().st_dev for folder in folders}) == 1
+        needed = self.size * (2 if shares_disk else 1)
+        for folder in folders:
+            if (free := shutil.disk_usage(folder).free) < needed:
+                return f"a wipe needs {needed:,} free bytes in {folder}, which has {free:,}"
+        return ""
 
     def close(self) -> None:
         with self._lock:
@@ -134,15 +160,36 @@ class Database:
         return int(self.execute("PRAGMA user_version")[0][0])
 
     @property
+    def size(self) -> int:
+        """In bytes, less the free pages."""
+        pages, free, page = (
+            self.execute(f"PRAGMA {name}")[0][0]
+            for name in ("page_count", "freelist_count", "page_size")
+        )
+        return int((pages - free) * page)
+
+    @property
     def _in_transaction(self) -> bool:
         return self._connection.in_transaction
+
+    def _rebuild(self) -> None:
+        if lack := self.lack_of_room():
+            raise StorageFault(f"cannot rebuild {self._path}: {lack}; make room")
+        with self._lock:
+            self.execute("PRAGMA temp_store = FILE")  # the copy holds only what stays
+            try:
+                self.execute("VACUUM")
+            finally:
+                self.execute("PRAGMA temp_store = MEMORY")
 
     def _connect(self) -> None:
         """SQLite shares a database through its log and the log's index, which a reader cannot make.
 
         Without them no writer is at work, so it reads unshared until the files change.
         """
-        options, pragmas = "mode=rw", "PRAGMA secure_delete = ON; PRAGMA synchronous = FULL"
+        # A statement keeps the old form of the pages that it changes, and must not spill those.
+        pragmas = "PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; PRAGMA synchronous = FULL"
+        options = "mode=rw"
         self._unshared: list[int | None] | None = None
         if self.read_only:
             _, log, index = files = self._files()
@@ -180,6 +227,13 @@ def _changed_at(path: Path) -> int | None:
         return path.stat().st_mtime_ns
     except FileNotFoundError:
         return None
+
+
+def _temporary_folder() -> Path:
+    """SQLite's own choice, which differs from Python's (sqlite.org/tempfiles.html)."""
+    named = (os.environ.get(name, "") for name in ("SQLITE_TMPDIR", "TMPDIR"))
+    places = map(Path, filter(None, (*named, "/var/tmp", "/usr/tmp", "/tmp")))
+    return next((place for place in places if place.is_dir() and os.access(place, os.W_OK)), Path())
 
 
 @contextmanager

@@ -5,8 +5,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from edge_sdk.common.storage.database import Database
-from protocol.origins import Place, microseconds
-from protocol.receipts.selector import Found, Selector
+from protocol.origins import EARLIEST, Clock, Place, microseconds
+from protocol.receipts.selector import AddressIndex, Found, Selector
 
 KEY = 8  # bytes of a row's digest
 SCHEMA = """CREATE TABLE places (
@@ -51,19 +51,20 @@ class Places:
         exists = "SELECT 1 FROM places WHERE {} LIMIT 1".format
         return [kind for kind, test in kinds.items() if self._database.execute(exists(test))]
 
-    def count(self, selector: Selector, among: int) -> Found:
+    def count(self, selector: Selector, clock: Clock, among: int) -> Found:
         """`among` is the number of all stored flows, with a place or without."""
         with self._database.transaction():
             ((flows, decided),) = self._database.execute(
                 "SELECT total(copies * hit), total(copies * (hit NOT NULL)) FROM "
                 # The offset keeps SQLite from testing each flow once for each sum.
-                f"(SELECT copies, {self._test(selector)} AS hit FROM places LIMIT -1 OFFSET 0)"
+                f"(SELECT copies, {self._test(selector, clock)} AS hit FROM places "
+                "LIMIT -1 OFFSET 0)"
             )
         return Found(int(flows), among - int(decided))
 
-    def matching(self, selector: Selector) -> Iterator[Placed]:
+    def matching(self, selector: Selector, clock: Clock) -> Iterator[Placed]:
         """Within a transaction. They may be deleted as they come."""
-        test, last = self._test(selector), Placed(b"", 0, b"", b"", 0, 0)
+        test, last = self._test(selector, clock), Placed(b"", 0, b"", b"", 0, 0)
         query = f"SELECT * FROM places WHERE {_KEY} > (?, ?, ?, ?, ?) AND {test} LIMIT {_PAGE}"
         while page := list(map(Placed._make, self._database.execute(query, *last[:5]))):
             yield from page
@@ -79,8 +80,8 @@ class Places:
         )
         return list(map(Placed._make, found))
 
-    def copies(self, row: bytes, label: int, *, timed: bool = False) -> int:
-        query = f"SELECT total(copies) FROM places WHERE row = ? AND label = ?{' AND time' * timed}"
+    def copies(self, row: bytes, label: int) -> int:
+        query = "SELECT total(copies) FROM places WHERE row = ? AND label = ?"
         return int(self._database.execute(query, row[:KEY], label)[0][0])
 
     def delete(self, placed: Placed) -> None:
@@ -95,11 +96,17 @@ class Places:
     def delete_all(self) -> None:
         self._database.execute("DELETE FROM places")
 
-    def _test(self, selector: Selector) -> str:
+    def _test(self, selector: Selector, clock: Clock) -> str:
         """In SQL's three values: NULL where a flow lacks what it would take to tell."""
-        named = lru_cache(2**14)(lambda address: selector.names(address) if address else None)
+        naming = AddressIndex([selector]).naming
+        named = lru_cache(2**14)(lambda address: bool(naming(address)) if address else None)
         self._database.define("named", named)
+        valid = f"CASE WHEN time BETWEEN {EARLIEST} AND {clock.horizon} THEN time END"
         ends = ((">=", selector.since), ("<", selector.until))
-        tests = [f"nullif(time, 0) {sign} {microseconds(end)}" for sign, end in ends if end]
-        tests += ["(named(source) OR named(destination))"] * bool(selector.networks)
-        return f"({' AND '.join(tests) or 0})"
+        tests = [f"{valid} {sign} {microseconds(end)}" for sign, end in ends if end]
+        if not selector.keep_out:  # a flow that is dated after this search is no later one
+            later = f"{selector.cutoff + clock.ahead} AND {clock.now + clock.ahead}"
+            tests.append(f"time NOT BETWEEN {later}")
+        if selector.networks:
+            tests.append("(named(source) OR named(destination))")
+        return f"({' AND '.join(tests)})"
