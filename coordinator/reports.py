@@ -273,7 +273,7 @@ def unless_unmet(request: RequestReport) -> RequestReport:
 
 
 def _duplicates(store: Store, record: Request) -> list[str]:
-    if not (order := record.order):
+    if not (record.awaits_search and (order := record.order)):
         return []
     alike = (
         earlier

@@ -111,12 +111,14 @@ class Remote:
         result = self.call(operation.name, **fields)
         if not operation.queues_work or fields.get("dry_run"):
             return result
-        kind = "run" if isinstance(result, RunReport) else "request"
+        kind, filed = "run" if isinstance(result, RunReport) else "request", result
         while wait and result.state in _UNDER_WAY:
             if on_progress:
                 on_progress(result)
             time.sleep(_POLL_SECONDS)
             result = self.call(kind, **{kind: result.number})
+        if isinstance(filed, RequestReport):
+            result = msgspec.structs.replace(result, warnings=filed.warnings)
         return _unless_unmet(result, hold=bool(fields.get("hold"))) if wait else result
 
     def _all_pages(self, operation: Operation) -> list[Any]:

@@ -117,7 +117,7 @@ def sign(store: Store, dispatcher: Dispatcher, requests: list[Request], shipping
         for request, devices in zip(requests, unconfirmed, strict=True):
             _issue(store, request.number, devices, shipping)
     store.write_files()
-    dispatcher.roster.call(_subjects(store, requests))
+    dispatcher.roster.call(_subjects(store, [store.requests[each.number] for each in requests]))
 
 
 def _subjects(store: Store, requests: list[Request]) -> list[str]:
@@ -148,16 +148,16 @@ def _issue(store: Store, number: int, unconfirmed: list[str], shipping: Cost) ->
         signed = dsse.sign(store.identity, receipt.PAYLOAD_TYPE, receipt.statement(removal))
         entries = receipt.entries(removal, signed.payload)
         store.append(next(entry for entry in entries if isinstance(entry, ReceiptIssued)))
+        if request.asked.order:  # those of earlier stages get this receipt too
+            affected = set(removal.affected)
+            members = store.members_in_brief.values()
+            request.subjects = [member.name for member in members if member.pseudonym in affected]
         request.serial = max(store.next_serial(), _highest_serial(store, request) + 1)
         issued = receipt.Receipt(
             signed.payload_type, signed.payload, signed.signatures, store.prove(entries)
         )
         request.removal, request.receipt = removal, issued.to_bytes()
         request.previous, request.erased = None, removal.erased
-        if request.asked.order:
-            affected = set(removal.affected)
-            members = store.members_in_brief.values()
-            request.subjects = [member.name for member in members if member.pseudonym in affected]
         if not removal.is_final:
             request.move("awaiting", "it waits for the sites that have yet to search")
         else:

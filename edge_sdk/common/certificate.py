@@ -116,7 +116,7 @@ def _asked(removal: Removal) -> Iterator[str]:
         if selector.networks:
             yield "Only a fingerprint of each address is kept, so this page cannot show it."
         if selector.is_keyed:
-            yield "It can be checked only with the file opening.txt, so keep that to yourself."
+            yield "Checking an address takes the secret opening that came with this. Keep it safe."
     else:
         yield {
             "device": f"To remove {gateways}, with all the records held there.",

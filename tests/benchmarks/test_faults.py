@@ -38,9 +38,9 @@ def test_one_fault_of_each_kind_loses_nothing(templates, tmp_path):
         figures = episode.figures()
 
     assert {name: figures.get(name, 0) for name in faults.NEVER} == dict.fromkeys(faults.NEVER, 0)
-    assert (figures["faults"], figures["runs"], figures["receipts"]) == (18, 3, 2)
+    assert (figures["faults"], figures["runs"], figures["receipts"]) == (16, 3, 2)
     struck = {name.partition("/")[2] for name in figures}
-    assert struck >= {"growing", "evaluating", "switching"}
+    assert struck >= {"evaluating", "switching"}
 
 
 @pytest.mark.parametrize(

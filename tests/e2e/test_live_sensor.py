@@ -94,7 +94,10 @@ def test_a_live_suricata_is_followed_through_logrotate(shell, tmp_path, name):
     assert len(ports()) == len(set(ports()))
     if name == "ours":
         assert sorted(ports()) == sent
-        assert shell.output(follower).splitlines()[1:] == []
+        remarks = shell.output(follower).splitlines()
+        assert [
+            each for each in remarks if not re.search("DETECTS NOTHING|waiting for", each)
+        ] == []
     else:
         assert len(kept) > 0.9 * len(sent)
         assert "a flow logged between the two is lost" in shell.output(follower)

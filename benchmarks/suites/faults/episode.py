@@ -37,9 +37,9 @@ from protocol.model.manifest import Model
 from protocol.receipts import receipt
 
 _REMOVING = ("unlearning", "auditing", "shipping")
-PHASES = ("joining", "adding", "growing", "training", "evaluating", *_REMOVING, "switching")
+PHASES = ("joining", "adding", "training", "evaluating", *_REMOVING, "switching")
 NEWCOMER = "newcomer"
-_TRAINING = {"grow": "growing", "tally": "training", "evaluate": "evaluating"}  # by step
+_TRAINING = {"tally": "training", "evaluate": "evaluating"}  # by step
 _PATIENCE = 600.0
 
 
@@ -60,7 +60,7 @@ class Episode:
         self._staying = self._random.sample(sorted(held), len(held))
         self._order, self._counts = order, Counter[str]()
         self._accepted: list[Callable[[], int]] = []  # each gives its request's number, or 0
-        self._receipts: dict[int, bytes] = {}
+        self._receipts: dict[int, bytes] = {}  # each request's final one
         self._served, self._first_model = set[str](), self._store.model.digest
         self._is_joining = False
         self._past: dict[str, list[recount.Snapshot]] = {}  # which a forest may have counted
@@ -72,7 +72,7 @@ class Episode:
         for turn, part in enumerate(np.array_split(np.arange(len(self._spare)), 3)):
             self.add(self._spare[part], None if turn else NEWCOMER)
             if was_forest:
-                self.grow()
+                self.count()
         if not was_forest:
             self.train(rounds=16, faults=4)
         self.evaluate()
@@ -155,7 +155,7 @@ class Episode:
             rounds * released,
         )
 
-    def grow(self) -> None:
+    def count(self) -> None:
         """A forest's run."""
         self._settle()
         traps = self._set_traps(_TRAINING)
@@ -215,7 +215,7 @@ class Episode:
             erasures.give(self._devices[name], flows)
         self._settle()
         if self._is_forest():
-            self.grow()
+            self.count()
         unlucky, copy = names[0], rig.folder / "copy"
         rig.stop_agent(unlucky)
         if mishap == "put back":
@@ -230,6 +230,7 @@ class Episode:
             shutil.rmtree(folder := self._devices[unlucky].folder)
             self._devices[unlucky] = DeviceStore(copy.rename(folder))
         rig.start_agent(unlucky)
+        self._until(lambda: self._store.requests[number].state == "deployed")
         self._until(lambda: not self._stale_devices() and not self._operator.status().unconfirmed)
         folders = [self._store.folder, *(device.folder for device in self._devices.values())]
         self._counts["kept_traces"] += sum(erasures.holds(each, host) for each in folders)
@@ -252,7 +253,7 @@ class Episode:
         self._count_rows()
         self._counts.update(
             lost_requests=requests.count(None),
-            unended_requests=sum(not request.receipt for request in requests if request),
+            unended_requests=sum(request.state != "deployed" for request in requests if request),
             lost_receipts=sum(not self._is_kept(*issued) for issued in self._receipts.items()),
             unaudited_models=len((self._served | self._rig.installed) - self._audited()),
             stale_devices=self._stale_devices(),
@@ -275,7 +276,9 @@ class Episode:
         for phase in _REMOVING:
             self._until(partial(has_reached, phase))
             self._strike(phase, subject)
-        self._until(lambda: (found := request()) and found.ended and self._rig.healed)
+        self._until(
+            lambda: (r := request()) and (r.receipt or r.state == "failed") and self._rig.healed
+        )
         if (found := request()) and found.state == "failed":  # it is unmet, and says so
             self._counts["retried"] += 1
             self._until(lambda: self._operator.status().online >= len(self._staying))
@@ -380,7 +383,7 @@ class Episode:
 
     def _look(self) -> None:
         for request in self._store.requests.values():
-            if request.receipt:
+            if request.state == "deployed":
                 self._receipts.setdefault(request.number, request.receipt)
         file = (self._store.folder / MODEL_FILE).read_bytes()
         self._served.add(Model.from_bytes(file, self._store.key).digest)
@@ -432,7 +435,8 @@ class Episode:
         runs = {f"training run {r.number}" for r in self._store.runs.values() if r.released}
         releases = self._store.releases.values()
         digests = {r.entry.digest for r in releases if r.cause.partition(",")[0] in runs}
-        for removal in (r.removal for r in self._store.requests.values() if r.removal):
+        files = (self._store.folder / "receipts").glob("*.json")  # the interim ones too
+        for removal in (receipt.verify(file.read_bytes(), self._store.key) for file in files):
             required = [check.verdict for check in removal.checks if check.required]
             if required and set(required) <= {"passed", "inconclusive"}:
                 digests.add(removal.after.digest)
