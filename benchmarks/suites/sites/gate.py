@@ -75,16 +75,15 @@ def honest_instalments(space: SiteSpace, instalments: int) -> Figures:
     """Every site adds a random part of its rows before each run. The first run has no rival."""
     random = np.random.default_rng(space.seed)
     parts = {name: random.integers(instalments, size=len(r)) for name, r in space.rows.items()}
-    held = new_trees = 0
+    held = 0
     with space.scratch(space.founded()) as copy, closing(Simulator(copy, space.seed)) as fleet:
         for part in range(instalments):
             for name, rows in space.rows.items():
                 (fleet.add if part else fleet.join)(name, rows[parts[name] == part])
             fleet.settle()
-            trees, is_held = fleet.model.encoder, _is_held(fleet)
+            is_held = _is_held(fleet)
             held += part > 0 and is_held
-            new_trees += part > 0 and fleet.model.encoder != trees
-    return {"runs": instalments - 1, "held": held, "new_trees": new_trees}
+    return {"runs": instalments - 1, "held": held}
 
 
 def honest_further_runs(space: SiteSpace, runs: int) -> Figures:
