@@ -39,11 +39,11 @@ PAGES = [
     Page("GET /requests", requests.index),
     Page("POST /requests/erase", requests.erase, requests.index, is_slow=True),
     Page("POST /requests/class", requests.forget_class, requests.index, is_slow=True),
-    Page("GET /requests/{request:int}", requests.show),
-    Page("POST /requests/{request:int}/retry", requests.retry, requests.show),
-    Page("POST /requests/{request:int}/close", requests.close, requests.show),
-    Page("GET /requests/{request:int}/certificate", requests.certificate, is_slow=True),
-    Page("GET /requests/{request:int}/bundle", requests.bundle, is_slow=True),
+    Page("GET /requests/{request:id}", requests.show),
+    Page("POST /requests/{request:id}/retry", requests.retry, requests.show),
+    Page("POST /requests/{request:id}/close", requests.close, requests.show),
+    Page("GET /requests/{request:id}/certificate", requests.certificate, is_slow=True),
+    Page("GET /requests/{request:id}/bundle", requests.bundle, is_slow=True),
 ]
 
 

@@ -33,7 +33,7 @@ def application(office: Office, troubles: Troubles, service_pid: int) -> Starlet
         is_a_program = request.url.path.startswith(("/api/", "/health", "/metrics"))
         return (problem if is_a_program else failure)(_explained(error))
 
-    return Starlette(
+    app = Starlette(
         routes=[
             *api_routes(office),
             *monitoring_routes(office, troubles, service_pid),
@@ -41,6 +41,8 @@ def application(office: Office, troubles: Troubles, service_pid: int) -> Starlet
         ],
         exception_handlers=dict.fromkeys((RescindError, HTTPException, Exception), refuse),
     )
+    app.router.redirect_slashes = False  # behind a proxy, that would lead to http://
+    return app
 
 
 def _explained(error: Exception) -> RescindError:

@@ -77,7 +77,7 @@ def _configured(orders: Orders, service: _Service) -> uvicorn.Config:
     config = uvicorn.Config(
         application(office, service.troubles, os.getppid()),
         http=Impatient,
-        loop="asyncio",
+        loop="coordinator.hosting.connections:ImpatientLoop",
         ws="none",
         lifespan="off",
         log_config=None,

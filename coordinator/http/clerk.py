@@ -62,7 +62,9 @@ class Clerk:
             seal = caller.seal(operation.name.encode(), msgspec.msgpack.encode(body))
             name = f"sent/{caller.seal(key.encode()) if key else seal}"
             with self._locks[hash(name) % len(self._locks)]:
-                if earlier := _earlier(desk, name, seal):
+                # A person who sends a form twice may have the first answer. A script has not.
+                is_redone = operation.redoes and caller.author.by == "API"
+                if (earlier := _earlier(desk, name, seal)) and not is_redone:
                     if key:
                         return _outcome(desk, earlier)
                     if operation.queues_work and _is_under_way(desk, earlier):

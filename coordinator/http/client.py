@@ -11,6 +11,7 @@ from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
 import msgspec
@@ -41,7 +42,8 @@ class Remote:
             base_url=base,
             headers={"Authorization": f"Bearer {token}"},
             verify=ssl.create_default_context(),  # the system's authorities, or SSL_CERT_FILE
-            trust_env=not is_loopback(base.host),  # no proxy may see a token without TLS
+            trust_env=False,  # httpx raises on settings that other programs take
+            proxy=_proxy_for(base),
             timeout=httpx.Timeout(60, connect=10),
         )
 
@@ -167,6 +169,15 @@ def _checked(url: str) -> httpx.URL:
     if base.scheme == "http" and not is_loopback(base.host):
         raise InvalidInput("without TLS anyone on the way could read the token; use https://")
     return base
+
+
+def _proxy_for(base: httpx.URL) -> str | None:
+    """None may see a token without TLS. One for SOCKS is passed over."""
+    if is_loopback(base.host) or proxy_bypass(base.netloc.decode()):
+        return None
+    named = filter(None, map(getproxies().get, ("https", "all")))
+    proxies = (each if "://" in each else f"http://{each}" for each in named)
+    return next((each for each in proxies if each.startswith(("http://", "https://"))), None)
 
 
 def _json(fields: dict[str, Any]) -> bytes:

@@ -1,5 +1,6 @@
 """What the API's routes and the console's pages have in common."""
 
+import ipaddress
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
@@ -17,6 +18,7 @@ from coordinator.http.doorkeeper import Doorkeeper
 from coordinator.http.limits import Lane
 from coordinator.http.operations import Operation
 from coordinator.store.folder import Store
+from protocol.origins import address
 
 
 class Office:
@@ -35,9 +37,11 @@ class Office:
 
     def address_of(self, request: Request) -> str:
         """A client can write what it likes before the entry that the proxy adds."""
-        forwarded = ",".join(request.headers.getlist("x-forwarded-for")) * self.behind_proxy
-        direct = request.client.host if request.client else ""
-        return forwarded.rpartition(",")[2].strip()[:64] or direct
+        forwarded = request.headers.getlist("x-forwarded-for") if self.behind_proxy else []
+        last = ",".join(forwarded).rpartition(",")[2].strip()[:64]
+        if packed := address(last):  # without the port, which some proxies add
+            return str(ipaddress.ip_address(packed))
+        return last or (request.client.host if request.client else "")
 
     async def perform(self, caller: Caller, operation: Operation, body: Body, key: str = "") -> Any:
         lane = self.looks if operation.role == "viewer" else self.studies

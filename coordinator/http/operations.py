@@ -50,6 +50,7 @@ class Operation:
     body: type[Body] = Body
     logs: str | None = None  # if it changes the fleet: the arguments that the change log may keep
     via: str = ""  # the method of `Desk` that stands in for one whose arguments cannot travel
+    redoes: bool = False  # when it is repeated, since its answer is a secret that is not kept
 
     @property
     def method(self) -> str:
@@ -111,7 +112,7 @@ _TABLE = [
               Page[DeviceReport], Paging, via="some_devices"),
     Operation("acl", "GET /devices/acl", "The broker's rules, in Mosquitto's syntax", str),
     Operation("enroll", "POST /devices/enroll", "Make a ticket for each name",
-              dict[str, bytes], bodies.Enroll, logs="names replace", via="tickets"),
+              dict[str, bytes], bodies.Enroll, logs="names replace", via="tickets", redoes=True),
     Operation("revoke", "POST /devices/revoke", "Shut devices out, at once",
               None, bodies.Devices, logs="names"),
     Operation("pause", "POST /devices/pause", "Keep devices out of training and of the gate",

@@ -5,6 +5,7 @@ from http import HTTPStatus
 from typing import Any
 
 import msgspec
+from starlette.convertors import IntegerConvertor, register_url_convertor
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -25,12 +26,19 @@ from protocol.errors import InvalidInput, RescindError
 _MOST_UPLOADED_BYTES = MOST_BODY_BYTES + uploads.MOST_BYTES * 4 // 3  # in base64
 
 
+class _Id(IntegerConvertor):
+    regex = "[0-9]{1,100}"  # Python refuses to read a number of thousands of digits
+
+
+register_url_convertor("id", _Id())
+
+
 def api_routes(office: Office) -> list[Route]:
     description = msgspec.json.encode(openapi.describe())
     return [
         Route(f"{PREFIX}/openapi.json", Response(description, media_type="application/json")),
         *(
-            Route(op.path.replace("}", ":int}"), partial(_answer, office, op), methods=[op.method])
+            Route(op.path.replace("}", ":id}"), partial(_answer, office, op), methods=[op.method])
             for op in OPERATIONS.values()
         ),
     ]
@@ -80,7 +88,7 @@ async def _answer(office: Office, operation: Operation, request: Request) -> Res
 def _caller(office: Office, request: Request, role: Role) -> Caller:
     """No cookie counts here, so no other site can make a browser call the API."""
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-    secret = secret.strip() * (scheme.lower() == "bearer")
+    secret = secret.strip() if scheme.lower() == "bearer" else ""
     token = office.doorkeeper.identify(secret, office.address_of(request))
     office.doorkeeper.admit(token, role)
     return Caller(Author(token.name, token.role, "API"), secret)

@@ -113,8 +113,9 @@ def test_a_repeated_post_files_one_request(trained):
 
 def test_a_repeat_of_what_queues_nothing_says_that_it_is_done(trained):
     operator, key = trained.client("operator"), {"Idempotency-Key": "once"}
-    first, second = (
-        operator.post("/api/v1/devices/enroll", json={"names": ["new"]}, headers=key) for _ in "12"
+    first = operator.post("/api/v1/devices/enroll", json={"names": ["new"]})
+    _, second = (
+        operator.post("/api/v1/devices/revoke", json={"names": ["new"]}, headers=key) for _ in "12"
     )
     assert "done already" in second.json()["message"]
     ticket = json.loads(base64.b64decode(first.json()["new"]))

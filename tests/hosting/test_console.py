@@ -35,7 +35,7 @@ def test_every_page_as_a_stranger_and_a_viewer_and_every_form_from_elsewhere(fle
     stranger, before = fleet.client(), log_of(fleet)
     (viewer, viewers_proof), (operator, proof) = (signed_in(fleet, role) for role in fleet.tokens)
     for page in PAGES:
-        method, path = page.route.replace(":int", "").format(name="shop", request=1).split()
+        method, path = page.route.replace(":id", "").format(name="shop", request=1).split()
         assert stranger.request(method, path).headers["location"].startswith("/sign-in"), path
         if method == "GET":
             for answer in (viewer.get(path), operator.get(path)):

@@ -3,16 +3,23 @@
 import socket
 import ssl
 import subprocess
+import threading
+import time
+from base64 import b64decode
 from contextlib import ExitStack, closing
 
 import httpx
 import psutil
 import pytest
+import uvicorn
+from starlette.responses import Response
 
 from coordinator import Coordinator
+from coordinator.hosting import connections
 from coordinator.hosting.listener import Listener
 from coordinator.http.client import Remote
 from coordinator.store.folder import Store
+from edge_sdk import Device
 from protocol.errors import InvalidInput
 from tests.e2e.processes import Shell, serve, until
 from tests.hosting.fleet import served
@@ -128,3 +135,59 @@ def test_silent_and_slow_clients_are_dropped_while_a_removal_goes_on(trained):
         assert Remote(trained.url, token).forget(devices=["leaver"]).receipt
 
         assert [client.recv(12) for client in crowd] == [b"", b"", b"HTTP/1.1 408"] * 30
+
+
+@pytest.mark.parametrize(
+    "setting", ["NO_PROXY=fd00::/8", "ALL_PROXY=socks5://127.0.0.1:9", "https_proxy=127.0.0.1:9"]
+)
+def test_a_client_can_be_made_under_ordinary_proxy_settings(monkeypatch, setting):
+    monkeypatch.setenv(*setting.split("="))
+
+    assert Remote("https://fleet.invalid", "rescind_token").status
+
+
+def test_behind_a_proxy_nothing_leads_to_plain_http_and_a_port_is_no_new_client(tmp_path):
+    with served(tmp_path, "--behind-proxy") as fleet:
+        operator, huge = fleet.client("operator"), "9" * 5000
+        paths = ["/api/v1/status/", "/sites/", f"/api/v1/requests/{huge}", f"/requests/{huge}"]
+        assert [operator.get(path).status_code for path in paths] == [404] * 4
+
+        guesses = [
+            fleet.client(f"wrong{n}").get(
+                "/api/v1/status", headers={"X-Forwarded-For": f"192.0.2.1:{n}"}
+            )
+            for n in range(12)
+        ]
+        assert guesses[-1].status_code == 429
+
+        enroll = {"json": {"names": ["shop"]}, "headers": {"Idempotency-Key": "lost"}}
+        _, again = (operator.post("/api/v1/devices/enroll", **enroll) for _ in range(2))
+        (ticket := tmp_path / "shop.ticket").write_bytes(b64decode(again.json()["shop"]))
+        assert Device.join(ticket, tmp_path / "shop").status().name == "shop"
+
+
+def test_over_tls_a_slow_download_goes_on_and_a_silent_client_is_dropped(tmp_path, monkeypatch):
+    certify(tmp_path)
+    monkeypatch.setattr(connections, "PATIENCE", 1.0)
+    size, listening = 2**25, socket.create_server(("127.0.0.1", 0))
+    config = uvicorn.Config(
+        Response(bytes(size)), http=connections.Impatient, lifespan="off", log_config=None,
+        loop="coordinator.hosting.connections:ImpatientLoop", timeout_keep_alive=1,
+        ssl_certfile=tmp_path / "cert.pem", ssl_keyfile=tmp_path / "key.pem",
+    )  # fmt: skip
+    server, address = uvicorn.Server(config), listening.getsockname()
+    (thread := threading.Thread(target=server.run, args=[[listening]])).start()
+    trusting = ssl.create_default_context(cafile=tmp_path / "cert.pem")
+    try:
+        with (
+            socket.create_connection(address, timeout=30) as silent,
+            httpx.stream(
+                "GET", f"https://127.0.0.1:{address[1]}", verify=trusting, trust_env=False
+            ) as answer,
+        ):
+            pieces = (time.sleep(0.01) or len(each) for each in answer.iter_raw(2**16))
+            assert sum(pieces) == size
+            assert silent.recv(1) == b""
+    finally:
+        server.should_exit = True
+        thread.join()
