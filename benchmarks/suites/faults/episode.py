@@ -231,7 +231,10 @@ class Episode:
             self._devices[unlucky] = DeviceStore(copy.rename(folder))
         rig.start_agent(unlucky)
         self._until(lambda: self._store.requests[number].state == "deployed")
-        self._until(lambda: not self._stale_devices() and not self._operator.status().unconfirmed)
+        erased = self._devices[unlucky].erasures
+        order = self._store.orders[-1].selector.id
+        self._until(lambda: (done := erased.get(order)) and done.is_scrubbed)
+        self._until(lambda: not self._stale_devices())
         folders = [self._store.folder, *(device.folder for device in self._devices.values())]
         self._counts["kept_traces"] += sum(erasures.holds(each, host) for each in folders)
 
