@@ -118,6 +118,7 @@ def test_past_the_deadline_a_device_that_is_away_loses_its_part_until_it_complie
 
     sites.start("d1")
     sites.settle()
+    sites.settle()  # the run begins once the sites have taken the final receipt
     assert not holds_address(sites.folder)
     operator(sites).export(1, tmp_path / "late")
     assert verify(tmp_path / "late", sites.folder / "fleet/coordinator.pub").outstanding == []

@@ -118,6 +118,7 @@ def test_an_absent_part_leaves_at_the_deadline_or_if_strict_at_once(sites, monke
 
     assert parts == [not strict, False]
     assert come_back(sites, "d2").state == "deployed"
+    sites.settle()  # the run begins once the site has taken the final receipt
     assert (sites.model.digest, sites.store.runs[2].state) == (digest, "published")
 
 
