@@ -11,17 +11,17 @@ from benchmarks.processes import Process, mosquitto, python
 from benchmarks.proxy import Line, proxy
 from benchmarks.simulator import reconfigure
 from benchmarks.workspace import Workspace
-from coordinator import reports
 from coordinator.fleet.embedded_broker import free_address
 from coordinator.fleet.pki import broker_files
 from coordinator.requests.intake import Intake
 from coordinator.service.loop import Service
+from coordinator.status import concerns
 from coordinator.store.folder import Store
 from protocol.errors import RescindError
 from protocol.transport.mqtt import MqttLink
 from protocol.wire.topics import COORDINATOR
 
-_PATIENCE = 3600.0
+_TIMEOUT_SECONDS = 3600.0
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Live:
         return Intake(self.store, secrets.token_bytes)
 
     def work_until(self, done: Callable[[], object]) -> None:
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         while not done():
             if time.monotonic() > deadline or any(a.running.poll() for a in self.agents.values()):
                 raise RescindError("the fleet stalled, or lost an agent")
@@ -49,7 +49,7 @@ class Live:
     def settle(self) -> None:
         """Until all work is done, and every device has confirmed the model."""
         self.work_until(lambda: not (self.store.waiting_requests() or self.store.runs.unfinished()))
-        self.work_until(lambda: not reports.fleet(self.store).unconfirmed)
+        self.work_until(lambda: not concerns.status(self.store).unconfirmed)
 
 
 @contextmanager

@@ -127,7 +127,7 @@ def targets_table(targets: Iterable[Target]) -> str:
         return f"{item.value:g}" + (f" ± {item.interval:g}" if item.interval else "")
 
     rows = (
-        [t.name, value(t), t.target, "met" if t.met else "MISSED" * (t.value is not None)]
+        [t.name, value(t), t.target, "met" if t.met else ("MISSED" if t.value is not None else "")]
         for t in targets
     )
     return markdown_table(["Target", "Value", "Bound", ""], rows)

@@ -1,55 +1,33 @@
-"""The coordinator's front door. Only work on a network loads torch."""
+"""Rescind from Python: each method builds a command of `operations/`, and has it carried out."""
 
-import dataclasses
 import secrets
 from collections.abc import Callable, Mapping, Sequence
-from datetime import timedelta
+from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from coordinator import reports, site_reports
-from coordinator.access import bans
 from coordinator.data.dataset import Files, load_dataset, without_rows
 from coordinator.extras import require_extra
-from coordinator.fleet import enrolment, moving, rotation
-from coordinator.fleet.pki import broker_files, credentials
 from coordinator.fleet.pki.broker_choice import BrokerChoice
-from coordinator.incidents import blame as blaming
-from coordinator.incidents import trials
-from coordinator.incidents.sample import read_sample
-from coordinator.models import family_of
-from coordinator.requests import erasure, own_rows, pipeline
-from coordinator.requests.intake import Intake
-from coordinator.requests.receipts import export
-from coordinator.service import amendments, backups, doctor, publishing
-from coordinator.service.schedule import set_period
-from coordinator.service.startup import Settings
-from coordinator.service.waiting import Report, Waiter
-from coordinator.store.errands import Calibration, Count, Evaluation
-from coordinator.store.folder import Store
-from coordinator.store.records import Request, Run
-from coordinator.training import release
+from coordinator.incidents.blame import BlameReport
+from coordinator.incidents.trials import TrialReport
+from coordinator.operations import incidents, looking, removal, setup, training, upkeep
+from coordinator.operations.command import Progress
+from coordinator.operations.executor import Executor
+from coordinator.operations.uploads import Local, Upload
+from coordinator.service.startup import Serving, Settings
+from coordinator.status import reports, site_reports
+from coordinator.store.changes import Author
 from coordinator.unlearning.custom import Unlearn
 from coordinator.unlearning.registry import configured
-from edge_sdk.common.findings import Finding
+from edge_sdk.common.diagnosis import Finding
 from edge_sdk.common.readers.admission import Added
-from edge_sdk.common.readers.lines import refuse
 from edge_sdk.common.readers.sources import Source
 from edge_sdk.common.storage.files import StrPath, require_empty, write_atomically
-from protocol.errors import InvalidInput, RescindError, Unmet, WrongState
-from protocol.origins import Calendar
+from protocol.errors import InvalidInput, RescindError
 from protocol.receipts.selector import (
-    Found,
     Moment,
-    Selector,
-    checked_reference,
-    parse_day,
-    reference_warnings,
 )
-
-MOST_ROUNDS = 10_000
 
 
 class Coordinator:
@@ -72,9 +50,10 @@ class Coordinator:
         metrics_port: int | None = None,
         methods: Mapping[str, Unlearn] | None = None,
     ) -> None:
-        self._store = Store(Path(folder))
-        amendments.mend_model_file(self._store)
-        self._intake = Intake(self._store, secrets.token_bytes, methods=configured(own=methods))
+        self._executor = Executor.open(Path(folder), Author.owner("Python"), compute)
+        self._context = self._executor.context
+        self._context.methods = own = dict(methods or {})
+        configured(own=own)  # a name that is taken fails now
         self._settings = Settings(
             compute,
             withdrawal_method,
@@ -82,9 +61,8 @@ class Coordinator:
             feddam_profile,
             feddam_aggregation,
             metrics_port,
-            dict(methods or {}),
+            own,
         )
-        self._waiter = Waiter(self._store)
 
     @classmethod
     def create(
@@ -159,7 +137,7 @@ class Coordinator:
 
     def backup(self, file: StrPath) -> None:
         """Copy all state, keys included, to a new file. It may be served meanwhile."""
-        backups.write(self._store, Path(file))
+        self._executor.run(upkeep.Backup(Path(file)))
 
     def enroll(
         self,
@@ -173,37 +151,16 @@ class Coordinator:
 
         Where the broker takes passwords, `broker_user` defaults to the device's name.
         """
-        store, paths = self._store, {name: Path(into) / f"{name}.ticket" for name in names}
-        with store.database.transaction():
-            tickets = [
-                enrolment.enroll(
-                    store,
-                    name,
-                    replace=replace,
-                    entropy=secrets.token_bytes,
-                    user=broker_user,
-                    password=broker_password,
-                )
-                for name in paths
-            ]
-            for ticket in tickets:
-                write_atomically(paths[ticket.device], ticket.to_bytes(), mode=0o600)
-        broker_files.refresh(store)
-        if replace:
-            bans.record(store)
-        return list(paths.values())
+        enroll = setup.Enroll(list(names), replace, broker_user, broker_password)
+        return setup.write_tickets(self._executor.run, enroll, Path(into))
 
     def revoke(self, *names: str) -> None:
         """Shut devices out, at once. What they taught the model stays until `forget`."""
-        with self._store.database.transaction():
-            for member in map(self._store.member, names):
-                member.revoked = True
-                self._store.members[member.name] = member
-        self._shut_out()
+        self._executor.run(setup.Revoke(list(names)))
 
     def acl(self) -> str:
         """Who may read and write which topics, in Mosquitto's syntax."""
-        return broker_files.acl(self._store, self._store.venue)
+        return self._executor.run(setup.ShowAcl())
 
     def train(
         self,
@@ -212,12 +169,11 @@ class Coordinator:
         from_scratch: bool = False,
         hold: bool = False,
         wait: bool = True,
-        on_progress: Callable[[reports.RunReport], object] | None = None,
+        on_progress: Progress[reports.RunReport] = None,
     ) -> reports.RunReport:
         """A model that is clearly worse at any site is held, which raises unless `hold` asks it."""
-        store = self._store
-        count = _checked_rounds(store.network, store.recipe.rounds if rounds is None else rounds)
-        return self._run(lambda n: Run(n, count, from_scratch, hold=hold), wait, on_progress)
+        train = training.Train(from_scratch, rounds=rounds, hold=hold)
+        return self._executor.complete(train, wait, on_progress)
 
     def switch(
         self,
@@ -226,37 +182,26 @@ class Coordinator:
         rounds: int | None = None,
         hold: bool = False,
         wait: bool = True,
-        on_progress: Callable[[reports.RunReport], object] | None = None,
+        on_progress: Progress[reports.RunReport] = None,
     ) -> reports.RunReport:
         """Train another model from scratch. The present one serves until that passes the gate."""
-        store, name = self._store, _name_of(model)
-        family = family_of(name)
-        if name == store.network:
-            raise WrongState(f"the fleet has the model {name} already; see `train --from-scratch`")
-        if family.needs_own_rows and not store.own_rows["seed"].labels:
-            raise WrongState(f"{name} needs rows at the coordinator; `rescind data add` some first")
-        count = _checked_rounds(name, family.recipe(name).rounds if rounds is None else rounds)
-        return self._run(
-            lambda n: Run(n, count, True, hold=hold, switch_to=name), wait, on_progress
-        )
+        switch = training.Switch(_name_of(model), rounds=rounds, hold=hold)
+        return self._executor.complete(switch, wait, on_progress)
 
     def evaluate(self) -> site_reports.EvaluationReport:
         """Have each site judge the model in service, and the held one if there is one.
 
         While nobody serves, these are the last scores that they gave.
         """
-        if self._waiter.is_served:
-            self._waiter.answer(Evaluation())
-        return site_reports.evaluation(self._store)
+        return self._executor.run(training.Evaluate())
 
     def promote(self) -> reports.ModelReport:
         """Put the held model in service."""
-        publishing.promote(self._store)
-        return reports.model(self._store.release)
+        return self._executor.run(training.Promote())
 
     def discard(self) -> reports.RunReport:
         """Delete the held model."""
-        return reports.run(publishing.discard(self._store))
+        return self._executor.run(training.Discard())
 
     def forget(
         self,
@@ -270,7 +215,7 @@ class Coordinator:
         due: Moment | None = None,
         wait: bool = True,
         dry_run: bool = False,
-        on_progress: Callable[[reports.RequestReport], object] | None = None,
+        on_progress: Progress[reports.RequestReport] = None,
     ) -> reports.RequestReport:
         """Remove `devices`, or the class `label`. The request is stored even if nobody serves.
 
@@ -278,16 +223,11 @@ class Coordinator:
         approximately can be named again with `strict` or `method="retrain"`, and is retrained.
         A `reference` goes into the receipt, and `status` warns as the `due` date nears.
         """
-        if bool(devices) == (label is not None) or isinstance(devices, str):
-            raise InvalidInput("name either a list of devices or one class to forget")
-        if compromised and label is not None:
-            raise InvalidInput("only a device can be compromised; leave that out for a class")
-        intake = self._noting(reference, due)
-        if label is None:
-            ask = partial(intake.forget_devices, devices, compromised=compromised)
-        else:
-            ask = partial(intake.forget_class, label)
-        return self._file(lambda: ask(method=method, strict=strict), wait, dry_run, on_progress)
+        forget = removal.Forget(
+            _listed(devices), label, method, compromised, strict,
+            reference=reference, due=_written(due), dry_run=dry_run,
+        )  # fmt: skip
+        return self._executor.complete(forget, wait, on_progress)
 
     def erase(
         self,
@@ -304,7 +244,7 @@ class Coordinator:
         time_zone: str | None = None,
         wait: bool = True,
         dry_run: bool = False,
-        on_progress: Callable[[reports.RequestReport], object] | None = None,
+        on_progress: Progress[reports.RequestReport] = None,
     ) -> reports.RequestReport:
         """Like `forget`, for the flows of some `addresses` or ranges, of a period, or of both.
 
@@ -314,12 +254,11 @@ class Coordinator:
         what it would delete. While sites are `outstanding`, the receipt is an interim one, and the
         request goes on by itself. With `strict`, their parts leave the model at once.
         """
-        if isinstance(devices, str):
-            raise InvalidInput("give the devices as a list")
-        select = _selecting(addresses, since, until, time_zone, keep_out=keep_out)
-        ask = partial(self._noting(reference, due).erase, select, devices)
-        filed = self._file(lambda: ask(method=method, strict=strict), wait, dry_run, on_progress)
-        return replace(filed, warnings=filed.warnings + reference_warnings(reference, addresses))
+        erase = removal.Erase(
+            _listed(addresses), _written(since), _written(until), _listed(devices), keep_out,
+            time_zone, method, strict, reference=reference, due=_written(due), dry_run=dry_run,
+        )  # fmt: skip
+        return self._executor.complete(erase, wait, on_progress)
 
     def close_request(
         self,
@@ -327,24 +266,20 @@ class Coordinator:
         *,
         devices: Sequence[str] = (),
         wait: bool = True,
-        on_progress: Callable[[reports.RequestReport], object] | None = None,
+        on_progress: Progress[reports.RequestReport] = None,
     ) -> reports.RequestReport:
         """Declare the sites that an erasure awaits, or only `devices`, gone for good.
 
         They are revoked, all that they taught leaves the model, and the receipt says so.
         """
-        with self._store.database.transaction():
-            self._intake.close(request, devices)
-        self._shut_out()
-        return self._follow_request(request, wait, on_progress)
+        return self._executor.complete(removal.Close(request, _listed(devices)), wait, on_progress)
 
-    def blame(self, flows: Source, *, should_be: str | None = None) -> blaming.BlameReport:
+    def blame(self, flows: Source, *, should_be: str | None = None) -> BlameReport:
         """Rank the devices by their share of the model's wrong answers to `flows`.
 
         The right class is `should_be`, or a flow's label, or else the likeliest on the other side.
         """
-        sample, _ = read_sample(flows, self._store.model.encoder.schema)
-        return blaming.blame(self._store, sample, should_be, self._settings.compute)
+        return self._executor.run(incidents.Blame(Local.of(flows), should_be))
 
     def trial(
         self,
@@ -357,44 +292,20 @@ class Coordinator:
         time_zone: str | None = None,
         flows: Source | None = None,
         method: str = "auto",
-    ) -> trials.TrialReport:
+    ) -> TrialReport:
         """What `forget` or `erase` would make of the model. While nobody serves, no site judges."""
-        store, methods, intake = self._store, self._intake.methods, self._intake
-        erases = bool(addresses) or (since, until) != (None, None)
-        if isinstance(devices, str) or bool(devices or erases) == (label is not None):
-            raise InvalidInput("name a list of devices, a class or flows to try the model without")
-        for member in (m for m in map(store.member, devices) if m.state != "active"):
-            raise WrongState(f"{member.name} is {member.state}, so there is nothing to try")
-        if erases:
-            ask = partial(intake.erase, _selecting(addresses, since, until, time_zone), devices)
-        elif label is None:
-            ask = partial(intake.forget_devices, devices, compromised=False)
-        else:
-            ask = partial(intake.forget_class, label)
-        sample = None if flows is None else read_sample(flows, store.model.encoder.schema)
-        with pipeline.receive(
-            store, partial(ask, method=method, strict=False), dry_run=True
-        ) as asked:
-            trial = trials.plan(store, asked)
-        if self._waiter.is_served:
-            trial = self._waiter.answer(trial)
-        else:
-            require_extra()
-            from coordinator.service.loop import Service
-
-            Service.alone(store, self._settings.compute, methods).run_errand(trial)
-        return trials.report(store, trial, sample)
+        trial = incidents.Trial(
+            _listed(devices), label, _listed(addresses), _written(since), _written(until),
+            time_zone, None if flows is None else Local.of(flows), method,
+        )  # fmt: skip
+        return self._executor.run(trial)
 
     def pause(self, *names: str) -> reports.ModelReport:
         """Keep devices out of training and of the gate. A forest also leaves their part out."""
-        amendments.set_paused(self._store, names, paused=True)
-        bans.record(self._store)
-        return reports.model(self._store.release)
+        return self._executor.run(incidents.Pause(list(names)))
 
     def resume(self, *names: str) -> reports.ModelReport:
-        amendments.set_paused(self._store, names, paused=False)
-        bans.record(self._store)
-        return reports.model(self._store.release)
+        return self._executor.run(incidents.Resume(list(names)))
 
     def add_rows(
         self,
@@ -408,10 +319,9 @@ class Coordinator:
         dates: str | None = None,
     ) -> Added:
         """Store more rows of the coordinator's own, as `Device.add` does."""
-        calendar = Calendar.of(time_zone, dates)
-        return own_rows.add(
-            self._store, source, label, alerts, on_bad_row or refuse, again, calendar
-        )
+        rows, signatures = Local.of(source, on_bad_row), list[Upload](map(Local.of, alerts))
+        add = training.AddRows(rows, label, signatures, False, again, time_zone, dates)
+        return self._executor.run(add).added
 
     def remove_rows(
         self,
@@ -421,16 +331,16 @@ class Coordinator:
         due: Moment | None = None,
         wait: bool = True,
         dry_run: bool = False,
-        on_progress: Callable[[reports.RequestReport], object] | None = None,
+        on_progress: Progress[reports.RequestReport] = None,
     ) -> reports.RequestReport:
         """Like `forget`, for rows of the coordinator's own, which no device's removal covers."""
-        intake, rows = self._noting(reference, due), own_rows.digests_in(self._store, source)
-        return self._file(partial(intake.forget_own, rows), wait, dry_run, on_progress)
+        remove = removal.RemoveRows(
+            Local.of(source), reference=reference, due=_written(due), dry_run=dry_run
+        )
+        return self._executor.complete(remove, wait, on_progress)
 
     def add_class(self, name: str, *, benign: bool = False) -> reports.ModelReport:
-        require_extra()
-        amendments.add_class(self._store, name, benign=benign)
-        return reports.model(self._store.release)
+        return self._executor.run(training.AddClass(name, benign))
 
     def limit_false_alarms(
         self, percent: float | None, *, from_sites: bool = False
@@ -440,19 +350,12 @@ class Coordinator:
         It is kept on the sites' held-back benign rows with `from_sites`, and also where the
         coordinator has too few of its own. The fleet must then be served.
         """
-        store, sites = self._store, None
-        if percent is not None:
-            has_too_few = release.own_benign_rows(store) < release.rows_needed(percent)
-            if from_sites or (has_too_few and self._waiter.is_served):
-                self._waiter.require_service()
-                sites = self._waiter.answer(Calibration(percent))
-        amendments.set_budget(store, percent, sites)
-        return reports.model(store.release)
+        return self._executor.run(training.LimitFalseAlarms(percent, from_sites))
 
     def schedule(self, every: timedelta | str | None) -> reports.ScheduleReport | None:
         """Train through the gate that often, such as "24h", if there are new rows. None ends it."""
-        set_period(self._store, every)
-        return reports.schedule(self._store)
+        period = f"{every.total_seconds():.0f}s" if isinstance(every, timedelta) else every
+        return self._executor.run(training.Schedule(period))
 
     def move_broker(
         self,
@@ -467,35 +370,25 @@ class Coordinator:
         """Change to another broker, named as for `create`. Devices are told over the old one,
         which is served until the last has moved. `logins` has their users and passwords.
         """
-        choice = BrokerChoice.of(
-            broker, ca=broker_ca, user=broker_user, password=broker_password,
-            allow_plain_tcp=allow_plain_tcp,
-        )  # fmt: skip
-        return self._change_move(lambda store: moving.begin(store, choice, logins or {}))
+        ca, known = upkeep.authority_at(broker_ca), dict(logins or {})
+        move = upkeep.MoveBroker(broker, ca, broker_user, broker_password, known, allow_plain_tcp)
+        return self._executor.run(move)
 
     def finish_move(self) -> reports.MoveReport:
         """Give up on the devices that are still at the old broker, which the report names."""
-        with self._store.database.transaction():
-            last = reports.move(self._store)
-            moving.finish(self._store)
-        broker_files.refresh(self._store)
-        return replace(last, old=None)
+        return self._executor.run(upkeep.FinishMove())
 
     def cancel_move(self) -> reports.MoveReport:
         """Go back to the old broker. Devices that have left it are told to return."""
-        return self._change_move(moving.cancel)
+        return self._executor.run(upkeep.CancelMove())
 
     def rotate_key(self) -> reports.KeyReport:
         """Sign with a new key from now on. The first `coordinator.pub` still verifies it all."""
-        rotation.rotate(self._store, secrets.token_bytes)
-        return reports.key(self._store)
+        return self._executor.run(upkeep.RotateKey())
 
     def report(self, file: StrPath) -> None:
         """Write one HTML file about the fleet, its model and every removal."""
-        require_extra()
-        from coordinator.web.report import render
-
-        write_atomically(Path(file), render(self._store).encode())
+        write_atomically(Path(file), self._executor.run(looking.Report()))
 
     def retry(
         self,
@@ -504,65 +397,66 @@ class Coordinator:
         method: str = "auto",
         reference: str = "",
         wait: bool = True,
-        on_progress: Callable[[reports.RequestReport], object] | None = None,
+        on_progress: Progress[reports.RequestReport] = None,
     ) -> reports.RequestReport:
         """Try a failed request again. With `method="retrain"`, one that was met approximately
         is met once more, exactly, under a new number.
         """
-        return self._file(
-            partial(self._noting(reference, None).retry, request, method), wait, False, on_progress
-        )
+        return self._executor.complete(removal.Retry(request, method, reference), wait, on_progress)
 
     def rollback(self) -> reports.ModelReport:
         """Undo the last training run, unless a removal has followed it."""
-        amendments.roll_back(self._store)
-        return reports.model(self._store.release)
+        return self._executor.run(training.Rollback())
 
     def export(self, request: int, folder: StrPath, *, with_model: bool = False) -> None:
         """Write a request's latest receipt and its certificate to a folder, for the asker.
 
         An auditor's bundle is `with_model`: it has today's, but not what opens the addresses.
         """
-        opens = not with_model and self._intake.role != "viewer"
-        export(self._store, request, Path(folder), with_model=with_model, with_opening=opens)
+        removal.unpack_bundle(self._executor.run(removal.Export(request, with_model)), Path(folder))
 
     def doctor(self) -> list[Finding]:
         """Try each link from here to the devices."""
-        return doctor.examine(self._store)
+        return self._executor.run(upkeep.Doctor())
 
     def status(self) -> reports.FleetReport:
-        return reports.fleet(self._store)
+        return self._executor.run(looking.Status())
 
     def devices(self) -> list[reports.DeviceReport]:
-        return reports.devices(self._store)
+        return self._executor.every(looking.ListDevices)
 
     def requests(self) -> list[reports.RequestReport]:
-        return [reports.request(self._store, record) for record in self._store.requests.values()]
+        return self._executor.every(removal.ListRequests)
 
     def classes(self) -> list[reports.ClassReport]:
-        return reports.classes(self._store)
+        return self._executor.every(looking.ListClasses)
 
     def alerts(self) -> list[reports.AlertReport]:
         """The last two days' counts by hour and class, of the devices that share them."""
-        return reports.alerts(self._store)
+        return self._executor.every(looking.ListAlerts)
 
     def models(self) -> list[reports.ModelReport]:
-        return [reports.model(release) for release in self._store.releases.values()]
+        return self._executor.every(looking.ListModels)
 
     def start(self) -> None:
         """Serve in the background."""
         require_extra()
         from coordinator.service.startup import serve
 
-        self._waiter.service = serve(self._store.folder, self._settings)
+        self._context.service = serve(self._context.store.folder, self._settings)
 
     def wait(self) -> None:
         """Block until the service is stopped, and raise if it failed."""
-        if service := self._waiter.service:
+        if service := self._context.service:
             service.wait()
 
+    def troubles(self) -> list[str]:
+        """Why the service that was started here cannot do its work now. Safe from any thread."""
+        service = self._context.service
+        return service.troubles() if isinstance(service, Serving) else ["it was not started"]
+
     def stop(self) -> None:
-        service, self._waiter.service = self._waiter.service, None
+        service, self._context.service = self._context.service, None
         if service:
             service.stop()
 
@@ -573,115 +467,6 @@ class Coordinator:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def _act_as(self, role: str) -> None:
-        """For the HTTP API: receipts of the requests that are filed here name this role."""
-        self._intake = dataclasses.replace(self._intake, role=role)
-
-    def _run(
-        self,
-        run: Callable[[int], Run],
-        wait: bool,
-        on_progress: Callable[[reports.RunReport], object] | None,
-    ) -> reports.RunReport:
-        store = self._store
-        if wait:
-            self._waiter.require_service()
-        with store.database.transaction():
-            number = store.runs.next_number()
-            store.runs[number] = asked = run(number)
-        ended = self._follow(lambda: reports.run(store.runs[number]), wait, on_progress)
-        if ended.state == "held" and not asked.hold:
-            raise Unmet(
-                f"training run {number} is held, and the model stays. {ended.note} See `rescind "
-                "evaluate`, then `rescind promote` or `rescind discard`"
-            )
-        if ended.state in ("rejected", "failed", "discarded"):
-            raise Unmet(f"training run {number} {ended.state}, and the model stays: {ended.note}")
-        return ended
-
-    def _change_move(self, change: Callable[[Store], None]) -> reports.MoveReport:
-        with self._store.database.transaction():
-            change(self._store)
-            credentials.renew(self._store)  # or the service might find them without certificates
-            report = reports.move(self._store)
-        broker_files.refresh(self._store)
-        return report
-
-    def _shut_out(self) -> None:
-        broker_files.refresh(self._store)
-        bans.record(self._store)
-
-    def _noting(self, reference: str, due: Moment | None) -> Intake:
-        day = None if due is None else parse_day(due)
-        return dataclasses.replace(self._intake, reference=checked_reference(reference), due=day)
-
-    def _searches(self, request: Request) -> list[reports.SearchReport]:
-        """While nobody serves, no device can be asked."""
-        store, asked, found = self._store, request.asked, {}
-        members = erasure.covered(store, asked.subjects)
-        if request.order and self._waiter.is_served:
-            names = [m.name for m in members if not m.revoked]
-            found = self._waiter.answer(Count(request.order, names)).found
-        own = request.erased.own if request.erased else Found()
-        at_home = [reports.SearchReport(blaming.OWN_ROWS, own)] * (own != Found())
-        return reports.searches(store, members, found) + at_home
-
-    def _file(
-        self,
-        intake: Callable[[], int],
-        wait: bool,
-        dry_run: bool,
-        on_progress: Callable[[reports.RequestReport], object] | None,
-    ) -> reports.RequestReport:
-        store = self._store
-        with pipeline.receive(store, intake, dry_run=dry_run) as received:
-            filed = reports.preview(store, received)
-        if not dry_run:
-            if received.asked.compromised:
-                self._shut_out()
-            followed = self._follow_request(received.number, wait, on_progress)
-            return replace(followed, warnings=filed.warnings)
-        if not received.awaits_search:
-            return filed
-        searches = self._searches(received)
-        rows = sum(site.found.flows for site in searches if site.found)
-        return replace(filed, searches=searches, rows=rows)
-
-    def _follow_request(
-        self, number: int, wait: bool, on_progress: Callable[[reports.RequestReport], object] | None
-    ) -> reports.RequestReport:
-        store = self._store
-        request = self._follow(
-            lambda: reports.request(store, store.requests[number]), wait, on_progress
-        )
-        return reports.unless_unmet(request) if wait else request
-
-    def _follow(
-        self, look: Callable[[], Report], wait: bool, on_progress: Callable[[Report], object] | None
-    ) -> Report:
-        if wait:
-            self._waiter.follow(look, on_progress)
-        return look()
-
-
-def _checked_rounds(model: str, rounds: int) -> int:
-    if not 1 <= rounds <= MOST_ROUNDS:
-        raise InvalidInput(f"a run has 1 to {MOST_ROUNDS:,} rounds, not {rounds}")
-    family_of(model).check_rounds(rounds)
-    return rounds
-
-
-def _selecting(
-    addresses: Sequence[str],
-    since: Moment | None,
-    until: Moment | None,
-    time_zone: str | None,
-    *,
-    keep_out: bool = False,
-) -> Callable[..., Selector]:
-    select = partial(Selector.of, keep_out=keep_out, calendar=Calendar.of(time_zone))
-    return partial(select, addresses=addresses, since=since, until=until)
-
 
 def _name_of(factory: str | Callable[..., object]) -> str:
     """The folder stores the name, since retraining a class needs a fresh module."""
@@ -691,3 +476,13 @@ def _name_of(factory: str | Callable[..., object]) -> str:
     if "<" in name:
         raise InvalidInput("a model's factory is imported by its name; define it at a module's top")
     return name
+
+
+def _listed(names: Sequence[str]) -> list[str]:
+    if isinstance(names, str):
+        raise InvalidInput(f"give devices and addresses as a list, such as [{names!r}]")
+    return list(names)
+
+
+def _written(moment: Moment | None) -> str | None:
+    return moment.isoformat() if isinstance(moment, date) else moment

@@ -16,7 +16,7 @@ _LIBRARIES = {
 
 def require_extra(extra: str = "server") -> None:
     if missing := [name for name in _LIBRARIES[extra] if find_spec(name) is None]:
-        wider = ", or for networks `pip install '.[coordinator]'`" * (extra == "server")
+        wider = ", or for networks `pip install '.[coordinator]'`" if extra == "server" else ""
         raise Unavailable(
             f"this install lacks {missing[0]}; "
             f"in Rescind's source folder, run `pip install '.[{extra}]'`{wider}"

@@ -1,13 +1,18 @@
 """Lists and figures in a sentence."""
 
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 OLD_AGENT = "it has an old agent; upgrade it"
 
 
 def abridged(items: list[str], most: int = 20) -> str:
-    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
+    listed = ", ".join(items[:most])
+    return f"{listed} and {len(items) - most:,} more" if len(items) > most else listed
+
+
+def counted(count: int, one: str, several: str = "") -> str:
+    return f"1 {one}" if count == 1 else f"{count:,} {several or one + 's'}"
 
 
 def percentages(values: Sequence[float | None]) -> str:
@@ -21,3 +26,7 @@ def age(time: timedelta) -> str:
         if seconds >= 2 * size:
             return f"{seconds // size:.0f} {unit}"
     return f"{max(seconds, 0):.0f} s"
+
+
+def moment(when: datetime | None) -> str:
+    return f"{when:%Y-%m-%d %H:%M} UTC" if when else ""

@@ -17,7 +17,7 @@ from edge_sdk.agent.budget import Budget
 from edge_sdk.agent.doctor import await_contact, examine
 from edge_sdk.agent.loop import Agent
 from edge_sdk.common.background import Background
-from edge_sdk.common.findings import Finding
+from edge_sdk.common.diagnosis import Finding
 from edge_sdk.common.learning.inference import detects_nothing
 from edge_sdk.common.readers.admission import Added
 from edge_sdk.common.readers.lines import refuse
@@ -240,7 +240,7 @@ class Device:
 
     def purge(self, log: StrPath) -> int:
         """Rewrite a rotated EVE log without the erased flows. Returns how many events went."""
-        return sensor_logs.purge(Path(log), self._store.bars())
+        return sensor_logs.purge(Path(log), self._store.tombstones())
 
     def status(self) -> DeviceStatus:
         store, model = self._store, self._store.model()

@@ -11,9 +11,9 @@ from zoneinfo import ZoneInfo
 
 from protocol.errors import InvalidInput
 
-Place = tuple[int, bytes, bytes]  # microseconds since 1970, source, destination; 0 or b"": unknown
+Origin = tuple[int, bytes, bytes]  # microseconds since 1970, source, destination; 0, b"": unknown
 
-NOWHERE: Place = (0, b"", b"")
+NOWHERE: Origin = (0, b"", b"")
 EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 EARLIEST = 631_152_000 * 10**6  # 1990; a board that boots without a clock begins in 1970
 NEVER = 2**63 - 1
@@ -122,7 +122,7 @@ def microseconds(when: datetime) -> int:
 
 
 def time_of(text: str, calendar: Calendar = LOCAL) -> int:
-    """As a `Place` has it."""
+    """As an `Origin` has it."""
     if not text:
         return 0
     if text.endswith("+00:00"):  # as the sensors' readers write it, which is quick to read

@@ -24,7 +24,7 @@ def placed(flows, *hosts, start=START):
         (microseconds(start + timedelta(hours=n)), packed(hosts[n % len(hosts)]), packed(SERVER))
         for n in range(len(flows))
     ]
-    return dataclasses.replace(flows, places=np.array(places, object))
+    return dataclasses.replace(flows, origins=np.array(places, object))
 
 
 def unplaced(rows, known, forgotten, withdrawn=0):
@@ -38,7 +38,7 @@ def records(flows):
     schema, epoch = DATASET.schema, datetime.fromtimestamp(0, timezone.utc)
     found = []
     for numbers, words, label, (time, *ends) in zip(
-        flows.numbers.tolist(), flows.words, flows.labels, flows.all_places(), strict=True
+        flows.numbers.tolist(), flows.words, flows.labels, flows.all_origins(), strict=True
     ):
         columns = [*schema.numeric, *schema.categorical, schema.label]
         record = dict(zip(columns, [*numbers, *words, label], strict=True))

@@ -5,6 +5,9 @@ import os
 import pytest
 
 from coordinator.demo.datasets import split, synthetic_dataset
+from coordinator.operations.executor import Executor
+from coordinator.operations.setup import AddToken, RevokeToken
+from coordinator.store.changes import Author
 from coordinator.store.records import Recipe
 from protocol.model.encoder import Flows
 
@@ -19,3 +22,11 @@ def require(present, what):
     """Skip on a user's machine, but never in CI."""
     if not present:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def new_token(folder, name, role):
+    return Executor.open(folder, Author.owner("shell")).run(AddToken(name, role))
+
+
+def end_token(folder, name):
+    Executor.open(folder, Author.owner("shell")).run(RevokeToken(name))

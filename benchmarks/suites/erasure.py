@@ -121,7 +121,9 @@ def _erase(space: Workspace, asked: Asked) -> Figures:
         closing(_trained(space, root / "never", files, kept)) as clean,
     ):
         held, operator = _holders(fleet, asked.address), Coordinator(fleet.store.folder)
-        operator.erase([asked.address] * bool(asked.address), since=since, until=until, wait=False)
+        operator.erase(
+            [asked.address] if asked.address else [], since=since, until=until, wait=False
+        )
         fleet.settle()
         (request,) = operator.requests()
         erased = request.removal and request.removal.erased
@@ -150,7 +152,7 @@ def _logs(files: list[Path]) -> Iterator[tuple[str, Log]]:
         lines = [line for line in lines[len(top) :] if not line.startswith("#")]
         sites = {line.partition(",")[0] for line in lines} if len(files) == 1 else {""}
         for place, site in enumerate(sorted(sites)):
-            own = [line for line in lines if line.startswith(f"{site}," * bool(site))]
+            own = [line for line in lines if line.startswith(f"{site}," if site else "")]
             yield f"site-{number}-{place}", Log("".join(top), own)
 
 
@@ -180,7 +182,7 @@ def _holders(fleet: Simulator, address: str, *, as_text: bool = True) -> int:
     """Four bytes also turn up by chance, as the fleet that never had the address shows."""
     if not address:
         return 0
-    spellings = [ipaddress.ip_address(address).packed, *[address.encode()] * as_text]
+    spellings = [ipaddress.ip_address(address).packed, *([address.encode()] if as_text else [])]
     return sum(
         any(
             each in path.read_bytes()
@@ -206,7 +208,7 @@ def _cost(space: Workspace) -> Figures:
                 fleet.join(name, dataset.flows)
             with_origins, without = fleet.devices["with"], fleet.devices["without"]
             adding = _timed(partial(Device(with_origins.folder).add, log, label="Benign"))
-            with patch.object(Batch, "placed", lambda batch: batch.flows):  # not even read
+            with patch.object(Batch, "with_origins", lambda batch: batch.flows):  # not even read
                 plain = _timed(partial(Device(without.folder).add, log, label="Benign"))
             finding = _timed(
                 partial(

@@ -81,7 +81,7 @@ def measure(space: Workspace) -> dict[str, Figures]:
     return {
         f"{kind}: {way}": space.figures(f"{kind} - {way}", partial(arm, kind, way))
         for kind in leavers
-        for way in (_BEFORE, _DEFAULT, _RETRAIN, *[_AGAIN] * (kind == _HOLDER))
+        for way in (_BEFORE, _DEFAULT, _RETRAIN, *([_AGAIN] if kind == _HOLDER else []))
     }
 
 

@@ -16,7 +16,7 @@ from benchmarks.suites.sites.splits import IOT_23, TON_IOT, SiteSplit, is_site_s
 from benchmarks.workspace import Figures, Workspace
 from coordinator.data.dataset import write_flows
 from edge_sdk import Device
-from edge_sdk.common.readers.cells import category
+from edge_sdk.common.readers.tables.cells import category
 from edge_sdk.store.site_model import DEFAULT_BUDGET
 from protocol.arrays import Mask
 from protocol.errors import InvalidInput

@@ -52,9 +52,9 @@ def class_accuracy_check(before: Model, after: Model, label: int, evidence: Evid
     verdict: Verdict = "failed" if new > most else "passed" if old > most else "inconclusive"
     summary = (
         f"Without the mask, accuracy on the class went from {old:.1f}% to {new:.1f}%"
-        + ", so it was not known before" * (verdict == "inconclusive")
+        + (", so it was not known before" if verdict == "inconclusive" else "")
         + f". Its rows are now mostly called {after.classes.names[shares.argmax()]}"
-        + f", and {deployed.called_benign():.1f}% of them benign" * bool(after.classes.benign)
+        + (f", and {deployed.called_benign():.1f}% of them benign" if after.classes.benign else "")
         + "."
     )
     if after.graphs.features and (left := _what_is_left(before, after, label, evidence)):

@@ -102,7 +102,7 @@ def _decision(
 
 def _refuses(check: Check, policy: Policy) -> bool:
     """Too few rows to be sure of a removal's cost are no reason to keep the data."""
-    may_be_unsure = (utility.NAME, *[canaries.NAME] * policy.accepts_no_trace)
+    may_be_unsure = (utility.NAME, *([canaries.NAME] if policy.accepts_no_trace else []))
     excused = check.verdict == "inconclusive" and check.name in may_be_unsure
     return check.required and check.verdict != "passed" and not excused
 

@@ -40,10 +40,10 @@ def rule(
         return Ruling("released")
     found = {name: site_scores.losses(cells, before.classes) for name, cells in sites.items()}
     objections = [f"{name} ({'; '.join(losses)})" for name, losses in found.items() if losses]
-    at_sites = f"It is clearly worse at {abridged(objections, 5)}." * bool(objections)
+    at_sites = f"It is clearly worse at {abridged(objections, 5)}." if objections else ""
     own = release_check(before, after)
     # A model that calls all flows alike, as after a restore without rows, is no standard.
-    at_home = own.summary * (own.verdict == "failed" and len(set(before.predicted)) > 1)
+    at_home = own.summary if own.verdict == "failed" and len(set(before.predicted)) > 1 else ""
     if not (at_sites or at_home):
         return Ruling("released")
     figures = site_scores.fleet_figures(sites, before.classes) if sites else [(0.0, 0.0)]

@@ -73,12 +73,15 @@ def _check(before: Predictions, after: Predictions, base: Predictions | None) ->
     sentences = [
         f"Validation macro-F1 went from {old['macro_f1']:.1f} to {new['macro_f1']:.1f}"
         + (
-            f", attacks detected from {old['detected']:.1f}% to {new['detected']:.1f}%, and "
-            f"false alarms from {old['false_alarms']:.1f}% to {new['false_alarms']:.1f}%"
+            (
+                f", attacks detected from {old['detected']:.1f}% to {new['detected']:.1f}%, and "
+                f"false alarms from {old['false_alarms']:.1f}% to {new['false_alarms']:.1f}%"
+            )
+            if before.classes.benign
+            else ""
         )
-        * bool(before.classes.benign)
         + ".",
-        f"Over {MARGIN:g} points were lost in {_listed(failed)}." * bool(failed),
+        f"Over {MARGIN:g} points were lost in {_listed(failed)}." if failed else "",
         *(
             f"F1 of {before.classes.names[index]} fell from {before.macro_f1([index]):.0f} "
             f"to {after.macro_f1([index]):.0f}."

@@ -6,12 +6,16 @@ from typing import Annotated
 
 from typer import Option
 
-from coordinator.cli.options import Compute, FleetFolder, Names, Url
-from coordinator.cli.reach import reach
-from coordinator.cli.sites import MOST_SHOWN, print_sites
+from coordinator.cli.options import Compute, FleetFolder, Names, Url, connect
 from coordinator.incidents.trials import TrialReport
-from coordinator.terminal import print_table
+from coordinator.operations.incidents import Blame, Pause, Resume
+from coordinator.operations.looking import (
+    Status,
+)
+from coordinator.operations.uploads import Local
+from coordinator.terminal import MOST_SHOWN, print_sites, print_table
 from edge_sdk.common.cli.options import HERE, AsJson, path_argument
+from edge_sdk.common.cli.program import Commands
 from edge_sdk.common.cli.shell import say, say_json
 
 _MOST_RANKED = 10
@@ -29,16 +33,16 @@ def blame(
     as_json: AsJson = False,
 ) -> None:
     """Rank the devices by their share of a wrong answer. None has to be online."""
-    found = reach(folder, url, compute).blame(file, should_be=should_be)
+    found = connect(folder, url, compute).run(Blame(Local.of(file), should_be))
     if as_json:
         return say_json(found)
     if found.finding not in ("right", "untaught"):
-        right = f", and {found.already_right:,} right" * bool(found.already_right)
+        right = f", and {found.already_right:,} right" if found.already_right else ""
         say(f"Model {found.model} gets {found.flows:,} of these flows wrong{right}.")
         ranked = found.devices[:_MOST_RANKED]
         print_table(
             ("Device", "Share", ""),
-            ((d.name, f"{round(100 * d.share)}%", "SUSPECT" * d.suspect) for d in ranked),
+            ((d.name, f"{round(100 * d.share)}%", "SUSPECT" if d.suspect else "") for d in ranked),
         )
     say(found.summary)
     if found.finding in ("suspect", "ranked"):
@@ -49,8 +53,8 @@ def pause(
     names: Names, folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False
 ) -> None:
     """Keep devices out of training and of the gate, while you look. This is not a removal."""
-    coordinator = reach(folder, url)
-    before, model = coordinator.status().model, coordinator.pause(*names)
+    fleet = connect(folder, url)
+    before, model = fleet.run(Status()).model, fleet.run(Pause(names))
     if as_json:
         return say_json({"paused": names, "model": model})
     stays = f"What they taught stays in model {model.version}."
@@ -62,7 +66,7 @@ def resume(
     names: Names, folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False
 ) -> None:
     """End a pause."""
-    model = reach(folder, url).resume(*names)
+    model = connect(folder, url).run(Resume(names))
     if as_json:
         return say_json({"resumed": names, "model": model})
     say(f"Resumed {', '.join(names)}. Model {model.version} is in service.")
@@ -78,3 +82,6 @@ def describe_trial(trial: TrialReport, what: str) -> None:
     else:
         say("No site was there to judge it.")
     say(f"Nothing was removed, and model {trial.model} stays in service.")
+
+
+COMMANDS: Commands = {"blame": blame, "pause": pause, "resume": resume}

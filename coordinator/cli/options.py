@@ -1,12 +1,15 @@
-"""Options that several of the coordinator's commands take."""
+"""The options that several commands take, and the way from them to a fleet."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from coordinator.operations.executor import Executor, Runner
+from coordinator.store.changes import Author
 from edge_sdk.common.cli.options import path_option
-from edge_sdk.common.storage.files import read_bounded
+from edge_sdk.common.storage.files import read_text
 from protocol.errors import InvalidInput
 
 FLEET_VARIABLE = "RESCIND_DIR"
@@ -55,7 +58,20 @@ AllowPlainTcp = Annotated[
 def password_in(path: Path | None) -> str:
     if path is None:
         return ""
-    password = read_bounded(path, 2**16).decode("utf-8-sig", "replace").rstrip("\r\n")
+    password = read_text(path, 2**16).rstrip("\r\n")
     if not password or not password.isprintable() or "\ufffd" in password:
         raise InvalidInput(f"{path} must hold the password alone, as one line of UTF-8")
     return password
+
+
+def connect(folder: Path, url: str | None = None, compute: str = "auto") -> Runner:
+    """The fleet in the folder, or with --url the server that has it."""
+    if url is None:
+        return Executor.open(folder, Author.owner("shell"), compute)
+    from coordinator.client import Client  # httpx would slow every other command's start
+
+    if not (token := os.environ.get(TOKEN_VARIABLE, "").strip()):
+        raise InvalidInput(
+            f"--url needs a token in {TOKEN_VARIABLE}; `rescind token add` makes one"
+        )
+    return Client(url, token)

@@ -1,26 +1,54 @@
 """Commands about a deletion request: say what would go, ask, and follow it to its receipt."""
 
 import sys
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 from typer import Argument, Option
 
 from coordinator import terminal
 from coordinator.cli.incidents import describe_trial
-from coordinator.cli.options import FleetFolder, NoWait, Url
-from coordinator.cli.reach import reach
-from coordinator.cli.sites import MOST_SHOWN, print_sites
-from coordinator.reports import RequestReport
-from coordinator.web.wording import AWAY, consequences, terms
-from coordinator.wording import abridged
-from edge_sdk.common.cli.options import HERE, AsJson, DryRun, Yes, path_argument, path_option
-from edge_sdk.common.cli.selecting import Addresses, KeepOut, Reference, Since, TimeZone, Until
+from coordinator.cli.options import FLEET_VARIABLE, FleetFolder, NoWait, Url, connect
+from coordinator.operations.executor import Runner
+from coordinator.operations.incidents import Trial
+from coordinator.operations.removal import (
+    Close,
+    Deletion,
+    Erase,
+    Export,
+    Forget,
+    ListRequests,
+    RemoveRows,
+    Requesting,
+    Retry,
+    ShowRequest,
+    unpack_bundle,
+)
+from coordinator.operations.uploads import Local
+from coordinator.status.removals import AWAY, consequences, terms
+from coordinator.status.reports import RequestReport
+from coordinator.terminal import MOST_SHOWN, print_sites, print_table
+from coordinator.wording import abridged, moment
+from edge_sdk.common.cli.options import (
+    HERE,
+    Addresses,
+    AsJson,
+    DryRun,
+    KeepOut,
+    Reference,
+    Since,
+    TimeZone,
+    Until,
+    Yes,
+    path_argument,
+    path_option,
+)
+from edge_sdk.common.cli.program import Commands
 from edge_sdk.common.cli.shell import confirm, say, say_json
-from edge_sdk.common.cli.verify import describe_removal
+from edge_sdk.common.cli.verify import describe_removal, verify_command
 from edge_sdk.common.verification import BUNDLED_CERTIFICATE
 from protocol.errors import InvalidInput
 from protocol.origins import Calendar
@@ -85,7 +113,7 @@ def forget(
         context.fail("--flows goes with --trial")
     if trial and (strict or compromised or reference or due):
         context.fail("a trial files no request, so it takes only --flows and --method")
-    coordinator, calendar = reach(folder, url), Calendar.of(time_zone)
+    fleet, calendar = connect(folder, url), Calendar.of(time_zone)
     what = ", ".join(devices) or f"the class {label}"
     if erases:
         selected = in_words(addresses, since, until, calendar)
@@ -95,22 +123,20 @@ def forget(
             each.isoformat() if each else None for each in period(since, until, calendar)
         )
     if trial:
+        sample = Local.of(flows) if flows else None
         with terminal.progress_bar("Trying the removal"):
-            tried = coordinator.trial(
-                devices, label=label, addresses=addresses, since=since, until=until, flows=flows,
-                method=method,
-            )  # fmt: skip
+            tried = fleet.run(Trial(devices, label, addresses, since, until, None, sample, method))
         return say_json(tried) if as_json else describe_trial(tried, what)
-    ask = partial(coordinator.forget, label=label, compromised=compromised)
+    deletion: Deletion = Forget(devices, label, method, compromised, strict)
     if erases:
-        ask = partial(coordinator.erase, addresses, since=since, until=until, keep_out=keep_out)
-    ask = partial(ask, devices=devices, method=method, strict=strict, reference=reference, due=due)
-    if not erases:
-        return confirm_and_follow(ask, dry_run=dry_run, yes=yes, no_wait=no_wait, as_json=as_json)
-    if yes and not dry_run:  # the count would only delay it
+        deletion = Erase(addresses, since, until, devices, keep_out, None, method, strict)
+    deletion = replace(deletion, reference=reference, due=due, dry_run=dry_run)
+    if erases and yes and not dry_run:  # the count would only delay it
         say(f"Erasing {what}.", aside=True)
-        return follow(ask, no_wait=no_wait, as_json=as_json)
-    confirm_and_follow(ask, what, dry_run=dry_run, yes=yes, no_wait=no_wait, as_json=as_json)
+    else:
+        _preview(fleet, deletion, what if erases else "", yes, as_json)
+    if not dry_run:
+        _follow(fleet, deletion, no_wait, as_json)
 
 
 def remove_rows(
@@ -125,13 +151,11 @@ def remove_rows(
     as_json: AsJson = False,
 ) -> None:
     """Delete the flows in FILE, and retrain without them. This cannot be undone."""
-    confirm_and_follow(
-        partial(reach(folder, url).remove_rows, file, reference=reference, due=due),
-        dry_run=dry_run,
-        yes=yes,
-        no_wait=no_wait,
-        as_json=as_json,
-    )
+    fleet = connect(folder, url)
+    deletion = RemoveRows(Local.of(file), reference=reference, due=due, dry_run=dry_run)
+    _preview(fleet, deletion, "", yes, as_json)
+    if not dry_run:
+        _follow(fleet, deletion, no_wait, as_json)
 
 
 def retry(
@@ -144,8 +168,7 @@ def retry(
     as_json: AsJson = False,
 ) -> None:
     """Try a failed request again, or with --method retrain make an approximate one exact."""
-    ask = partial(reach(folder, url).retry, request, method=method, reference=reference)
-    follow(ask, no_wait=no_wait, as_json=as_json)
+    _follow(connect(folder, url), Retry(request, method, reference), no_wait, as_json)
 
 
 def close(
@@ -160,16 +183,12 @@ def close(
     as_json: AsJson = False,
 ) -> None:
     """End an erasure whose outstanding sites are gone for good. They are revoked."""
-    coordinator = reach(folder, url)
-    awaited = (
-        name for r in coordinator.requests() if r.number == request for name in r.outstanding
-    )
-    if (names := devices or list(awaited)) and not yes:
+    fleet = connect(folder, url)
+    if not yes and (names := devices or fleet.run(ShowRequest(request)).outstanding):
         if not sys.stdin.isatty():
             raise InvalidInput("nobody is there to confirm this; add --yes")
         confirm(f"Revoke {abridged(names)}, and take all that they taught out of the model?")
-    ask = partial(coordinator.close_request, request, devices=devices or [])
-    follow(ask, no_wait=no_wait, as_json=as_json)
+    _follow(fleet, Close(request, devices or []), no_wait, as_json)
 
 
 def export(
@@ -186,7 +205,7 @@ def export(
 ) -> None:
     """Bundle a request's latest receipt with a certificate in plain words."""
     out = out or Path(f"request-{request}")
-    reach(folder, url).export(request, out, with_model=with_model)
+    unpack_bundle(connect(folder, url).run(Export(request, with_model)), out)
     if as_json:
         return say_json({"bundle": str(out)})
     whom = "an auditor, as it holds the fleet's model" if with_model else "the person who asked"
@@ -194,33 +213,26 @@ def export(
     say(f"To check it: rescind-edge verify {out} --key coordinator.pub")
 
 
-def confirm_and_follow(
-    ask: Callable[..., RequestReport],
-    erased: str = "",
-    *,
-    dry_run: bool,
-    yes: bool,
-    no_wait: bool,
-    as_json: bool,
-) -> None:
-    preview, will = ask(dry_run=True), "would" if dry_run else "will"
+def _preview(fleet: Runner, deletion: Deletion, erased: str, yes: bool, as_json: bool) -> None:
+    """Say what would go and, unless it is a dry run, ask whether to go on."""
+    preview, dry_run = fleet.run(replace(deletion, dry_run=True)), deletion.dry_run
+    will = "would" if dry_run else "will"
     if not (dry_run or yes or sys.stdin.isatty()):
         raise InvalidInput("nobody is there to confirm this; add --yes, or look with --dry-run")
     lines = _findings(preview, erased, will) if erased else [" ".join(consequences(preview, will))]
     for line in (*lines, *terms(preview)):
         say(line, aside=as_json or not dry_run)
-    if dry_run:
-        return say_json(preview) if as_json else None
-    if not yes:
+    if dry_run and as_json:
+        say_json(preview)
+    if not (dry_run or yes):
         confirm(
             f"Erase {erased}? This cannot be undone" if erased else "This cannot be undone. Go on?"
         )
-    follow(ask, no_wait=no_wait, as_json=as_json)
 
 
-def follow(ask: Callable[..., RequestReport], *, no_wait: bool, as_json: bool) -> None:
+def _follow(fleet: Runner, command: Requesting, no_wait: bool, as_json: bool) -> None:
     with terminal.progress_bar("Forgetting") as show:
-        request = ask(wait=not no_wait, on_progress=terminal.request_follower(show))
+        request = fleet.complete(command, not no_wait, terminal.request_follower(show))
     for warning in request.warnings:
         say(warning, aside=True)
     if as_json:
@@ -257,3 +269,41 @@ def _findings(request: RequestReport, erased: str, will: str) -> Iterator[str]:
 
 def _is_address(word: str) -> bool:
     return "." in word or ":" in word
+
+
+def requests(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
+    """List the deletion requests, with why each waits or failed."""
+    found = connect(folder, url).every(ListRequests)
+    if as_json:
+        return say_json(found)
+    print_table(
+        ("Request", "Received", "Of", "State", "Detail"),
+        (
+            (
+                r.number,
+                moment(r.received),
+                f"flows {r.flows}" if r.flows else f"{r.scope} {', '.join(r.subjects)}",
+                r.state,
+                _detail(r),
+            )
+            for r in found
+        ),
+    )
+
+
+def _detail(request: RequestReport) -> str:
+    if not (removal := request.removal) or request.state == "failed":
+        return request.activity
+    waits = f"; yet to search: {abridged(request.outstanding, 5)}" if request.outstanding else ""
+    later = f"; see request {request.followed_by}" if request.followed_by else ""
+    return f"by {removal.method} ({sum_up(removal)}{waits}{later}): {request.receipt}"
+
+
+COMMANDS: Commands = {
+    "forget": forget,
+    "requests": requests,
+    "retry": retry,
+    "close": close,
+    "export": export,
+    "verify": verify_command(FLEET_VARIABLE),
+}

@@ -1,15 +1,16 @@
-"""Commands that create a fleet and its members."""
+"""Commands that create a fleet, and let devices and people in."""
 
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from coordinator.api import Coordinator
 from coordinator.cli.options import (
     MODELS,
+    TOKEN_VARIABLE,
     AllowPlainTcp,
     BrokerCa,
     BrokerUser,
@@ -19,17 +20,32 @@ from coordinator.cli.options import (
     Names,
     PasswordFile,
     Url,
+    connect,
     password_in,
 )
-from coordinator.cli.reach import reach
+from coordinator.cli.serve import serve
 from coordinator.demo import script
 from coordinator.extras import require_extra
 from coordinator.fleet.embedded_broker import EMBEDDED
 from coordinator.fleet.pki import broker_files
+from coordinator.operations.setup import (
+    AddToken,
+    Enroll,
+    ListTokens,
+    Revoke,
+    RevokeToken,
+    ShowAcl,
+    write_tickets,
+)
+from coordinator.store.tokens import Role
+from coordinator.terminal import print_table
+from coordinator.wording import moment
 from edge_sdk.common.cli.options import ALERTS, HERE, AsJson, path_argument, path_option
+from edge_sdk.common.cli.program import Commands, group
 from edge_sdk.common.cli.shell import say, say_json
 
 _DATA, _BROKER = "Data", "Broker"  # headings in the help
+Name = Annotated[str, Argument(metavar="NAME", help="Who or what holds it.")]
 
 
 def _about_data(metavar: str, help: str) -> Any:
@@ -64,7 +80,7 @@ def demo(
     with demo as (outcome, coordinator):
         (say_json if as_json else script.describe)(outcome)
         if console:
-            script.leave_in_the_console(outcome, coordinator)
+            script.leave_in_the_console(outcome, coordinator, compute)
 
 
 def init(
@@ -171,11 +187,8 @@ def enroll(
     broker_password_file: PasswordFile = None,
 ) -> None:
     """Write NAME.ticket, with which that device can join once, within a week."""
-    password = password_in(broker_password_file)
-    written = reach(folder, url).enroll(
-        *names, replace=replace, broker_user=broker_user, broker_password=password
-    )
-    tickets = [str(path) for path in written]
+    command = Enroll(names, replace, broker_user, password_in(broker_password_file))
+    tickets = list(map(str, write_tickets(connect(folder, url).run, command, Path())))
     if as_json:
         return say_json({"tickets": tickets})
     for ticket in tickets:
@@ -186,7 +199,7 @@ def revoke(
     names: Names, folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False
 ) -> None:
     """Shut devices out, at once. `enroll --replace` lets one back in with new keys."""
-    reach(folder, url).revoke(*names)
+    connect(folder, url).run(Revoke(names))
     if as_json:
         return say_json({"revoked": names})
     say(f"Revoked {', '.join(names)}. What the model learned there stays until `rescind forget`.")
@@ -194,7 +207,7 @@ def revoke(
 
 def acl(folder: FleetFolder = HERE, url: Url = None) -> None:
     """Print who may read and write which topics, for the broker's administrator."""
-    typer.echo(reach(folder, url).acl(), nl=False)
+    typer.echo(connect(folder, url).run(ShowAcl()), nl=False)
 
 
 def _split(names: str) -> list[str]:
@@ -206,3 +219,50 @@ def _renamings(pairs: list[str]) -> dict[str, str]:
     if not all(sign and new.strip() for _, sign, new in parts):
         raise typer.BadParameter("write it as OLD=NEW", param_hint="'--rename'")
     return {old: new for old, _, new in parts}
+
+
+def add_token(
+    name: Name,
+    role: Annotated[Role, Option(help="A viewer only looks.")],
+    folder: FleetFolder = HERE,
+    as_json: AsJson = False,
+) -> None:
+    """Print a new token, once. Only its hash is stored."""
+    token = connect(folder).run(AddToken(name, role))
+    if as_json:
+        return say_json({"token": token})
+    say(token)
+    say(f"It is not shown again. Sign in with it, or put it in {TOKEN_VARIABLE}.", aside=True)
+
+
+def list_tokens(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
+    """List the tokens' names and roles."""
+    tokens = connect(folder).run(ListTokens())
+    if as_json:
+        return say_json(tokens)
+    print_table(
+        ("Name", "Role", "Added"),
+        ((t.name, t.role, moment(t.added)) for t in tokens),
+    )
+
+
+def revoke_token(name: Name, folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
+    """End a token, and every session that began with it, at once."""
+    connect(folder).run(RevokeToken(name))
+    if as_json:
+        return say_json({"revoked": name})
+    say(f"Revoked the token {name}")
+
+
+COMMANDS: Commands = {
+    "demo": demo,
+    "init": init,
+    "enroll": enroll,
+    "revoke": revoke,
+    "acl": acl,
+    "serve": serve,
+    "token": group(
+        "Let people and scripts use the console and the HTTP API.",
+        {"add": add_token, "list": list_tokens, "revoke": revoke_token},
+    ),
+}

@@ -1,26 +1,51 @@
 """Commands that improve the model: training, and its rows, classes and false alarms."""
 
-from collections.abc import Callable
-from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from coordinator import terminal
-from coordinator.api import Coordinator
-from coordinator.cli.options import MODELS, FleetFolder, NoWait, Url
-from coordinator.cli.reach import reach
-from coordinator.cli.sites import MOST_SHOWN, describe_evaluation
-from coordinator.reports import RunReport
-from coordinator.service.schedule import schedule_in_words
+from coordinator.cli.looking import classes
+from coordinator.cli.options import MODELS, FleetFolder, NoWait, Url, connect
+from coordinator.cli.removal import remove_rows
+from coordinator.operations.executor import Runner
+from coordinator.operations.looking import Status
+from coordinator.operations.training import (
+    AddClass,
+    AddRows,
+    Discard,
+    Evaluate,
+    LimitFalseAlarms,
+    Promote,
+    Rollback,
+    Schedule,
+    Switch,
+    Train,
+    Training,
+)
+from coordinator.operations.uploads import Local, Upload
+from coordinator.terminal import MOST_SHOWN, describe_evaluation
 from edge_sdk.common.cli import shell
-from edge_sdk.common.cli.options import HERE, Again, Alerts, AsJson, FlowFiles, Label, SkipBadRows
-from edge_sdk.common.cli.selecting import Dates, TimeZone
+from edge_sdk.common.cli.options import (
+    HERE,
+    Again,
+    Alerts,
+    AsJson,
+    Dates,
+    FlowFiles,
+    Label,
+    SkipBadRows,
+    TimeZone,
+)
+from edge_sdk.common.cli.program import Commands, group
 from edge_sdk.common.cli.shell import say, say_json
+from edge_sdk.common.readers.admission import Added
 
 Rounds = Annotated[
-    int | None, Option(min=1, metavar="N", help="Rounds of federated averaging.  [default: 30]")
+    int | None,
+    Option(min=1, metavar="N", help="For a network.  [default: 50 for edge, and else 30]"),
 ]
 Hold = Annotated[bool, Option("--hold", help="Keep the model back for `promote` or `discard`.")]
 
@@ -37,9 +62,9 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train on the devices that are online, and release the model unless it is worse."""
-    coordinator = reach(folder, url)
-    start = partial(coordinator.train, rounds=rounds, from_scratch=from_scratch, hold=hold)
-    _follow_run(coordinator, start, no_wait=no_wait, as_json=as_json)
+    _follow_run(
+        connect(folder, url), Train(from_scratch, rounds=rounds, hold=hold), no_wait, as_json
+    )
 
 
 def schedule(
@@ -55,12 +80,12 @@ def schedule(
     """Train through the gate at fixed times, if there are new rows. Alone, show the schedule."""
     if off and every is not None:
         context.fail("give --every or --off, not both")
-    coordinator = reach(folder, url)
+    fleet = connect(folder, url)
     is_change = off or every is not None
-    kept = coordinator.schedule(every) if is_change else coordinator.status().schedule
+    kept = fleet.run(Schedule(every)) if is_change else fleet.run(Status()).schedule
     if as_json:
         return say_json({"schedule": kept})
-    say(schedule_in_words(kept) if kept else "Nothing is scheduled")
+    say(kept.in_words() if kept else "Nothing is scheduled")
 
 
 def switch(
@@ -73,17 +98,15 @@ def switch(
     as_json: AsJson = False,
 ) -> None:
     """Train another model. The present one serves until that passes the gate."""
-    coordinator = reach(folder, url)
-    start = partial(coordinator.switch, model, rounds=rounds, hold=hold)
-    _follow_run(coordinator, start, no_wait=no_wait, as_json=as_json)
+    _follow_run(connect(folder, url), Switch(model, rounds=rounds, hold=hold), no_wait, as_json)
 
 
 def evaluate(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """Have each site judge the model in service, and the held one, on its held-back rows."""
-    coordinator = reach(folder, url)
-    if not coordinator.status().serving:
+    fleet = connect(folder, url)
+    if not fleet.run(Status()).serving:
         say("Nobody serves the fleet, so the sites cannot be asked now.", aside=True)
-    found = coordinator.evaluate()
+    found = fleet.run(Evaluate())
     if as_json:
         return say_json(found)
     describe_evaluation(found, in_full=True)
@@ -91,7 +114,7 @@ def evaluate(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = Fals
 
 def promote(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """Put the held model in service."""
-    model = reach(folder, url).promote()
+    model = connect(folder, url).run(Promote())
     if as_json:
         return say_json(model)
     say(f"Model {model.version}, from {model.cause}, is in service")
@@ -99,7 +122,7 @@ def promote(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False
 
 def discard(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """Delete the held model."""
-    run = reach(folder, url).discard()
+    run = connect(folder, url).run(Discard())
     if as_json:
         return say_json(run)
     say(f"The model of run {run.number} is discarded")
@@ -107,10 +130,10 @@ def discard(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False
 
 def rollback(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """Undo the last training run, unless a removal has followed it."""
-    model = reach(folder, url).rollback()
+    model = connect(folder, url).run(Rollback())
     if as_json:
         return say_json(model)
-    figure = f": validation macro-F1 {model.macro_f1:.1f}" * model.is_validated
+    figure = f": validation macro-F1 {model.macro_f1:.1f}" if model.is_validated else ""
     say(f"Model {model.version} is a {model.cause}{figure}")
 
 
@@ -127,8 +150,16 @@ def add_rows(
     as_json: AsJson = False,
 ) -> None:
     """Store labelled flows for the next training run, and for judging models."""
-    take = partial(reach(folder, url).add_rows, label=label, alerts=alerts or (), again=again)
-    shell.add_files(files, partial(take, time_zone=time_zone, dates=dates), skip_bad_rows, as_json)
+    fleet, signatures = connect(folder, url), list[Upload](map(Local.of, alerts or []))
+
+    def add(file: Path) -> Added:
+        rows = AddRows(Local.of(file), label, signatures, skip_bad_rows, again, time_zone, dates)
+        answer = fleet.run(rows)
+        for problem in answer.bad_rows:
+            say(f"skipped {file}, {problem}", aside=True)
+        return answer.added
+
+    shell.add_files(files, add, as_json)
 
 
 def add_class(
@@ -139,7 +170,7 @@ def add_class(
     as_json: AsJson = False,
 ) -> None:
     """Make room in the model for a new class."""
-    model = reach(folder, url).add_class(name, benign=benign)
+    model = connect(folder, url).run(AddClass(name, benign))
     if as_json:
         return say_json(model)
     say(f"Model {model.version} has {model.cause}. Add rows of it, then `rescind train`.")
@@ -161,7 +192,7 @@ def false_alarms(
         raise typer.BadParameter(
             "write a number with a decimal point, such as 0.5, or off"
         ) from None
-    model = reach(folder, url).limit_false_alarms(budget, from_sites=from_sites)
+    model = connect(folder, url).run(LimitFalseAlarms(budget, from_sites))
     if as_json:
         return say_json(model)
     if not model.is_validated:
@@ -172,19 +203,34 @@ def false_alarms(
     )
 
 
-def _follow_run(
-    coordinator: Coordinator, start: Callable[..., RunReport], *, no_wait: bool, as_json: bool
-) -> None:
+def _follow_run(fleet: Runner, command: Training, no_wait: bool, as_json: bool) -> None:
     with terminal.progress_bar("Training") as show:
-        run = start(wait=not no_wait, on_progress=terminal.run_follower(show))
+        run = fleet.complete(command, not no_wait, terminal.run_follower(show))
     if as_json:
         return say_json(run)
-    say(f"Run {run.number} is {run.state}" + f": {run.note}" * bool(run.note))
+    say(": ".join(filter(None, (f"Run {run.number} is {run.state}", run.note))))
     if any(run.curve):
         say(f"On the coordinator's rows, validation macro-F1 {run.curve[-1]:.1f}")
-    if run.curve and (status := coordinator.status()).evaluation:
+    if run.curve and (status := fleet.run(Status())).evaluation:
         describe_evaluation(status.evaluation, in_full=False)
         for warning in status.warnings[:MOST_SHOWN]:
             say(f"WARNING: {warning.text}")
     if run.state == "held":
         say("Next: `rescind promote` or `rescind discard`")
+
+
+COMMANDS: Commands = {
+    "train": train,
+    "schedule": schedule,
+    "evaluate": evaluate,
+    "promote": promote,
+    "discard": discard,
+    "switch": switch,
+    "rollback": rollback,
+    "false-alarms": false_alarms,
+    "data": group(
+        "Change the coordinator's own rows. No device's removal covers them.",
+        {"add": add_rows, "remove": remove_rows},
+    ),
+    "classes": group("List the classes, or add one.", {"list": classes, "add": add_class}),
+}

@@ -8,14 +8,20 @@ from dataclasses import dataclass
 
 from coordinator.data import leaks
 from coordinator.data.presets import IOT_23, UNSW_RAW, Preset, recognise
-from edge_sdk.common.readers import connections
-from edge_sdk.common.readers.cells import HEXADECIMAL, MISSING, class_key, respelled, undecoded
-from edge_sdk.common.readers.connections import Log
 from edge_sdk.common.readers.formats import open_table
 from edge_sdk.common.readers.labels import PLACEHOLDERS
 from edge_sdk.common.readers.lines import BATCH_ROWS, UNDECODED
 from edge_sdk.common.readers.reading import Reading
-from edge_sdk.common.readers.table import Table, fold
+from edge_sdk.common.readers.sensors import connections
+from edge_sdk.common.readers.sensors.connections import Log
+from edge_sdk.common.readers.tables.cells import (
+    HEXADECIMAL,
+    MISSING,
+    class_key,
+    respelled,
+    undecoded,
+)
+from edge_sdk.common.readers.tables.table import Table, fold
 from edge_sdk.common.storage.files import StrPath
 from protocol.errors import InvalidInput
 from protocol.model.encoder import Schema

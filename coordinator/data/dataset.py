@@ -13,15 +13,16 @@ from msgspec.structs import replace
 from coordinator.data.columns import Layout, survey
 from coordinator.data.leaks import BENIGN_LABELS
 from coordinator.data.presets import Preset
-from edge_sdk.common.readers import connections
-from edge_sdk.common.readers.alerts import read_alerts
+from coordinator.wording import counted
 from edge_sdk.common.readers.arrays import Arrays, is_array_file, number_kind
-from edge_sdk.common.readers.cells import FORMULA, MAX_WORD, class_key, undecoded
 from edge_sdk.common.readers.flows import Batch
 from edge_sdk.common.readers.labels import Labelling, class_in_name
 from edge_sdk.common.readers.lines import UNDECODED, refuse
+from edge_sdk.common.readers.sensors import connections
+from edge_sdk.common.readers.sensors.alerts import read_alerts
 from edge_sdk.common.readers.sources import read
-from edge_sdk.common.readers.table import fold
+from edge_sdk.common.readers.tables.cells import FORMULA, MAX_WORD, class_key, undecoded
+from edge_sdk.common.readers.tables.table import fold
 from edge_sdk.common.storage.files import StrPath
 from protocol.errors import InvalidInput, NotFound
 from protocol.model.encoder import Flows, Schema
@@ -80,7 +81,7 @@ def load_dataset(
     names = _with_named(set(flows.labels), classes)
     if not 2 <= len(names) <= MAX_CLASSES:
         raise InvalidInput(
-            f"{name} has {len(names)} class{'es' * (len(names) != 1)} in column {schema.label!r}; "
+            f"{name} has {counted(len(names), 'class', 'classes')} in column {schema.label!r}; "
             f"a detector needs 2 to {MAX_CLASSES}, so give other rows or another --label"
         )
     # Arrays need not be traffic, so they need no benign class, and their class 0 is not one.
@@ -175,7 +176,7 @@ def _gathered(name: str, batches: Iterable[Batch]) -> Flows:
     if garbled := [label for label in spellings.values() if UNDECODED in label]:
         raise InvalidInput(f"{name}: the label {undecoded(garbled[0])}")
     labels = np.array([spellings[class_key(label)] for label in flows.labels], object)
-    return Flows(flows.numbers, flows.words, labels, flows.places)
+    return Flows(flows.numbers, flows.words, labels, flows.origins)
 
 
 def _named(names: list[str], given: Sequence[str], defaults: Sequence[str]) -> list[str]:

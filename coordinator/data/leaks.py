@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from edge_sdk.common.readers.cells import class_key, number
-from edge_sdk.common.readers.table import fold
+from edge_sdk.common.readers.tables.cells import class_key, number
+from edge_sdk.common.readers.tables.table import fold
 from protocol.origins import address
 
 BENIGN_LABELS = ("benign", "normal", "benigntraffic")

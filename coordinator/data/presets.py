@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from edge_sdk.common.readers.table import fold
+from edge_sdk.common.readers.tables.table import fold
 
 
 @dataclass(frozen=True)

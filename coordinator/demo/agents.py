@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-_PATIENCE = 10.0
+_TIMEOUT_SECONDS = 10.0
 
 
 class Agents:
@@ -28,7 +28,7 @@ class Agents:
             self.processes[name].terminate()
         for name in names:
             try:
-                self.processes[name].wait(_PATIENCE)
+                self.processes[name].wait(_TIMEOUT_SECONDS)
             except subprocess.TimeoutExpired:
                 self.processes[name].kill()
                 self.processes[name].wait()

@@ -12,17 +12,18 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from coordinator.access.issuing import new_token
 from coordinator.api import Coordinator
 from coordinator.data.dataset import Dataset, load_dataset, write_flows
 from coordinator.demo.agents import Agents
 from coordinator.demo.datasets import UNSW_NB15, Split, data_file, split, synthetic_dataset
 from coordinator.demo.trigger import Trigger
 from coordinator.fleet.embedded_broker import EMBEDDED
-from coordinator.hosting.host import Host
-from coordinator.hosting.listener import Listener
 from coordinator.models import family_of
-from coordinator.reports import RequestReport, RunReport
+from coordinator.operations.executor import Executor
+from coordinator.operations.setup import AddToken
+from coordinator.server.hosting import Listener, hosting
+from coordinator.status.reports import RequestReport, RunReport
+from coordinator.store.changes import Author
 from coordinator.terminal import print_table, progress_bar, request_follower, run_follower
 from coordinator.training.metrics import predictions_on
 from edge_sdk import Device, verify
@@ -43,7 +44,7 @@ _FOREST = "forest"
 _SYNTHETIC_ROWS = 30_000
 _STARTUP_SECONDS = 120
 _MISSED_FLOWS, _FURTHER_ROUNDS = 20, 30
-_PATIENCE = 3600.0
+_TIMEOUT_SECONDS = 3600.0
 
 
 class Stage(Struct, frozen=True):
@@ -79,7 +80,7 @@ class Outcome(Struct, frozen=True):
 @contextmanager
 def played(
     data: Path | None, folder: Path | None, *, devices: int, model: str, broker: str, compute: str
-) -> Iterator[tuple[Outcome, Host]]:
+) -> Iterator[tuple[Outcome, Coordinator]]:
     """The fleet goes on running for as long as the block does."""
     started, folder = time.monotonic(), folder or _unused_folder()
     require_empty(folder)
@@ -105,10 +106,12 @@ def played(
         yield outcome, coordinator
 
 
-def leave_in_the_console(outcome: Outcome, coordinator: Host) -> None:
+def leave_in_the_console(outcome: Outcome, coordinator: Coordinator, compute: str) -> None:
     """Until Ctrl-C."""
-    token = new_token(Path(outcome.folder, "fleet"), "demo", "operator")
-    with suppress(KeyboardInterrupt), coordinator.hosting(Listener("127.0.0.1", 0)) as url:
+    folder = Path(outcome.folder, "fleet")
+    token = Executor.open(folder, Author.owner("shell")).run(AddToken("demo", "operator"))
+    hosted = hosting(folder, Listener("127.0.0.1", 0), coordinator.troubles, compute)
+    with suppress(KeyboardInterrupt), hosted as url:
         say(f"The fleet is still running. Its console is at {url}", aside=True)
         say(f"Sign in with {token}", aside=True)
         say("Ctrl-C stops it.", aside=True)
@@ -165,7 +168,7 @@ class _Demo:
         self._rows = {f"gateway-{place:02}": rows for place, rows in enumerate(largest_first, 1)}
         self._attacker, self._leaver, self._retiree, *_ = self._rows
 
-    def found(self, model: str, broker: str, compute: str) -> Host:
+    def found(self, model: str, broker: str, compute: str) -> Coordinator:
         dataset, names = self._dataset, self._dataset.classes.names
         if len(names) - len(dataset.classes.benign) < 2:
             raise InvalidInput("the demo forgets an attack class, so its data needs at least two")
@@ -182,7 +185,7 @@ class _Demo:
                 broker=broker,
                 compute=compute,
             )
-        return Host(self._fleet, compute=compute)
+        return Coordinator(self._fleet, compute=compute)
 
     def play(self, coordinator: Coordinator, agents: Agents) -> None:
         trigger = Trigger.choose(self._parts.coordinator, self._model(), _SEED)
@@ -200,7 +203,7 @@ class _Demo:
         self._measure(f"Without {self._attacker}", trigger)
 
         with progress_bar(f"{self._leaver} withdraws itself"):
-            Device(self._folder / "devices" / self._leaver).withdraw(timeout=_PATIENCE)
+            Device(self._folder / "devices" / self._leaver).withdraw(timeout=_TIMEOUT_SECONDS)
         self._prove(coordinator.requests()[-1])
         self._measure(f"Without {self._leaver}", trigger)
 
@@ -227,8 +230,9 @@ class _Demo:
         before, poison = known_rows(), trigger.poison(self._rows[self._attacker], _SEED)
         Device(self._folder / "devices" / self._attacker).add(self._write("poison", poison))
         _until(lambda: known_rows() > before)
-        is_network = family_of(coordinator.status().network).books == "updates"
-        train = partial(coordinator.train, rounds=_FURTHER_ROUNDS if is_network else None)
+        name = coordinator.status().network
+        rounds = min(_FURTHER_ROUNDS, family_of(name).recipe(name).rounds)
+        train = partial(coordinator.train, rounds=rounds)
         _release(coordinator, "Training again", train)
 
     def _find_poisoner(self, coordinator: Coordinator, trigger: Trigger) -> str:

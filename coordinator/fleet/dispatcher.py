@@ -17,7 +17,7 @@ from protocol.errors import Rejected
 from protocol.receipts.statement import Cost
 from protocol.transport.link import Connected, Link
 from protocol.wire.channel import Backoff, Channel, Received
-from protocol.wire.envelope import Postbox
+from protocol.wire.envelope import EnvelopeCodec
 from protocol.wire.messages import Hello, Join, Message, Missed, Poke, Refusal, Result, Task
 from protocol.wire.steps import Step
 from protocol.wire.topics import COORDINATOR, device_of
@@ -36,7 +36,7 @@ class Stopped(BaseException):
 
 
 @dataclass
-class Patience:
+class Timeout:
     """How long devices may still keep others waiting, where the work can go on without them."""
 
     others_wait: Callable[[set[str]], bool]  # for these devices
@@ -66,8 +66,10 @@ class Dispatcher:
         largest_reply: int,
     ) -> None:
         fleet = self._fleet = store.config.fleet
-        postbox = Postbox(fleet.id, COORDINATOR, store.identity, lambda peer: keys_of(store, peer))
-        self.channel = Channel(link, fleet.topics, postbox, max_message=largest_reply)
+        codec = EnvelopeCodec(
+            fleet.id, COORDINATOR, store.identity, lambda peer: keys_of(store, peer)
+        )
+        self.channel = Channel(link, fleet.topics, codec, max_message=largest_reply)
         self.roster = Roster(store, self.channel, on_withdrawal)
         self.should_stop: Callable[[], bool] = lambda: False
         self.device_steps = 0
@@ -147,13 +149,13 @@ class Dispatcher:
         excluded: list[int],
         *,
         vital: bool = False,
-        patience: Patience | None = None,
+        timeout: Timeout | None = None,
     ) -> Iterator[Poll[T]]:
         """Send the tasks, let the block work meanwhile, and then wait for the answers.
 
         `parse` checks a reply, and raises `Rejected` to drop it. With `vital`, no quorum will do.
         """
-        poll, vital = Poll(parse, self.now()), vital or bool(patience and patience.for_all)
+        poll, vital = Poll(parse, self.now()), vital or bool(timeout and timeout.for_all)
         version, orders = self._store.model.version, self._store.orders
         self._polls.append(poll)
         try:
@@ -164,16 +166,16 @@ class Dispatcher:
                 poll.waiting[task.id] = name, task
                 self.channel.send(name, task)
             yield poll
-            self._collect(poll, len(steps) * (1 if vital else self._recipe.quorum), patience)
+            self._collect(poll, len(steps) * (1 if vital else self._recipe.quorum), timeout)
         finally:
             self._polls.remove(poll)
         self.device_steps += sum(getattr(steps[name], "steps", 0) for name in poll.answers)
 
     def _follow_changes(self) -> None:
         """Of the key and the broker, which another process may have made."""
-        postbox, config = self.channel.postbox, self._store.config
+        codec, config = self.channel.codec, self._store.config
         if config.fleet != self._fleet:
-            self._fleet, postbox.identity = config.fleet, self._store.identity
+            self._fleet, codec.identity = config.fleet, self._store.identity
             self.roster.call(self.reachable())
 
     def _latest_order(self, orders: list[Order], name: str) -> str:
@@ -185,16 +187,16 @@ class Dispatcher:
         requests = (self._store.requests[number] for number in member.requests)
         return any(not each.receipt or each.serial > member.receipt_serial for each in requests)
 
-    def _collect(self, poll: Poll[T], quorum: float, patience: Patience | None) -> None:
+    def _collect(self, poll: Poll[T], quorum: float, timeout: Timeout | None) -> None:
         """Until all have answered, the stragglers' grace after a quorum ends, or the deadline."""
         deadline = poll.started + self._recipe.round_seconds
         poke, quorate = Backoff(self.now(), first=2, longest=8), False
         while poll.waiting and self.now() < deadline:
             since = self.now()
             self.pump(_TICK)
-            if patience and patience.others_wait({name for name, _ in poll.waiting.values()}):
-                patience.seconds -= self.now() - since
-                if patience.seconds <= 0:
+            if timeout and timeout.others_wait({name for name, _ in poll.waiting.values()}):
+                timeout.seconds -= self.now() - since
+                if timeout.seconds <= 0:
                     break
             if not quorate and len(poll.answers) >= quorum:
                 quorate, taken = True, self.now() - poll.started

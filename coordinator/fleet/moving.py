@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from coordinator.fleet.pki import credentials
 from coordinator.fleet.pki.broker_choice import BrokerChoice
 from coordinator.store.folder import Store
-from coordinator.store.records import Member, Move, Seat, Venue, now
+from coordinator.store.records import BrokerSettings, Member, Move, PendingCredentials, now
 from coordinator.wording import abridged
 from protocol.crypto import certificates
 from protocol.errors import InvalidInput, WrongState
@@ -38,14 +38,14 @@ def listening(store: Store) -> list[Member]:
 
 
 def stragglers(store: Store) -> list[Member]:
-    return [member for member in listening(store) if member.seat]
+    return [member for member in listening(store) if member.pending]
 
 
 def begin(store: Store, choice: BrokerChoice, logins: Logins) -> None:
     with store.database.transaction():
         if store.move:
             raise WrongState("a move is under way; end it first with --finish or --cancel")
-        if choice.url == (old := store.venue).url:
+        if choice.url == (old := store.broker_settings).url:
             raise WrongState(f"the fleet's broker is {old.url} already")
         for name in logins:
             store.member(name)
@@ -54,24 +54,28 @@ def begin(store: Store, choice: BrokerChoice, logins: Logins) -> None:
         if held.access.password and (lacking := [m.name for m in members if m.name not in logins]):
             raise InvalidInput(f"this broker needs a login for {abridged(lacking)}; give --logins")
         store.move = Move(old, {member.name: member.broker_user for member in members}, now())
-        store.venue = Venue(choice.url, held, choice.embedded)
+        store.broker_settings = BrokerSettings(choice.url, held, choice.embedded)
         for member in members:
             user, password = logins.get(member.name, ("", ""))
             if held.access.username or user or password:
                 credentials.check_devices_login(held, user := user or member.name, password)
-            _seat(store, member, Seat(user, password))
+            _pending(store, member, PendingCredentials(user, password))
 
 
 def cancel(store: Store) -> None:
     """It becomes a move in the other direction, for those that have left or may have."""
     with store.database.transaction():
         move, members = _under_way(store), listening(store)
-        users = {m.name: m.seat.user if m.seat else m.broker_user for m in members}
-        store.move, store.venue = Move(store.venue, users, now()), move.old
+        users = {m.name: m.pending.user if m.pending else m.broker_user for m in members}
+        store.move, store.broker_settings = Move(store.broker_settings, users, now()), move.old
         for member in members:
-            has_stayed = member.seat and not member.seat.is_told
-            named = member.name * bool(move.old.credentials.access.username)
-            _seat(store, member, None if has_stayed else Seat(move.users.get(member.name, named)))
+            has_stayed = member.pending and not member.pending.is_told
+            named = member.name if move.old.credentials.access.username else ""
+            _pending(
+                store,
+                member,
+                None if has_stayed else PendingCredentials(move.users.get(member.name, named)),
+            )
         finish_if_done(store)
 
 
@@ -81,8 +85,9 @@ def finish(store: Store) -> list[str]:
         _under_way(store)
         left, store.move = [member.name for member in stragglers(store)], None
         for member in store.members.values():
-            if member.seat and not member.seat.is_told:  # the others go on trying, and may arrive
-                _seat(store, member, None)
+            # The others go on trying, and may arrive.
+            if member.pending and not member.pending.is_told:
+                _pending(store, member, None)
     return left
 
 
@@ -96,17 +101,17 @@ def finish_if_done(store: Store) -> None:
 
 def hear(store: Store, member: Member, hello: Hello, *, may_tell: bool) -> None:
     """Update `member`, which the caller stores."""
-    seat = member.seat and replace(member.seat)
-    if seat and hello.broker == broker_digest(store.config.fleet.broker):
-        return _arrive(store, member, seat, hello)
-    if seat is None and is_at_old_broker(store, hello):  # its folder was put back from a copy
-        seat = Seat(member.broker_user)
-    if seat:
-        seat.is_told, seat.failure = seat.is_told or may_tell, hello.move_failure
-        if hello.tls_key not in ("", seat.tls_key) and len(member.issued) < _MOST_CERTIFICATES:
-            seat.tls_key = hello.tls_key
-            seat.certificate = credentials.certify_seat(store, member, seat)
-    member.seat = seat
+    pending = member.pending and replace(member.pending)
+    if pending and hello.broker == broker_digest(store.config.fleet.broker):
+        return _arrive(store, member, pending, hello)
+    if pending is None and is_at_old_broker(store, hello):  # its folder was put back from a copy
+        pending = PendingCredentials(member.broker_user)
+    if pending:
+        pending.is_told, pending.failure = pending.is_told or may_tell, hello.move_failure
+        if hello.tls_key not in ("", pending.tls_key) and len(member.issued) < _MOST_CERTIFICATES:
+            pending.tls_key = hello.tls_key
+            pending.certificate = credentials.certify_pending(store, member, pending)
+    member.pending = pending
 
 
 def is_at_old_broker(store: Store, hello: Hello) -> bool:
@@ -114,29 +119,32 @@ def is_at_old_broker(store: Store, hello: Hello) -> bool:
 
 
 def order_for(store: Store, member: Member, hello: Hello) -> Relocation | None:
-    if not ((seat := member.seat) and seat.is_told):
+    if not ((pending := member.pending) and pending.is_told):
         return None
-    venue = store.venue
-    own, certificate = venue.credentials.access, seat.certificate * (hello.tls_key == seat.tls_key)
-    access = Access(own.authority, own.undated, certificate, "", seat.user, seat.password)
-    return Relocation(venue.url, access, is_certified=venue.credentials.authority is not None)
+    settings = store.broker_settings
+    own, certificate = (
+        settings.credentials.access,
+        pending.certificate if hello.tls_key == pending.tls_key else "",
+    )
+    access = Access(own.authority, own.undated, certificate, "", pending.user, pending.password)
+    return Relocation(settings.url, access, is_certified=settings.credentials.authority is not None)
 
 
-def _arrive(store: Store, member: Member, seat: Seat, hello: Hello) -> None:
-    member.seat, member.broker_user = None, seat.user
+def _arrive(store: Store, member: Member, pending: PendingCredentials, hello: Hello) -> None:
+    member.pending, member.broker_user = None, pending.user
     if store.credentials.authority is None:
         member.tls_key = member.certificate = ""
-    elif seat.certificate and hello.certificate == certificates.serial_of(seat.certificate):
-        member.tls_key, member.certificate = seat.tls_key, seat.certificate
+    elif pending.certificate and hello.certificate == certificates.serial_of(pending.certificate):
+        member.tls_key, member.certificate = pending.tls_key, pending.certificate
     log.info("%s has moved to the fleet's broker", member.name, extra={"device": member.name})
 
 
-def _seat(store: Store, member: Member, seat: Seat | None) -> None:
-    member.seat = seat
+def _pending(store: Store, member: Member, pending: PendingCredentials | None) -> None:
+    member.pending = pending
     store.members[member.name] = member
 
 
 def _under_way(store: Store) -> Move:
     if move := store.move:
         return move
-    raise WrongState(f"no move is under way; the fleet's broker is {store.venue.url}")
+    raise WrongState(f"no move is under way; the fleet's broker is {store.broker_settings.url}")

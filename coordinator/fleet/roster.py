@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -11,10 +11,9 @@ import msgspec
 
 from coordinator.fleet import moving
 from coordinator.fleet.pki import credentials
-from coordinator.fleet.twins import Twins
 from coordinator.fleet.wipes import Wipes
 from coordinator.store.folder import Store
-from coordinator.store.records import Member, Seat, now
+from coordinator.store.records import Member, PendingCredentials, now
 from protocol.crypto import certificates
 from protocol.crypto.keys import PublicKeys, Signed
 from protocol.errors import Rejected
@@ -35,6 +34,9 @@ from protocol.wire.messages import (
 )
 from protocol.wire.topics import device_of
 
+_TURNS_KEPT = 6
+_REMEMBERED_SECONDS = 600.0
+
 _CHASE_SECONDS = 120.0  # after that a device is left alone until it speaks
 _LONGEST_DEPLOY_PAUSE = 8.0
 _MOST_ORDERS = 16  # in one message
@@ -42,6 +44,33 @@ _SEEN_PRECISION = 60.0
 _SILENCE_SECONDS = 2 * CHECK_IN_SECONDS
 
 log = logging.getLogger("rescind.roster")
+
+
+class CloneDetector:
+    """Notices agents that share one identity, as those on a cloned memory card do.
+
+    They keep taking the connection from each other, while a restarted agent never returns.
+    """
+
+    def __init__(self) -> None:
+        self._turns: dict[str, deque[str]] = {}
+        self._found: dict[str, tuple[list[str], float]] = {}
+
+    def hear(self, device: str, agent: str, moment: float) -> None:
+        turns = self._turns.setdefault(device, deque(maxlen=_TURNS_KEPT))
+        if turns and turns[-1] == agent:
+            return
+        turns.append(agent)
+        returning = sorted({each for each in turns if turns.count(each) > 1})
+        # One return could be a late packet from before a restart.
+        if agent in returning and len(returning) > 1:
+            if device not in self.found(moment):
+                names = " and ".join(returning)
+                log.error("%s is claimed by %s", device, names, extra={"device": device})
+            self._found[device] = returning, moment + _REMEMBERED_SECONDS
+
+    def found(self, moment: float) -> dict[str, list[str]]:
+        return {device: agents for device, (agents, end) in self._found.items() if moment < end}
 
 
 class _Sending(NamedTuple):
@@ -64,7 +93,7 @@ class Roster:
     ) -> None:
         self.online: set[str] = set()
         self.current: set[str] = set()  # online, and holding what it should
-        self.twins = Twins()
+        self.clones = CloneDetector()
         self._store, self._channel, self._on_withdrawal = store, channel, on_withdrawal
         self._wipes = Wipes(store)
         self._chased: dict[str, tuple[Backoff, float]] = {}
@@ -93,7 +122,7 @@ class Roster:
         if hello.speaks < PROTOCOL:
             return self._turn_away(name, hello)
         moment = self._channel.link.now()
-        self.twins.hear(name, hello.agent, moment)
+        self.clones.hear(name, hello.agent, moment)
         carried = _carried(hello)
         if not self._record(name, hello):
             self._answer_stale(self._store.members[name], hello)
@@ -112,7 +141,7 @@ class Roster:
         ordered = carried & {outcome.withdrawal for outcome in outcomes if outcome.wipe}
         if behind := _is_behind(self._store, member):
             self._deploy(member, hello)
-        has_followed = hello.handovers >= len(self._channel.postbox.identity.handovers)
+        has_followed = hello.handovers >= len(self._channel.codec.identity.handovers)
         if behind or not (has_followed and self._wipes.is_obeyed(member, ordered)):
             self.current.discard(name)
             self._chase(name)
@@ -172,7 +201,7 @@ class Roster:
             if hello.revision < member.revision:
                 return False
             counts = [
-                count * (index not in classes.masked)
+                0 if index in classes.masked else count
                 for index, count in enumerate(hello.counts[: len(classes.names)])
             ]
             heard = msgspec.structs.replace(
@@ -213,9 +242,9 @@ class Roster:
 
         Receipts wait for its next hello, which shows whether it still knows their withdrawals.
         """
-        if member.seat is None and moving.is_at_old_broker(self._store, hello):
+        if member.pending is None and moving.is_at_old_broker(self._store, hello):
             with self._store.members.edit(member.name) as stored:  # so that it is answered there
-                stored.seat = Seat(member.broker_user)
+                stored.pending = PendingCredentials(member.broker_user)
         outcomes = self._outcomes(member, set())
         self._send_standing(member, hello, [each for each in outcomes if not each.receipt])
         if any(outcome.receipt for outcome in outcomes):
@@ -225,7 +254,7 @@ class Roster:
         self, member: Member, hello: Hello, outcomes: list[Outcome], noted: Signed | None = None
     ) -> None:
         renewed = (
-            not member.seat and certificates.serial_of(member.certificate) != hello.certificate
+            not member.pending and certificates.serial_of(member.certificate) != hello.certificate
         )
         orders = self._store.orders if member.owes else []
         standing = Standing(

@@ -12,14 +12,16 @@ from coordinator.store.ledger import HOUSE
 from coordinator.store.records import device_of_source
 from edge_sdk.common.learning.inference import decide, probabilities
 from edge_sdk.common.readers.labels import class_index
-from edge_sdk.common.readers.table import fold
-from protocol.errors import WrongState
-from protocol.model.encoder import Flows
+from edge_sdk.common.readers.sources import Source, read
+from edge_sdk.common.readers.tables.table import fold
+from protocol.errors import InvalidInput, WrongState
+from protocol.model.encoder import Flows, Schema
 from protocol.model.manifest import Model
 
 OWN_ROWS = "(coordinator)"  # no device can have this name
 
 Finding = Literal["suspect", "taught", "ranked", "untaught", "right"]
+MOST_FLOWS = 10_000
 
 
 class Share(Struct, frozen=True):
@@ -92,3 +94,15 @@ def _finding(found: Attribution, shares: list[Share]) -> tuple[Finding, str]:
         "taught",
         "Nobody is a suspect: the answer looks like an honest mistake on known traffic.",
     )
+
+
+def read_sample(source: Source, schema: Schema) -> tuple[Flows, list[int]]:
+    """With their lines."""
+    parts, lines = [], list[int]()
+    for batch in read(source, schema):
+        parts.append(batch.flows)
+        if len(lines := lines + batch.lines) > MOST_FLOWS:
+            raise InvalidInput(f"give at most {MOST_FLOWS:,} flows; a handful will do")
+    if not lines:
+        raise InvalidInput("there is no flow in it; give some that the model got wrong")
+    return Flows.concatenate(parts), lines

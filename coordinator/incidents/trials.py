@@ -6,12 +6,12 @@ from functools import partial
 
 from msgspec import Struct
 
-from coordinator import site_reports
 from coordinator.requests import erasure, own_rows
 from coordinator.requests.pipeline import job_for
-from coordinator.site_reports import SiteReport
-from coordinator.store.errands import Trial
+from coordinator.status import site_reports
+from coordinator.status.site_reports import SiteReport
 from coordinator.store.folder import Store
+from coordinator.store.queries import Trial
 from coordinator.store.records import Request, class_source, now, own_source, sources_of
 from coordinator.training.calibration import calibrated
 from coordinator.training.environment import Environment, Supposition

@@ -1,4 +1,4 @@
-"""The kinds of model that a fleet can have. Nothing outside this folder tells them apart."""
+"""The kinds of model that a fleet can have. Other code asks the family, never its name."""
 
 from coordinator.models.family import ModelFamily
 from coordinator.models.forest.family import ForestFamily

@@ -14,6 +14,7 @@ from coordinator.store.records import Recipe
 from coordinator.training.environment import Environment
 from edge_sdk.common.learning.runtime import Engine, runtime_for
 from protocol.arrays import Floats, Ints, Mask, one_hot
+from protocol.errors import InvalidInput
 from protocol.model.encoder import Flows, Schema
 from protocol.model.manifest import Classes, Graphs, Model
 
@@ -72,7 +73,7 @@ class ModelFamily(ABC):
     books: ClassVar[Books]  # what the ledger holds of a device, and so which methods can remove it
     learns_canaries: ClassVar[bool]
     removes_at_once: ClassVar[bool]  # so that waiting for the devices would be most of the time
-    needs_own_rows: bool = True
+    needs_own_rows: bool = True  # for the methods below
 
     @abstractmethod
     def recipe(self, model: str) -> Recipe: ...
@@ -111,6 +112,38 @@ class ModelFamily(ABC):
     def can_train(self, env: Environment) -> bool:
         """Whether enough devices are online for a run that nobody has asked for."""
         return env.has_quorum()
+
+    def can_remove(self, env: Environment) -> bool:
+        """Whether enough devices are online for a removal."""
+        return not env.awaits_quorum()
+
+    def can_start_from(self, seed: OwnRows) -> bool:
+        return bool(seed.labels) or not self.needs_own_rows
+
+    def can_go_on_with(self, own_rows: OwnRows, excluded: list[int]) -> bool:
+        """Whether so few seed or validation rows will do, after a removal of others."""
+        return len(set(own_rows.labels) - set(excluded)) >= 2 or not self.needs_own_rows
+
+    def divide(self, flows: Flows, random: np.random.Generator) -> Mask:
+        """Like `seed_part`, for a new fleet. It refuses rows that are too few to begin with."""
+        if self.needs_own_rows and not len(flows):
+            raise InvalidInput(
+                "this model needs rows at the coordinator; give --data, or use forest"
+            )
+        seed = self.seed_part(flows, random)
+        if self.needs_own_rows and (seed.all() or not seed.any()):
+            raise InvalidInput(
+                "there are too few distinct rows to keep any for validation; add more"
+            )
+        return seed
+
+    def stand_in(self, seed: OwnRows, classes: Classes) -> OwnRows | None:
+        """Rows to repeat a removal with, if a restore finds no seed row left and needs one."""
+        return None
+
+    def after_refitting(self, seed_rows: int) -> str:
+        """What the operator must know if a restore has had to fit the base anew."""
+        return ""
 
     def paused(self, ledger: Drafting, classes: Classes, owners: set[str]) -> Draft | None:
         """The model without what just these owners gave, if it can be put back later."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from coordinator.fleet.dispatcher import Dispatcher, Patience
+from coordinator.fleet.dispatcher import Dispatcher, Timeout
 from coordinator.fleet.enrolment import Entropy, issue_canary
 from coordinator.fleet.wipes import Wipes
 from coordinator.models import family_of
@@ -31,7 +31,7 @@ from protocol.receipts.selector import Found, Selector
 from protocol.receipts.statement import Erased
 from protocol.wire.steps import Search
 
-_PATIENCE = 120.0  # seconds, for a device that has answered, to search and rebuild its store
+_TIMEOUT_SECONDS = 120.0  # seconds, for a device that has answered, to search and rebuild its store
 _TICK = 0.1
 _REPLY = msgspec.msgpack.Decoder(Found)
 
@@ -48,8 +48,8 @@ def count_at_sites(env: Environment, selector: Selector, names: list[str]) -> di
     found: dict[str, Found] = {}
     for start in range(0, len(asked), most):
         steps = dict.fromkeys(asked[start : start + most], Search(selector))
-        patience = Patience(lambda _: True, _PATIENCE, for_all=True)
-        found |= env.ask(steps, lambda data: unpack(data, _REPLY), 0, patience)
+        timeout = Timeout(lambda _: True, _TIMEOUT_SECONDS, for_all=True)
+        found |= env.ask(steps, lambda data: unpack(data, _REPLY), 0, timeout)
     return found
 
 
@@ -109,7 +109,7 @@ def settle(store: Store, request: Request, methods: Methods, entropy: Entropy) -
         earlier_traces=bool(traced),
     )
     request.awaited = [member.name for member in survey.away]
-    request.plan = registry.plan_anew(methods, family.books, request)
+    request.plan = registry.plan_anew(methods, family, request)
     request.awaits_search, request.activity = False, ""
     for member in affected.values():
         member.requests = sorted({*member.requests, request.number})
@@ -172,7 +172,7 @@ def _await_devices(store: Store, dispatcher: Dispatcher, names: set[str]) -> boo
                 del at_work[sender]
         ends = (
             heard + store.recipe.roll_call_seconds,
-            max(at_work.values(), default=-_PATIENCE) + _PATIENCE,
+            max(at_work.values(), default=-_TIMEOUT_SECONDS) + _TIMEOUT_SECONDS,
         )
         if dispatcher.now() > max(ends):
             break

@@ -11,6 +11,7 @@ from coordinator.fleet.enrolment import Entropy, issue_canary
 from coordinator.models import family_of
 from coordinator.models.family import ModelFamily
 from coordinator.requests import erasure, own_rows
+from coordinator.store.changes import Author
 from coordinator.store.folder import Store
 from coordinator.store.own_rows import DIGEST, PARTS
 from coordinator.store.records import (
@@ -70,7 +71,7 @@ class Intake:
             followed = [each for each in covering if each and each.removal]
             if followed:
                 plan, method = (
-                    registry.plan_after_approximate(self._family.books, method),
+                    registry.plan_after_approximate(self._family, method),
                     "retrain",
                 )
             asked = self._asked("device", [m.pseudonym for m in members], compromised=compromised)
@@ -103,7 +104,7 @@ class Intake:
                 kind = "benign" if index in classes.benign else "attack"
                 raise WrongState(f"{name} is the last {kind} class, and a detector needs one")
             seed = self.store.own_rows["seed"].without([*classes.masked, index])
-            if self._family.needs_own_rows and not seed.labels:
+            if not self._family.can_start_from(seed):
                 raise WrongState(
                     f"{name} is the last class of which the coordinator has seed rows; "
                     "`rescind data add` others first"
@@ -137,7 +138,7 @@ class Intake:
                         f"{member.name} is {member.state}, so it has nothing to search"
                     )
             asked = self._asked("rows", [member.pseudonym for member in named], selector=stated)
-            _require_places(store, order, asked.subjects)
+            _require_origins(store, order, asked.subjects)
             own = Found() if named else own_rows.erase(store, order)
             sources = self._own_sources() if own.flows else []
             request = Request(asked, [], sources, [], strict, method=method, order=order)
@@ -184,7 +185,10 @@ class Intake:
             counted = (r.state != "deployed" or r.number > left for r in earlier if r.withdrawal)
             if sum(counted) >= _MOST_OPEN_WITHDRAWALS:
                 raise Rejected("oversized", "too many open withdrawals")
-            self._file(self._withdrawn(member, withdrawal, Consent(key, signed)), [member])
+            author, details = Author(name, "device", "device"), {"scope": withdrawal.scope}
+            with store.changes.entry(author, "withdraw", details) as change:
+                request = self._withdrawn(member, withdrawal, Consent(key, signed))
+                change.request = self._file(request, [member])
 
     def retry(self, number: int, method: str) -> int:
         """The number of the request that will do it: a new one, if this one is final."""
@@ -211,7 +215,7 @@ class Intake:
                     )
                 self._plan_for(request, method)
                 request.method = method
-            request.plan = registry.plan_anew(self.methods, self._family.books, request)
+            request.plan = registry.plan_anew(self.methods, self._family, request)
             request.asked = replace(
                 request.asked, reference=self.reference or request.asked.reference
             )
@@ -228,7 +232,7 @@ class Intake:
     ) -> list[str]:
         return registry.plan(
             self.methods,
-            self._family.books,
+            self._family,
             scope,
             method,
             withdrawn=withdrawn,
@@ -236,7 +240,7 @@ class Intake:
         )
 
     def _plan_for(self, request: Request, method: str) -> list[str]:
-        return registry.plan_for(self.methods, self._family.books, request, method)
+        return registry.plan_for(self.methods, self._family, request, method)
 
     def _ever_removed(self, request: Request) -> list[str]:
         """Its sources of every stage, and for an erasure those that it could not search."""
@@ -278,7 +282,7 @@ class Intake:
         if plan == ["retrain"] or (request.state == "failed" and request.method != "retrain"):
             request.plan, request.method = plan, method
         elif request.state == "failed":
-            request.plan = registry.plan_anew(self.methods, self._family.books, request)
+            request.plan = registry.plan_anew(self.methods, self._family, request)
         if request.ended:
             request.move("scheduled")
         self.store.requests[request.number] = request
@@ -291,7 +295,7 @@ class Intake:
                 f"this fleet was restored from before request {earlier.number}; "
                 "name the request that repeats it"
             )
-        asked, plan = earlier.asked, registry.plan_after_approximate(self._family.books, method)
+        asked, plan = earlier.asked, registry.plan_after_approximate(self._family, method)
         members = list(map(self.store.member, earlier.subjects)) if asked.of_devices else []
         asked = self._asked_again(asked, asked.subjects)
         request = Request(asked, earlier.subjects, self._ever_removed(earlier), plan, strict)
@@ -319,7 +323,7 @@ class Intake:
             request.erased = Erased(withdrawal.found, 1, affected)
         if withdrawal.rows or not withdrawal.selector:
             request.sources = self._all_sources([member])
-        request.plan = registry.plan_anew(self.methods, self._family.books, request)
+        request.plan = registry.plan_anew(self.methods, self._family, request)
         if member.state == "active" and withdrawal.scope == "device":
             member.state = "leaving"
         elif member.state == "active" and request.sources:
@@ -359,17 +363,20 @@ def _require_more(name: str, earlier: Request, asked: bool) -> None:
     if exact or not asked:
         raise WrongState(
             f"{name} is covered by request {earlier.number}; see `rescind requests`"
-            + ", or ask for an exact removal with --method retrain"
-            * (earlier.removal is not None and not exact)
+            + (
+                ", or ask for an exact removal with --method retrain"
+                if earlier.removal is not None and (not exact)
+                else ""
+            )
         )
 
 
-def _require_places(store: Store, selector: Selector, pseudonyms: list[str]) -> None:
+def _require_origins(store: Store, selector: Selector, pseudonyms: list[str]) -> None:
     """A device that awaits an upgrade has yet to say what it knows."""
     holders = [member for member in erasure.covered(store, pseudonyms) if any(member.counts)]
     has_rows = bool(holders) or (not pseudonyms and any(store.own_rows[p].labels for p in PARTS))
     known = {kind for member in holders for kind in member.knows}
-    lacking = selector.lacking(known.union([] if pseudonyms else store.places.known()))
+    lacking = selector.lacking(known.union([] if pseudonyms else store.origins.known()))
     if lacking and has_rows and not any(member.needs_upgrade for member in holders):
         raise WrongState(
             f"no stored flow has {lacking} to search by, so nothing was queued; add files that "

@@ -15,9 +15,9 @@ from coordinator.store.own_rows import PARTS, OwnRows, digests, split_digests
 from edge_sdk.common.readers.admission import Added, Admitted
 from edge_sdk.common.readers.lines import OnBadRow
 from edge_sdk.common.readers.sources import Source, read
-from edge_sdk.common.storage.bars import Bar, Bars
 from edge_sdk.common.storage.files import StrPath
-from edge_sdk.common.storage.places import Placed
+from edge_sdk.common.storage.flow_origins import OriginRow
+from edge_sdk.common.storage.tombstones import Tombstone, Tombstones
 from protocol.arrays import Ints, Mask
 from protocol.errors import InvalidInput, NotFound, WrongState
 from protocol.model.encoder import Flows
@@ -48,11 +48,11 @@ def add(
         left_out, kept = {}, np.ones(len(flows), bool)
         for reason, unwanted in (
             ("forgotten", np.isin(flows.labels.astype(np.int64), store.excluded_classes())),
-            ("erased", _bars(store).refused(flows)),
+            ("erased", _tombstones(store).refused(flows)),
             ("withdrawn", _was_removed(store, flows, again)),
         ):
             left_out[reason], kept = int((kept & unwanted).sum()), kept & ~unwanted
-        note_places(store, flows[kept], flows.labels[kept].tolist())
+        note_origins(store, flows[kept], flows.labels[kept].tolist())
         flows, copies = distinct(flows[kept])
         held = [store.own_rows[part] for part in PARTS]
         is_seed = _seed_part(store, flows, held)
@@ -66,22 +66,22 @@ def add(
     return admitted.report(new, **left_out)
 
 
-def note_places(store: Store, flows: Flows, labels: list[int]) -> None:
-    if flows.places is not None:
-        rows = zip(digests(flows, store.config.secret), flows.places.tolist(), labels, strict=True)
+def note_origins(store: Store, flows: Flows, labels: list[int]) -> None:
+    if flows.origins is not None:
+        rows = zip(digests(flows, store.config.secret), flows.origins.tolist(), labels, strict=True)
         placed = Counter(
-            Placed(row, at[0], at[1], at[2], label, 0) for row, at, label in rows if any(at)
+            OriginRow(row, at[0], at[1], at[2], label, 0) for row, at, label in rows if any(at)
         )
-        store.places.merge(each._replace(copies=n) for each, n in sorted(placed.items()))
+        store.origins.merge(each._replace(copies=n) for each, n in sorted(placed.items()))
 
 
 def erase(store: Store, selector: Selector, *, whatever_is_left: bool = False) -> Found:
     clock, held = Clock.here(), sum(sum(store.own_rows[part].copies) for part in PARTS)
-    if (found := store.places.count(selector, clock, held)).flows:
+    if (found := store.origins.count(selector, clock, held)).flows:
         doomed = Counter[tuple[bytes, int]]()
-        for placed in store.places.matching(selector, clock):
+        for placed in store.origins.matching(selector, clock):
             doomed[placed.row, placed.label] += placed.copies
-            store.places.delete(placed)
+            store.origins.delete(placed)
         _take(store, lambda digest, label, _: doomed[digest, label], whatever_is_left)
     return found
 
@@ -104,19 +104,19 @@ def digests_in(store: Store, source: Source) -> bytes:
 
 
 def delete(store: Store, joined: bytes, *, whatever_is_left: bool = False) -> None:
-    store.places.delete_rows(doomed := split_digests(joined))
-    _take(store, lambda digest, _, copies: copies * (digest in doomed), whatever_is_left)
+    store.origins.delete_rows(doomed := split_digests(joined))
+    _take(store, lambda digest, _, copies: copies if digest in doomed else 0, whatever_is_left)
 
 
 def _take(store: Store, going: Callable[[bytes, int, int], int], whatever_is_left: bool) -> None:
     """`going` says how many copies leave, from a row's digest, label and copies."""
-    whatever_is_left |= not family_of(store.network).needs_own_rows
+    family = family_of(store.network)
     for part in PARTS:
         rows = store.own_rows[part]
         gone = map(going, digests(rows.flows, store.config.secret), rows.labels, rows.copies)
         copies = np.array(rows.copies, np.int64) - np.fromiter(gone, np.int64)
         left = msgspec.structs.replace(rows, copies=copies.tolist()).only(copies > 0)
-        if len(set(left.labels) - set(store.excluded_classes())) < 2 and not whatever_is_left:
+        if not (whatever_is_left or family.can_go_on_with(left, store.excluded_classes())):
             raise WrongState(
                 f"that would leave the {part} rows with under two classes; `data add` others first"
             )
@@ -124,9 +124,9 @@ def _take(store: Store, going: Callable[[bytes, int, int], int], whatever_is_lef
     store.own_rows.start_generation()
 
 
-def _bars(store: Store) -> Bars:
+def _tombstones(store: Store) -> Tombstones:
     orders = (store.order_of(each) for each in store.requests.values() if not each.asked.subjects)
-    return Bars(map(Bar, filter(None, orders)), Clock.here())
+    return Tombstones(map(Tombstone, filter(None, orders)), Clock.here())
 
 
 def _was_removed(store: Store, flows: Flows, again: bool) -> Mask:
@@ -150,7 +150,7 @@ def _seed_part(store: Store, flows: Flows, held: list[OwnRows]) -> Mask:
 
 
 def _merged(store: Store, old: OwnRows, flows: Flows, copies: Ints) -> OwnRows:
-    """A second reading adds no copies. Only their places tell two sources' equal flows apart."""
+    """A second reading adds no copies. Only their origins tell two sources' equal flows apart."""
     both = Flows.concatenate([old.flows, flows])
     labels = np.array([*old.labels, *flows.labels], np.int64)
     first: dict[tuple[bytes, int], int] = {}
@@ -158,10 +158,10 @@ def _merged(store: Store, old: OwnRows, flows: Flows, copies: Ints) -> OwnRows:
     places = [first.setdefault(key, place) for place, key in enumerate(keys)]
     most = np.zeros(len(both), np.int64)
     np.maximum.at(most, places, [*old.copies, *copies])
-    if flows.places is not None:  # of rows that were held already
+    if flows.origins is not None:  # of rows that were held already
         known = [place for place in places[len(old.labels) :] if place < len(old.labels)]
         placed = map(
-            store.places.copies,
+            store.origins.copies,
             digests(both[np.array(known, np.int64)], store.config.secret),
             labels[known].tolist(),
         )

@@ -11,15 +11,15 @@ from contextlib import contextmanager
 from functools import partial
 
 from coordinator.audit.decision import Decision, audit, foreseen_refusal
+from coordinator.audit.evidence import Claim, Evidence, Planted
 from coordinator.audit.sites import sites_check
 from coordinator.fleet.dispatcher import Dispatcher
 from coordinator.fleet.enrolment import Entropy
 from coordinator.models import family_of
 from coordinator.requests import erasure, purge, receipts, scheduler
-from coordinator.requests.evidence import gather
 from coordinator.requests.progress import Overtaken, Tracker
 from coordinator.store.folder import Store
-from coordinator.store.records import Request, is_own_source
+from coordinator.store.records import Request, device_source, is_own_source
 from coordinator.store.scores import SiteCells
 from coordinator.training import calibration, release
 from coordinator.training.environment import Environment, NoQuorum, Participant
@@ -28,7 +28,7 @@ from coordinator.unlearning.method import Candidate, Job, Method
 from coordinator.unlearning.registry import Methods
 from protocol.errors import RescindError, StorageFault
 from protocol.model.manifest import Model
-from protocol.receipts.statement import Attempt, Cost
+from protocol.receipts.statement import Attempt, Check, Cost
 
 log = logging.getLogger("rescind.requests")
 
@@ -92,8 +92,7 @@ class Pipeline:
                 self._settle(request)
                 return True
             stalled = [request for request in awaiting if not request.awaits_sites]
-            needs_none = family_of(store.network).removes_at_once  # after a switch
-            if goes_on := bool(stalled) and (needs_none or not self._env.awaits_quorum()):
+            if goes_on := bool(stalled) and family_of(store.network).can_remove(self._env):
                 self._tracker.move(stalled, "scheduled")
             return goes_on
 
@@ -166,9 +165,9 @@ class Pipeline:
         classes = before.classes.masking([] if job.label is None else [job.label])
         sign = partial(release.successor, store, candidate.draft, classes)
         # With nothing to take out, no answer may change, so the threshold stays too.
-        patience = briefly(self._env)
-        after = calibration.calibrated(store, self._env, sign, patience) if job.sources else sign()
-        return after, audit(before, after, gather(store, job.requests, candidate), method.policy)
+        timeout = briefly(self._env)
+        after = calibration.calibrated(store, self._env, sign, timeout) if job.sources else sign()
+        return after, audit(before, after, _evidence(store, job.requests, candidate), method.policy)
 
     def _ask_sites(self, model: Model, decisions: dict[int, Decision]) -> SiteCells:
         """What each site loses is reported, but has no say."""
@@ -190,7 +189,7 @@ class Pipeline:
         store, draft, cost = self._store, candidate.draft, self._dispatcher.spent(since=started)
         changed = model.description.weights != store.model.description.weights
         if changed and method.policy.strength != "exact":
-            draft.wear = draft.wear.plus(removals=len(job.devices))
+            draft.drift = draft.drift.plus(removals=len(job.devices))
         before, cause = store.release.entry, f"request {', '.join(map(str, decisions))}"
         if job.sources:
             after = release.put_in_service(store, draft, model, cause)
@@ -224,7 +223,7 @@ class Pipeline:
             return "it cannot take the coordinator's own rows out"
         if obstacle := method.obstacle(job, self._env):
             return obstacle
-        evidence = gather(self._store, job.requests)
+        evidence = _evidence(self._store, job.requests)
         refusals = (
             foreseen_refusal(self._store.model, claim, evidence, method.policy)
             for claim in evidence.claims.values()
@@ -235,3 +234,37 @@ class Pipeline:
 def _refusals(method: Method, decisions: dict[int, Decision]) -> dict[int, Attempt]:
     reason = "another request about the device was refused"
     return {n: Attempt(method.name, d.refusal or reason, d.checks) for n, d in decisions.items()}
+
+
+def _evidence(
+    store: Store, requests: list[Request], candidate: Candidate | None = None
+) -> Evidence:
+    """For the audit, which alone gets the canaries. Without a `candidate`, no method has run."""
+    reported = candidate.evidence if candidate else {}
+    return Evidence(
+        claims={r.number: _claim(store, r, reported.get(r.number, [])) for r in requests},
+        lineage=frozenset(candidate.draft.lineage) if candidate else store.ledger.lineage,
+        seed=store.own_rows["seed"],
+        validation=store.own_rows["validation"],
+        base=store.ledger.base,
+        excluded=store.excluded_classes(),
+    )
+
+
+def _claim(store: Store, request: Request, reported: list[Check]) -> Claim:
+    scope, sources = request.asked.scope, frozenset(request.sources)
+    tested = request.asked.of_devices and family_of(store.network).learns_canaries
+    planted = _planted(store, request.subjects, sources & store.ledger.lineage) if tested else []
+    return Claim(scope, sources, request.strict, store.label_of(request), planted, reported)
+
+
+def _planted(store: Store, names: list[str], at_stake: frozenset[str]) -> list[Planted]:
+    return [
+        Planted(
+            member.pseudonym,
+            [c for c in member.canaries if device_source(member.pseudonym, c.version) in at_stake],
+            member.peak_z,
+        )
+        for member in map(store.member, names)
+        if any(map(member.is_source, at_stake))
+    ]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from coordinator.fleet.dispatcher import Patience
+from coordinator.fleet.dispatcher import Timeout
 from coordinator.requests import scheduler
 from coordinator.store.folder import Store
 from coordinator.store.records import Request, Stage
@@ -88,7 +88,7 @@ class Tracker:
                 self._show(requests, f"{method}: {activity}", share, env.waits)
                 check_terms()
 
-        env.on_progress, env.patience = report, Patience(partial(self._others_wait, requests[0]))
+        env.on_progress, env.timeout = report, Timeout(partial(self._others_wait, requests[0]))
         try:
             yield check_terms
         finally:

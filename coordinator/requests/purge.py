@@ -72,7 +72,7 @@ def _purge_class(store: Store, index: int) -> None:
     store.scores.forget_all()
     store.alerts.forget_class(store.model.classes.names[index])
     store.notices = []
-    store.places.delete_label(index)
+    store.origins.delete_label(index)
     for part in PARTS:
         store.own_rows[part] = store.own_rows[part].without([index])
     for member in store.members.values():

@@ -2,7 +2,6 @@
 
 import logging
 import operator
-from pathlib import Path
 
 import msgspec
 from msgspec.structs import astuple, replace
@@ -18,7 +17,6 @@ from coordinator.store.records import Request, now
 from coordinator.unlearning.discard import DISCARD
 from coordinator.unlearning.method import Candidate, Method
 from edge_sdk.common.certificate import certificate
-from edge_sdk.common.storage.files import new_folder, write_atomically
 from edge_sdk.common.storage.layout import MODEL_FILE
 from edge_sdk.common.verification import (
     BUNDLED_CERTIFICATE,
@@ -183,10 +181,8 @@ def _highest_serial(store: Store, request: Request) -> int:
     return min(max([0, *awaited, *(member.receipt_serial for member in members)]), _MOST_SERIAL - 1)
 
 
-def export(
-    store: Store, number: int, folder: Path, *, with_model: bool, with_opening: bool
-) -> None:
-    """Bundle the latest receipt. With today's model comes the proof that it descends from it."""
+def bundle(store: Store, number: int, *, with_model: bool, with_opening: bool) -> dict[str, bytes]:
+    """The files that go with the latest receipt. Today's model comes with proof of its descent."""
     with store.database.transaction():  # the model and the log of one moment
         request, line = store.request(number), [r.entry for r in store.releases.values()]
         while request.followed_by and store.requests[request.followed_by].receipt:
@@ -210,6 +206,4 @@ def export(
             files[BUNDLED_DESCENT] = msgspec.json.encode(descent)
         if with_opening and (order := removal.request.order) and order.is_keyed:
             files[BUNDLED_OPENING] = f"{opening(store.config.secret, order.salt).hex()}\n".encode()
-    with new_folder(folder) as staging:
-        for name, content in files.items():
-            write_atomically(staging / name, content)
+    return files

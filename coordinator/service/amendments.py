@@ -6,11 +6,11 @@ from contextlib import contextmanager, suppress
 from coordinator.data.dataset import class_name
 from coordinator.models import family_of
 from coordinator.models.family import Widen
-from coordinator.store.errands import Calibration
 from coordinator.store.folder import Store
+from coordinator.store.queries import Calibration
 from coordinator.training import release
 from coordinator.training.release import rows_needed
-from edge_sdk.common.readers.table import fold
+from edge_sdk.common.readers.tables.table import fold
 from edge_sdk.common.storage.layout import MODEL_FILE
 from protocol.errors import InvalidInput, RescindError, WrongState
 from protocol.model.manifest import Classes, Graphs, Model, Version
@@ -21,12 +21,20 @@ from protocol.wire.messages import MAX_CLASSES
 def while_idle(store: Store) -> Iterator[None]:
     """A transaction in which a process other than the serving one may release a model."""
     with store.database.transaction():
-        if store.runs.unfinished() or store.waiting_requests():
-            raise WrongState("a run or a request is under way; wait for it, see `rescind status`")
+        _require_idle(store)
         yield
-        # A crash from here on leaves no file, rather than the model that was just replaced.
-        (store.folder / MODEL_FILE).unlink(missing_ok=True)
+        _drop_model_file(store)
     store.write_files()
+
+
+def _require_idle(store: Store) -> None:
+    if store.runs.unfinished() or store.waiting_requests():
+        raise WrongState("a run or a request is under way; wait for it, see `rescind status`")
+
+
+def _drop_model_file(store: Store) -> None:
+    """A crash from here on leaves no file, rather than the model that was just replaced."""
+    (store.folder / MODEL_FILE).unlink(missing_ok=True)
 
 
 def mend_model_file(store: Store) -> None:
@@ -53,7 +61,7 @@ def roll_back(store: Store) -> None:
 def set_paused(store: Store, names: Sequence[str], *, paused: bool) -> None:
     """Where what they gave can be put back later, it also leaves the model in service."""
     family = family_of(store.network)
-    with while_idle(store) if family.removes_at_once else store.database.transaction():
+    with store.database.transaction():
         for member in map(store.member, dict.fromkeys(names)):
             if member.state != "active" or member.paused == paused:
                 state = member.state if member.state != "active" else "paused" if paused else ""
@@ -63,8 +71,11 @@ def set_paused(store: Store, names: Sequence[str], *, paused: bool) -> None:
         owners = {member.pseudonym for member in store.members.values() if member.paused}
         classes = store.model.classes
         if draft := family.paused(store.ledger, classes.masking(store.excluded_classes()), owners):
+            _require_idle(store)
             cause = "a pause" if paused else "the end of a pause"
             release.put_in_service(store, draft, release.successor(store, draft, classes), cause)
+            _drop_model_file(store)
+    store.write_files()
 
 
 def set_budget(store: Store, percent: float | None, sites: Calibration | None = None) -> None:
@@ -76,7 +87,7 @@ def set_budget(store: Store, percent: float | None, sites: Calibration | None = 
         store.site_thresholds = {sites.weights: sites.threshold} if sites else None
         cause = f"a false-alarm budget of {percent:g}%" if percent else "no false-alarm budget"
         model = release.successor(store, draft, store.model.classes)
-        release.put_in_service(store, draft, model, cause + " at the sites" * bool(sites))
+        release.put_in_service(store, draft, model, f"{cause} at the sites" if sites else cause)
 
 
 def _require_rows(store: Store, percent: float, sites: Calibration | None) -> None:
@@ -114,7 +125,8 @@ def release_wider(
     graphs, widen = wider or _wider(store)
     old, (epoch, sequence) = store.model.classes, store.model.version
     new = [len(old.names)]
-    classes = Classes([*old.names, name], old.benign + new * benign, old.masked + new * forgotten)
+    harmless, masked = new if benign else [], new if forgotten else []
+    classes = Classes([*old.names, name], old.benign + harmless, old.masked + masked)
     draft = store.ledger.widen(widen)
     model = release.sign(store, draft, classes, graphs, Version(epoch, sequence + 1))
     release.put_in_service(

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from coordinator.access import bans
+from coordinator.fleet import bans
 from coordinator.store.folder import Store
 from edge_sdk.common.storage.files import put_in_place
 from protocol.errors import InvalidInput, NotFound, WrongState

@@ -11,14 +11,13 @@ from coordinator.fleet.pki import broker_files, credentials
 from coordinator.fleet.pki.broker_choice import BrokerChoice
 from coordinator.models import family_of
 from coordinator.models.family import Founding, ModelFamily
-from coordinator.requests.own_rows import note_places
+from coordinator.requests.own_rows import note_origins
 from coordinator.store.folder import Store
 from coordinator.store.own_rows import OwnRows
 from coordinator.store.records import Config, Recipe, own_source
 from coordinator.training import release
 from edge_sdk.common.storage.files import legible, new_folder
 from protocol.crypto.keys import Identity
-from protocol.errors import InvalidInput
 from protocol.model.manifest import Version
 from protocol.wire.ticket import Fleet
 from protocol.wire.topics import Topics
@@ -70,7 +69,7 @@ def found(
         store = Store(staging, config)
         with closing(store.database):
             store.own_rows["seed"], store.own_rows["validation"] = seed_rows, validation_rows
-            note_places(store, dataset.flows, list(map(names.index, dataset.flows.labels)))
+            note_origins(store, dataset.flows, list(map(names.index, dataset.flows.labels)))
             first = release.sign(store, draft, dataset.classes, graphs, Version(1, 1), model)
             cause = "the coordinator's rows alone" if len(dataset.flows) else "no rows"
             release.put_in_service(store, draft, first, cause)
@@ -82,10 +81,5 @@ def found(
 def _divide(
     dataset: Dataset, family: ModelFamily, random: np.random.Generator
 ) -> tuple[OwnRows, OwnRows]:
-    if family.needs_own_rows and not len(dataset.flows):
-        raise InvalidInput("this model needs rows at the coordinator; give --data, or use forest")
-    seed = family.seed_part(dataset.flows, random)
-    if family.needs_own_rows and (seed.all() or not seed.any()):
-        raise InvalidInput("there are too few distinct rows to keep any for validation; add more")
-    names = dataset.classes.names
+    seed, names = family.divide(dataset.flows, random), dataset.classes.names
     return OwnRows.of(dataset.flows[seed], names), OwnRows.of(dataset.flows[~seed], names)

@@ -21,9 +21,9 @@ from coordinator.requests.pipeline import Pipeline
 from coordinator.requests.scheduler import MOST_TOGETHER
 from coordinator.service import schedule
 from coordinator.service.runs import Trainer
-from coordinator.store.errands import Calibration, Count, Errand, Evaluation, Trial
 from coordinator.store.folder import Store
-from coordinator.store.records import TOO_FREQUENT, Pulse, Request, Run
+from coordinator.store.queries import Calibration, Count, Evaluation, Query, Trial
+from coordinator.store.records import TOO_FREQUENT, LiveStatus, Request, Run
 from coordinator.training import calibration
 from coordinator.training.aggregation import Aggregate, clipped_mean
 from coordinator.training.environment import Environment
@@ -36,7 +36,7 @@ from protocol.transport.memory import MemoryBroker
 from protocol.wire.topics import COORDINATOR
 
 _IDLE_SECONDS = 0.1
-_PULSE_SECONDS = 1.0
+_HEARTBEAT_SECONDS = 1.0
 _GATHERING_SECONDS = 0.5
 _RENEWAL_SECONDS = 3600.0
 _STALLED_SECONDS = 600.0
@@ -73,7 +73,7 @@ class Service:
         )
         self.pipeline = Pipeline(store, self.dispatcher, self.env, methods, entropy)
         self._store, self._trainer = store, Trainer(store, self.dispatcher, self.env)
-        self._next_pulse = self._next_renewal = self._next_resumption = self.dispatcher.now()
+        self._next_heartbeat = self._next_renewal = self._next_resumption = self.dispatcher.now()
         self._methods, self._storage_fault = methods, ""
         self._withdrawals: set[int] = set()
         self._in_line = 0, 0  # the next run, and the first request that came after it
@@ -103,14 +103,14 @@ class Service:
                     if not self._storage_fault:
                         log.error("%s", fault)
                     self._storage_fault = str(fault)
-                    stop.wait(_PULSE_SECONDS)
+                    stop.wait(_HEARTBEAT_SECONDS)
 
     def troubles(self) -> list[str]:
         """Why it cannot do its work now. Safe from any thread."""
         outage = self.dispatcher.channel.link.outage
-        stalled = self.dispatcher.now() > self._next_pulse + _STALLED_SECONDS
+        stalled = self.dispatcher.now() > self._next_heartbeat + _STALLED_SECONDS
         found = [outage and f"the broker: {outage.detail}", self._storage_fault]
-        return [trouble for trouble in [*found, "it has stalled" * stalled] if trouble]
+        return [trouble for trouble in [*found, "it has stalled" if stalled else ""] if trouble]
 
     def work(self) -> bool:
         """Do the next piece of work, if there is one."""
@@ -132,9 +132,9 @@ class Service:
         elif store.owes_rebuilding:
             store.database.scrub()
             store.owes_rebuilding = False
-        elif errand := store.errands.next():
-            self.run_errand(errand)
-            store.errands.answer(errand)
+        elif query := store.queries.next():
+            self.answer_query(query)
+            store.queries.answer(query)
         elif self._is_run_owed():
             with store.database.transaction():
                 number, store.owes_training = store.runs.next_number(), False
@@ -145,20 +145,20 @@ class Service:
             return False
         return True
 
-    def run_errand(self, errand: Errand) -> None:
-        match errand:
+    def answer_query(self, query: Query) -> None:
+        match query:
             case Evaluation():
                 self._trainer.evaluate()
             case Trial():
-                trials.carry_out(self._store, self.env, self._methods, errand)
+                trials.carry_out(self._store, self.env, self._methods, query)
             case Calibration():
                 self.env.call_quorum()
-                errand.weights = (model := self._store.model).scoring_digest
-                errand.threshold, errand.rows = calibration.fit(
-                    self.env, model, errand.percent, briefly(self.env)
+                query.weights = (model := self._store.model).scoring_digest
+                query.threshold, query.rows = calibration.fit(
+                    self.env, model, query.percent, briefly(self.env)
                 )
             case Count():
-                errand.found = erasure.count_at_sites(self.env, errand.selector, errand.devices)
+                query.found = erasure.count_at_sites(self.env, query.selector, query.devices)
 
     def idle(self, seconds: float) -> None:
         end = self.dispatcher.now() + seconds
@@ -202,13 +202,13 @@ class Service:
             self.dispatcher.roster,
             self.dispatcher.channel,
         )
-        if moment >= self._next_pulse:
-            self._next_pulse = moment + _PULSE_SECONDS
+        if moment >= self._next_heartbeat:
+            self._next_heartbeat = moment + _HEARTBEAT_SECONDS
             drops = channel.drops + Counter({TOO_FREQUENT: channel.link.turned_away})
-            twins = roster.twins.found(moment)
-            pulse = Pulse(sorted(roster.online), dict(drops), twins, channel.link.outage)
-            if self._storage_fault or pulse != self._store.pulses.get("pulse"):
-                self._store.pulses["pulse"], self._storage_fault = pulse, ""
+            clones = roster.clones.found(moment)
+            live = LiveStatus(sorted(roster.online), dict(drops), clones, channel.link.outage)
+            if self._storage_fault or live != self._store.live_statuses.get("pulse"):
+                self._store.live_statuses["pulse"], self._storage_fault = live, ""
             moving.finish_if_done(self._store)
         if moment >= self._next_renewal:
             broker_files.refresh(self._store)

@@ -5,7 +5,7 @@ from coordinator.models import family_of
 from coordinator.service.amendments import while_idle
 from coordinator.store.folder import Store
 from coordinator.store.ledger import Draft
-from coordinator.store.records import Design, Held, Run
+from coordinator.store.records import Held, ModelSpec, Run
 from coordinator.store.scores import HELD, LATEST, SiteCells
 from coordinator.training import release
 from coordinator.unlearning import registry
@@ -20,28 +20,28 @@ def job_name(run: Run) -> str:
 
 
 def publish(
-    store: Store, run: Run, draft: Draft, design: Design | None, scores: SiteCells
+    store: Store, run: Run, draft: Draft, spec: ModelSpec | None, scores: SiteCells
 ) -> Model:
     """A switch cannot be rolled back, since the earlier graphs are not kept."""
-    model = release.successor(store, draft, store.model.classes, design)
-    cause = f"training run {run.number}" + (f", a switch to {design.network}" if design else "")
+    model = release.successor(store, draft, store.model.classes, spec)
+    cause = f"training run {run.number}" + (f", a switch to {spec.network}" if spec else "")
     with store.database.transaction():
         earlier = family_of(store.network)
-        release.put_in_service(store, draft, model, cause, undoable=design is None)
+        release.put_in_service(store, draft, model, cause, undoable=spec is None)
         store.scores[model.version], store.owes_training = scores, False
-        if design:
-            store.adopt(design)
-        if family_of(store.network).books != earlier.books:
+        if spec:
+            store.adopt(spec)
+        if type(family_of(store.network)) is not type(earlier):
             _plan_requests_anew(store)
         remember_counts(store)
-        _record_peaks(store, model, draft, afresh=design is not None)
+        _record_peaks(store, model, draft, afresh=spec is not None)
     return model
 
 
-def hold(store: Store, run: Run, draft: Draft, design: Design | None, scores: SiteCells) -> None:
+def hold(store: Store, run: Run, draft: Draft, spec: ModelSpec | None, scores: SiteCells) -> None:
     with store.database.transaction():
         store.ledger.save(draft, job_name(run))
-        store.hold(Held(run.number, design))
+        store.hold(Held(run.number, spec))
         store.scores[HELD] = scores
         del store.scores[LATEST]
 
@@ -52,7 +52,7 @@ def promote(store: Store) -> None:
         run, scores = store.runs[held.run], {n: s.cells for n, s in store.scores[HELD].items()}
         if (draft := store.ledger.resume(job_name(run))) is None:
             raise store.database.damaged(f"the model of run {run.number} is missing")
-        model = publish(store, run, draft, held.design, scores)
+        model = publish(store, run, draft, held.spec, scores)
         run.state, run.released = "published", True
         run.note = f"model {model.version}, promoted by the operator. {run.note}".strip()
         store.runs[run.number] = run
@@ -75,9 +75,9 @@ def _held(store: Store) -> Held:
 
 
 def _plan_requests_anew(store: Store) -> None:
-    books = family_of(store.network).books
+    family = family_of(store.network)
     for request in (request for request in store.requests.unfinished() if not request.removal):
-        request.plan = registry.plan_anew(registry.METHODS, books, request)
+        request.plan = registry.plan_anew(registry.METHODS, family, request)
         store.requests[request.number] = request
 
 

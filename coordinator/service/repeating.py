@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
 from msgspec.structs import replace
 
 from coordinator.fleet.enrolment import issue_canary
@@ -13,11 +12,10 @@ from coordinator.requests.intake import Intake
 from coordinator.service.amendments import release_wider
 from coordinator.service.loop import Service
 from coordinator.store.folder import Store
-from coordinator.store.own_rows import PARTS, OwnRows, digests, split_digests
+from coordinator.store.own_rows import PARTS, digests, split_digests
 from coordinator.store.records import Member, Request, class_source, sources_of
 from coordinator.unlearning.discard import DISCARD
 from protocol.errors import Unmet
-from protocol.model.encoder import Flows
 from protocol.receipts.selector import Found, Selector, opening
 from protocol.receipts.statement import Erased, Removal
 
@@ -164,14 +162,9 @@ class RepeatIntake(Intake):
 
 @contextmanager
 def _stand_in_row(store: Store) -> Iterator[None]:
-    """With no seed row left, the base is fitted to one blank row, and so calls all flows alike."""
     seed, classes = store.own_rows["seed"], store.model.classes.masking(store.excluded_classes())
-    if seed.without(classes.masked).labels or family_of(store.network).books != "updates":
-        yield
-        return
-    label = min(classes.live, key=lambda index: index not in classes.benign)
-    numbers, words = seed.widths
-    blank = Flows(np.zeros((1, numbers), "<f4"), np.full((1, words), "", object), np.full(1, ""))
-    store.own_rows["seed"] = OwnRows.counted(blank, np.array([label]), np.array([1]))
+    if stand_in := family_of(store.network).stand_in(seed, classes):
+        store.own_rows["seed"] = stand_in
     yield
-    store.own_rows["seed"] = seed.without(classes.masked)
+    if stand_in:
+        store.own_rows["seed"] = seed.without(classes.masked)

@@ -8,8 +8,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from coordinator.access import bans
-from coordinator.access.tokens import Tokens
+from coordinator.fleet import bans
 from coordinator.fleet.pki import broker_files
 from coordinator.models import family_of
 from coordinator.service.backups import receipt_files
@@ -97,7 +96,7 @@ def _shut_out_again(store: Store, receipts: list[Path]) -> None:
             "there is no recent %s beside the receipts, so repeat every `revoke` and `pause` since "
             "the backup, before you serve", bans.FILE,
         )  # fmt: skip
-    if ended := Tokens(store.database).keep_only(known.tokens if known else set()):
+    if ended := store.tokens.keep_only(known.tokens if known else set()):
         log.warning("these tokens are or may be revoked, and no longer work: %s", abridged(ended))
     if known:
         for member in store.members.values():
@@ -126,7 +125,7 @@ def _keep_original(store: Store, removal: Removal, signed: bytes) -> None:
     taken = store.requests.get(asked.number)
     if taken and taken.asked.salt != asked.salt:
         return
-    names = [member.name for member in members] or asked.subjects * (not asked.order)
+    names = [member.name for member in members] or ([] if asked.order else asked.subjects)
     request = Request(
         asked, names, [], [], state="deployed", removal=removal, receipt=signed,
         serial=store.next_serial(),
@@ -180,13 +179,10 @@ def _warn_of_later_classes(store: Store, removals: list[Removal]) -> None:
 
 def _reconsider_base(store: Store, fitted: Balance) -> None:
     """A base that was fitted here lacks the rows that were added since the backup."""
-    if store.ledger.base == fitted or family_of(store.network).books != "updates":
+    seed, validation = (sum(store.own_rows[part].copies) for part in PARTS)
+    if store.ledger.base == fitted or not (state := family_of(store.network).after_refitting(seed)):
         return
     store.own_rows.start_generation()  # so that the next training from scratch fits another
-    seed, validation = (sum(store.own_rows[part].copies) for part in PARTS)
-    state = f"the model was fitted to the {seed:,} seed rows that are left, and to no device's"
-    if not seed:
-        state = "no seed row is left, so the model calls all flows alike and DETECTS NOTHING"
     log.warning(
         "%s; %s validation rows are left. Devices take this model once you serve: first `rescind "
         "data add` the rows from after the backup, then serve and `rescind train --from-scratch`",

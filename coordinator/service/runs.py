@@ -6,20 +6,21 @@ from functools import partial
 from msgspec.structs import replace
 
 from coordinator.audit import gate
-from coordinator.fleet.dispatcher import Dispatcher, Patience
+from coordinator.fleet.dispatcher import Dispatcher, Timeout
 from coordinator.incidents.notices import notices, relabelled
 from coordinator.models import family_of
 from coordinator.models.family import Founding
 from coordinator.service import publishing, schedule
 from coordinator.store.folder import Store
 from coordinator.store.ledger import Draft
-from coordinator.store.records import Design, Member, Run, device_of_source
+from coordinator.store.own_rows import NO_SEED_ROWS
+from coordinator.store.records import Member, ModelSpec, Run, device_of_source
 from coordinator.store.scores import HELD, LATEST, SiteCells
 from coordinator.training import calibration, release
 from coordinator.training.environment import Environment, Switch
 from coordinator.training.sites import ask_corrections, ask_sites
 from coordinator.wording import abridged
-from protocol.errors import RescindError, StorageFault
+from protocol.errors import RescindError, StorageFault, WrongState
 from protocol.model.manifest import Model
 
 log = logging.getLogger("rescind.training")
@@ -77,27 +78,27 @@ class Trainer:
             draft = held and store.ledger.resume(publishing.job_name(store.runs[held.run]))
         judged = served
         if held and draft:
-            judged = release.successor(store, draft, served.classes, held.design)
-        scores = ask_sites(self._env, judged, self._patience(for_all=False))
-        corrected = ask_corrections(self._env, self._patience(for_all=False))
+            judged = release.successor(store, draft, served.classes, held.spec)
+        scores = ask_sites(self._env, judged, self._timeout(for_all=False))
+        corrected = ask_corrections(self._env, self._timeout(for_all=False))
         with store.database.transaction():
             if scores and (store.model.version, store.held) == (served.version, held):
                 store.scores.keep(HELD if held else LATEST, scores, corrected)
 
-    def _train(self, run: Run) -> tuple[Draft, Design | None] | None:
+    def _train(self, run: Run) -> tuple[Draft, ModelSpec | None] | None:
         store, env, job = self._store, self._env, publishing.job_name(run)
         store.end_hold("discarded", f"run {run.number} has taken its place")
         # A switch starts again after a crash, since its graphs are stored only with its result.
         # So does any run while a device is paused, which it may not have been before the crash.
-        draft, design = None if run.switch_to or self._paused() else store.ledger.resume(job), None
+        draft, spec = None if run.switch_to or self._paused() else store.ledger.resume(job), None
         self._paused_before = self._paused()
         done = len(draft.commitments) if draft else 0
         run.state, run.curve, run.note = "running", run.curve[:done], ""
         store.runs[run.number] = run
-        family, env.patience = family_of(run.switch_to or store.network), self._patience()
+        family, env.timeout = family_of(run.switch_to or store.network), self._timeout()
         try:
             if run.switch_to:
-                draft, design = self._begin_switch(run.switch_to)
+                draft, spec = self._begin_switch(run.switch_to)
             env.call_quorum()
             self._offered = schedule.rows_on_offer(store, env)
             store.left_out -= self._offered[0].keys()  # they get one, whatever comes of it
@@ -113,9 +114,9 @@ class Trainer:
                         store.runs[run.number] = run
         finally:
             env.switch = None
-        return draft, design
+        return draft, spec
 
-    def _begin_switch(self, network: str) -> tuple[Draft, Design]:
+    def _begin_switch(self, network: str) -> tuple[Draft, ModelSpec]:
         store, env, family = self._store, self._env, family_of(network)
         family.prepare(env.compute)
         usual, classes, source = family.recipe(network), store.model.classes, env.own_source
@@ -126,18 +127,19 @@ class Trainer:
             learning_rate=usual.learning_rate,
             tilt=usual.tilt,
         )
-        rows = env.raw_seed_rows().required() if family.needs_own_rows else env.raw_seed_rows()
+        if not family.can_start_from(rows := env.raw_seed_rows()):
+            raise WrongState(NO_SEED_ROWS)
         draft, graphs = family.found(
             Founding(network, env.schema, classes, rows, source, recipe, env.random, env.compute)
         )
-        design = Design(network, graphs, recipe)
-        env.switch = Switch(release.successor(store, draft, classes, design), recipe)
+        spec = ModelSpec(network, graphs, recipe)
+        env.switch = Switch(release.successor(store, draft, classes, spec), recipe)
         self._dispatcher.channel.limit_messages(family.largest_reply(env.model))
-        return draft, design
+        return draft, spec
 
-    def _patience(self, *, for_all: bool = True) -> Patience:
+    def _timeout(self, *, for_all: bool = True) -> Timeout:
         """The largest site is the slowest, and matters most. But it keeps no removal waiting."""
-        return Patience(lambda _: bool(self._store.waiting_requests()), for_all=for_all)
+        return Timeout(lambda _: bool(self._store.waiting_requests()), for_all=for_all)
 
     def _gives_way(self, run: Run) -> bool:
         """What a compromised or paused device taught it is never released: it starts again."""
@@ -153,11 +155,11 @@ class Trainer:
     def _paused(self) -> set[str]:
         return {member.name for member in self._store.members.values() if member.paused}
 
-    def _judge(self, run: Run, draft: Draft, design: Design | None) -> None:
+    def _judge(self, run: Run, draft: Draft, spec: ModelSpec | None) -> None:
         store = self._store
-        sign = partial(release.successor, store, draft, store.model.classes, design)
-        model = calibration.calibrated(store, self._env, sign, self._patience(for_all=False))
-        scores = ask_sites(self._env, model, self._patience(for_all=False))
+        sign = partial(release.successor, store, draft, store.model.classes, spec)
+        model = calibration.calibrated(store, self._env, sign, self._timeout(for_all=False))
+        scores = ask_sites(self._env, model, self._timeout(for_all=False))
         ruling = rule_on(store, model, scores)
         note = " ".join(filter(None, [ruling.note, *draft.notes, self._left_out(draft)]))
         noticed = notices(store, family_of(model.description.network), draft)
@@ -167,13 +169,13 @@ class Trainer:
             store.notices = noticed
             schedule.note_offered(store, self._offered)
             if run.hold or ruling.outcome == "held":
-                publishing.hold(store, run, draft, design, scores)
+                publishing.hold(store, run, draft, spec, scores)
                 run.state, run.note = "held", note
             elif ruling.outcome == "rejected":
                 run.state, run.note = "rejected", note
             else:
-                version = publishing.publish(store, run, draft, design, scores).version
-                run.released, run.note = True, f"model {version}" + f". {note}" * bool(note)
+                version = publishing.publish(store, run, draft, spec, scores).version
+                run.released, run.note = True, f"model {version}. {note}".removesuffix(". ")
             store.runs[run.number] = run
 
     def _left_out(self, draft: Draft) -> str:
@@ -189,7 +191,8 @@ class Trainer:
         names = [member.name for member in staying if not has_part(member)]
         return (
             f"What {abridged(names)} taught is left out, until a run in which it takes part."
-            * bool(names)
+            if names
+            else ""
         )
 
     def _ship(self, run: Run) -> None:

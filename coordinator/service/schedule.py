@@ -6,7 +6,6 @@ from datetime import timedelta
 from itertools import zip_longest
 
 from coordinator.models import family_of
-from coordinator.reports import ScheduleReport
 from coordinator.store.folder import Store
 from coordinator.store.own_rows import PARTS
 from coordinator.store.records import Member, Run, Schedule, now
@@ -15,22 +14,20 @@ from protocol.errors import InvalidInput
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _PERIOD = re.compile(r"(\d{1,9}) ?(s|sec|second|m|min|minute|h|hr|hour|d|day|w|week)s?")
-_SHORTEST, _LONGEST = timedelta(seconds=10), timedelta(days=366)
+_SHORTEST, _LONGEST = 10, 366 * 86_400
 
 log = logging.getLogger("rescind.training")
 
 
-def set_period(store: Store, every: timedelta | str | None) -> None:
-    if isinstance(every, str):
-        if not (match := _PERIOD.fullmatch(every.strip().lower())):
-            raise InvalidInput(f"{every!r} is not a period; write it as 30m, 24h or 7d")
-        every = timedelta(seconds=min(int(match[1]) * _UNITS[match[2][0]], 2**40))
+def set_period(store: Store, every: str | None) -> None:
     if every is None:
         store.schedule = None
-    elif _SHORTEST <= every <= _LONGEST:
-        store.schedule = Schedule(int(every.total_seconds()), now() + every)
-    else:
+        return
+    if not (match := _PERIOD.fullmatch(every.strip().lower())):
+        raise InvalidInput(f"{every!r} is not a period; write it as 30m, 24h or 7d")
+    if not _SHORTEST <= (seconds := int(match[1]) * _UNITS[match[2][0]]) <= _LONGEST:
         raise InvalidInput("a schedule's period is from 10 seconds to 366 days")
+    store.schedule = Schedule(seconds, now() + timedelta(seconds=seconds))
 
 
 def is_due(store: Store) -> bool:
@@ -85,9 +82,3 @@ def _has_new_rows(member: Member) -> bool:
 
 def _own_rows(store: Store) -> int:
     return sum(sum(store.own_rows[part].copies) for part in PARTS)
-
-
-def schedule_in_words(kept: ScheduleReport) -> str:
-    period = str(timedelta(seconds=kept.every_seconds)).removesuffix(", 0:00:00")
-    last_turn = f". Last turn: {kept.note}" if kept.note else ""
-    return f"Training is scheduled every {period}, next at {kept.due:%Y-%m-%d %H:%M} UTC{last_turn}"

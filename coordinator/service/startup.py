@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from coordinator.fleet.migrating_link import MigratingLink
 from coordinator.fleet.pki import broker_files
-from coordinator.fleet.switchboard import Switchboard
 from coordinator.models import family_of
 from coordinator.service.loop import Service
-from coordinator.service.monitoring import monitoring
+from coordinator.status.monitoring import monitoring
 from coordinator.store.folder import Store
 from coordinator.unlearning.custom import Unlearn
 from coordinator.unlearning.registry import configured
@@ -35,7 +35,7 @@ class Settings:
 
 
 class Serving(Background):
-    def __init__(self, service: Service, link: Switchboard, resources: ExitStack) -> None:
+    def __init__(self, service: Service, link: MigratingLink, resources: ExitStack) -> None:
         self.troubles = service.troubles
         super().__init__(partial(link.run_alone, service.serve), resources)
 
@@ -50,7 +50,7 @@ def serve(folder: Path, settings: Settings) -> Serving:
         broker_files.refresh(store)
         broker_files.reload_mosquitto(store)  # a crash may have come between the two
         with _advice_on_own_broker(store):
-            link = stack.enter_context(closing(Switchboard(store)))
+            link = stack.enter_context(closing(MigratingLink(store)))
         # Only now is torch loaded: the refusals above are quick, and a rival has time to answer.
         family_of(store.network).prepare(settings.compute)
         with _advice_on_own_broker(store):
@@ -77,9 +77,9 @@ def _advice_on_own_broker(store: Store) -> Iterator[None]:
     try:
         yield
     except Unreachable as error:
-        if error.outage.stage != "TCP" or not broker_files.own_node(store.venue):
+        if error.outage.stage != "TCP" or not broker_files.own_node(store.broker_settings):
             raise
-        broker = broker_files.coordinators_broker(store.venue)
+        broker = broker_files.coordinators_broker(store.broker_settings)
         configuration = store.folder / broker_files.FOLDER / broker_files.CONFIGURATION
         raise Unavailable(
             f"cannot use the broker at {broker}: {error.outage.detail}; "

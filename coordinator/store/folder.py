@@ -8,31 +8,33 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from coordinator.store import alerts, errands, ledger, scores
+from coordinator.store import alerts, ledger, queries, scores
+from coordinator.store.changes import ChangeLog
 from coordinator.store.migrations import MIGRATIONS
 from coordinator.store.own_rows import OwnStore
 from coordinator.store.records import (
+    BrokerSettings,
     Config,
     Credentials,
-    Design,
     Held,
     Installation,
+    LiveStatus,
     Member,
     MemberInBrief,
+    ModelSpec,
     Move,
     Notice,
     Order,
-    Pulse,
     Recipe,
     Release,
     Request,
     Run,
     RunState,
     Schedule,
-    Venue,
     own_source,
 )
-from edge_sdk.common.storage import places
+from coordinator.store.tokens import Tokens
+from edge_sdk.common.storage import flow_origins
 from edge_sdk.common.storage.database import Database, Key, Records
 from edge_sdk.common.storage.files import write_atomically
 from edge_sdk.common.storage.layout import KEY_FILE, MODEL_FILE, receipt_path
@@ -58,9 +60,9 @@ _SCHEMA = ";".join(
         "CREATE TABLE log (place INTEGER PRIMARY KEY, entry BLOB UNIQUE)",
         ledger.SCHEMA,
         scores.SCHEMA,
-        errands.SCHEMA,
-        places.SCHEMA,
-        places.ADD_SINCE,
+        queries.SCHEMA,
+        flow_origins.SCHEMA,
+        flow_origins.ADD_SINCE,
         alerts.SCHEMA,
     ]
 )
@@ -110,12 +112,14 @@ class Store:
         self.runs = Work(database, "runs", Run, lambda run: not run.ended)
         self.releases = Records(database, "releases", Release)
         self.own_rows = OwnStore(database)
-        self.pulses = Records(database, "meta", Pulse)
+        self.live_statuses = Records(database, "meta", LiveStatus)
         self.ledger = ledger.Ledger(database)
         self.scores = scores.ScoreBook(database)
-        self.errands = errands.Errands(database)
-        self.places = places.Places(database)  # of its own rows
+        self.queries = queries.Queries(database)
+        self.origins = flow_origins.FlowOrigins(database)  # of its own rows
         self.alerts = alerts.AlertBook(database)
+        self.changes = ChangeLog(database)
+        self.tokens = Tokens(database)
         self._moves = Records(database, "meta", Move)
         self._schedules = Records(database, "meta", Schedule)
         self._thresholds = Records(database, "meta", Thresholds)
@@ -129,6 +133,12 @@ class Store:
         self._budgets = Records(database, "meta", float)
         self._files = Records(database, "meta", bytes)
         self._model: Model | None = None
+
+    def for_reading(self) -> "Store":
+        """Its transactions take no lock for writing, so no viewer keeps the service waiting."""
+        self.database.execute("PRAGMA query_only = ON")
+        self.database.read_only = True
+        return self
 
     @property
     def config(self) -> Config:
@@ -147,19 +157,21 @@ class Store:
         return self._identity
 
     @property
-    def venue(self) -> Venue:
-        return Venue(self.config.fleet.broker, self.credentials, self.config.embedded_broker)
+    def broker_settings(self) -> BrokerSettings:
+        return BrokerSettings(
+            self.config.fleet.broker, self.credentials, self.config.embedded_broker
+        )
 
-    @venue.setter
-    def venue(self, venue: Venue) -> None:
-        fleet = replace(self.config.fleet, broker=venue.url)
-        self.config = replace(self.config, fleet=fleet, embedded_broker=venue.is_embedded)
-        self.credentials = venue.credentials
+    @broker_settings.setter
+    def broker_settings(self, settings: BrokerSettings) -> None:
+        fleet = replace(self.config.fleet, broker=settings.url)
+        self.config = replace(self.config, fleet=fleet, embedded_broker=settings.is_embedded)
+        self.credentials = settings.credentials
 
     @property
-    def venues(self) -> list[Venue]:
+    def brokers(self) -> list[BrokerSettings]:
         """The fleet's broker, and during a move the old one."""
-        return [self.venue, move.old] if (move := self.move) else [self.venue]
+        return [self.broker_settings, move.old] if (move := self.move) else [self.broker_settings]
 
     @property
     def move(self) -> Move | None:
@@ -226,8 +238,8 @@ class Store:
     def recipe(self) -> Recipe:
         return self.config.recipe
 
-    def adopt(self, design: Design) -> None:
-        self.config = replace(self.config, network=design.network, recipe=design.recipe)
+    def adopt(self, spec: ModelSpec) -> None:
+        self.config = replace(self.config, network=spec.network, recipe=spec.recipe)
 
     @property
     def held(self) -> Held | None:
@@ -325,7 +337,7 @@ class Store:
             self.releases[self.releases.next_number()] = release
             self.append(release.entry)
             del self.scores[scores.LATEST]
-            self.errands.drop_answers()
+            self.queries.drop_answers()
         self._model = None
 
     def member(self, name: str) -> Member:

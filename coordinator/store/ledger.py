@@ -52,14 +52,14 @@ def _unpack(data: bytes) -> Ints:
     return np.frombuffer(data, "<i8").astype(np.int64)
 
 
-class Wear(Struct, frozen=True):
+class Drift(Struct, frozen=True):
     """What the weights have been through since the base."""
 
     rounds: int = 0
     removals: int = 0  # of devices or rows, by an approximate method
 
-    def plus(self, *, rounds: int = 0, removals: int = 0) -> "Wear":
-        return Wear(self.rounds + rounds, self.removals + removals)
+    def plus(self, *, rounds: int = 0, removals: int = 0) -> "Drift":
+        return Drift(self.rounds + rounds, self.removals + removals)
 
 
 class Balance(Struct, frozen=True):
@@ -68,7 +68,7 @@ class Balance(Struct, frozen=True):
     amount: bytes
     encoder: Encoder
     lineage: frozenset[str]
-    wear: Wear = Wear()
+    drift: Drift = msgspec.field(default=Drift(), name="wear")
     trees: list[OwnedTree | None] = []  # in the base of a forest that sites grew, place by place
 
     @property
@@ -167,7 +167,7 @@ class Draft:
     encoder: Encoder
     lineage: set[str]
     base: Balance | None = None  # if set, it replaces the base and every entry
-    wear: Wear = field(default_factory=Wear)
+    drift: Drift = field(default_factory=Drift)
     commitments: list[str] = field(default_factory=list)  # one for each round
     changes: dict[str, Ints] = field(default_factory=dict)
     statistics: dict[str, OwnerStatistics | None] = field(default_factory=dict)  # None: dropped
@@ -207,7 +207,7 @@ class Draft:
 
     def balance(self) -> Balance:
         lineage = frozenset(self.lineage)
-        return Balance(_pack(self.total), self.encoder, lineage, self.wear)
+        return Balance(_pack(self.total), self.encoder, lineage, self.drift)
 
 
 class Drafting:
@@ -230,8 +230,8 @@ class Drafting:
         return self._balances["balance"].lineage
 
     @property
-    def wear(self) -> Wear:
-        return self._balances["balance"].wear
+    def drift(self) -> Drift:
+        return self._balances["balance"].drift
 
     def base_under(self, draft: Draft) -> Balance:
         """The draft's own, if it replaces the stored one."""
@@ -278,7 +278,8 @@ class Drafting:
     def take_out(self, draft: Draft, owner: str) -> Ints:
         """Remove an owner's whole entry from the draft, and return it."""
         entry = np.zeros_like(draft.total) + draft.changes.get(owner, 0)
-        for book in ["live"] * (draft.base is None) + ["draft"] * draft.saved:
+        books = {"live": draft.base is None, "draft": draft.saved}
+        for book in filter(books.get, books):
             entry += self._amount(book, owner)
         draft.post(owner, -entry)
         return entry
@@ -426,4 +427,4 @@ class Ledger(Drafting):
 
 def _draft(balance: Balance, base: Balance | None) -> Draft:
     total, lineage = _unpack(balance.amount), set(balance.lineage)
-    return Draft(total, balance.encoder, lineage, base, balance.wear)
+    return Draft(total, balance.encoder, lineage, base, balance.drift)

@@ -5,9 +5,9 @@ import copy
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from coordinator.store import alerts, errands, scores
+from coordinator.store import alerts, queries, scores
 from coordinator.store.records import Installation, Member, Request, deadline, installations_key
-from edge_sdk.common.storage import places
+from edge_sdk.common.storage import flow_origins
 from edge_sdk.common.storage.database import Database, Migration, Records
 from protocol.receipts.withdrawal import Wipe
 
@@ -65,11 +65,11 @@ def _follows(later: Request, earlier: Request) -> bool:
 
 MIGRATIONS: dict[int, list[Migration]] = {
     1: [scores.SCHEMA],
-    2: [errands.SCHEMA, places.SCHEMA, alerts.SCHEMA],
+    2: [queries.SCHEMA, flow_origins.SCHEMA, alerts.SCHEMA],
     3: [
         _record_installations,
         _give_requests_stages,
-        places.ADD_SINCE,
+        flow_origins.ADD_SINCE,
         "DELETE FROM meta WHERE key = 'totals'",  # they are added up again
     ],
 }

@@ -92,7 +92,7 @@ class Credentials(Struct):
     expires: datetime | None = None  # of both certificates and the list
 
 
-class Venue(Struct):
+class BrokerSettings(Struct):
     """A broker, and how the fleet gets in."""
 
     url: str
@@ -103,12 +103,12 @@ class Venue(Struct):
 class Move(Struct):
     """The fleet has changed its broker, and devices may still be at the old one."""
 
-    old: Venue
+    old: BrokerSettings
     users: dict[str, str]  # the devices' logins there, for a way back
     started: datetime
 
 
-class Seat(Struct):
+class PendingCredentials(Struct):
     """What a device that has yet to move is given for the new broker."""
 
     user: str = ""
@@ -173,7 +173,7 @@ class Member(Struct):
     taught: bytes = b""  # the mark of the rows from which it last taught
     offered: list[int] = []  # its `counts` when it last took part in a run, released or not
     handovers: int = 0  # how many of the coordinator's it has followed
-    seat: Seat | None = None
+    pending: PendingCredentials | None = field(default=None, name="seat")
 
     @property
     def source(self) -> str:
@@ -337,7 +337,7 @@ class Run(Struct):
         return self.state not in ("queued", "running")
 
 
-class Design(Struct, frozen=True):
+class ModelSpec(Struct, frozen=True):
     """The kind of model that a switch leads to."""
 
     network: str
@@ -349,7 +349,7 @@ class Held(Struct, frozen=True):
     """A run whose model awaits the operator, as the ledger's saved draft."""
 
     run: int
-    design: Design | None
+    spec: ModelSpec | None = field(name="design")
 
 
 class Notice(Struct, frozen=True):
@@ -375,10 +375,10 @@ class Release(Struct, frozen=True):
     rows: int | None = None  # distinct validation rows behind these figures; format 1 kept none
 
 
-class Pulse(Struct, frozen=True):
+class LiveStatus(Struct, frozen=True):
     """What only the serving process knows."""
 
     online: list[str] = []
     dropped: dict[str, int] = {}
-    twins: dict[str, list[str]] = {}  # the agents that claim one device's name
+    clones: dict[str, list[str]] = {}  # the agents that claim one device's name
     outage: Outage | None = None

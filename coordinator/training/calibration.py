@@ -6,7 +6,7 @@ from typing import TypeVar
 import msgspec
 import numpy as np
 
-from coordinator.fleet.dispatcher import Patience
+from coordinator.fleet.dispatcher import Timeout
 from coordinator.store.folder import Store
 from coordinator.training.environment import Environment
 from coordinator.training.release import rows_needed
@@ -26,13 +26,13 @@ _OTHERS_SHARE = 0.1  # of the budget
 
 
 def calibrated(
-    store: Store, env: Environment, sign: Callable[[], Candidate], patience: Patience
+    store: Store, env: Environment, sign: Callable[[], Candidate], timeout: Timeout
 ) -> Candidate:
     """What `sign` gives, once the sites have said which threshold those weights need, if any."""
     candidate = sign()
     if store.site_thresholds is None or not (percent := store.alarm_budget):
         return candidate
-    threshold, _ = fit(env, candidate, percent, patience)
+    threshold, _ = fit(env, candidate, percent, timeout)
     with store.database.transaction():
         if (known := store.site_thresholds) is not None:
             known.pop(candidate.scoring_digest, None)
@@ -42,10 +42,10 @@ def calibrated(
 
 
 def fit(
-    env: Environment, candidate: Predictor, percent: float, patience: Patience
+    env: Environment, candidate: Predictor, percent: float, timeout: Timeout
 ) -> tuple[float | None, int]:
     """The threshold, unless the rows are too few for it, and how many they are."""
-    sites = list(ask_each(env, judging(Gauge, env, candidate), _histogram, patience).values())
+    sites = list(ask_each(env, judging(Gauge, env, candidate), _histogram, timeout).values())
     rows = int(np.sum(sites))
     return (threshold_for(np.array(sites), percent) if rows >= rows_needed(percent) else None), rows
 

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from coordinator.fleet.dispatcher import Dispatcher, Patience, Poll
+from coordinator.fleet.dispatcher import Dispatcher, Poll, Timeout
 from coordinator.store.folder import Store
 from coordinator.store.ledger import Draft, Drafting
 from coordinator.store.own_rows import NO_SEED_ROWS, OwnRows
@@ -101,7 +101,7 @@ class Environment:
         self.fleet_id, self.rare_classes = store.config.fleet.id, store.config.rare
         self.on_progress: Callable[[str, float], None] = lambda activity, share: None
         self.waits: dict[int, str] = {}  # why a request in hand is held back
-        self.patience = Patience(lambda _: False)
+        self.timeout = Timeout(lambda _: False)
         self.switch: Switch | None = None
         self.cache: dict[str, tuple[Hashable, Any]] = {}
         self._supposed = Supposition()
@@ -243,22 +243,22 @@ class Environment:
         seed: int,
         *,
         vital: bool = False,
-        patience: Patience | None = None,
+        timeout: Timeout | None = None,
     ) -> AbstractContextManager[Poll[T]]:
         """As `Dispatcher.asking`."""
         steps = {name: self._completed(name, step) for name, step in steps.items()}
         excluded = self.excluded_classes()
-        return self._dispatcher.asking(steps, parse, seed, excluded, vital=vital, patience=patience)
+        return self._dispatcher.asking(steps, parse, seed, excluded, vital=vital, timeout=timeout)
 
     def ask(
         self,
         steps: Mapping[str, Step],
         parse: Callable[[bytes], T],
         seed: int,
-        patience: Patience | None = None,
+        timeout: Timeout | None = None,
     ) -> dict[str, T]:
         """The replies of those who gave one."""
-        with self.asking(steps, parse, seed, patience=patience) as poll:
+        with self.asking(steps, parse, seed, timeout=timeout) as poll:
             return poll.answers
 
     @contextmanager
@@ -270,7 +270,7 @@ class Environment:
             lambda data: unpack(data, decoder),
             self.seed(),
             vital=True,
-            patience=self.patience,
+            timeout=self.timeout,
         ) as poll:
             yield poll.answers
         for problem in poll.refusals.values():

@@ -1,20 +1,23 @@
 """One round of federated training. The seed rows take part like one more device."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 
 import numpy as np
 
-from coordinator.store.ledger import HOUSE, Draft
-from coordinator.training import aggregation, server_step
+from coordinator.store.ledger import HOUSE, Draft, Moments
+from coordinator.training import aggregation
 from coordinator.training.environment import Environment, NoQuorum, Participant
 from coordinator.training.learning_rates import LocalTraining
 from edge_sdk.common.learning import training
+from protocol.arrays import Floats
 from protocol.model.tensors import Tensor
 from protocol.wire.steps import Train
 
 _ATTEMPTS = 3
 _RETIRED_BY = 10.0  # so that the class takes no part in the loss either
+_MOMENTUM, _DECAY = 0.5, 0.9
+_FLOOR = 0.2  # of the typical gradient. Without it, parts that cancel would grow without bound
 
 
 def train_round(
@@ -38,7 +41,7 @@ def _attempt(
     counts = {device.name: device.counts(env.classes, excluded) for device in devices}
     fleet_counts = seed_rows.counts(env.classes) + sum(counts.values())
     step = Train(
-        Tensor.encode(server_step.weights_to_send(draft), recipe.codec),
+        Tensor.encode(weights_to_send(draft), recipe.codec),
         local.steps,
         local.learning_rate,
         fleet_counts.tolist(),
@@ -64,11 +67,11 @@ def _attempt(
     draft.lineage.update(device.source for device in devices)
     digests = {owner: update.digest for owner, update in updates.items()}
     draft.commitments.append(aggregation.round_commitment(draft.commitments, digests))
-    draft.wear = draft.wear.plus(rounds=1)
+    draft.drift = draft.drift.plus(rounds=1)
     if local.gradient:
         shares = aggregation.gradient_shares(held, recipe.tilt)
         parts = partial(env.aggregate_gradients, own, list(updates.values()), shares)
-        deltas = server_step.scaled(draft, parts, local.learning_rate)
+        deltas = scaled(draft, parts, local.learning_rate)
     else:
         shares = aggregation.shares(each.sum() for each in held)
         deltas = env.aggregate(own, list(updates.values()), shares)
@@ -99,3 +102,23 @@ def _sample(env: Environment, excluded: list[int], benched: Collection[str]) -> 
     able = [d for d in present if d.counts(classes, excluded).any()]
     chosen = env.random.permutation(len(able))[: env.recipe.devices_per_round]
     return [able[index] for index in sorted(chosen)]
+
+
+def weights_to_send(draft: Draft) -> Floats:
+    return draft.weights + draft.moments.lag if draft.moments else draft.weights
+
+
+def scaled(draft: Draft, parts: Callable[[], Iterable[Floats]], rate: float) -> Iterator[Floats]:
+    """What each part of the fleet's gradient adds to the weights: Adam, as the ledger can book it.
+
+    All gradients of a round are scaled alike, so each sender's part of the step is known. Momentum
+    would spread that part over later rounds. It is booked at once instead, and devices get weights
+    that lag behind, which comes to the same. The parts are never all held at once.
+    """
+    nothing = np.zeros(len(draft.total), np.float32)
+    total, earlier = sum(parts(), nothing), draft.moments or Moments(0, nothing, nothing)
+    rounds, square = earlier.rounds + 1, _DECAY * earlier.square + (1 - _DECAY) * total**2
+    spread = np.sqrt(square / (1 - _DECAY**rounds))
+    scale = rate / (spread + _FLOOR * np.sqrt(np.mean(spread**2)) + 1e-8)
+    draft.moments = Moments(rounds, square, _MOMENTUM * (earlier.lag - total * scale))
+    return (part * scale for part in parts())

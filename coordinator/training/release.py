@@ -7,7 +7,7 @@ import numpy as np
 
 from coordinator.store.folder import Store
 from coordinator.store.ledger import Draft
-from coordinator.store.records import Design, Release, now
+from coordinator.store.records import ModelSpec, Release, now
 from coordinator.training.metrics import Predictions
 from edge_sdk.common.learning.inference import attack_scores, live_probabilities
 from edge_sdk.common.learning.runtime import runtime_of
@@ -44,10 +44,10 @@ def sign(
     return model if store.alarm_budget is None else signed(threshold=_threshold(store, model))
 
 
-def successor(store: Store, draft: Draft, classes: Classes, design: Design | None = None) -> Model:
+def successor(store: Store, draft: Draft, classes: Classes, spec: ModelSpec | None = None) -> Model:
     """The exact bytes that devices would get, so that audits judge those."""
     epoch, sequence = store.model.version
-    graphs, network = (design.graphs, design.network) if design else (store.model.graphs, "")
+    graphs, network = (spec.graphs, spec.network) if spec else (store.model.graphs, "")
     return sign(store, draft, classes, graphs, Version(epoch, sequence + 1), network)
 
 

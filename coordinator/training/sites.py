@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
-from coordinator.fleet.dispatcher import Patience
+from coordinator.fleet.dispatcher import Timeout
 from coordinator.training.environment import Environment
 from protocol.errors import Rejected
 from protocol.model.manifest import Predictor
@@ -20,14 +20,14 @@ T = TypeVar("T")
 _REPLY = msgspec.msgpack.Decoder(Scores)
 
 
-def ask_sites(env: Environment, candidate: Predictor, patience: Patience) -> dict[str, list[Cell]]:
+def ask_sites(env: Environment, candidate: Predictor, timeout: Timeout) -> dict[str, list[Cell]]:
     """By name, those that answered and hold such rows."""
-    return _scores(env, judging(Evaluate, env, candidate), patience)
+    return _scores(env, judging(Evaluate, env, candidate), timeout)
 
 
-def ask_corrections(env: Environment, patience: Patience) -> dict[str, list[Cell]]:
+def ask_corrections(env: Environment, timeout: Timeout) -> dict[str, list[Cell]]:
     """Likewise for the model in service, without and with each site's own correction."""
-    return _scores(env, EvaluateCorrection(), patience) if env.model.encoder.forest else {}
+    return _scores(env, EvaluateCorrection(), timeout) if env.model.encoder.forest else {}
 
 
 def judging(kind: type[Evaluate], env: Environment, candidate: Predictor) -> Evaluate:
@@ -36,25 +36,25 @@ def judging(kind: type[Evaluate], env: Environment, candidate: Predictor) -> Eva
 
 
 def ask_each(
-    env: Environment, step: Step, parse: Callable[[bytes], T], patience: Patience
+    env: Environment, step: Step, parse: Callable[[bytes], T], timeout: Timeout
 ) -> dict[str, T]:
     asked = env.present()
     most, found = env.recipe.devices_per_round, dict[str, T]()
     for start in range(0, len(asked), most):
-        if patience.seconds > 0:
+        if timeout.seconds > 0:
             steps = {device.name: step for device in asked[start : start + most]}
-            found |= env.ask(steps, parse, 0, patience)
+            found |= env.ask(steps, parse, 0, timeout)
     # Rows that a request has covered meanwhile have no say, and their scores are not kept.
     return {d.name: found[d.name] for d in asked if d.name in found and env.is_unchanged(d)}
 
 
-def briefly(env: Environment) -> Patience:
+def briefly(env: Environment) -> Timeout:
     """For a removal, which no site may hold up for longer than a roll call."""
-    return Patience(lambda _: True, env.recipe.roll_call_seconds)
+    return Timeout(lambda _: True, env.recipe.roll_call_seconds)
 
 
-def _scores(env: Environment, step: Step, patience: Patience) -> dict[str, list[Cell]]:
-    found = ask_each(env, step, partial(_checked, classes=env.classes), patience)
+def _scores(env: Environment, step: Step, timeout: Timeout) -> dict[str, list[Cell]]:
+    found = ask_each(env, step, partial(_checked, classes=env.classes), timeout)
     excluded = env.excluded_classes()
     kept = {n: [cell for cell in cells if cell.label not in excluded] for n, cells in found.items()}
     return {name: cells for name, cells in kept.items() if cells}

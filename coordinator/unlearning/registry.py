@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from coordinator.models.family import Books
+from coordinator.models.family import ModelFamily
 from coordinator.store.records import Request, is_own_source
 from coordinator.unlearning.arfu import profiles as arfu_profiles
 from coordinator.unlearning.arfu.method import ARFU, arfu
@@ -57,7 +57,7 @@ def configured(
 
 def plan(
     methods: Methods,
-    books: Books,
+    family: ModelFamily,
     scope: Scope,
     first: str = AUTO,
     *,
@@ -67,7 +67,9 @@ def plan(
     """The methods that a request tries, in order."""
     about_devices: Occasion = "withdrawal" if withdrawn and not compromised else "operator"
     occasion = scope if scope == "class" or scope == "own" else about_devices
-    able = [m.name for m in methods.values() if m.books == books and scope in m.policy.required]
+    able = [
+        m.name for m in methods.values() if m.books == family.books and scope in m.policy.required
+    ]
     usual = [name for name in able if occasion in methods[name].default_for]
     if first == AUTO:
         return usual
@@ -83,30 +85,30 @@ def plan(
             "for a device that is offline or untrusted, use subtract"
         )
     # A method from outside the usual ones is still spared data that never trained the model.
-    spared = [DISCARD.name] * (first not in usual and DISCARD.name in usual)
+    spared = [DISCARD.name] if first not in usual and DISCARD.name in usual else []
     return [*spared, first, *(name for name in usual if able.index(name) > able.index(first))]
 
 
-def plan_for(methods: Methods, books: Books, request: Request, first: str) -> list[str]:
+def plan_for(methods: Methods, family: ModelFamily, request: Request, first: str) -> list[str]:
     """Flows that were erased are gone at once, so their device cannot help to undo them."""
     asked = request.asked
     scope = "own" if any(map(is_own_source, request.sources)) else asked.scope
     withdrawn = bool(request.withdrawal) and not asked.selector
-    return plan(methods, books, scope, first, withdrawn=withdrawn, compromised=asked.compromised)
+    return plan(methods, family, scope, first, withdrawn=withdrawn, compromised=asked.compromised)
 
 
-def plan_anew(methods: Methods, books: Books, request: Request) -> list[str]:
+def plan_anew(methods: Methods, family: ModelFamily, request: Request) -> list[str]:
     """By the method that it asked for, unless that cannot serve it, as after a switch."""
     try:
-        found = plan_for(methods, books, request, request.method)
+        found = plan_for(methods, family, request, request.method)
     except InvalidInput:
-        found = plan_for(methods, books, request, AUTO)
+        found = plan_for(methods, family, request, AUTO)
     return [DISCARD.name, found[-1]] if request.erased and not request.sources else found
 
 
-def plan_after_approximate(books: Books, first: str) -> list[str]:
+def plan_after_approximate(family: ModelFamily, first: str) -> list[str]:
     """A run from scratch, or a switch, may have made the removal exact since."""
-    if books == EXACT.books:
+    if family.books == EXACT.books:
         return [EXACT.name]
     return [RETRAIN.name] if first == RETRAIN.name else [DISCARD.name, RETRAIN.name]
 

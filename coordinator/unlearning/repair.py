@@ -44,7 +44,7 @@ class Anchor:
 
 def _has_had_gradient_rounds(recipe: Recipe, draft: Draft) -> bool:
     averaging = recipe.rounds - recipe.gradient_rounds
-    return recipe.gradient_rounds > 0 and draft.wear.rounds > averaging
+    return recipe.gradient_rounds > 0 and draft.drift.rounds > averaging
 
 
 def recovery_schedule(env: Environment, draft: Draft) -> list[LocalTraining]:

@@ -7,7 +7,7 @@ it out at once wrecks the model. The device need not be online, but a quorum of 
 import numpy as np
 
 from coordinator.audit.decision import Policy
-from coordinator.store.ledger import HOUSE, Draft, Wear, to_float
+from coordinator.store.ledger import HOUSE, Draft, Drift, to_float
 from coordinator.training.environment import Environment
 from coordinator.training.learning_rates import cosine
 from coordinator.unlearning.method import Candidate, Job, Method, call_fleet, note_left_out
@@ -19,14 +19,14 @@ from protocol.receipts.statement import Scope
 SLICES = 300
 SETTLING_STEPS = 300
 LEARNING_RATE = 2e-3
-HORIZON = Wear(rounds=350, removals=15)  # up to which the `methods` benchmark found it reliable
+HORIZON = Drift(rounds=350, removals=15)  # up to which the `methods` benchmark found it reliable
 
 
-def retraining_advice(wear: Wear) -> str:
-    if wear.rounds <= HORIZON.rounds and wear.removals < HORIZON.removals:
+def retraining_advice(drift: Drift) -> str:
+    if drift.rounds <= HORIZON.rounds and drift.removals < HORIZON.removals:
         return ""
     return (
-        f"Retraining is advised: after {wear.rounds} rounds and {wear.removals} quick removals, "
+        f"Retraining is advised: after {drift.rounds} rounds and {drift.removals} quick removals, "
         "the next removal may fail its audit and take long. Run `rescind train --from-scratch`."
     )
 

@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 
-from edge_sdk.common.findings import Finding, broker_findings, disk, try_broker
+from edge_sdk.common.diagnosis import Finding, broker_findings, disk, try_broker
 from edge_sdk.common.learning.inference import DETECTS_NOTHING, detects_nothing
 from edge_sdk.store.folder import Contact, DeviceStore
 from protocol.errors import StorageFault

@@ -11,12 +11,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from edge_sdk.agent.alert_news import AlertNews
 from edge_sdk.agent.budget import Budget
 from edge_sdk.agent.moving import Connect, Mover
 from edge_sdk.agent.wiping import Wiper
 from edge_sdk.agent.worker import Refuse, Worker, is_recount
 from edge_sdk.common.storage.layout import receipt_path
+from edge_sdk.store.alert_counts import AlertNews
 from edge_sdk.store.folder import HOUR, Contact, DeviceStore
 from edge_sdk.store.withdrawing import withdraw_aged
 from protocol.crypto.certificates import serial_of
@@ -28,7 +28,7 @@ from protocol.receipts import receipt
 from protocol.release import RELEASE
 from protocol.transport.link import Connected, Link
 from protocol.wire.channel import Backoff, Channel, Received
-from protocol.wire.envelope import Postbox
+from protocol.wire.envelope import EnvelopeCodec
 from protocol.wire.messages import (
     CHECK_IN_SECONDS,
     PROTOCOL,
@@ -67,7 +67,9 @@ def channel_to(
         on_handover(handovers)
         directory[COORDINATOR] = handovers[-1].keys
 
-    return Channel(link, fleet.topics, Postbox(fleet.id, name, identity, directory.get, follow))
+    return Channel(
+        link, fleet.topics, EnvelopeCodec(fleet.id, name, identity, directory.get, follow)
+    )
 
 
 def hello_retries(now: float) -> Backoff:
@@ -160,7 +162,9 @@ class Agent:
         log.info("the coordinator has handed over to a new key")
 
     def _hindrance(self) -> str:
-        return self._storage_fault or "it has used its bytes for today" * self._budget.spent
+        return self._storage_fault or (
+            "it has used its bytes for today" if self._budget.spent else ""
+        )
 
     def _hello(self) -> None:
         store = self._store
@@ -187,7 +191,7 @@ class Agent:
                 hindrance=self._hindrance(),
                 wipe=self._wiper.statement(model.version if model else None),
                 speaks=PROTOCOL,
-                knows=store.rows.places.known(),
+                knows=store.rows.origins.known(),
                 handovers=len(store.fleet.handovers),
                 broker=self._mover.broker,
                 tls_key=self._mover.tls_key,

@@ -14,16 +14,18 @@ from edge_sdk.common.cli.options import (
     Again,
     Alerts,
     AsJson,
+    Dates,
     DeviceFolder,
     FlowFiles,
     Label,
     LogFormat,
     SkipBadRows,
+    TimeZone,
     path_argument,
 )
-from edge_sdk.common.cli.selecting import Dates, TimeZone
 from edge_sdk.common.cli.shell import say, say_json
 from edge_sdk.common.learning.inference import DETECTS_NOTHING
+from edge_sdk.common.readers.admission import Added
 from edge_sdk.device import Device
 
 _M_ARENA_MAX = -8
@@ -54,7 +56,12 @@ def add(
 ) -> None:
     """Store labelled flows on this device. Each file is stored whole or not at all."""
     take = partial(Device(folder).add, label=label, alerts=alerts or (), again=again)
-    shell.add_files(files, partial(take, time_zone=time_zone, dates=dates), skip_bad_rows, as_json)
+
+    def add_file(file: Path) -> Added:
+        on_bad_row = shell.BadRows() if skip_bad_rows else None
+        return take(file, on_bad_row=on_bad_row, time_zone=time_zone, dates=dates)
+
+    shell.add_files(files, add_file, as_json)
 
 
 def run(folder: DeviceFolder = HERE, log_format: LogFormat = "text") -> None:

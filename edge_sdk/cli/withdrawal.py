@@ -12,21 +12,19 @@ from typer import Argument, Option
 
 from edge_sdk.common.cli.options import (
     HERE,
+    Addresses,
     AsJson,
+    Dates,
     DeviceFolder,
     DryRun,
-    Yes,
-    path_argument,
-    path_option,
-)
-from edge_sdk.common.cli.selecting import (
-    Addresses,
-    Dates,
     KeepOut,
     Reference,
     Since,
     TimeZone,
     Until,
+    Yes,
+    path_argument,
+    path_option,
 )
 from edge_sdk.common.cli.shell import confirm, say, say_json
 from edge_sdk.common.storage.layout import KEY_FILE
@@ -138,7 +136,7 @@ def _besides(found: Found) -> Iterator[str]:
 
 
 def _flows(count: int) -> str:
-    return f"{count:,} flow{'s' * (count != 1)}"
+    return "1 flow" if count == 1 else f"{count:,} flows"
 
 
 def _what_goes(count: int, rows: Path | None, selected: str) -> str:

@@ -77,7 +77,7 @@ called the model learns to recognise attacks.</p>
 <h2>How to check this</h2>
 <p>The proof is not this page but the signed file that comes with it, receipt.json. With that and
 the operator's public key, anyone who has the free program Rescind can run, in their folder:</p>
-<code>rescind-edge verify . --key coordinator.pub{" --address ADDRESS" * names_address}</code>
+<code>rescind-edge verify . --key coordinator.pub{" --address ADDRESS" if names_address else ""}</code>
 <p>It must answer “Authentic: yes”. With “--certificate” added, it makes this same page again.</p>
 <footer>What a gateway deleted rests on its own signed word. Logs and backups that are kept outside
 this system are not covered. Fleet {_text(removal.fleet)}, model {removal.after.version}
@@ -102,7 +102,7 @@ def _verdict(removal: Removal, open_points: list[str]) -> str:
             "approximate": "The model is now approximately free of these records.",
             "suppressed": "The model no longer uses these records, but is not yet free of them.",
         }[removal.strength]
-    return verdict + " Some points are outstanding; see below." * bool(open_points)
+    return f"{verdict} Some points are outstanding; see below." if open_points else verdict
 
 
 def _asked(removal: Removal) -> Iterator[str]:
@@ -129,7 +129,7 @@ def _asked(removal: Removal) -> Iterator[str]:
 def deleted(removal: Removal) -> Iterator[str]:
     request = removal.request
     if erased := removal.erased:
-        server = " and the operator's server" * bool(request.order and not request.subjects)
+        server = " and the operator's server" if request.order and (not request.subjects) else ""
         searched = f"The search covered {_counted(erased.searched, 'gateway')}{server}."
         count = erased.found.flows + erased.found.remembered
         found = f"and deleted {_counted(count, 'record')}" if count else "none"

@@ -10,9 +10,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from edge_sdk.common.learning.inference import answers_to
-from edge_sdk.common.readers.columns import mapped
 from edge_sdk.common.readers.flows import Batch
-from edge_sdk.common.readers.origins import Origin
+from edge_sdk.common.readers.origins import RawOrigin
+from edge_sdk.common.readers.tables.cells import mapped
 from edge_sdk.common.storage.layout import packed
 from edge_sdk.detection.explaining import Reason, reasons
 from edge_sdk.store.site_model import SiteModel
@@ -64,7 +64,7 @@ def answers(
     for place, corrected in (site.changes(inputs, np.array(given)) if site else {}).items():
         overruled[place] = names[given[place]]
         given[place], scores[place] = corrected
-    origins = batch.origins or [Origin()] * len(batch.lines)
+    origins = batch.origins or [RawOrigin()] * len(batch.lines)
     times, sources, source_ports, destinations, ports, flow_ids, _ = zip(*origins, strict=True)
     fields: list[Iterable[Any]] = [
         batch.lines,
@@ -125,7 +125,7 @@ def add_reasons(
 
 def _sensor(batch: Batch) -> str:
     """Only Suricata says whether it alerted, and only a sensor gives a flow an id."""
-    origin = batch.origins[0] if batch.origins else Origin()
+    origin = batch.origins[0] if batch.origins else RawOrigin()
     return "suricata" if origin.alerted else "zeek" if origin.flow_id else ""
 
 

@@ -23,9 +23,9 @@ from edge_sdk.common.storage.files import StrPath
 from edge_sdk.detection import following, grouping, remembering
 from edge_sdk.detection.answers import Detection, add_reasons, answers, flag_unfamiliar
 from edge_sdk.detection.remembering import Answered
+from edge_sdk.store.adding import labelled_benign
 from edge_sdk.store.folder import DeviceStore, model_without_database
 from edge_sdk.store.journal import Journal
-from edge_sdk.store.labelled import labelled_benign
 from edge_sdk.store.site_model import SiteModel, site_model
 from protocol.errors import InvalidInput, RescindError, StorageFault, WrongState
 from protocol.model.encoder import Flows
@@ -99,7 +99,7 @@ class Detector:
         if wanted.group is None:
             return self._detections(batches(self._journal, stop), wanted)
         groups = grouping.Groups(wanted.group)
-        journal = self._journal and self._journal.saving_places_by(groups.once_reported)
+        journal = self._journal and self._journal.saving_cursors_by(groups.once_reported)
         arriving = grouping.with_pauses(partial(batches, journal), stop)
         return groups.fold_live(self._detections(each, wanted) for each in arriving)
 

@@ -4,7 +4,7 @@ import numpy as np
 from msgspec import Struct
 
 from edge_sdk.common.learning.runtime import runtime_of
-from edge_sdk.common.readers.connections import SENSOR_FIELDS
+from edge_sdk.common.readers.sensors.connections import SENSOR_FIELDS
 from protocol.arrays import Floats, Ints
 from protocol.errors import InvalidInput
 from protocol.model.encoder import Flows

@@ -9,9 +9,9 @@ from contextlib import closing
 from pathlib import Path
 
 from edge_sdk.common.readers.flows import Batch
+from edge_sdk.common.readers.following.pieces import Pieces
+from edge_sdk.common.readers.following.tail import Pipe, Tail
 from edge_sdk.common.readers.lines import OnBadRow
-from edge_sdk.common.readers.pieces import Pieces
-from edge_sdk.common.readers.tail import Pipe, Tail
 from edge_sdk.common.storage.files import exclusive
 from edge_sdk.store.journal import Journal
 from protocol.crypto.keys import sha256

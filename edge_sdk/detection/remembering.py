@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from edge_sdk.common.readers.flows import BATCH_ROWS, Batch
-from edge_sdk.common.readers.origins import Origin
+from edge_sdk.common.readers.origins import RawOrigin
 from edge_sdk.detection.answers import Detection
 from edge_sdk.store import alert_counts
 from edge_sdk.store.folder import DeviceStore
@@ -31,17 +31,17 @@ def write(journal: Journal, store: DeviceStore, answered: list[Answered]) -> Non
         wiped = journal.wiped_at()
         if not (answered := [each for each in answered if not each.at <= wiped <= time.time()]):
             return
-        found, origins, kept = list[Detection](), list[Origin](), list[int]()
+        found, origins, kept = list[Detection](), list[RawOrigin](), list[int]()
         for each in answered:
             kept += [len(found) + place for place in each.kept]
             found += each.found
-            origins += each.batch.origins or [Origin()] * len(each.found)
+            origins += each.batch.origins or [RawOrigin()] * len(each.found)
         flows = Flows.concatenate([each.batch.flows for each in answered])
         for alerted in (True, False):
             if places := [place for place in kept if found[place].alert == alerted]:
                 chosen = Batch("", flows[np.array(places)], [], [origins[p] for p in places])
                 ids = [found[place].id for place in places]
-                journal.remember(ids, chosen.placed(), store.screen, alerted=alerted)
+                journal.remember(ids, chosen.with_origins(), store.screen, alerted=alerted)
         alert_counts.add(journal, store, [each.label for each in found if each.alert])
 
 

@@ -1,4 +1,4 @@
-"""Put labelled flows into a device's store."""
+"""Put labelled flows into a device's store, and look up what a person has said of a flow."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -14,12 +14,12 @@ from edge_sdk.common.readers.sources import Source
 from edge_sdk.common.storage.files import StrPath
 from edge_sdk.store.folder import DeviceStore
 from edge_sdk.store.journal import Journal
-from edge_sdk.store.rows import places_of
+from edge_sdk.store.rows import origins_of
 from protocol.arrays import Ints
 from protocol.errors import InvalidInput, WrongState
 from protocol.model.encoder import Flows
-from protocol.model.manifest import Model
-from protocol.origins import LOCAL, Calendar, Place
+from protocol.model.manifest import Classes, Model
+from protocol.origins import LOCAL, Calendar, Origin
 
 
 def add(
@@ -60,12 +60,12 @@ def admit(
     """How many flows were new, and how many were left out for each reason."""
     with store.rows.staged(batches, names) as staged, _growing(store):
         left_out = {"forgotten": staged.drop_forgotten(in_service().classes)}  # while it was read
-        if bars := store.bars(again=again):
-            left_out["erased"] = staged.drop(lambda _, *place: bars.refuse(*place))
+        if tombstones := store.tombstones(again=again):
+            left_out["erased"] = staged.drop(lambda _, *origin: tombstones.refuse(*origin))
         if store.rows.any_withdrawn():
             is_withdrawn = _withdrawn(store, again)
             left_out["withdrawn"] = staged.drop(lambda digest, *at: is_withdrawn(digest, at))
-        return store.rows.merge(staged, with_places=store.limits.origins), left_out
+        return store.rows.merge(staged, with_origins=store.limits.origins), left_out
 
 
 def correct(
@@ -83,8 +83,8 @@ def correct(
             raise WrongState(f"the class {label} was forgotten; nothing was labelled")
         flows = journal.recall(ids)
         digests = store.rows.digests(flows)
-        is_withdrawn = list(map(_withdrawn(store, again), digests, places_of(flows)))
-        if withdrawn := int((store.bars(again=again).refused(flows) | is_withdrawn).sum()):
+        is_withdrawn = list(map(_withdrawn(store, again), digests, origins_of(flows)))
+        if withdrawn := int((store.tombstones(again=again).refused(flows) | is_withdrawn).sum()):
             raise WrongState(
                 f"{withdrawn:,} of these flows {'was' if withdrawn == 1 else 'were'} withdrawn, so "
                 "nothing was labelled; once the receipt is in, --again stores such flows"
@@ -93,12 +93,12 @@ def correct(
     return len(flows)
 
 
-def _withdrawn(store: DeviceStore, again: bool) -> Callable[[bytes, Place], bool]:
+def _withdrawn(store: DeviceStore, again: bool) -> Callable[[bytes, Origin], bool]:
     """Not even `again` under an open request: the flow would train on, and belie the receipt."""
     withdrawals = store.open_withdrawals() if again else store.all_withdrawals()
     rows, barring = store.rows, {pending.withdrawal.id for pending in withdrawals}
-    return lambda digest, place: bool(
-        rows.holder(digest) or rows.withdrawal_of(digest, place) in barring
+    return lambda digest, origin: bool(
+        rows.holder(digest) or rows.withdrawal_of(digest, origin) in barring
     )
 
 
@@ -116,3 +116,19 @@ def _growing(store: DeviceStore) -> Iterator[None]:
                 f"this device may store {most:,} distinct rows, and would hold {merged:,}; "
                 "nothing was added, so add fewer or see `rescind-edge limits`"
             )
+
+
+def labelled_benign(store: DeviceStore, flows: Flows, classes: Classes) -> list[str | None]:
+    """For each flow, the benign class that it was given."""
+    if not store.database.execute("SELECT 1 FROM rows WHERE corrected LIMIT 1"):
+        return [None] * len(flows)
+    digests = store.rows.digests(flows)
+    query = (
+        "SELECT digest, label FROM rows WHERE corrected AND withdrawal = '' "
+        f"AND digest IN ({', '.join('?' * len(digests))})"
+    )
+    if not (given := dict(store.database.execute(query, *digests))):
+        return [None] * len(digests)
+    labels = store.rows.names.labels(classes.names)
+    benign = {labels[index]: classes.names[index] for index in classes.benign}
+    return [benign.get(given[digest]) if digest in given else None for digest in digests]

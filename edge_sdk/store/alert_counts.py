@@ -4,11 +4,14 @@ import time
 from collections import Counter
 from contextlib import closing, suppress
 
+from edge_sdk.store import alert_counts
 from edge_sdk.store.folder import DeviceStore
 from edge_sdk.store.journal import DATABASE, Journal, existing
 from protocol.errors import RescindError
+from protocol.wire.messages import AlertCount
 
 HOURS, MOST_ENTRIES = 48, 2000
+_PAUSE = 300.0
 
 
 def add(journal: Journal, store: DeviceStore, names: list[str]) -> None:
@@ -47,3 +50,28 @@ def _is_shared(store: DeviceStore) -> bool:
 
 def _hour() -> int:
     return int(time.time() // 3600)
+
+
+class AlertNews:
+    """The counts go into a hello only if they have changed, and not too often."""
+
+    def __init__(self, store: DeviceStore) -> None:
+        self.untold: list[AlertCount] | None = None
+        self._store = store
+        self._told: list[AlertCount] | None = None
+        self._looked: tuple[int, float] | None = None
+
+    def look(self, revision: int, now: float) -> bool:
+        """Whether there is news. Opting out and wiping change the revision, so count at once."""
+        if self._looked == (look := (revision, now // _PAUSE)):
+            return False
+        counts, self._looked = (
+            [AlertCount(*each) for each in alert_counts.recent(self._store)],
+            look,
+        )
+        self.untold = None if counts == self._told else counts
+        return self.untold is not None
+
+    def acknowledge(self) -> None:
+        if self.untold is not None:
+            self._told, self.untold = self.untold, None

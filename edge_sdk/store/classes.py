@@ -4,7 +4,7 @@ A row's label indexes a list that only grows. A model's indices can change, when
 restored from a backup, so no row is filed under one and none is rewritten for a new model.
 """
 
-from edge_sdk.common.readers.table import fold
+from edge_sdk.common.readers.tables.table import fold
 from edge_sdk.common.storage.database import Database, Records
 from protocol.model.manifest import Classes
 

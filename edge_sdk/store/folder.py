@@ -11,10 +11,10 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from edge_sdk.common.storage.bars import Bar, Bars
 from edge_sdk.common.storage.database import Database, Records
 from edge_sdk.common.storage.files import read_bounded, write_atomically
 from edge_sdk.common.storage.layout import KEY_FILE, MODEL_FILE, receipt_path
+from edge_sdk.common.storage.tombstones import Tombstone, Tombstones
 from edge_sdk.store import rows
 from edge_sdk.store.journal import forget_flows
 from protocol.arrays import Mask
@@ -141,7 +141,7 @@ class DeviceStore:
         self.contacts = Records(self.database, "meta", Contact)
         self.chosen_limits = Records(self.database, "meta", Limits)
         self._loaded: tuple[tuple[int, int], Model] | None = None
-        self._screening: tuple[tuple[int, float], Bars] | None = None
+        self._screening: tuple[tuple[int, float], Tombstones] | None = None
 
     @property
     def fleet(self) -> Fleet:
@@ -199,20 +199,22 @@ class DeviceStore:
     def open_withdrawals(self) -> list[Pending]:
         return [pending for pending in self.all_withdrawals() if pending.state != "deployed"]
 
-    def bars(self, *, again: bool = False) -> Bars:
+    def tombstones(self, *, again: bool = False) -> Tombstones:
         """`again` lifts those of its own withdrawals that have their receipts."""
         lifted = {p.withdrawal.id for p in self.withdrawals.values() if p.state == "deployed"}
         erasures = (e for e in self.erasures.values() if not (again and e.withdrawal in lifted))
-        aged = [Bar(too_old)] if (too_old := self.too_old()) else []
-        return Bars([*(Bar(each.selector, each.latest) for each in erasures), *aged], self.clock())
+        aged = [Tombstone(too_old)] if (too_old := self.too_old()) else []
+        return Tombstones(
+            [*(Tombstone(each.selector, each.latest) for each in erasures), *aged], self.clock()
+        )
 
     def screen(self, flows: Flows) -> tuple[Mask, Flows]:
-        """Those that detection may remember, with their places unless the device keeps none."""
+        """Those that detection may remember, with their origins unless the device keeps none."""
         stamp = self.state.revision, time.time() // HOUR
         if self._screening is None or self._screening[0] != stamp:
-            self._screening = stamp, self.bars()
+            self._screening = stamp, self.tombstones()
         flows = flows[kept := ~self._screening[1].refused(flows)]
-        return kept, flows if self.limits.origins else dataclasses.replace(flows, places=None)
+        return kept, flows if self.limits.origins else dataclasses.replace(flows, origins=None)
 
     def clock(self) -> Clock:
         return Clock.here(at_least=self._coordinators_time())

@@ -15,13 +15,13 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from edge_sdk.common.readers.tail import Cursor
+from edge_sdk.common.readers.following.tail import Cursor
 from edge_sdk.common.storage.database import Database, Key, Records
 from edge_sdk.store.rows import MOST_VALUES
 from protocol.arrays import Mask
 from protocol.errors import NotFound, RescindError, StorageFault
 from protocol.model.encoder import Flows
-from protocol.origins import EARLIEST, Clock, Place
+from protocol.origins import EARLIEST, Clock, Origin
 
 FORMAT = 1
 DATABASE = "detect.db"
@@ -47,7 +47,7 @@ class _Page(Struct, frozen=True):
     ids: list[str]
     numbers: bytes
     words: list[list[str]]
-    places: list[Place] = []
+    origins: list[Origin] = msgspec.field(default_factory=list, name="places")
     written: float = 0.0
 
 
@@ -58,7 +58,7 @@ class Journal:
         self.cursors = Records(self.database, "cursors", list[Cursor])
         self._pages = {table: Records(self.database, table, _Page) for table in (_ALERTS, _OTHERS)}
 
-    def saving_places_by(self, put_off: PutOff) -> "Journal":
+    def saving_cursors_by(self, put_off: PutOff) -> "Journal":
         """For a follower whose alerts wait: a crash must repeat those, not lose them."""
         journal = copy.copy(self)
         journal.cursors = _LateCursors(self.database, put_off)
@@ -72,8 +72,10 @@ class Journal:
             if not (ids := list(itertools.compress(ids, kept))):
                 return
             numbers, count = flows.numbers.astype("<f4").tobytes(), pages.next_number() - 1
-            places = [] if flows.places is None else flows.places.tolist()
-            pages[count + len(ids)] = _Page(ids, numbers, flows.words.tolist(), places, time.time())
+            origins = [] if flows.origins is None else flows.origins.tolist()
+            pages[count + len(ids)] = _Page(
+                ids, numbers, flows.words.tolist(), origins, time.time()
+            )
             self.database.execute(f"DELETE FROM {table} WHERE key <= ?", count + len(ids) - most)
 
     def wiped_at(self) -> float:
@@ -87,7 +89,7 @@ class Journal:
             for place in (places[each] for each in places if each not in found):
                 numbers = np.frombuffer(page.numbers, "<f4").reshape(len(page.ids), -1)[[place]]
                 words, blank = np.array([page.words[place]], object), np.array([""], object)
-                seen = np.array([page.places[place]], object) if page.places else None
+                seen = np.array([page.origins[place]], object) if page.origins else None
                 found[page.ids[place]] = Flows(numbers, words, blank, seen)
             if len(found) == len(wanted):
                 break
@@ -98,10 +100,10 @@ class Journal:
             )
         return Flows.concatenate(list(found.values()))
 
-    def placed(self) -> Iterator[tuple[str, Place]]:
-        """The id and place of each flow that has one."""
+    def origins(self) -> Iterator[tuple[str, Origin]]:
+        """The id and origin of each flow that has one."""
         for _, _, page in self._latest_first():
-            yield from zip(page.ids, page.places, strict=False)
+            yield from zip(page.ids, page.origins, strict=False)
 
     def forget_before(self, oldest: float, clock: Clock) -> None:
         """Each page that was written before then, or at an impossible time, or has such a flow."""
@@ -109,7 +111,7 @@ class Journal:
             (table, key)
             for table, key, page in self._latest_first()
             if not oldest <= page.written <= clock.horizon / 10**6
-            or any(EARLIEST <= place[0] < oldest * 10**6 for place in page.places)
+            or any(EARLIEST <= origin[0] < oldest * 10**6 for origin in page.origins)
         ]
         with self.database.transaction():
             for table, key in aged:

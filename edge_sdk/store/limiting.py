@@ -27,7 +27,7 @@ def change(
         if limits.keep_days:
             store.rows.date_undated()
         if not limits.origins:
-            store.rows.places.delete_all()
+            store.rows.origins.delete_all()
     if origins is not None and not origins:
         store.scrub()
     if share_alerts is not None and not share_alerts:

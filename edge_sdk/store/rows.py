@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from edge_sdk.common.learning.training import MOST_IN_MEMORY, Examples
-from edge_sdk.common.storage import places
+from edge_sdk.common.storage import flow_origins
 from edge_sdk.common.storage.database import Database, temporary_database
 from edge_sdk.common.storage.layout import packed
 from edge_sdk.store import arrivals, tallies
@@ -22,13 +22,13 @@ from edge_sdk.store.classes import ClassNames, forgotten_among
 from protocol.arrays import Floats, Ints
 from protocol.model.encoder import Encoder, Flows
 from protocol.model.manifest import Classes
-from protocol.origins import NOWHERE, Place
+from protocol.origins import NOWHERE, Origin
 
-# It outlasts the rows, so that they do not come back unnoticed. A flow that left its twins behind
-# is noted under its row's digest, followed by one of its place.
+# It outlasts the rows, so that they do not come back unnoticed. A flow that left its copies behind
+# is noted under its row's digest, followed by one of its origin.
 _WITHDRAWN = "CREATE TABLE withdrawn (digest BLOB PRIMARY KEY, withdrawal TEXT) WITHOUT ROWID"
-_PLACES_FOLLOW = f"""CREATE TRIGGER places_follow AFTER DELETE ON rows BEGIN
-    DELETE FROM places WHERE row = substr(old.digest, 1, {places.KEY}) AND label = old.label;
+_ORIGINS_FOLLOW = f"""CREATE TRIGGER places_follow AFTER DELETE ON rows BEGIN
+    DELETE FROM places WHERE row = substr(old.digest, 1, {flow_origins.KEY}) AND label = old.label;
 END"""
 _CORRECTED = "CREATE INDEX corrected_rows ON rows (digest) WHERE corrected"
 SCHEMA = f"""
@@ -37,7 +37,7 @@ CREATE TABLE rows (
     withdrawal TEXT DEFAULT '', corrected INTEGER DEFAULT 0, added INTEGER DEFAULT 0,
     PRIMARY KEY (digest, label)
 ) WITHOUT ROWID;
-{_WITHDRAWN}; {places.SCHEMA}; {_CORRECTED}; {_PLACES_FOLLOW}
+{_WITHDRAWN}; {flow_origins.SCHEMA}; {_CORRECTED}; {_ORIGINS_FOLLOW}
 """
 FROM_FORMAT_1 = (
     _WITHDRAWN,
@@ -48,15 +48,16 @@ FROM_FORMAT_1 = (
 )
 FROM_FORMAT_2 = (
     "ALTER TABLE rows ADD COLUMN added INTEGER DEFAULT 0",
-    places.SCHEMA,
+    flow_origins.SCHEMA,
     _CORRECTED,
-    _PLACES_FOLLOW,
+    _ORIGINS_FOLLOW,
 )
-FROM_FORMAT_3 = (places.ADD_SINCE, *tallies.MIGRATION, *arrivals.MIGRATION)
+FROM_FORMAT_3 = (flow_origins.ADD_SINCE, *tallies.MIGRATION, *arrivals.MIGRATION)
 _MERGE = f"""
 INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, '', 0, ?, ?) ON CONFLICT (digest, label)
 DO UPDATE SET copies = max(copies, excluded.copies, (
-    SELECT ifnull(sum(copies), 0) FROM places WHERE row = substr(?1, 1, {places.KEY}) AND label = ?2
+    SELECT ifnull(sum(copies), 0) FROM places
+    WHERE row = substr(?1, 1, {flow_origins.KEY}) AND label = ?2
 ))"""
 MOST_VALUES = 2**25  # binds only for wide rows, such as images
 _HELD_OUT_BELOW = 26  # of 256: a tenth of the rows never train, so audits have non-members
@@ -80,13 +81,13 @@ class Staged:
     names: list[str]
 
     def drop(self, is_unwanted: Callable[[bytes, int, bytes, bytes], bool]) -> int:
-        """Leave flows out by their digests and places. Returns how many that were."""
+        """Leave flows out by their digests and origins. Returns how many that were."""
         self.connection.create_function("unwanted", 4, is_unwanted)
         query = "DELETE FROM rows WHERE unwanted(digest, time, source, destination)"
         return self.connection.execute(query).rowcount
 
     def pages(self) -> Iterator[list[tuple[Any, ...]]]:
-        """Each row at each of its places, with its copies there, and at all of them so far."""
+        """Each row at each of its origins, with its copies there, and at all of them so far."""
         found = self.connection.execute(
             "SELECT digest, label, numbers, words, time, source, destination, count(*) "
             "FROM rows GROUP BY 1, 2, 5, 6, 7 ORDER BY 1, 2, 5, 6, 7"
@@ -95,7 +96,7 @@ class Staged:
         while records := found.fetchmany(_PAGE):
             page = []
             for record in records:
-                last, so_far = record[:2], record[-1] + so_far * (record[:2] == last)
+                last, so_far = record[:2], record[-1] + (so_far if record[:2] == last else 0)
                 page.append((*record, so_far))
             yield page
 
@@ -114,7 +115,7 @@ class Rows:
         self, database: Database, secret: bytes, in_service: Callable[[], list[str]]
     ) -> None:
         self._database, self._secret, self._in_service = database, secret, in_service
-        self.names, self.places = ClassNames(database), places.Places(database)
+        self.names, self.origins = ClassNames(database), flow_origins.FlowOrigins(database)
         self.tallies, self.arrivals = tallies.Tallies(database), arrivals.Arrivals(database)
 
     @contextmanager
@@ -129,18 +130,18 @@ class Rows:
             )
             for flows, labels in batches:
                 rows = zip(
-                    self._packed(flows), labels.tolist(), flows.all_places().tolist(), strict=True
+                    self._packed(flows), labels.tolist(), flows.all_origins().tolist(), strict=True
                 )
                 staging.executemany(
                     "INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?)",
-                    ((*row, label, *place) for row, label, place in rows),
+                    ((*row, label, *origin) for row, label, origin in rows),
                 )
             yield Staged(staging, names)
 
-    def merge(self, staged: Staged, *, with_places: bool = True) -> int:
+    def merge(self, staged: Staged, *, with_origins: bool = True) -> int:
         """How many flows were new. A second reading of one adds no copy.
 
-        Only their places tell equal flows of two sources apart; without, the larger count stands.
+        Only their origins tell equal flows of two sources apart; without, the larger count stands.
         A flow that is held in quarantine stays out, under any label. One that was wiped is taken,
         and counts as withdrawn no more.
         """
@@ -159,40 +160,40 @@ class Rows:
                 label = corrected.get(digest, labels[index])
                 held_out = _is_held_out(digest)
                 rows.append((digest, label, numbers, words, so_far, held_out, added, since))
-                if with_places and (at or source or destination):
-                    row = digest[: places.KEY]
+                if with_origins and (at or source or destination):
+                    row = digest[: flow_origins.KEY]
                     placed.append((row, at, source, destination, label, here, since))
-            self.places.merge(placed)
+            self.origins.merge(placed)
             self._database.execute_many(_MERGE, {row[:2]: row for row in rows}.values())
         if self.any_withdrawn():
-            for digest, *place in read("SELECT digest, time, source, destination FROM rows"):
-                self._readmit(digest, (*place,))
+            for digest, *origin in read("SELECT digest, time, source, destination FROM rows"):
+                self._readmit(digest, (*origin,))
         return self.total() - before
 
     def correct(self, flows: Flows, index: int, names: list[str]) -> None:
         """Hold each flow under the class at `index` alone, whatever a file has said or will say."""
         label, execute = self.names.register(names)[index], self._database.execute
-        for (digest, numbers, words), place in zip(
-            self._packed(flows), places_of(flows), strict=True
+        for (digest, numbers, words), origin in zip(
+            self._packed(flows), origins_of(flows), strict=True
         ):
             ((copies, added),) = execute(
                 "SELECT sum(copies), min(added) FROM rows WHERE digest = ?", digest
             )
             since, day = self.tallies.next, self.arrivals.present() if added is None else added
-            placed = Counter({place: 1} if not copies and place != NOWHERE else {})
-            arrived = dict[Place, int]()
-            for each in self.places.of(digest):
-                placed[each.place] += each.copies
-                arrived[each.place] = min(each.since, arrived.get(each.place, since))
+            placed = Counter({origin: 1} if not copies and origin != NOWHERE else {})
+            arrived = dict[Origin, int]()
+            for each in self.origins.of(digest):
+                placed[each.origin] += each.copies
+                arrived[each.origin] = min(each.since, arrived.get(each.origin, since))
             with self.tallies.replacing(digest):
                 execute("DELETE FROM rows WHERE digest = ?", digest)
                 execute(
                     "INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, '', 1, ?, ?)",
                     *(digest, label, numbers, words, copies or 1, _is_held_out(digest), day, since),
                 )
-            self._readmit(digest, place)
-            self.places.merge(
-                (digest[: places.KEY], *at, label, n, arrived.get(at, since))
+            self._readmit(digest, origin)
+            self.origins.merge(
+                (digest[: flow_origins.KEY], *at, label, n, arrived.get(at, since))
                 for at, n in placed.items()
             )
 
@@ -314,17 +315,17 @@ class Rows:
         query = "SELECT max(withdrawal) FROM rows WHERE digest = ?"
         return self._database.execute(query, digest)[0][0] or None
 
-    def note_withdrawn(self, withdrawal: str, digest: bytes, place: Place) -> None:
+    def note_withdrawn(self, withdrawal: str, digest: bytes, origin: Origin) -> None:
         query = "INSERT OR REPLACE INTO withdrawn VALUES (?, ?)"
-        self._database.execute(query, self._marked(digest, place), withdrawal)
+        self._database.execute(query, self._marked(digest, origin), withdrawal)
 
-    def withdrawal_of(self, digest: bytes, place: Place = NOWHERE) -> str | None:
+    def withdrawal_of(self, digest: bytes, origin: Origin = NOWHERE) -> str | None:
         """The withdrawal of rows that named this flow, also if it has been wiped since.
 
-        Without a place, a flow could be any of its twins.
+        Without an origin, a flow could be any of its copies.
         """
-        among = "BETWEEN ? AND ?" if place == NOWHERE else "IN (?, ?)"
-        other = last_with(digest) if place == NOWHERE else self._marked(digest, place)
+        among = "BETWEEN ? AND ?" if origin == NOWHERE else "IN (?, ?)"
+        other = last_with(digest) if origin == NOWHERE else self._marked(digest, origin)
         query = f"SELECT withdrawal FROM withdrawn WHERE digest {among} LIMIT 1"
         found = self._database.execute(query, digest, other)
         return str(found[0][0]) if found else None
@@ -355,7 +356,7 @@ class Rows:
         self._in_slices(query, self.arrivals.present())
 
     def delete_all(self) -> None:
-        self.places.delete_all()
+        self.origins.delete_all()
         self._in_slices("DELETE FROM rows WHERE 1")
         self._database.execute("DELETE FROM withdrawn")
 
@@ -380,14 +381,14 @@ class Rows:
             (*_, last), copies, numbers, words = zip(*found, strict=True)
             yield _unpacked(numbers, words), np.array(copies, np.int64)
 
-    def _readmit(self, digest: bytes, place: Place) -> None:
+    def _readmit(self, digest: bytes, origin: Origin) -> None:
         query = "DELETE FROM withdrawn WHERE digest IN (?, ?)"
-        self._database.execute(query, digest, self._marked(digest, place))
+        self._database.execute(query, digest, self._marked(digest, origin))
 
-    def _marked(self, digest: bytes, place: Place) -> bytes:
-        if place == NOWHERE:
+    def _marked(self, digest: bytes, origin: Origin) -> bytes:
+        if origin == NOWHERE:
             return digest
-        spelled = msgspec.msgpack.encode([digest, *place])
+        spelled = msgspec.msgpack.encode([digest, *origin])
         return digest + hashlib.blake2b(spelled, digest_size=8, key=self._secret).digest()
 
     def _labels(self) -> list[int | None]:
@@ -411,8 +412,8 @@ class Rows:
             yield digest, numbers, words
 
 
-def places_of(flows: Flows) -> list[Place]:
-    return list(map(tuple, flows.all_places().tolist()))
+def origins_of(flows: Flows) -> list[Origin]:
+    return list(map(tuple, flows.all_origins().tolist()))
 
 
 def last_with(beginning: bytes) -> bytes:

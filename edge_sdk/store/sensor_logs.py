@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from edge_sdk.common.storage.bars import Bars
 from edge_sdk.common.storage.files import put_in_place
+from edge_sdk.common.storage.tombstones import Tombstones
 from protocol.errors import InvalidInput, StorageFault
 from protocol.origins import address, time_of
 
@@ -30,7 +30,7 @@ class _Event(Struct):
 _EVENT = msgspec.json.Decoder(_Event)
 
 
-def purge(log: Path, bars: Bars) -> int:
+def purge(log: Path, tombstones: Tombstones) -> int:
     """How many events went. All other lines stay as they are."""
     opened = gzip.open if log.suffix == ".gz" else open
     cleaned, lines, events, purged = log.with_name(f".{log.name}.new"), 0, 0, 0
@@ -42,7 +42,9 @@ def purge(log: Path, bars: Bars) -> int:
                 with suppress(msgspec.DecodeError, UnicodeError):
                     event, events = _EVENT.decode(line), events + 1
                     began = time_of(event.flow.start or event.timestamp)
-                    is_barred = bars.refuse(began, address(event.src_ip), address(event.dest_ip))
+                    is_barred = tombstones.refuse(
+                        began, address(event.src_ip), address(event.dest_ip)
+                    )
                 if is_barred:
                     purged += 1
                 else:

@@ -12,16 +12,16 @@ from edge_sdk.store import erasing
 from edge_sdk.store.arrivals import DAY
 from edge_sdk.store.folder import DeviceStore, Pending
 from edge_sdk.store.journal import with_journal
-from edge_sdk.store.rows import places_of
+from edge_sdk.store.rows import origins_of
 from protocol.errors import InvalidInput, NotFound, WrongState
-from protocol.origins import NOWHERE, Clock, Place
+from protocol.origins import NOWHERE, Clock, Origin
 from protocol.receipts.selector import Selector, opening, order_and_statement
 from protocol.receipts.withdrawal import Withdrawal
 
 MOST_OPEN = 15  # a hello carries 16, and one is kept for withdrawing the whole device
 
 OnCount = Callable[[int], object]
-Flow = tuple[int, bytes, Place]  # its line, its digest and its place
+Flow = tuple[int, bytes, Origin]  # its line, its digest and its origin
 
 
 def withdraw_device(
@@ -40,8 +40,8 @@ def withdraw_rows(
     """All of the rows or none. Asking again for the same rows gives the same id."""
     pages = []  # a pipe can be read only once, and no file may get the flows' addresses
     for batch in batches:
-        digests, places = store.rows.digests(batch.flows), places_of(batch.placed())
-        pages.append(msgpack.encode(list(zip(batch.lines, digests, places, strict=True))))
+        digests, origins = store.rows.digests(batch.flows), origins_of(batch.with_origins())
+        pages.append(msgpack.encode(list(zip(batch.lines, digests, origins, strict=True))))
 
     def begin() -> Pending:
         flows = (flow for page in pages for flow in msgpack.decode(page, type=list[Flow]))
@@ -111,13 +111,13 @@ def _of_device(store: DeviceStore) -> Withdrawal:
 def _of_rows(store: DeviceStore, flows: Iterable[Flow]) -> Withdrawal:
     rows, name, holders = store.rows, secrets.token_hex(16), set()
     held = rows.total()
-    for line, digest, place in flows:
-        if place == NOWHERE:
+    for line, digest, origin in flows:
+        if origin == NOWHERE:
             holder = rows.quarantine(name, digest)
-        elif erasing.withdraw_flow(store, name, digest, place):
+        elif erasing.withdraw_flow(store, name, digest, origin):
             holder = name
         else:
-            holder = rows.withdrawal_of(digest, place) or rows.holder(digest)
+            holder = rows.withdrawal_of(digest, origin) or rows.holder(digest)
         if holder is None:
             raise NotFound(
                 f"this device does not hold the row at line {line}; nothing was withdrawn, "
@@ -145,7 +145,7 @@ def _of_selected(store: DeviceStore, select: Callable[..., Selector]) -> Pending
         if is_same and not erasing.search(store, order, clock).flows:
             return pending
     _require_room(store)
-    if store.rows.distinct() and (lacking := order.lacking(store.rows.places.known())):
+    if store.rows.distinct() and (lacking := order.lacking(store.rows.origins.known())):
         raise WrongState(
             f"this device knows no {lacking} of its flows, so nothing was withdrawn; add their "
             "files again if those have them, or use --rows"

@@ -41,30 +41,30 @@ class Flows:
     numbers: Floats  # (rows, numeric columns)
     words: Texts  # (rows, categorical columns)
     labels: Texts  # (rows,), empty strings where there is no label
-    places: NDArray[np.object_] | None = None  # (rows, 3): each one's `Place`, for erasure alone
+    origins: NDArray[np.object_] | None = None  # (rows, 3): each one's `Origin`, for erasure alone
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: Ints | Mask | slice) -> "Flows":
-        places = None if self.places is None else self.places[rows]
-        return Flows(self.numbers[rows], self.words[rows], self.labels[rows], places)
+        origins = None if self.origins is None else self.origins[rows]
+        return Flows(self.numbers[rows], self.words[rows], self.labels[rows], origins)
 
-    def all_places(self) -> NDArray[np.object_]:
+    def all_origins(self) -> NDArray[np.object_]:
         return (
             np.array([NOWHERE] * len(self), object).reshape(-1, 3)
-            if self.places is None
-            else self.places
+            if self.origins is None
+            else self.origins
         )
 
     @classmethod
     def concatenate(cls, parts: Sequence["Flows"]) -> "Flows":
-        is_placed = any(part.places is not None for part in parts)
+        has_origins = any(part.origins is not None for part in parts)
         return cls(
             np.concatenate([part.numbers for part in parts]),
             np.concatenate([part.words for part in parts]),
             np.concatenate([part.labels for part in parts]),
-            np.concatenate([part.all_places() for part in parts]) if is_placed else None,
+            np.concatenate([part.all_origins() for part in parts]) if has_origins else None,
         )
 
 

@@ -108,9 +108,11 @@ class Selector(Struct, frozen=True, omit_defaults=True):
         """Such as "of one address, from 2026-03-03 00:00 UTC on". `addresses` are its own."""
         whose = ", ".join(dict.fromkeys(map(_spelled, addresses))) or self._counted()
         start, end = (_shown(each) if each else "" for each in (self.since, self.until))
-        when = f"from {start} until {end}" if start and end else f"from {start} on" * bool(start)
-        when = when or f"from before {end}" * bool(end)
-        return ", ".join(filter(None, [f"to or from {whose}" * bool(whose), when]))
+        if start:
+            when = f"from {start} until {end}" if end else f"from {start} on"
+        else:
+            when = f"from before {end}" if end else ""
+        return ", ".join(filter(None, [f"to or from {whose}" if whose else "", when]))
 
     def _counted(self) -> str:
         single = sum(each.prefix == each.bits for each in self.networks)

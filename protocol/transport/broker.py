@@ -64,8 +64,7 @@ class Node:
 
     @property
     def loopback(self) -> bool:
-        address = ip_of(self.host)
-        return address.is_loopback if address else self.host == "localhost"
+        return is_loopback(self.host)
 
     @property
     def is_managed(self) -> bool:
@@ -129,6 +128,11 @@ def ip_of(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     with suppress(ValueError):
         return None if "%" in host else ipaddress.ip_address(host)
     return None
+
+
+def is_loopback(host: str) -> bool:
+    address = ip_of(host)
+    return address.is_loopback if address else host == "localhost"
 
 
 class Access(Struct, frozen=True, omit_defaults=True):

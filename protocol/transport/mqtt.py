@@ -10,8 +10,8 @@ from contextlib import closing
 
 from protocol.errors import Unavailable
 from protocol.transport.broker import Access, Node, nodes_of
+from protocol.transport.fair_queue import FairQueue
 from protocol.transport.link import Connected, Outage
-from protocol.transport.mailroom import Mailroom
 from protocol.transport.outages import DROPS, SILENCE, advice
 from protocol.transport.pace import Pace
 from protocol.transport.session import Session
@@ -58,14 +58,14 @@ class MqttLink:
         access: Callable[[], Access] = Access,
         *,
         patient: bool = False,
-        mailroom: Mailroom | None = None,
+        queue: FairQueue | None = None,
     ) -> None:
         self._outage: Outage | None = Outage("TCP", "it has not answered yet")
         self._stall: Outage | None = None  # of an earlier connection
         self.echoed = threading.Event()
         self._broker, self._client_id, self._inbox, self._access = broker, client_id, inbox, access
         allowance = DEVICE_ALLOWANCE if inbox.endswith("+") else _COORDINATOR_ALLOWANCE
-        self._mailroom = mailroom or Mailroom(allowance)
+        self._queue = queue or FairQueue(allowance)
         self._closed, self._tried = threading.Event(), threading.Event()
         self._session: Session | None = None
         self._paces: dict[Node, Pace] = {}
@@ -88,7 +88,7 @@ class MqttLink:
 
     @property
     def turned_away(self) -> int:
-        return self._mailroom.turned_away
+        return self._queue.turned_away
 
     @property
     def is_sending(self) -> bool:
@@ -100,7 +100,7 @@ class MqttLink:
             session.publish(topic, packet)
 
     def receive(self, timeout: float) -> bytes | Connected | None:
-        return self._mailroom.take(max(timeout, 0))
+        return self._queue.take(max(timeout, 0))
 
     def now(self) -> float:
         return time.monotonic()
@@ -138,7 +138,7 @@ class MqttLink:
             if not self._closed.is_set() and session.open(self._access(), self._timeout):
                 self._note(None)
                 self._tried.set()
-                self._mailroom.announce_connection()
+                self._queue.announce_connection()
                 started = self.now()
                 session.watch()
                 lasted = self.now() - started
@@ -168,4 +168,4 @@ class MqttLink:
         if packet == ECHO:
             self.echoed.set()
         else:
-            self._mailroom.put(topic, packet)
+            self._queue.put(topic, packet)

@@ -15,12 +15,56 @@ from protocol.transport.broker import Access, Node
 from protocol.transport.dialling import dial
 from protocol.transport.link import MAX_PACKET, Outage
 from protocol.transport.pace import Pace
-from protocol.transport.unacknowledged import Unacknowledged
 
 _WINDOW_SECONDS = 15.0
 _TICK = 1.0
 # Counted, not timed: a process that was held up has not listened.
 _TICKS_TO_ASK, _TICKS_OF_GRACE, _TICKS_OF_SILENCE = 2, 4, 120
+
+
+class Unacknowledged:
+    """Packets go by MQTT's identifiers."""
+
+    def __init__(self) -> None:
+        self.acknowledged = 0
+        self._change = threading.Condition()
+        self._waiting: dict[int, int] = {}  # the place of each among all that were sent
+        self._early: set[int] = set()  # acknowledged before their sender had noted them
+        self._sent, self._abandoned = 0, False
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    @property
+    def oldest(self) -> int | None:
+        """Its place, which unlike its identifier is never used again."""
+        with self._change:
+            return next(iter(self._waiting.values()), None)
+
+    def await_room(self, window: int, timeout: float) -> bool:
+        with self._change:
+            return self._change.wait_for(lambda: self._abandoned or len(self) < window, timeout)
+
+    def add(self, identifier: int) -> None:
+        with self._change:
+            self._sent += 1
+            if identifier in self._early:
+                self._early.remove(identifier)
+            else:
+                self._waiting[identifier] = self._sent
+
+    def acknowledge(self, identifier: int) -> None:
+        with self._change:
+            self.acknowledged += 1
+            if self._waiting.pop(identifier, None) is None:
+                self._early.add(identifier)
+            self._change.notify()
+
+    def abandon(self) -> None:
+        """Nobody waits for room any longer."""
+        with self._change:
+            self._abandoned = True
+            self._change.notify_all()
 
 
 class _Client(paho.Client):
@@ -109,7 +153,10 @@ class Session:
                 continue
             waited += 1
             overtaken += question == self._last_subscription
-            silent, deliveries = (silent + 1) * (deliveries == self._deliveries), self._deliveries
+            silent, deliveries = (
+                silent + 1 if deliveries == self._deliveries else 0,
+                self._deliveries,
+            )
             if waited == _TICKS_TO_ASK:
                 question = self._subscribe()
             elif overtaken == _TICKS_OF_GRACE:

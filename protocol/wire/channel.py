@@ -11,7 +11,7 @@ from protocol.errors import Rejected
 from protocol.parsing import unpack
 from protocol.transport.link import Connected, Link
 from protocol.wire.chunks import CHUNK_SIZE, Inbox, Outbox
-from protocol.wire.envelope import Postbox
+from protocol.wire.envelope import EnvelopeCodec
 from protocol.wire.messages import Chunk, Message, Want
 from protocol.wire.topics import Topics
 
@@ -31,12 +31,12 @@ class Received(NamedTuple):
 
 class Channel:
     def __init__(
-        self, link: Link, topics: Topics, postbox: Postbox, max_message: int = MAX_MESSAGE
+        self, link: Link, topics: Topics, codec: EnvelopeCodec, max_message: int = MAX_MESSAGE
     ) -> None:
         self.link = link
         self.drops: Counter[str] = Counter()
         self.bytes_moved = 0
-        self._topics, self.postbox = topics, postbox
+        self._topics, self.codec = topics, codec
         self._max_message = max_message
         self._seen: OrderedDict[bytes, None] = OrderedDict()
         self._next_upkeep = self._next_expiry = 0.0
@@ -72,7 +72,7 @@ class Channel:
         self._max_message = self._inbox.max_size = size
 
     def _open(self, packet: bytes) -> Received | None:
-        sender, plain, signature = self.postbox.unwrap(packet)
+        sender, plain, signature = self.codec.unwrap(packet)
         if signature in self._seen:
             raise Rejected("replayed")
         self._seen[signature] = None
@@ -105,12 +105,12 @@ class Channel:
 
     def _publish(self, recipient: str, plain: bytes) -> None:
         try:
-            packet = self.postbox.wrap(recipient, plain)
+            packet = self.codec.wrap(recipient, plain)
         except Rejected as rejection:  # revoked meanwhile, or its keys are unusable
             self.drop(rejection)
             return
         self.bytes_moved += len(packet)
-        self.link.publish(self._topics.route(self.postbox.name, recipient), packet)
+        self.link.publish(self._topics.route(self.codec.name, recipient), packet)
 
 
 class Backoff:

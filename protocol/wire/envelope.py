@@ -28,7 +28,7 @@ _DECODER = msgspec.msgpack.Decoder(_Envelope)
 _HANDOVERS = msgspec.msgpack.Decoder(Handovers)
 
 
-class Postbox:
+class EnvelopeCodec:
     """Wraps and unwraps packets for one member of one fleet.
 
     With `on_handover`, a sender may show that it has new keys, which the directory must then give.

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from benchmarks.suites import faults
-from benchmarks.suites.faults import recount
-from benchmarks.suites.faults.accounting import miscounted
+from benchmarks.suites.faults import checks
+from benchmarks.suites.faults.checks import miscounted
 from benchmarks.suites.faults.episode import NEWCOMER, Episode
 from benchmarks.suites.faults.rig import FAULTS, Rig
 from benchmarks.witness import Sent
@@ -69,10 +69,10 @@ def test_the_recount_finds_rows_that_counted_twice(tmp_path):
         fleet.join("a", SPLIT.devices[0][:300])
         assert fleet.train().released
         store, device, classes = fleet.store, fleet.devices["a"], len(fleet.model.classes.names)
-        rows = recount.snapshot(device, classes)
+        rows = checks.snapshot(device, classes)
         cells = store.scores[fleet.model.version]["a"].cells
 
-        assert recount.miscounted_statistics(store, {"a": [rows]}) == 0
-        assert recount.miscounted_statistics(store, {"a": [[2 * pages for pages in rows]]}) == 1
-        assert not recount.misjudged(cells, device, fleet.model)
-        assert recount.misjudged([*cells, Cell(0, 0, 0, 1)], device, fleet.model)
+        assert checks.miscounted_statistics(store, {"a": [rows]}) == 0
+        assert checks.miscounted_statistics(store, {"a": [[2 * pages for pages in rows]]}) == 1
+        assert not checks.misjudged(cells, device, fleet.model)
+        assert checks.misjudged([*cells, Cell(0, 0, 0, 1)], device, fleet.model)

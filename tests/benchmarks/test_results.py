@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.results import Trial, paired, target, targets_table
-from benchmarks.suites.arfu.targets import time_saved
+from benchmarks.suites.arfu.report import time_saved
 from benchmarks.workspace import Workspace
 
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from benchmarks.simulator import Simulator
 from coordinator import Coordinator
-from coordinator.models.forest import fixed_trees, own_trees
+from coordinator.models.forest import trees
 from coordinator.store.ledger import to_float
 from coordinator.store.records import Run
 from coordinator.unlearning.arfu.profiles import CALIBRATED
@@ -103,10 +103,7 @@ def weights_of(fleet):
 @contextmanager
 def small_forests():
     """Only to be quick."""
-    with (
-        patch.multiple(fixed_trees, TREES=18, LEAVES=32),
-        patch.object(own_trees, "TREES", 4),
-    ):
+    with patch.multiple(trees, TREES=18, LEAVES=32, GROWN_TREES=4):
         yield
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from coordinator.demo.datasets import synthetic_dataset
-from coordinator.store.errands import Count
+from coordinator.store.queries import Count
 from edge_sdk import Device, verify
 from edge_sdk.store import withdrawing
 from edge_sdk.store.folder import DeviceStore
@@ -30,7 +30,7 @@ OWN = placed(SPLIT.coordinator[:400], OTHER, OTHER, OTHER, HOST)
 
 
 def not_the_hosts(flows):
-    return flows[np.array([source != packed(HOST) for _, source, _ in flows.places])]
+    return flows[np.array([source != packed(HOST) for _, source, _ in flows.origins])]
 
 
 def trained(root, sites=SITES, own=None):
@@ -245,7 +245,7 @@ def test_the_agent_withdraws_flows_that_have_aged(sites):
 
 def test_a_count_asks_each_site_and_deletes_nothing(sites):
     sites.stop("d3")
-    sites.service.run_errand(count := Count(Selector.of(bytes(16), [HOST]), list(sites.devices)))
+    sites.service.answer_query(count := Count(Selector.of(bytes(16), [HOST]), list(sites.devices)))
 
     assert count.found == {"d0": Found(100), "d1": Found(100), "d2": Found(0)}
     unserved = operator(sites).erase([HOST], dry_run=True)
@@ -255,7 +255,7 @@ def test_a_count_asks_each_site_and_deletes_nothing(sites):
 
 def test_a_fleet_without_origins_is_told_before_anything_is_queued(forest):
     untimed = placed(synthetic_dataset(50, seed=9).flows, OTHER)
-    untimed.places[:, 0] = 0
+    untimed.origins[:, 0] = 0
     with pytest.raises(WrongState, match="no stored flow has addresses"):
         operator(forest).erase([HOST], wait=False)
     forest.add("d0", untimed)

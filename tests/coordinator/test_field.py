@@ -8,7 +8,8 @@ from datetime import timedelta
 
 import pytest
 
-from coordinator import Coordinator, reports
+from coordinator import Coordinator
+from coordinator.status import reports
 from coordinator.store import ledger
 from edge_sdk import Device, RescindError
 from edge_sdk.agent import budget
@@ -34,7 +35,7 @@ def test_a_silent_device_goes_offline_and_late_and_catches_up_when_it_wakes(hast
     fleet = hasty()
     fleet.stop("d3")
     later = reports.now() + timedelta(hours=2)
-    for module in ("coordinator.reports", "coordinator.fleet.roster"):
+    for module in ("coordinator.status.reports", "coordinator.fleet.roster"):
         monkeypatch.setattr(f"{module}.now", lambda: later)
 
     wait(fleet, 3 * CHECK_IN_SECONDS)
@@ -128,7 +129,7 @@ def test_a_restarted_agent_is_not_taken_for_a_clone(fleet):
         fleet.stop("d0")
         fleet.start("d0")
         fleet.service.idle(1)
-    assert fleet.service.dispatcher.roster.twins.found(fleet.broker.clock) == {}
+    assert fleet.service.dispatcher.roster.clones.found(fleet.broker.clock) == {}
 
 
 def test_doctor_warns_of_a_wrong_clock_and_of_an_older_coordinator(simulate, monkeypatch):

@@ -19,7 +19,7 @@ from edge_sdk import Device
 from edge_sdk.agent import forest as on_device
 from edge_sdk.agent.doctor import examine
 from edge_sdk.agent.worker import Worker
-from edge_sdk.common.readers import connections
+from edge_sdk.common.readers.sensors import connections
 from edge_sdk.store.folder import Contact
 from protocol.model.encoder import Flows
 from protocol.release import RELEASE
@@ -94,8 +94,8 @@ def test_a_table_founds_a_forest_and_exact_is_the_same_model(small_trees, tmp_pa
     exact = Coordinator.create(tmp_path / "b", file, model="exact")
 
     assert (forest.status().network, exact.status().network) == ("forest", "exact")
-    assert forest._store.model.parts == exact._store.model.parts
-    assert forest._store.model.encoder.width == 18 + 4
+    assert forest._context.store.model.parts == exact._context.store.model.parts
+    assert forest._context.store.model.encoder.width == 18 + 4
 
 
 def test_a_gateway_says_that_its_model_detects_nothing(small_trees, tmp_path, caplog):

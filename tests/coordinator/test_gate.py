@@ -8,8 +8,8 @@ from prometheus_client import CollectorRegistry
 
 from coordinator import RescindError
 from coordinator.audit.gate import rule
-from coordinator.service.monitoring import _Fleet
-from coordinator.store.errands import Evaluation
+from coordinator.status.monitoring import _Fleet
+from coordinator.store.queries import Evaluation
 from coordinator.training.metrics import Predictions
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Classes
@@ -127,7 +127,7 @@ def test_a_promoted_model_is_the_one_that_the_sites_judged(hasty):
     assert (run.state, fleet.model.digest) == ("held", served)
 
     fleet.promote()
-    fleet.store.errands.ask(Evaluation())
+    fleet.store.queries.ask(Evaluation())
     fleet.settle()
 
     now = operator(fleet).evaluate().sites
@@ -139,7 +139,7 @@ def test_a_promoted_model_is_the_one_that_the_sites_judged(hasty):
 
 def test_scores_are_of_distinct_rows_that_never_trained(forest):
     forest.add("d1", Flows.concatenate([SPLIT.devices[1]] * 3))
-    forest.store.errands.ask(Evaluation())
+    forest.store.queries.ask(Evaluation())
     forest.stop("d2")
     forest.settle()
 

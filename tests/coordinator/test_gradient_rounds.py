@@ -9,7 +9,7 @@ import pytest
 from benchmarks.simulator import Simulator, unaudited
 from coordinator.models import family_of
 from coordinator.store.ledger import Draft
-from coordinator.training import server_step
+from coordinator.training import fedavg
 from coordinator.training.aggregation import Contribution, clipped_gradients, gradient_shares
 from coordinator.training.learning_rates import training_schedule
 from coordinator.training.metrics import predictions_on
@@ -42,13 +42,13 @@ def test_what_devices_get_moves_with_momentum_though_each_step_is_booked_at_once
     velocity, expected = np.zeros(6), np.zeros(6)
     for _ in range(5):
         parts = random.normal(size=(3, 6)).astype(np.float32)
-        deltas = np.array(list(server_step.scaled(draft, parts.copy, rate=0.1)))
+        deltas = np.array(list(fedavg.scaled(draft, parts.copy, rate=0.1)))
         draft.book("all", deltas.sum(axis=0))
         velocity = 0.5 * velocity + 0.5 * deltas.sum(axis=0)
         expected += velocity
 
         assert deltas / parts == pytest.approx(np.tile(deltas[0] / parts[0], (3, 1)), rel=1e-5)
-        assert server_step.weights_to_send(draft) == pytest.approx(expected, abs=1e-6)
+        assert fedavg.weights_to_send(draft) == pytest.approx(expected, abs=1e-6)
 
 
 def test_shares_are_those_of_all_rows_in_one_place_and_one_gradient_is_bounded():

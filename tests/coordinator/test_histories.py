@@ -381,11 +381,11 @@ class History(RuleBasedStateMachine):
     def finish(self):
         """All devices return. Each that the coordinator can hear is answered, and wipes."""
         broker = self.fleet.broker
-        patience = 2 if broker.faults == Faults() else 61  # by when a lost hello is repeated
+        timeout = 2 if broker.faults == Faults() else 61  # by when a lost hello is repeated
         broker.faults = Faults()
         for name in sorted(self.disks.keys() - self.fleet.agents.keys()):
             self._start(name)
-        self.fleet.service.idle(patience)
+        self.fleet.service.idle(timeout)
         self.work(SETTLE)
         known = self.witness.memory.disks  # a restore loses the keys of those that joined since
         self.operator.revoke(*(name for name in known if known[name] is not self.disks[name]))

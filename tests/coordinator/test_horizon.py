@@ -1,16 +1,17 @@
 """`status` advises retraining once quick removals can no longer be relied on."""
 
-from coordinator import Coordinator, reports
-from coordinator.store.ledger import Wear
+from coordinator import Coordinator
+from coordinator.status import concerns
+from coordinator.store.ledger import Drift
 from coordinator.unlearning import subtract
 
 
 def advice(fleet):
-    return reports.fleet(fleet.store).retraining_advice
+    return concerns.status(fleet.store).retraining_advice
 
 
 def test_rounds_count_until_they_are_undone(fleet, monkeypatch):
-    monkeypatch.setattr(subtract, "HORIZON", Wear(rounds=16, removals=1))
+    monkeypatch.setattr(subtract, "HORIZON", Drift(rounds=16, removals=1))
     assert not advice(fleet)
 
     fleet.train(1)
@@ -21,12 +22,12 @@ def test_rounds_count_until_they_are_undone(fleet, monkeypatch):
 
 
 def test_quick_removals_count_until_a_retraining(hasty, monkeypatch):
-    monkeypatch.setattr(subtract, "HORIZON", Wear(rounds=100, removals=1))
+    monkeypatch.setattr(subtract, "HORIZON", Drift(rounds=100, removals=1))
     fleet = hasty()
 
     assert fleet.forget(["d1"]).removal.method == "subtract"
     assert "1 quick removals" in advice(fleet)
 
     fleet.forget(["d2"], method="retrain")
-    assert fleet.store.ledger.wear == Wear(rounds=fleet.store.config.recipe.rounds)
+    assert fleet.store.ledger.drift == Drift(rounds=fleet.store.config.recipe.rounds)
     assert not advice(fleet)

@@ -11,7 +11,7 @@ import pytest
 from coordinator import RescindError
 from coordinator.data.dataset import write_flows
 from coordinator.incidents import trials
-from coordinator.store.errands import Trial
+from coordinator.store.queries import Trial
 from edge_sdk import Device
 from edge_sdk.common.learning.inference import verdicts
 from protocol.model.encoder import Flows
@@ -126,7 +126,7 @@ def test_a_trial_changes_nothing_and_foretells_the_removal(forest):
     before = everything(forest)
 
     alone = operator(forest).trial(["d2"], flows=records(flows))
-    forest.service.run_errand(served := Trial(["d2"], ["exact"]))
+    forest.service.answer_query(served := Trial(["d2"], ["exact"]))
 
     assert everything(forest) == before
     assert (alone.method, alone.sites) == ("exact", [])
@@ -144,22 +144,22 @@ def test_a_networks_trial_leaves_the_ledger_and_a_held_model_alone(hasty, monkey
     fleet = hasty()
     fleet.train(1, hold=True)
     monkeypatch.setattr("coordinator.store.ledger._MOST_IN_MEMORY", 1)
-    fleet.store.errands.ask(trial := Trial(["d0"], ["subtract"]))
+    fleet.store.queries.ask(trial := Trial(["d0"], ["subtract"]))
     digest = fleet.model.digest
 
     fleet.settle()
 
-    tried = trials.report(fleet.store, fleet.store.errands[trial.token], None)
+    tried = trials.report(fleet.store, fleet.store.queries[trial.token], None)
     assert (tried.method, len(tried.sites), fleet.model.digest) == ("subtract", 3, digest)
     fleet.promote()
     assert entry_of(fleet, "d0").any()
-    assert not fleet.store.errands.values()  # nobody fetched it
+    assert not fleet.store.queries.values()  # nobody fetched it
 
 
 def test_a_pause_takes_a_forest_devices_part_out_and_resume_puts_it_back(forest):
     poison(forest, "d2")
     poisoned = forest.model.digest
-    forest.service.run_errand(trial := Trial(["d2"], ["exact"]))
+    forest.service.answer_query(trial := Trial(["d2"], ["exact"]))
     scoring(forest, "d2", lambda: Scores([Cell(1, 1, 0, 500)]))
 
     operator(forest).pause("d2")

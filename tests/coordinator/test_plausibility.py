@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from coordinator.models.forest.plausibility import check
+from coordinator.models.forest.collecting import check_plausible
 from protocol.errors import Rejected
 from protocol.model.statistics import Statistics
 
@@ -36,7 +36,7 @@ def table_of(*leaves):
 def test_real_rows_pass_and_their_statistics_add_and_subtract_exactly(first, second, third):
     whole, part = counted(np.concatenate([first, second]), third), counted(first, third[:0])
 
-    check(whole, TREES, LEAVES)
+    check_plausible(whole, TREES, LEAVES)
     assert (whole - part).pack().unpack().pack().digest() == counted(second, third).pack().digest()
 
 
@@ -69,7 +69,7 @@ def contradictory():
 )
 def test_impossible_statistics_are_rejected(statistics, cause):
     with pytest.raises(Rejected, match=cause):
-        check(statistics, TREES, LEAVES)
+        check_plausible(statistics, TREES, LEAVES)
 
 
 @pytest.mark.parametrize("gaps", [b"junk", zlib.compress(bytes(10**7))], ids=["junk", "too long"])

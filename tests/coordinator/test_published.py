@@ -10,9 +10,9 @@ import pytest
 from coordinator.data.columns import survey
 from coordinator.data.dataset import load_dataset
 from coordinator.demo.datasets import data_file
-from edge_sdk.common.readers.connections import AS_LOGGED, CATEGORICAL
 from edge_sdk.common.readers.flows import read_flows
 from edge_sdk.common.readers.labels import Labelling
+from edge_sdk.common.readers.sensors.connections import AS_LOGGED, CATEGORICAL
 from protocol.model.encoder import Flows, Schema
 from tests.support import require
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.simulator import Simulator
-from coordinator import reports
+from coordinator.status import concerns
 from coordinator.store.records import TRANSITIONS, Request, RequestState
 from coordinator.unlearning.registry import METHODS
 from protocol.errors import RescindError
@@ -58,7 +58,7 @@ def test_a_failed_request_keeps_the_model_bars_the_data_and_can_be_retried(hasty
 
     assert (request.state, request.receipt, fleet.model.digest) == ("failed", b"", model)
     assert "out of order" in request.activity
-    assert reports.fleet(fleet.store).unmet_requests == [request.number]
+    assert concerns.status(fleet.store).unmet_requests == [request.number]
 
     assert fleet.train(1).state == "published"
     np.testing.assert_array_equal(entry_of(fleet, "d0"), entry)
@@ -144,3 +144,10 @@ def test_a_withdrawal_survives_lost_repeated_and_reordered_packets(hasty, rows):
     assert fleet.devices["d0"].rows.total() == (0 if rows is None else held - len(rows))
     assert fleet.devices["d1"].model().digest == fleet.model.digest
     assert_ledger_adds_up(fleet)
+
+
+def test_a_devices_own_withdrawal_is_in_the_change_log_once(hasty):
+    request = (fleet := hasty()).withdraw("d0")
+
+    logged = [(c.author.name, c.author.by, c.request) for c in fleet.store.changes.latest(0, 9)]
+    assert logged == [("d0", "device", request.number)]

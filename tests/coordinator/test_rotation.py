@@ -11,7 +11,7 @@ from edge_sdk import verify
 from protocol.crypto.keys import MOST_HANDOVERS, Handover, Identity, heir, to_pem
 from protocol.errors import Rejected, VerificationError
 from protocol.receipts import receipt
-from protocol.wire.envelope import Postbox
+from protocol.wire.envelope import EnvelopeCodec
 from protocol.wire.messages import Standing
 from tests.coordinator.probes import operator, restored
 from tests.support import SPLIT
@@ -51,8 +51,8 @@ def test_a_device_that_has_followed_ignores_the_old_key_also_after_a_restart(for
     order = msgspec.msgpack.encode(Standing(2**30, removed=True))
 
     for thief in (forest.store.founder, Identity(bytes(32), forest.store.founder)):
-        postbox = Postbox(fleet.id, "coordinator", thief, lambda _: device.identity.public)
-        forest.broker.publish(fleet.topics.inbox("d0"), postbox.wrap("d0", order))
+        codec = EnvelopeCodec(fleet.id, "coordinator", thief, lambda _: device.identity.public)
+        forest.broker.publish(fleet.topics.inbox("d0"), codec.wrap("d0", order))
         forest.settle()
 
     assert forest.agents["d0"].channel.drops["bad signature"] == 2

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from coordinator.audit.decision import Policy
+from coordinator.models import family_of
 from coordinator.models.neural.network import build
 from coordinator.store.ledger import HOUSE
 from coordinator.unlearning import registry, subtract
@@ -15,21 +16,24 @@ from tests.coordinator.probes import assert_ledger_adds_up, entries, operator
 
 
 @pytest.mark.parametrize(
-    ("books", "scope", "first", "withdrawn", "expected"),
+    ("model", "scope", "first", "withdrawn", "expected"),
     [
-        ("updates", "device", "auto", False, "discard subtract retrain"),
-        ("updates", "rows", "auto", True, "discard arfu subtract retrain"),
-        ("updates", "device", "subtract", True, "subtract retrain"),
-        ("updates", "device", "feddam", True, "discard feddam subtract retrain"),
-        ("updates", "device", "mine", True, "discard mine subtract retrain"),
-        ("updates", "class", "auto", False, "feddam retrain"),
-        ("updates", "own", "auto", False, "retrain"),
-        ("statistics", "class", "auto", False, "exact"),
+        ("edge", "device", "auto", False, "discard subtract retrain"),
+        ("edge", "rows", "auto", True, "discard arfu subtract retrain"),
+        ("edge", "device", "subtract", True, "subtract retrain"),
+        ("edge", "device", "feddam", True, "discard feddam subtract retrain"),
+        ("edge", "device", "mine", True, "discard mine subtract retrain"),
+        ("edge", "class", "auto", False, "feddam retrain"),
+        ("edge", "own", "auto", False, "retrain"),
+        ("forest", "class", "auto", False, "exact"),
     ],
 )
-def test_plans_follow_from_the_registry(books, scope, first, withdrawn, expected):
+def test_plans_follow_from_the_registry(model, scope, first, withdrawn, expected):
     methods = registry.configured(own={"mine": lambda bench: bench.weights})
-    assert registry.plan(methods, books, scope, first, withdrawn=withdrawn) == expected.split()
+    assert (
+        registry.plan(methods, family_of(model), scope, first, withdrawn=withdrawn)
+        == expected.split()
+    )
 
 
 def test_a_registered_method_is_offered_planned_run_and_audited(hasty, monkeypatch):

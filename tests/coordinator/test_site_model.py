@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from coordinator.demo.datasets import synthetic_dataset
-from coordinator.store.errands import Evaluation
+from coordinator.store.queries import Evaluation
 from edge_sdk import Device, RescindError
 from edge_sdk.common.learning.leaves import Pairs, ridge
 from edge_sdk.store.site_model import site_model
@@ -96,7 +96,7 @@ def test_evaluate_shows_both_and_the_gate_only_the_fleets_model(forest, backups)
     forest.add("d0", Flows.concatenate(backups))
     forest.settle()
 
-    forest.service.run_errand(Evaluation())
+    forest.service.answer_query(Evaluation())
 
     (site,) = (each for each in operator(forest).evaluate().sites if each.name == "d0")
     assert site.corrected.false_alarms < site.in_service.false_alarms / 2

@@ -7,16 +7,16 @@ from functools import partial
 
 import pytest
 
-from coordinator import Coordinator, reports
-from coordinator.access.issuing import end_token, new_token
-from coordinator.access.tokens import Tokens
+from coordinator import Coordinator
 from coordinator.audit.gate import Ruling
 from coordinator.models.neural.family import NeuralFamily
 from coordinator.requests import erasure
-from coordinator.service import monitoring, runs
+from coordinator.service import runs
 from coordinator.service.runs import Trainer
-from coordinator.store.errands import Trial
+from coordinator.status import monitoring, reports
+from coordinator.store.queries import Trial
 from coordinator.store.records import Recipe, Run, now
+from coordinator.store.tokens import Tokens
 from edge_sdk import Device, verify
 from edge_sdk.detection.remembering import flush_all
 from edge_sdk.store.folder import DeviceStore
@@ -26,7 +26,7 @@ from protocol.receipts.statement import sum_up
 from tests.coordinator.probes import entry_of, operator, restored, stop_all
 from tests.coordinator.test_erasure import OTHER, OWN, SITES, erase, not_the_hosts, page_of, trained
 from tests.places import HOST, holds_address, placed, records
-from tests.support import SPLIT
+from tests.support import SPLIT, end_token, new_token
 
 NOBODY = "192.0.2.200"
 
@@ -266,7 +266,7 @@ def test_the_trial_of_an_erasure_or_a_class_is_what_the_request_then_does(tmp_pa
             (Trial([], ["exact"], label), lambda: fleet.forget_class("Scan")),
         ):
             before = fleet.model.digest, [d.rows.total() for d in fleet.devices.values()]
-            fleet.service.run_errand(trial)
+            fleet.service.answer_query(trial)
             assert (fleet.model.digest, [d.rows.total() for d in fleet.devices.values()]) == before
             remove()
             assert trial.model.weights == fleet.model.description.weights

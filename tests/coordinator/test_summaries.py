@@ -85,7 +85,7 @@ def test_the_table_beside_a_removal_shows_the_utility_checks_figures(
     suppressed, tmp_path, figures, rows
 ):
     folder = shutil.copytree(suppressed, tmp_path / "fleet")
-    with Coordinator(folder)._store.requests.edit(1) as request:
+    with Coordinator(folder)._context.store.requests.edit(1) as request:
         check = Check("utility", "inconclusive", "Too few rows.", figures)
         request.removal = replace(request.removal, checks=[check])
 

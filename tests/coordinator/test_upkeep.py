@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from coordinator import RescindError
 from coordinator.data.dataset import write_flows
 from coordinator.demo.datasets import synthetic_dataset
-from coordinator.service import amendments, monitoring
-from coordinator.store.errands import Calibration
+from coordinator.service import amendments
+from coordinator.status import monitoring
+from coordinator.store.queries import Calibration
 from coordinator.store.records import now
 from coordinator.training.calibration import threshold_for
 from edge_sdk import Device
@@ -59,7 +60,7 @@ def test_a_period_that_is_none_is_refused(forest, period):
 
 
 def keep_at_sites(fleet, percent):
-    fleet.service.run_errand(sites := Calibration(percent))
+    fleet.service.answer_query(sites := Calibration(percent))
     amendments.set_budget(fleet.store, percent, sites)
     fleet.settle()
 

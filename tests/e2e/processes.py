@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-_PATIENCE = 180
+_TIMEOUT_SECONDS = 180
 # Not None in `sys.modules`, which scipy would take for the package.
 _HIDING = """
 import sys
@@ -26,7 +26,7 @@ sys.meta_path[sys.meta_path.index(PathFinder)] = Blind
 
 
 def until(condition, what):
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while not (result := condition()):
         if time.monotonic() > deadline:
             pytest.fail(f"gave up waiting for {what}")
@@ -63,7 +63,7 @@ class Shell:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=_PATIENCE,
+            timeout=_TIMEOUT_SECONDS,
         )
         assert done.returncode == status, f"{line}\n{done.stdout}{done.stderr}\n{self.logs()}"
         return done
@@ -108,7 +108,7 @@ class Shell:
         """Their exit statuses after SIGTERM."""
         for process in processes:
             process.terminate()
-        return [process.wait(_PATIENCE) for process in processes]
+        return [process.wait(_TIMEOUT_SECONDS) for process in processes]
 
     def findings(self, line, status=0):
         """What `doctor` says of each link."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from coordinator.fleet.embedded_broker import free_address
-from coordinator.fleet.pki import apparmor
+from coordinator.fleet.pki import broker_files
 from tests.support import require
 
 ROOT = Path(__file__).parents[2]
@@ -50,13 +50,15 @@ def test_compose_is_valid_with_and_without_a_gpu():
 @pytest.mark.parametrize("name", ["fleet", 'a "fleet" {of,} [odd]* names\\@{HOME}'])
 def test_apparmor_takes_the_rules_for_a_fleets_folder(name, tmp_path):
     profile = tmp_path / "profile"
-    profile.write_text(f"profile mosquitto {{\n{apparmor.rules(tmp_path / name, 'pid')}}}\n")
+    profile.write_text(
+        f"profile mosquitto {{\n{broker_files.apparmor_rules(tmp_path / name, 'pid')}}}\n"
+    )
     run("apparmor_parser", "--skip-kernel-load", "--skip-cache", profile)
 
 
 def test_doctor_says_how_to_let_a_confined_mosquitto_in(found, tmp_path, monkeypatch):
     fleet = found(free_address().replace("mqtt:", "mqtts:"))
-    monkeypatch.setattr(apparmor, "PROFILES", tmp_path)
+    monkeypatch.setattr(broker_files, "APPARMOR_PROFILES", tmp_path)
 
     def warnings():
         return [finding.detail for finding in fleet.doctor() if finding.link == "AppArmor"]

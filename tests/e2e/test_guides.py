@@ -11,7 +11,7 @@ from coordinator import Coordinator
 from coordinator.data.dataset import write_flows
 from coordinator.demo.datasets import synthetic_dataset
 from edge_sdk import Device
-from edge_sdk.common.readers.connections import SENSOR_FIELDS
+from edge_sdk.common.readers.sensors.connections import SENSOR_FIELDS
 from tests.e2e.processes import blocks, until
 from tests.sensors import connections, write_log
 

@@ -99,7 +99,7 @@ def health(port):
 
 def test_health_is_red_until_the_broker_takes_packets_again(stack, found, monkeypatch):
     monkeypatch.setattr(session, "_TICK", 0.1)
-    monkeypatch.setattr("coordinator.fleet.sole_link._RECALL_SECONDS", 0.5)
+    monkeypatch.setattr("coordinator.fleet.single_instance._RECALL_SECONDS", 0.5)
     broker, port = stack.enter_context(metered_broker()), Node.parse(free_address()).port
     found(broker.url)
     stack.enter_context(Coordinator("fleet", metrics_port=port))

@@ -82,7 +82,7 @@ def test_a_trial_fleet_moves_to_a_broker_of_its_own(running, start_mosquitto, sh
     said = shell.run(f"rescind move-broker {new} --dir fleet").stdout
     assert "mosquitto -c fleet/broker/mosquitto.conf" in said
     assert until(lambda: fleet.status().outage, "the outage").stage == "TCP"
-    assert not Store(Path("fleet")).members["north"].seat.is_told
+    assert not Store(Path("fleet")).members["north"].pending.is_told
 
     start_mosquitto("fleet/broker/mosquitto.conf", new)
     await_waiting(fleet, "south")
@@ -153,7 +153,9 @@ def test_a_device_falls_back_from_a_broker_at_which_nobody_answers(running, mosq
 
     fleet.move_broker("embedded")
 
-    assert "did not answer there" in until(lambda: store.members["north"].seat.failure, "its word")
+    assert "did not answer there" in until(
+        lambda: store.members["north"].pending.failure, "its word"
+    )
     version = fleet.limit_false_alarms(None).version
     until(lambda: north.status().model == version, "a model over the old broker")
     assert north.status().broker == old
@@ -209,4 +211,4 @@ def test_no_device_is_lost_to_a_kill_in_the_middle_of_both(
 
 
 def is_told(name):
-    return (seat := Store(Path("fleet")).members[name].seat) is None or seat.is_told
+    return (pending := Store(Path("fleet")).members[name].pending) is None or pending.is_told

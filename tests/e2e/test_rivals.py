@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from coordinator import Coordinator, RescindError
-from coordinator.fleet import sole_link
+from coordinator.fleet import single_instance
 from coordinator.fleet.embedded_broker import free_address
-from coordinator.fleet.rivals import MARK, Rivals
+from coordinator.fleet.split_brain import MARK, SplitBrainGuard
 from coordinator.store.folder import Store
 from edge_sdk import Device
 from protocol.transport.broker import Node
@@ -143,8 +143,8 @@ def test_replayed_or_altered_notes_stop_nobody_and_log_nothing(found, mosquitto,
 def test_of_two_that_start_together_exactly_one_serves(tls):
     shutil.copytree("fleet", "copy")
     stores = [Store(Path(folder)) for folder in ("fleet", "copy")]
-    rivals = [Rivals(store) for store in stores]
-    links = list(map(sole_link.SoleLink, stores, rivals))
+    rivals = [SplitBrainGuard(store) for store in stores]
+    links = list(map(single_instance.SingleInstanceLink, stores, rivals))
     for link in links:
         link._wanted.set()
 
@@ -159,8 +159,8 @@ def test_of_two_that_start_together_exactly_one_serves(tls):
 def test_the_later_of_two_stops_even_if_the_broker_holds_both(found, mosquitto, monkeypatch):
     original = found(mosquitto)
     shutil.copytree("fleet", "copy")
-    monkeypatch.setattr(sole_link, "_RECALL_SECONDS", 0.5)
-    monkeypatch.setattr(Rivals, "call", lambda *_, **__: None)  # as across a split cluster
+    monkeypatch.setattr(single_instance, "_RECALL_SECONDS", 0.5)
+    monkeypatch.setattr(SplitBrainGuard, "call", lambda *_, **__: None)  # as across a split cluster
     with original:
         monkeypatch.setattr(
             "protocol.transport.mqtt.Session",

@@ -175,7 +175,9 @@ def test_a_device_connects_whatever_its_clock_says(tls):
 def test_a_named_broker_listens_for_devices_and_the_coordinator_stays_on_loopback(found):
     assert found("mqtts://fleet.example.org:8884").status().broker.endswith("example.org:8884")
 
-    assert broker_files.coordinators_broker(Store(Path("fleet")).venue) == "mqtts://127.0.0.1:8884"
+    assert (
+        broker_files.coordinators_broker(Store(Path("fleet")).settings) == "mqtts://127.0.0.1:8884"
+    )
     assert "\nlistener 8884\n" in Path("fleet/broker/mosquitto.conf").read_text()
     served = certificates.certificate(Path("fleet/broker/broker.pem").read_text())
     names = served.extensions.get_extension_for_class(x509.SubjectAlternativeName).value

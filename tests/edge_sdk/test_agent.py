@@ -19,7 +19,7 @@ from protocol.model.tensors import Tensor
 from protocol.receipts.withdrawal import Wipe, acknowledgement
 from protocol.transport.memory import MemoryBroker
 from protocol.wire.channel import Channel, Received
-from protocol.wire.envelope import Postbox
+from protocol.wire.envelope import EnvelopeCodec
 from protocol.wire.messages import Deploy, Hello, Missed, Outcome, Ping, Poke, Standing, Task
 from protocol.wire.steps import Train, Update
 from protocol.wire.topics import COORDINATOR
@@ -33,11 +33,11 @@ class Peer:
         self.agent = Agent(self.store, broker.connect(self.fleet.topics.inbox("d0")))
         self.agent.channel.link.actor = self.agent.step
         self.drops = self.agent.channel.drops
-        postbox = Postbox(
+        codec = EnvelopeCodec(
             self.fleet.id, COORDINATOR, identity, lambda _: self.store.identity.public
         )
         link = broker.connect(self.fleet.topics.inbox(COORDINATOR))
-        self.channel = Channel(link, self.fleet.topics, postbox)
+        self.channel = Channel(link, self.fleet.topics, codec)
         self.say(Standing(self.store.state.revision))
 
     def say(self, message):

@@ -12,9 +12,9 @@ from benchmarks.simulator import Simulator
 from coordinator import Coordinator
 from coordinator.data.dataset import load_dataset
 from edge_sdk import Device
-from edge_sdk.common.readers.connections import CATEGORICAL, NUMERIC
 from edge_sdk.common.readers.flows import read_flows
-from edge_sdk.common.readers.suricata import SETTING
+from edge_sdk.common.readers.sensors.connections import CATEGORICAL, NUMERIC
+from edge_sdk.common.readers.sensors.suricata import SETTING
 from protocol.errors import RescindError
 from protocol.model.encoder import Schema
 from tests import packets
@@ -111,7 +111,7 @@ def test_a_captures_flows_come_in_order_with_their_places(saved):
     (batch,) = read_flows(saved(pcap(MIXTURE)), SCHEMA)
     assert [int(origin.dest_port) for origin in batch.origins] == [each[0] for each in AS_ZEEK]
     ends = bytes([192, 0, 2, 1]), bytes([192, 0, 2, 2])
-    assert tuple(batch.placed().places[0]) == (packets.START * 10**6, *ends)
+    assert tuple(batch.with_origins().origins[0]) == (packets.START * 10**6, *ends)
 
 
 def test_packets_that_were_captured_in_part_keep_their_sizes(saved, expected, caplog):

@@ -9,11 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edge_sdk.common.readers import lines, records
-from edge_sdk.common.readers.columns import Splitter
-from edge_sdk.common.readers.connections import AS_LOGGED, CATEGORICAL, NUMERIC
+from edge_sdk.common.readers import lines
 from edge_sdk.common.readers.flows import read_flows
-from edge_sdk.common.readers.zeek_fields import Fields
+from edge_sdk.common.readers.sensors import records
+from edge_sdk.common.readers.sensors.connections import AS_LOGGED, CATEGORICAL, NUMERIC
+from edge_sdk.common.readers.sensors.zeek_fields import Fields
+from edge_sdk.common.readers.tables.cells import Splitter
 from protocol.errors import RescindError
 from protocol.model.encoder import Schema
 from protocol.origins import address, time_of
@@ -74,11 +75,11 @@ def outcome(form, changes):
         )
         try:
             for batch in read_flows(path, schema, lambda bad: problems.append(bad.line)):
-                flows = batch.placed()
+                flows = batch.with_origins()
                 places = [
                     (time_of(o.time), address(o.src_ip), address(o.dest_ip)) for o in batch.origins
                 ]
-                assert list(map(tuple, flows.all_places())) == places
+                assert list(map(tuple, flows.all_origins())) == places
                 cells = map(bytes, flows.numbers.copy()), flows.words.tolist(), flows.labels
                 found += zip(batch.lines, batch.origins, *cells, strict=True)
         except RescindError as error:

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from edge_sdk import Device
-from edge_sdk.common.readers.tail import Tail
+from edge_sdk.common.readers.following.tail import Tail
 from edge_sdk.common.storage.layout import MODEL_FILE
 from edge_sdk.detection import following
 from protocol.errors import RescindError

@@ -80,7 +80,7 @@ def test_twins_of_two_files_count_apart_and_a_second_reading_adds_none(store, de
 
 def test_a_flow_that_lacks_what_it_takes_to_tell_is_not_searched(store, device):
     untimed = placed(ROWS[10:30], HOST, OTHER)
-    untimed.places[:, 0] = 0
+    untimed.origins[:, 0] = 0
     device.add(records(Flows.concatenate([placed(ROWS[:10], HOST), untimed])))
     device.add(records(ROWS[30:]))
     morning = {"since": START, "until": START + timedelta(hours=4)}
@@ -167,7 +167,7 @@ def test_flows_are_withdrawn_as_they_age_in_one_request_a_day(store, device):
     now = time.time()
     start = datetime.fromtimestamp(now - 10 * DAY + 1800, timezone.utc)
     device.add(records(placed(ROWS[:30], HOST, start=start)))
-    device.add(records(dataclasses.replace(ROWS[30:], places=None)))
+    device.add(records(dataclasses.replace(ROWS[30:], origins=None)))
     device.limit(keep_days=10)
 
     hours = (0, 6, 12, 29, 31, 11 * 24 + 1)

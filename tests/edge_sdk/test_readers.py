@@ -6,7 +6,7 @@ import pytest
 from edge_sdk.common.readers.flows import BATCH_ROWS, read_flows
 from edge_sdk.common.readers.lines import MAX_LINE
 from edge_sdk.common.readers.mappings import flows_from_mappings
-from edge_sdk.common.readers.table import MAX_COLUMNS
+from edge_sdk.common.readers.tables.table import MAX_COLUMNS
 from protocol.errors import RescindError
 from protocol.model.encoder import Flows, Schema
 

@@ -12,11 +12,11 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from edge_sdk.common.readers import tail
-from edge_sdk.common.readers.connections import CATEGORICAL, NUMERIC
+from edge_sdk.common.readers.following import tail
+from edge_sdk.common.readers.following.pieces import Pieces
+from edge_sdk.common.readers.following.tail import Cursor, Tail
 from edge_sdk.common.readers.lines import refuse
-from edge_sdk.common.readers.pieces import Pieces
-from edge_sdk.common.readers.tail import Cursor, Tail
+from edge_sdk.common.readers.sensors.connections import CATEGORICAL, NUMERIC
 from protocol.model.encoder import Schema
 from tests.sensors import ZEEK_HEADING, connections
 

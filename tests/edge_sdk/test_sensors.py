@@ -5,12 +5,12 @@ from datetime import datetime, timezone
 
 import pytest
 
-from edge_sdk.common.readers.alerts import read_alerts
-from edge_sdk.common.readers.connections import AS_LOGGED, CATEGORICAL, NUMERIC
 from edge_sdk.common.readers.flows import read_flows
 from edge_sdk.common.readers.labels import Labelling
 from edge_sdk.common.readers.lines import refuse
 from edge_sdk.common.readers.mappings import flows_from_mappings
+from edge_sdk.common.readers.sensors.alerts import read_alerts
+from edge_sdk.common.readers.sensors.connections import AS_LOGGED, CATEGORICAL, NUMERIC
 from protocol.errors import RescindError
 from protocol.model.encoder import Schema
 from tests.sensors import FIELDS, ZEEK_HEADING, Connection, connections, write_log, zeek_row

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from coordinator.models.forest import own_trees
+from coordinator.models.forest import trees
 from coordinator.store.own_rows import OwnRows
 from edge_sdk import Device
 from edge_sdk.common.learning import inference
@@ -53,7 +53,7 @@ def test_a_number_is_scaled_as_numpy_scales_it(knots, numbers):
 def test_a_forest_gives_the_same_leaves_and_votes():
     own = OwnRows.of(SPLIT.coordinator[:300], DATASET.classes.names)
     with small_forests():
-        encoder = own_trees.first_draft(DATASET.schema, own, DATASET.classes, "own/0").encoder
+        encoder = trees.first_draft(DATASET.schema, own, DATASET.classes, "own/0").encoder
     leaves = encoder.encode(FLOWS)
     weights = np.random.default_rng(0).normal(size=encoder.leaves * 3).astype(np.float32)
 

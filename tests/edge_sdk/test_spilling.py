@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from coordinator.demo.datasets import synthetic_dataset
-from edge_sdk.common.findings import disk
+from edge_sdk.common.diagnosis import disk
 from edge_sdk.store.folder import DeviceStore
 from protocol.errors import StorageFault
 from tests.places import HOST, placed, records

@@ -6,10 +6,10 @@ from contextlib import ExitStack, closing, contextmanager
 import httpx
 
 from coordinator import Coordinator
-from coordinator.access.issuing import new_token
 from edge_sdk import Device
 from tests.e2e.processes import Shell, serve, until
 from tests.sensors import connections, write_log
+from tests.support import new_token
 
 HONEST = {
     "shop": [("Benign", "Benign", 200), ("Scan", "Scan", 30), ("Flood", "Flood", 30)],

@@ -1,4 +1,4 @@
-"""Tokens, the doorkeeper and the change log, without a server."""
+"""Tokens, authentication and the change log, without a server."""
 
 import os
 from datetime import timedelta
@@ -7,26 +7,26 @@ import pytest
 from typer.testing import CliRunner
 
 from coordinator import Coordinator
-from coordinator.access.changes import Author, ChangeLog
-from coordinator.access.tokens import Tokens, digest
 from coordinator.cli.commands import rescind
-from coordinator.http.bodies import Train
-from coordinator.http.clerk import Caller, Clerk
-from coordinator.http.desk import Desk
-from coordinator.http.doorkeeper import (
+from coordinator.operations.executor import Executor
+from coordinator.operations.refusals import Refused
+from coordinator.operations.setup import Revoke
+from coordinator.operations.training import Train
+from coordinator.server.auth import (
     CALLS_A_SECOND,
     MOST_CALLS_AT_ONCE,
     MOST_WRONG_TOKENS,
-    Doorkeeper,
+    Authenticator,
 )
-from coordinator.http.operations import OPERATIONS
-from coordinator.http.refusals import Refused
-from coordinator.service.monitoring import metrics
+from coordinator.status.concerns import KINDS
+from coordinator.status.monitoring import metrics
+from coordinator.store.changes import Author, ChangeLog
 from coordinator.store.folder import Store
 from coordinator.store.records import now
+from coordinator.store.tokens import Tokens, digest
 from protocol.errors import InvalidInput, NotFound, WrongState
 
-CALLER = Caller(Author("script", "operator", "API"), "its secret")
+SCRIPT = Author("script", "operator", "API")
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def test_a_tokens_name_is_plain_and_its_own(store):
 
 
 def test_a_backup_holds_the_tokens_and_the_log(store, tmp_path):
-    with ChangeLog(store.database).entry(Author.at_the_shell(), "add_token", {"name": "a"}):
+    with ChangeLog(store.database).entry(Author.owner("shell"), "add_token", {"name": "a"}):
         secret = Tokens(store.database).add("a", "viewer")
     Coordinator(store.folder).backup(tmp_path / "copy")
 
@@ -70,7 +70,7 @@ def test_a_backup_holds_the_tokens_and_the_log(store, tmp_path):
 def test_guessing_shuts_an_address_out_for_a_minute_but_not_those_at_work(store):
     tokens, clock = Tokens(store.database), [0]
     known, fresh = tokens.add("known", "viewer"), tokens.add("fresh", "viewer")
-    identify = Doorkeeper(tokens, lambda: clock[0]).identify
+    identify = Authenticator(tokens, lambda: clock[0]).identify
     identify(known, "here")
     assert {status_of(identify, "stale", "here") for _ in range(99)} == {401}
 
@@ -85,7 +85,7 @@ def test_guessing_shuts_an_address_out_for_a_minute_but_not_those_at_work(store)
 
 def test_a_flooding_token_is_slowed_and_no_other(store):
     tokens, clock = Tokens(store.database), [0]
-    keeper = Doorkeeper(tokens, lambda: clock[0])
+    keeper = Authenticator(tokens, lambda: clock[0])
     flooder, other = (keeper.identify(tokens.add(name, "viewer"), "here") for name in "ab")
 
     def admitted(token):
@@ -99,9 +99,9 @@ def test_a_flooding_token_is_slowed_and_no_other(store):
 
 def test_without_a_key_an_equal_call_is_a_repeat_while_the_first_is_under_way(store):
     def train(**choices):
-        return clerk.perform(CALLER, OPERATIONS["train"], Train(**choices)).number
+        return executor.run_once(Train(**choices), "its secret").number
 
-    clerk = Clerk(store.folder, "auto")
+    executor = Executor.open(store.folder, SCRIPT)
     assert [train(), train(), train(hold=True)] == [1, 1, 2]
     with store.runs.edit(1) as run:
         run.state = "failed"
@@ -109,17 +109,17 @@ def test_without_a_key_an_equal_call_is_a_repeat_while_the_first_is_under_way(st
 
 
 def test_a_change_that_was_cut_short_is_logged_and_not_made_twice(store, monkeypatch):
-    def train_and_die(self, **choices):
-        Coordinator.train(self, wait=False)
+    def train_and_die(self, context, train=Train.run):
+        train(self, context)
         raise SystemExit
 
-    clerk = Clerk(store.folder, "auto")
+    executor = Executor.open(store.folder, SCRIPT)
     with monkeypatch.context() as patched, pytest.raises(SystemExit):  # noqa: PT012
-        patched.setattr(Desk, "train", train_and_die)
-        clerk.perform(CALLER, OPERATIONS["train"], Train(), "key")
+        patched.setattr(Train, "run", train_and_die)
+        executor.run_once(Train(), "its secret", "key")
 
     with pytest.raises(WrongState, match="cut short"):
-        clerk.perform(CALLER, OPERATIONS["train"], Train(), "key")
+        executor.run_once(Train(), "its secret", "key")
 
     assert len(store.runs) == 1
     assert [change.outcome for change in ChangeLog(store.database).latest(0, 9)] == ["unfinished"]
@@ -134,6 +134,41 @@ def test_a_due_date_shows_in_the_status_and_the_metrics_as_it_nears(store):
     status = CliRunner().invoke(rescind, ["status", "--dir", str(store.folder)]).output
     measured = metrics(store, list, os.getpid()).decode()
 
-    assert f"or overdue: request 1 ({today + timedelta(3)})\n" in status
+    assert f"or overdue: 1 ({today + timedelta(3)}).\n" in status
     assert "rescind_requests_due_soon 1.0" in measured
     assert measured.count("rescind_request_due_timestamp_seconds{") == 2
+
+
+def test_a_call_from_python_is_logged_and_a_refused_one_is_not(store):
+    coordinator = Coordinator(store.folder)
+    coordinator.enroll("north", into=store.folder.parent)
+    coordinator.forget(devices=["north"], dry_run=True)
+    with pytest.raises(NotFound):
+        coordinator.revoke("nobody")
+    coordinator.forget(devices=["north"], wait=False)
+
+    logged = [(c.author.by, c.action, c.in_words()) for c in store.changes.latest(0, 9)]
+    assert logged == [("Python", "forget", "north; request 1"), ("Python", "enroll", "north")]
+
+
+def test_the_executor_itself_refuses_a_role_that_is_too_small(store):
+    executor = Executor.open(store.folder, Author("guest", "viewer", "API"))
+
+    assert status_of(executor.run, Revoke(["north"])) == 403
+
+
+def test_the_status_the_report_and_the_metrics_tell_the_same_concerns(store, tmp_path):
+    coordinator = Coordinator(store.folder)
+    coordinator.enroll("north", into=tmp_path)
+    coordinator.forget(devices=["north"], due=now().date(), wait=False)
+    coordinator.report(tmp_path / "report.html")
+
+    kinds = [concern.kind for concern in coordinator.status().concerns]
+    printed = CliRunner().invoke(rescind, ["status", "--dir", str(store.folder)]).output
+    measured = metrics(store, list, os.getpid()).decode()
+
+    assert kinds == ["stopped", "due", "model", "open"]
+    for kind in kinds:
+        assert KINDS[kind].heading in printed
+        assert KINDS[kind].heading in (tmp_path / "report.html").read_text()
+        assert f'rescind_concerns{{kind="{kind}"}} 1.0' in measured

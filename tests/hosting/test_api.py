@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from coordinator.http.limits import MOST_BODY_BYTES
+from coordinator.server.limits import MOST_BODY_BYTES
 from tests.e2e.processes import until
 from tests.hosting.fleet import served
 from tests.sensors import connections, write_log

@@ -2,10 +2,9 @@
 
 import pytest
 
-from coordinator.console.gate import MOST_FLOW_BYTES
-from coordinator.console.paging import PAGE_SIZE
-from coordinator.console.routes import PAGES
-from coordinator.http.doorkeeper import MOST_WRONG_TOKENS
+from coordinator.server.auth import MOST_WRONG_TOKENS
+from coordinator.server.console.context import PAGE_SIZE
+from coordinator.server.console.dispatch import MOST_FLOW_BYTES, PAGES
 from edge_sdk import Device
 from tests.e2e.processes import until
 from tests.hosting.fleet import served

@@ -7,12 +7,12 @@ from contextlib import ExitStack
 import httpx
 
 from coordinator import Coordinator
-from coordinator.access.issuing import new_token
 from coordinator.fleet.embedded_broker import free_address
 from edge_sdk import Device
 from tests.e2e.processes import serve, until
 from tests.hosting.visitor import hidden
 from tests.sensors import connections
+from tests.support import new_token
 
 HELD = {"shop": "Flood", "office": "Benign", "ship": "Scan"}
 

@@ -15,9 +15,10 @@ import uvicorn
 from starlette.responses import Response
 
 from coordinator import Coordinator
-from coordinator.hosting import connections
-from coordinator.hosting.listener import Listener
-from coordinator.http.client import Remote
+from coordinator.client import Client
+from coordinator.operations.removal import Forget
+from coordinator.server import limits
+from coordinator.server.hosting import Listener
 from coordinator.store.folder import Store
 from edge_sdk import Device
 from protocol.errors import InvalidInput
@@ -132,7 +133,7 @@ def test_silent_and_slow_clients_are_dropped_while_a_removal_goes_on(trained):
         for client, beginning in zip(crowd, beginnings, strict=True):
             client.sendall(beginning.encode())
 
-        assert Remote(trained.url, token).forget(devices=["leaver"]).receipt
+        assert Client(trained.url, token).complete(Forget(["leaver"])).receipt
 
         assert [client.recv(12) for client in crowd] == [b"", b"", b"HTTP/1.1 408"] * 30
 
@@ -143,7 +144,7 @@ def test_silent_and_slow_clients_are_dropped_while_a_removal_goes_on(trained):
 def test_a_client_can_be_made_under_ordinary_proxy_settings(monkeypatch, setting):
     monkeypatch.setenv(*setting.split("="))
 
-    assert Remote("https://fleet.invalid", "rescind_token").status
+    assert Client("https://fleet.invalid", "rescind_token").largest_page
 
 
 def test_behind_a_proxy_nothing_leads_to_plain_http_and_a_port_is_no_new_client(tmp_path):
@@ -168,11 +169,11 @@ def test_behind_a_proxy_nothing_leads_to_plain_http_and_a_port_is_no_new_client(
 
 def test_over_tls_a_slow_download_goes_on_and_a_silent_client_is_dropped(tmp_path, monkeypatch):
     certify(tmp_path)
-    monkeypatch.setattr(connections, "PATIENCE", 1.0)
+    monkeypatch.setattr(limits, "TIMEOUT_SECONDS", 1.0)
     size, listening = 2**25, socket.create_server(("127.0.0.1", 0))
     config = uvicorn.Config(
-        Response(bytes(size)), http=connections.Impatient, lifespan="off", log_config=None,
-        loop="coordinator.hosting.connections:ImpatientLoop", timeout_keep_alive=1,
+        Response(bytes(size)), http=limits.TimedProtocol, lifespan="off", log_config=None,
+        loop="coordinator.server.limits:TimedLoop", timeout_keep_alive=1,
         ssl_certfile=tmp_path / "cert.pem", ssl_keyfile=tmp_path / "key.pem",
     )  # fmt: skip
     server, address = uvicorn.Server(config), listening.getsockname()

@@ -10,8 +10,10 @@ from typer.testing import CliRunner
 
 from coordinator import Coordinator
 from coordinator.cli.commands import rescind
-from coordinator.http.client import Remote
-from coordinator.http.operations import OPERATIONS
+from coordinator.client import Client
+from coordinator.operations.command import Command
+from coordinator.operations.looking import Status
+from coordinator.operations.training import LimitFalseAlarms
 from edge_sdk import Device, verify
 from protocol.errors import InvalidInput, RescindError, Unavailable
 from tests.e2e.processes import until
@@ -52,9 +54,12 @@ def test_every_command_but_the_servers_own_takes_a_url():
     assert {name for name in commands if lacks_it(commands[name])} == ON_THE_SERVER
 
 
-@pytest.mark.parametrize(
-    "name", [n for n, op in OPERATIONS.items() if hasattr(Coordinator, n) and not op.via]
-)
+# The other methods take paths or callbacks where their commands take or give contents.
+ALIKE = {n for n, kind in Command.by_name.items() if hasattr(Coordinator, n) and kind.spec.route}
+ALIKE -= {"enroll", "add_rows", "report", "export", "devices", "requests", "models", "classes"}
+
+
+@pytest.mark.parametrize("name", sorted(ALIKE - {"alerts"}))
 def test_a_body_has_its_methods_arguments_and_defaults(name):
     parameters = inspect.signature(getattr(Coordinator, name)).parameters
     taken = {
@@ -66,7 +71,7 @@ def test_a_body_has_its_methods_arguments_and_defaults(name):
         else ()
         if f.default_factory is list
         else f.default
-        for f in fields(OPERATIONS[name].body)
+        for f in fields(Command.by_name[name])
     }
     assert sent == taken
 
@@ -129,10 +134,10 @@ def test_refusals_reach_the_shell_as_one_line(trained):
 
 def test_the_client_sends_nothing_that_is_unsafe_or_would_be_misread(trained):
     with pytest.raises(InvalidInput, match="without TLS"):
-        Remote("http://fleet.invalid", "token")
+        Client("http://fleet.invalid", "token")
     with pytest.raises(InvalidInput, match="https://HOST:PORT"):
-        Remote("127.0.0.1:8470", "token")
+        Client("127.0.0.1:8470", "token")
     with pytest.raises(InvalidInput, match="finite"):
-        Remote(trained.url, trained.tokens["operator"]).limit_false_alarms(float("nan"))
+        Client(trained.url, trained.tokens["operator"]).run(LimitFalseAlarms(float("nan")))
     with pytest.raises(Unavailable, match="cannot reach"):
-        Remote(trained.url.replace("http:", "https:"), "token").status()
+        Client(trained.url.replace("http:", "https:"), "token").run(Status())

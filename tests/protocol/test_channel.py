@@ -13,7 +13,7 @@ from protocol.transport.link import MAX_PACKET
 from protocol.transport.memory import Faults, MemoryBroker
 from protocol.wire.channel import Backoff, Channel, Received
 from protocol.wire.chunks import CHUNK_SIZE, TRANSFERS_PER_PEER, Inbox, Outbox
-from protocol.wire.envelope import Postbox
+from protocol.wire.envelope import EnvelopeCodec
 from protocol.wire.messages import Chunk, Deploy, Ping, Poke, Want
 from protocol.wire.steps import Step, Train
 from protocol.wire.topics import COORDINATOR, Topics
@@ -24,17 +24,17 @@ TOPICS = Topics("rescind", "fleet")
 pack = msgspec.msgpack.encode
 
 
-def postbox(name, fleet="fleet", identity=None):
+def codec(name, fleet="fleet", identity=None):
     directory = {peer: known.public for peer, known in IDENTITIES.items()}
-    return Postbox(fleet, name, identity or IDENTITIES[name], directory.get)
+    return EnvelopeCodec(fleet, name, identity or IDENTITIES[name], directory.get)
 
 
 def channel(broker, name, **options):
-    return Channel(broker.connect(TOPICS.inbox(name)), TOPICS, postbox(name), **options)
+    return Channel(broker.connect(TOPICS.inbox(name)), TOPICS, codec(name), **options)
 
 
 def from_a(body):
-    return postbox("a").wrap(COORDINATOR, body)
+    return codec("a").wrap(COORDINATOR, body)
 
 
 def altered(place, change):
@@ -114,7 +114,7 @@ def test_an_unsigned_packet_is_dropped():
 
 
 def test_a_packet_signed_with_another_key_is_dropped():
-    packet = postbox("a", identity=IDENTITIES["b"]).wrap(COORDINATOR, pack(Ping()))
+    packet = codec("a", identity=IDENTITIES["b"]).wrap(COORDINATOR, pack(Ping()))
     assert deliver(packet) == ([], {"bad signature": 1})
 
 
@@ -128,12 +128,12 @@ def test_an_unknown_sender_is_dropped():
 
 
 def test_a_packet_of_another_fleet_is_dropped():
-    packet = postbox("a", fleet="other").wrap(COORDINATOR, pack(Ping()))
+    packet = codec("a", fleet="other").wrap(COORDINATOR, pack(Ping()))
     assert deliver(packet) == ([], {"bad signature": 1})
 
 
 def test_a_packet_for_another_recipient_is_dropped():
-    assert deliver(postbox("a").wrap("b", pack(Ping()))) == ([], {"bad signature": 1})
+    assert deliver(codec("a").wrap("b", pack(Ping()))) == ([], {"bad signature": 1})
 
 
 def test_a_replayed_packet_is_dropped():

@@ -1,7 +1,7 @@
 import pytest
 
 from protocol.transport.pace import Pace
-from protocol.transport.unacknowledged import Unacknowledged
+from protocol.transport.session import Unacknowledged
 
 
 def burst(pace, packets):

@@ -7,12 +7,12 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coordinator.models.forest import fixed_trees
+from coordinator.models.forest import trees
 from protocol.model.encoder import Encoder, Flows, Forest, Schema
 from protocol.model.statistics import Statistics
 
 SCHEMA = Schema(["bytes", "dest_port", "duration"], ["protocol", "service"], "label")
-TREES = fixed_trees.draw(SCHEMA)
+TREES = trees.draw(SCHEMA)
 ENCODER = Encoder(SCHEMA, [], [], forest=Forest(0, 128, b"", TREES))
 numbers = st.floats(width=32, allow_nan=False, allow_infinity=False) | st.integers(0, 70_000)
 rows = st.tuples(st.tuples(numbers, numbers, numbers), st.tuples(st.text(), st.text()))

@@ -16,9 +16,8 @@ from msgspec.structs import replace
 
 from benchmarks.simulator import Simulator, reconfigure
 from coordinator import Coordinator
-from coordinator.access.issuing import new_token
 from coordinator.data.dataset import write_flows
-from coordinator.store.errands import Calibration, Count
+from coordinator.store.queries import Calibration, Count
 from edge_sdk import Device
 from protocol.receipts.selector import Selector
 from protocol.release import RELEASE
@@ -30,7 +29,7 @@ from tests.coordinator.probes import forest_fleet, operator, small_forests
 from tests.places import HOST, placed
 from tests.releases import networks
 from tests.releases.earlier import shown
-from tests.support import DATASET, RECIPE, SPLIT
+from tests.support import DATASET, RECIPE, SPLIT, new_token
 
 HERE = Path(__file__).parent
 
@@ -82,8 +81,8 @@ def record_forest(folder):
         closing(forest_fleet(folder, sites)) as fleet,
     ):
         fleet.train()
-        fleet.service.run_errand(Calibration(10))
-        fleet.service.run_errand(Count(Selector.of(bytes(16), [HOST]), list(fleet.devices)))
+        fleet.service.answer_query(Calibration(10))
+        fleet.service.answer_query(Count(Selector.of(bytes(16), [HOST]), list(fleet.devices)))
         fleet.stop("d1")
         operator(fleet).erase([HOST], keep_out=True, reference="case 7", wait=False)
         fleet.settle()
@@ -154,9 +153,9 @@ def main():
         built_in = {name: networks.answers(name).tolist() for name in networks.SHAPES}
         (kept / "networks.json").write_bytes(msgspec.json.encode(built_in))
         with closing(Simulator.copy_of(kept / "exact", Path(name) / "copy", seed=1)) as fleet:
-            postbox = fleet.agents["d3"].channel.postbox
+            codec = fleet.agents["d3"].channel.codec
             hello = msgspec.msgpack.encode(messages["hello"])
-            (kept / "hello.packet").write_bytes(postbox.wrap("coordinator", hello))
+            (kept / "hello.packet").write_bytes(codec.wrap("coordinator", hello))
         for part, members in (
             ("network", ["network", "messages.msgpack", "networks.json"]),
             ("exact", ["exact", "hello.packet"]),

@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.simulator import Simulator
 from coordinator import Coordinator
-from coordinator.access.tokens import Tokens, digest
+from coordinator.store.tokens import Tokens, digest
 from coordinator.training.metrics import predictions_on
 from edge_sdk import Device, verify
 from protocol.wire.ticket import Ticket

@@ -1,7 +1,6 @@
 """`arfu`: honest and hostile withdrawals, alone and together, beside retraining and the paper."""
 
-from benchmarks.suites.arfu.report import describe
-from benchmarks.suites.arfu.targets import targets
+from benchmarks.suites.arfu.report import describe, targets
 from benchmarks.suites.arfu.trial import measure
 from benchmarks.suites.sites.spaces import for_edge
 from benchmarks.suites.sites.splits import IOT_23, TON_IOT

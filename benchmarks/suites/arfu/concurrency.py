@@ -16,7 +16,7 @@ from protocol.errors import RescindError
 
 _ROUND_TRIP = 0.05
 REQUESTS = 3
-_PATIENCE = 1800.0
+_TIMEOUT_SECONDS = 1800.0
 
 
 def measure(scene: Scene, *, together: bool) -> Figures:
@@ -36,7 +36,7 @@ def measure(scene: Scene, *, together: bool) -> Figures:
             started = time.perf_counter()
             with ThreadPoolExecutor(REQUESTS if together else 1) as pool:
                 leaving = [devices[name] for name in scene.honest[:REQUESTS]]
-                list(pool.map(lambda device: device.withdraw(timeout=_PATIENCE), leaving))
+                list(pool.map(lambda device: device.withdraw(timeout=_TIMEOUT_SECONDS), leaving))
             seconds = time.perf_counter() - started
             removals = [request.removal for request in coordinator.requests() if request.removal]
         return measures.quality(scene.space, model_of(folder), scene.honest[:REQUESTS]) | {
@@ -47,7 +47,7 @@ def measure(scene: Scene, *, together: bool) -> Figures:
 
 
 def _await_online(coordinator: Coordinator, devices: int) -> None:
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while coordinator.status().online < devices:
         if time.monotonic() > deadline:
             raise RescindError("the devices did not come online")

@@ -87,7 +87,7 @@ def _harm_table(trials: list[Trial]) -> str:
 
     def cell(arm: str) -> str:
         overall, elsewhere = (_mean(values(trials, arm, key)) for key in ("macro_f1", "elsewhere"))
-        star = "*" * (0 in values(trials, arm, "released"))
+        star = "*" if 0 in values(trials, arm, "released") else ""
         return f"{overall} ({elsewhere}){star}" if overall else ""
 
     rows = (

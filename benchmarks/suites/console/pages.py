@@ -14,9 +14,10 @@ from benchmarks.simulator import Simulator
 from benchmarks.suites.console.serving import console
 from benchmarks.suites.sites.quality import trained
 from benchmarks.workspace import Figures, Workspace
-from coordinator.console.overview import Overview
 from coordinator.fleet import enrolment
-from coordinator.http.doorkeeper import CALLS_A_SECOND
+from coordinator.server.auth import CALLS_A_SECOND
+from coordinator.server.console.overview import Overview
+from coordinator.status import site_reports
 from coordinator.store.folder import Store
 
 SIZES = (10, 1000)
@@ -89,5 +90,5 @@ def multiply(store: Store, size: int) -> None:
 
 def _overview_seconds(store: Store) -> float:
     started = time.thread_time()
-    Overview.of(store)
+    Overview.of(store, site_reports.evaluation(store))
     return time.thread_time() - started

@@ -12,9 +12,9 @@ import httpx
 from benchmarks import processes
 from benchmarks.processes import Process, python
 from benchmarks.simulator import reconfigure
-from coordinator.access.issuing import new_token
 from coordinator.fleet.embedded_broker import free_address
 from coordinator.fleet.pki.broker_files import CONFIGURATION, FOLDER
+from coordinator.store.folder import Store
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Console:
     @contextmanager
     def viewer(self) -> Iterator[httpx.Client]:
         """Signed in, with a token of its own."""
-        token = new_token(self.folder, secrets.token_hex(4), "viewer")
+        token = Store(self.folder).tokens.add(secrets.token_hex(4), "viewer")
         with httpx.Client(base_url=self.url, trust_env=False, timeout=60) as client:
             client.post("/sign-in", data={"token": token})
             yield client

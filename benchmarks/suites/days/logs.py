@@ -43,7 +43,7 @@ class Log:
     @property
     def days(self) -> float:
         """A silence counts as an hour at most, since the sensor may have been off."""
-        times = self.flows.all_places()[:, 0].astype(np.float64)
+        times = self.flows.all_origins()[:, 0].astype(np.float64)
         return float(np.diff(times).clip(max=_HOUR).sum() / _DAY)
 
 
@@ -61,7 +61,7 @@ def unlabelled(folder: Path) -> dict[str, Log]:
     found = {}
     for name, flows in _read(folder).items():
         if name in _ATTACKERS:
-            attackers, sources = set(map(address, _ATTACKERS[name])), flows.all_places()[:, 1]
+            attackers, sources = set(map(address, _ATTACKERS[name])), flows.all_origins()[:, 1]
             found[name] = _with_classes(
                 flows, ["Scan" if s in attackers else BENIGN for s in sources]
             )
@@ -87,6 +87,8 @@ def _read(folder: Path) -> dict[str, Flows]:
     parts: dict[str, list[Flows]] = {}
     for file in sorted(f for each in (folder, folder.parent / _IOT_23) for f in each.glob("*.gz")):
         name = _ONE_HOST if file.name.startswith(_ONE_HOST) else file.name.partition(".")[0]
-        parts.setdefault(name.lower(), []).extend(b.placed() for b in read(file, DATASET.schema))
+        parts.setdefault(name.lower(), []).extend(
+            b.with_origins() for b in read(file, DATASET.schema)
+        )
     whole = {name: Flows.concatenate(batches) for name, batches in parts.items()}
-    return {n: f[np.argsort(f.all_places()[:, 0], kind="stable")] for n, f in whole.items()}
+    return {n: f[np.argsort(f.all_origins()[:, 0], kind="stable")] for n, f in whole.items()}

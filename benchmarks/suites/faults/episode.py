@@ -13,17 +13,17 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.processes import Process, python
-from benchmarks.suites.faults import erasures, recount
-from benchmarks.suites.faults.accounting import miscounted
+from benchmarks.suites.faults import checks
+from benchmarks.suites.faults.checks import miscounted
 from benchmarks.suites.faults.rig import Rig
 from benchmarks.witness import INSTALL
 from benchmarks.workspace import Figures
 from coordinator import Coordinator
 from coordinator.data.dataset import write_flows
 from coordinator.models import family_of
-from coordinator.store.errands import Evaluation
 from coordinator.store.folder import Store
 from coordinator.store.ledger import to_float
+from coordinator.store.queries import Evaluation
 from coordinator.store.records import Request, Run, device_of_source
 from coordinator.store.scores import LATEST
 from edge_sdk.common.readers.flows import Batch
@@ -40,7 +40,7 @@ _REMOVING = ("unlearning", "auditing", "shipping")
 PHASES = ("joining", "adding", "training", "evaluating", *_REMOVING, "switching")
 NEWCOMER = "newcomer"
 _TRAINING = {"tally": "training", "evaluate": "evaluating"}  # by step
-_PATIENCE = 600.0
+_TIMEOUT_SECONDS = 600.0
 
 
 class Episode:
@@ -63,7 +63,7 @@ class Episode:
         self._receipts: dict[int, bytes] = {}  # each request's final one
         self._served, self._first_model = set[str](), self._store.model.digest
         self._is_joining = False
-        self._past: dict[str, list[recount.Snapshot]] = {}  # which a forest may have counted
+        self._past: dict[str, list[checks.Snapshot]] = {}  # which a forest may have counted
         self._settle()
 
     def play(self) -> None:
@@ -166,14 +166,14 @@ class Episode:
     def evaluate(self) -> None:
         self._settle()
         store, traps = self._store, self._set_traps({"evaluate": "evaluating"})
-        store.errands.ask(Evaluation())  # as the command does before it waits
-        self._spring(traps, lambda: not store.errands.next())
-        self._until(lambda: not store.errands.next())
+        store.queries.ask(Evaluation())  # as the command does before it waits
+        self._spring(traps, lambda: not store.queries.next())
+        self._until(lambda: not store.queries.next())
         scores = store.scores[LATEST]
-        self._counts["lost_requests"] += bool(store.errands.next())
+        self._counts["lost_requests"] += bool(store.queries.next())
         self._counts["sites_judged"] += len(scores)
         self._counts["miscounted_scores"] += sum(
-            recount.misjudged(score.cells, self._devices[name], store.model)
+            checks.misjudged(score.cells, self._devices[name], store.model)
             for name, score in scores.items()
         )
 
@@ -210,9 +210,9 @@ class Episode:
     def erase(self, mishap: str) -> None:
         """A new host's flows at two devices, of which one is away or is put back from a copy."""
         rig, names = self._rig, self._random.sample(self._staying, 2)
-        host, flows = erasures.host_flows(self._spare, len(self._accepted))
+        host, flows = checks.host_flows(self._spare, len(self._accepted))
         for name in names:
-            erasures.give(self._devices[name], flows)
+            checks.give(self._devices[name], flows)
         self._settle()
         if self._is_forest():
             self.count()
@@ -236,7 +236,7 @@ class Episode:
         self._until(lambda: (done := erased.get(order)) and done.is_scrubbed)
         self._until(lambda: not self._stale_devices())
         folders = [self._store.folder, *(device.folder for device in self._devices.values())]
-        self._counts["kept_traces"] += sum(erasures.holds(each, host) for each in folders)
+        self._counts["kept_traces"] += sum(checks.holds(each, host) for each in folders)
 
     def forget_class(self) -> None:
         classes, labels = self._store.model.classes, Counter(self._spare.labels)
@@ -305,7 +305,7 @@ class Episode:
     def _remember_rows(self) -> None:
         classes = len(self._store.model.classes.names)
         for name in self._staying:
-            self._past.setdefault(name, []).append(recount.snapshot(self._devices[name], classes))
+            self._past.setdefault(name, []).append(checks.snapshot(self._devices[name], classes))
 
     def _spring(self, phases: Mapping[str, str], is_over: Callable[[], object]) -> None:
         """Strike the first device that reaches each of these steps, whose traps are set."""
@@ -345,7 +345,7 @@ class Episode:
         counts["kept_traces"] += sum(m.pseudonym in owners or m.name in scored for m in gone)
         if self._is_forest():
             self._remember_rows()
-            counts["miscounted_statistics"] += recount.miscounted_statistics(store, self._past)
+            counts["miscounted_statistics"] += checks.miscounted_statistics(store, self._past)
 
     def _is_forest(self) -> bool:
         return family_of(self._store.network).books == "statistics"
@@ -375,7 +375,7 @@ class Episode:
 
     def _until(self, condition: Callable[[], object]) -> None:
         """Or until patience runs out: what is then missing is counted at the end."""
-        deadline, next_look = time.monotonic() + _PATIENCE, 0.0
+        deadline, next_look = time.monotonic() + _TIMEOUT_SECONDS, 0.0
         while not condition() and (moment := time.monotonic()) < deadline:
             if moment > next_look:
                 next_look = moment + 0.2

@@ -8,10 +8,10 @@ from pathlib import Path
 from benchmarks.proxy import Line, proxy
 from benchmarks.simulator import reconfigure
 from benchmarks.workspace import Figures, Workspace
-from coordinator import reports
 from coordinator.fleet.embedded_broker import embedded_broker, free_address
 from coordinator.requests.intake import Intake
 from coordinator.service.loop import Service
+from coordinator.status import concerns
 from coordinator.store.folder import Store
 from coordinator.training.environment import Environment
 from coordinator.unlearning.feddam.method import feddam
@@ -22,7 +22,7 @@ from edge_sdk import Device
 from protocol.transport.mqtt import MqttLink
 from protocol.wire.topics import COORDINATOR
 
-_PATIENCE = 300.0
+_TIMEOUT_SECONDS = 300.0
 
 
 def measure(space: Workspace, trained: Path, name: str, profile: Profile) -> Figures:
@@ -51,10 +51,13 @@ def measure(space: Workspace, trained: Path, name: str, profile: Profile) -> Fig
         number = Intake(store, secrets.token_bytes).forget_class(name, method="auto", strict=False)
         while "feddam" in store.requests[number].plan and service.work():
             pass
-        removal, deadline = store.requests[number].removal, service.dispatcher.now() + _PATIENCE
-        while reports.fleet(store).unconfirmed and service.dispatcher.now() < deadline:
+        removal, deadline = (
+            store.requests[number].removal,
+            service.dispatcher.now() + _TIMEOUT_SECONDS,
+        )
+        while concerns.status(store).unconfirmed and service.dispatcher.now() < deadline:
             service.idle(1)
-        if removal is None or online < len(space.rows) or reports.fleet(store).unconfirmed:
+        if removal is None or online < len(space.rows) or concerns.status(store).unconfirmed:
             return {}
         return {
             "request_bytes": marks[0] - start,

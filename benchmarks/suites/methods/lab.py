@@ -107,7 +107,9 @@ class Lab:
 
     def recover(self, weights: Floats, haste: float = 1.0) -> Floats:
         """The same rounds as follow our own methods."""
-        draft = Draft(to_fixed(weights), self.fleet.model.encoder, set(), wear=self.env.ledger.wear)
+        draft = Draft(
+            to_fixed(weights), self.fleet.model.encoder, set(), drift=self.env.ledger.drift
+        )
         with self.env.supposing(Supposition([self.leaver])):
             schedule = recovery_schedule(self.env, draft)
         return self.train(

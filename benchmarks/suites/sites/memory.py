@@ -10,7 +10,7 @@ from benchmarks.simulator import Simulator
 from benchmarks.suites.sites.spaces import SiteSpace
 from benchmarks.workspace import Figures
 from coordinator.data.splitting import distinct
-from coordinator.store.errands import Evaluation
+from coordinator.store.queries import Evaluation
 from coordinator.store.records import Run
 from coordinator.store.scores import LATEST
 from protocol.errors import RescindError
@@ -34,7 +34,7 @@ def agent_peak(space: SiteSpace, rows: int) -> Figures:
             found[name] = peak_memory(agent)
             if (run := store.runs[number]).state != "published":
                 raise RescindError(f"the run is {run.state}: {run.note}")
-        fleet.service.run_errand(Evaluation())
+        fleet.service.answer_query(Evaluation())
         if not store.scores[LATEST][_LARGE].corrected:
             raise RescindError("the large device did not score its correction")
         found["correction"] = peak_memory(agent)

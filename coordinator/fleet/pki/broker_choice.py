@@ -1,11 +1,12 @@
 """The broker that an operator chooses at `init`, checked before anything is written."""
 
+import re
 import socket
 import ssl
 from dataclasses import dataclass
 
 from coordinator.fleet.embedded_broker import EMBEDDED, free_address
-from edge_sdk.common.storage.files import StrPath, read_bounded
+from edge_sdk.common.storage.files import StrPath, read_text
 from protocol.errors import InvalidInput
 from protocol.transport.broker import Access, nodes_of
 
@@ -78,7 +79,7 @@ def check_login(user: str, password: str, *, certified: bool) -> None:
 def _authority(ca: StrPath | None) -> str:
     if ca is None or ca == SYSTEM:
         return ""
-    text = read_bounded(ca, 2**19).decode("ascii", "ignore")
+    text = re.sub(r"[^\0-\x7f]", "", read_text(ca, 2**19))  # ssl takes no other letters in comments
     try:
         if "PRIVATE KEY" in text:
             raise InvalidInput(f"{ca} holds a private key, which must not go into tickets")

@@ -2,14 +2,16 @@
 
 import os
 import pwd
+import re
+import shlex
 import signal
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from coordinator.fleet.pki import apparmor, credentials
+from coordinator.fleet.pki import credentials
 from coordinator.store.folder import Store
-from coordinator.store.records import Venue
+from coordinator.store.records import BrokerSettings
 from edge_sdk.common.storage.files import write_atomically
 from protocol.errors import InvalidInput
 from protocol.transport.broker import Node, nodes_of
@@ -47,23 +49,25 @@ user {user}
 pid_file {folder}/{pid_file}
 include_dir {folder}/conf.d
 """
+APPARMOR_FILE = "apparmor"
+APPARMOR_PROFILES = Path("/etc/apparmor.d")
 
 
-def own_node(venue: Venue) -> Node | None:
+def own_node(settings: BrokerSettings) -> Node | None:
     """The Mosquitto that runs beside the coordinator, if that is the broker."""
-    nodes = nodes_of(venue.url)
-    return nodes[0] if venue.credentials.broker_key and len(nodes) == 1 else None
+    nodes = nodes_of(settings.url)
+    return nodes[0] if settings.credentials.broker_key and len(nodes) == 1 else None
 
 
-def coordinators_broker(venue: Venue) -> str:
+def coordinators_broker(settings: BrokerSettings) -> str:
     """Its own broker is on this machine, whatever name the devices know it by."""
-    node = own_node(venue)
-    return venue.url if node is None or node.loopback else f"mqtts://127.0.0.1:{node.port}"
+    node = own_node(settings)
+    return settings.url if node is None or node.loopback else f"mqtts://127.0.0.1:{node.port}"
 
 
-def acl(store: Store, venue: Venue) -> str:
+def acl(store: Store, settings: BrokerSettings) -> str:
     """In Mosquitto's syntax. A member reads its own `up` topic only so that `doctor` can try it."""
-    topics, user = store.config.fleet.topics, venue.credentials.access.username
+    topics, user = store.config.fleet.topics, settings.credentials.access.username
     members = store.members.values()
 
     def rules(kind: str, name: str) -> list[str]:
@@ -78,7 +82,7 @@ def acl(store: Store, venue: Venue) -> str:
     ]
     if user:
         for member in (member for member in members if not member.revoked):
-            login = member.seat.user if member.seat else member.broker_user
+            login = member.pending.user if member.pending else member.broker_user
             lines += ["", f"user {login}", *rules("topic", member.name)]
     else:
         lines += ["", *rules("pattern", "%u")]
@@ -131,14 +135,16 @@ def _holds(path: Path, text: str) -> bool:
 def _contents(store: Store, folder: Path) -> dict[str, str]:
     """During a move they are for the fleet's own broker, whichever of the two that is."""
     credentials.renew(store)
-    venues = store.venues
-    venue = min(venues, key=lambda v: (not v.credentials.broker_key, not v.credentials.authority))
-    if (held := venue.credentials).authority is None:
+    all_settings = store.brokers
+    settings = min(
+        all_settings, key=lambda v: (not v.credentials.broker_key, not v.credentials.authority)
+    )
+    if (held := settings.credentials).authority is None:
         return {}
-    files = {"ca.pem": held.authority.certificate, "crl.pem": held.crl, "acl": acl(store, venue)}
+    files = {"ca.pem": held.authority.certificate, "crl.pem": held.crl, "acl": acl(store, settings)}
     if held.broker_key:
         files |= {"broker.pem": held.broker_certificate, "broker.key": held.broker_key}
-    if nodes := list(filter(None, map(own_node, venues))):
+    if nodes := list(filter(None, map(own_node, all_settings))):
         if not str(folder).isprintable():
             raise InvalidInput(f"Mosquitto cannot read the path {str(folder)!r}; choose another")
         hosts = {node.port: node.host for node in nodes} | {
@@ -154,7 +160,7 @@ def _contents(store: Store, folder: Path) -> dict[str, str]:
             user=_owner(store.folder),
             pid_file=_PID_FILE,
         )
-        files[apparmor.FILE] = apparmor.rules(folder, _PID_FILE)
+        files[APPARMOR_FILE] = apparmor_rules(folder, _PID_FILE)
     return files
 
 
@@ -162,3 +168,21 @@ def _owner(folder: Path) -> str:
     with suppress(KeyError):
         return pwd.getpwuid(folder.stat().st_uid).pw_name
     return "mosquitto"
+
+
+def apparmor_rules(folder: Path, pid_file: str) -> str:
+    """Ubuntu's profile confines Mosquitto to its packaged paths, so ours must be added."""
+    path = re.sub(r'[\\"*?\[\]{}^@,]', lambda special: f"\\x{ord(special[0]):02x}", str(folder))
+    return f'"{path}/**" r,\n"{path}/{pid_file}" rw,\n'
+
+
+def apparmor_remedy(folder: Path) -> str | None:
+    """The command that lets Mosquitto into `folder`, if a profile here keeps it out."""
+    profile, local = APPARMOR_PROFILES / "mosquitto", APPARMOR_PROFILES / "local/mosquitto"
+    if not profile.exists() or (APPARMOR_PROFILES / "disable/mosquitto").exists():
+        return None
+    with suppress(OSError):
+        if (folder / APPARMOR_FILE).read_bytes() in local.read_bytes():
+            return None
+    ours = shlex.quote(str(folder / APPARMOR_FILE))
+    return f"sudo cat {ours} | sudo tee -a {local} && sudo apparmor_parser -r {profile}"

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from coordinator.fleet.pki.broker_choice import BrokerChoice, check_login
 from coordinator.store.authority import LIFETIME, RENEWAL, Authority, expiry
 from coordinator.store.folder import Store
-from coordinator.store.records import Credentials, Issued, Member, Seat, now
+from coordinator.store.records import Credentials, Issued, Member, PendingCredentials, now
 from protocol.crypto import certificates
 from protocol.errors import InvalidInput
 from protocol.transport.broker import Access, nodes_of
@@ -47,7 +47,7 @@ def _renewed(store: Store, held: Credentials) -> Credentials | None:
         own = authority.certify_member(held.access.username or COORDINATOR, own_key, fresh.expires)
         fresh.access = replace(held.access, certificate=own)
         if held.broker_key:
-            urls = (venue.url for venue in store.venues if venue.credentials.broker_key)
+            urls = (settings.url for settings in store.brokers if settings.credentials.broker_key)
             hosts = {"127.0.0.1", *(node.host for url in urls for node in nodes_of(url))}
             fresh.broker_certificate = authority.certify_broker(
                 sorted(hosts), certificates.public_half(held.broker_key), fresh.expires
@@ -79,14 +79,14 @@ def for_ticket(store: Store, member: Member, user: str, password: str) -> Access
 
 def certify(store: Store, member: Member) -> None:
     """The key that the device made itself, for the broker at which it is."""
-    if authority := store.venues[-1 if member.seat else 0].credentials.authority:
+    if authority := store.brokers[-1 if member.pending else 0].credentials.authority:
         member.certificate = _issue(authority, member, member.tls_key, now() + LIFETIME)
 
 
-def certify_seat(store: Store, member: Member, seat: Seat) -> str:
+def certify_pending(store: Store, member: Member, pending: PendingCredentials) -> str:
     authority = store.credentials.authority
-    at_new = replace(member, broker_user=seat.user)  # it shares the list of what was issued
-    return _issue(authority, at_new, seat.tls_key, now() + LIFETIME) if authority else ""
+    at_new = replace(member, broker_user=pending.user)  # it shares the list of what was issued
+    return _issue(authority, at_new, pending.tls_key, now() + LIFETIME) if authority else ""
 
 
 def is_due(member: Member) -> bool:

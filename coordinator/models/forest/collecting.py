@@ -4,21 +4,22 @@ import msgspec
 import numpy as np
 
 from coordinator.data.splitting import plain_digests
-from coordinator.models.forest import plausibility
 from coordinator.store.ledger import HOUSE, Draft, OwnerStatistics
 from coordinator.store.own_rows import OwnRows
 from coordinator.training import aggregation
 from coordinator.training.environment import Environment, Participant
+from protocol.arrays import Ints
 from protocol.crypto.keys import sha256
 from protocol.errors import Rejected
 from protocol.model.encoder import Encoder
-from protocol.model.statistics import Statistics
+from protocol.model.statistics import MOST_CELLS, MOST_ROWS, Statistics
 from protocol.parsing import unpack
 from protocol.wire.steps import Tallied, Tally
 
 COUNTED_ROW = np.dtype([("digest", "<u8"), ("label", "<u2"), ("copies", "<u4")])
 _REPLY = msgspec.msgpack.Decoder(Tallied)
 _PAGE = 2**14
+_ROUNDING = 1e-9  # for each row
 
 
 def collect(
@@ -49,7 +50,7 @@ def _ask(
         for name, owned in held.items()
     }
     replies = env.ask(
-        steps, lambda data: (unpack(data, _REPLY), sha256(data)), env.seed(), env.patience
+        steps, lambda data: (unpack(data, _REPLY), sha256(data)), env.seed(), env.timeout
     )
     accepted = []
     for device in (device for device in devices if device.name in replies):
@@ -79,7 +80,7 @@ def _checked(
         if not (len(statistics.cells) or statistics.rows.any()):
             return before
         statistics += before
-    plausibility.check(statistics, encoder.width, encoder.leaves)
+    check_plausible(statistics, encoder.width, encoder.leaves)
     if statistics.rows[env.model.classes.masked].any():
         raise Rejected("implausible", "it counts rows of a forgotten class")
     if recount and statistics.exceeds(before):
@@ -125,3 +126,37 @@ def _among(rows: OwnRows, listed: bytes) -> OwnRows:
     most = {(digest, label): n for digest, label, n in np.frombuffer(listed, COUNTED_ROW).tolist()}
     copies = [min(n, most.get((digest, label), 0)) for digest, label, n in _listed(rows).tolist()]
     return msgspec.structs.replace(rows, copies=copies).only(np.array(copies, np.int64) > 0)
+
+
+def check_plausible(statistics: Statistics, trees: int, leaves: int) -> None:
+    """Reject statistics that no real rows could produce. They may still be of invented rows.
+
+    `leaves` are those of the whole forest.
+    """
+    rows, cells, counts = statistics.rows, statistics.cells, statistics.counts
+    if (rows < 0).any() or (counts <= 0).any():
+        raise Rejected("implausible", "a count is negative")
+    if rows.sum() > MOST_ROWS or len(cells) > MOST_CELLS:
+        raise Rejected("oversized", "too many rows")
+    if (np.diff(cells, prepend=-1, append=len(rows) * leaves * leaves) <= 0).any():
+        raise Rejected("malformed", "cells are out of order or range")
+    labels, first, second = statistics.places(leaves)
+    if (first > second).any():
+        raise Rejected("implausible", "a cell under the diagonal makes it asymmetric")
+    for label in np.union1d(labels, np.flatnonzero(rows)):
+        own = slice(*np.searchsorted(labels, [label, label + 1]))
+        reached, places = np.unique(np.stack([first[own], second[own]]), return_inverse=True)
+        table, (down, across) = np.zeros((len(reached),) * 2), places.reshape(2, -1)
+        table[down, across] = table[across, down] = counts[own]
+        _check_class(table, reached * trees // leaves, trees, int(rows[label]))
+
+
+def _check_class(table: np.ndarray, tree_of: Ints, trees: int, rows: int) -> None:
+    """Each row reaches one leaf of every tree, so every way of summing must agree."""
+    in_tree, singles = np.eye(trees)[tree_of], table.diagonal()
+    if (singles @ in_tree != rows).any() or (table @ in_tree != singles[:, None]).any():
+        raise Rejected("implausible", "the cells are inconsistent with their count")
+    try:
+        np.linalg.cholesky(table + _ROUNDING * rows * np.eye(len(table)))
+    except np.linalg.LinAlgError as error:
+        raise Rejected("implausible", "the cells are no sum of squares") from error

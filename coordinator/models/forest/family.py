@@ -11,7 +11,7 @@ from coordinator.models.family import (
     ModelFamily,
     Widen,
 )
-from coordinator.models.forest import blame, collecting, disagreement, own_trees, solving
+from coordinator.models.forest import blame, collecting, disagreement, solving, trees
 from coordinator.store.ledger import HOUSE, Draft, Drafting
 from coordinator.store.records import Recipe, class_source
 from coordinator.training.environment import Environment, NoQuorum, Participant
@@ -49,11 +49,14 @@ class ForestFamily(ModelFamily):
         if founding.schema.shape:
             raise InvalidInput("the forest takes tables of flows, not arrays; use another model")
         rows, classes = founding.seed_rows, founding.classes
-        return own_trees.first_draft(founding.schema, rows, classes, founding.source), NO_GRAPHS
+        return trees.first_draft(founding.schema, rows, classes, founding.source), NO_GRAPHS
 
     def can_train(self, env: Environment) -> bool:
         """Counts stay valid however long a device is away, so a run takes whoever is there."""
         return bool(env.present())
+
+    def can_remove(self, env: Environment) -> bool:
+        return True
 
     def begin_run(self, env: Environment, *, from_scratch: bool) -> Draft:
         return fresh_draft(env) if from_scratch else env.ledger.draft()
@@ -111,7 +114,7 @@ class ForestFamily(ModelFamily):
 def fresh_draft(env: Environment) -> Draft:
     """With no device's statistics, and with trees that no excluded class has shaped."""
     source, classes = env.own_source, env.model.classes.masking(env.excluded_classes())
-    return own_trees.first_draft(env.schema, env.raw_seed_rows(), classes, source)
+    return trees.first_draft(env.schema, env.raw_seed_rows(), classes, source)
 
 
 def _count(env: Environment, draft: Draft) -> None:

@@ -14,6 +14,7 @@ from coordinator.models.family import Attribution, Founding, Mistakes, ModelFami
 from coordinator.models.neural import blame
 from coordinator.models.neural.base import clean_base, fit_base, network_for, network_of
 from coordinator.store.ledger import Draft, Drafting
+from coordinator.store.own_rows import OwnRows
 from coordinator.store.records import Recipe
 from coordinator.training import fedavg
 from coordinator.training.environment import Environment
@@ -22,7 +23,7 @@ from edge_sdk.common.learning.runtime import Engine, runtime_for
 from protocol.arrays import Ints, Mask
 from protocol.errors import InvalidInput
 from protocol.model.encoder import Flows
-from protocol.model.manifest import Graphs, Model
+from protocol.model.manifest import Classes, Graphs, Model
 
 if TYPE_CHECKING:
     from coordinator.models.neural.network import Network
@@ -57,11 +58,11 @@ class NeuralFamily(ModelFamily):
     def begin_run(self, env: Environment, *, from_scratch: bool) -> Draft:
         ledger = env.ledger
         # As after a restore that had to fit the base to whatever rows were left.
-        provisional = env.own_source not in ledger.base.lineage and not ledger.wear.rounds
+        provisional = env.own_source not in ledger.base.lineage and not ledger.drift.rounds
         return Draft.from_base(clean_base(env)) if from_scratch or provisional else ledger.draft()
 
     def train_round(self, env: Environment, draft: Draft, number: int, rounds: int) -> Draft:
-        schedule = training_schedule(env.recipe, rounds, draft.wear.rounds - number)
+        schedule = training_schedule(env.recipe, rounds, draft.drift.rounds - number)
         fedavg.train_round(env, draft, schedule[number])
         return draft
 
@@ -100,6 +101,24 @@ class NeuralFamily(ModelFamily):
 
     def check_rounds(self, rounds: int) -> None:
         """Any number will do."""
+
+    def stand_in(self, seed: OwnRows, classes: Classes) -> OwnRows | None:
+        """One blank row, so the base calls all flows alike."""
+        if seed.without(classes.masked).labels:
+            return None
+        label = min(classes.live, key=lambda index: index not in classes.benign)
+        numbers, words = seed.widths
+        blank = Flows(
+            np.zeros((1, numbers), "<f4"), np.full((1, words), "", object), np.full(1, "")
+        )
+        return OwnRows.counted(blank, np.array([label]), np.array([1]))
+
+    def after_refitting(self, seed_rows: int) -> str:
+        if not seed_rows:
+            return "no seed row is left, so the model calls all flows alike and DETECTS NOTHING"
+        return (
+            f"the model was fitted to the {seed_rows:,} seed rows that are left, and to no device's"
+        )
 
     def prepare(self, compute: str) -> None:
         require_extra("coordinator")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
-from coordinator.fleet.dispatcher import Patience
+from coordinator.fleet.dispatcher import Timeout
 from coordinator.store.ledger import Draft
 from coordinator.training import aggregation
 from coordinator.training.environment import Environment, Participant
@@ -54,8 +54,8 @@ class Run:
             for name, count in rows.items()
         }  # fmt: skip
         # Giving a class up means a retraining, so each of its rounds starts with full patience.
-        patience = env.patience if leavers else Patience(env.patience.others_wait)
-        replies = env.ask(steps, self._parse, seed, patience)
+        timeout = env.timeout if leavers else Timeout(env.timeout.others_wait)
+        replies = env.ask(steps, self._parse, seed, timeout)
         # A request may have arrived during the round, and from then on its data must not count.
         unchanged = {device.source for device in env.active()}
         answered = [
@@ -96,7 +96,9 @@ class Run:
         others = [i for i in env.excluded_classes() if i != self.job.label]
         rows = {d.name: int(d.counts(env.classes, others).sum()) for d in devices}
         average = sum(rows.values()) // len(rows)
-        return {name: max(1, count, average * (name in leavers)) for name, count in rows.items()}
+        return {
+            name: max(1, count, average if name in leavers else 0) for name, count in rows.items()
+        }
 
     def _steps(self, rows: int) -> int:
         epochs, steps = self.profile.most_epochs, self.profile.local_steps

@@ -95,7 +95,7 @@ def _judge(run: Run, seed_rows: Frozen) -> Outcome:
     if job.label is not None:
         accuracy = predictions.among([job.label]).accuracy()
         remembered = accuracy > class_accuracy.tolerance(classes)
-        shortfall = f"Accuracy on the class is {accuracy:.1f}%." * remembered
+        shortfall = f"Accuracy on the class is {accuracy:.1f}%." if remembered else ""
         is_narrow = accuracy > (1 - run.profile.headroom) * class_accuracy.tolerance(classes)
         return Outcome(run, retained, shortfall, {}, is_narrow)
     head = Tensor.encode(run.head, "float16")

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import typer
 
-from edge_sdk.common.findings import Finding
+from edge_sdk.common.diagnosis import Finding
 from edge_sdk.common.readers.admission import Added
 from edge_sdk.common.storage.files import legible
 from protocol.errors import RescindError, Unavailable
@@ -30,16 +30,19 @@ class BadRows:
             say(f"skipped {self.count:,} rows so far, the last being {problem}", aside=True)
 
 
-def add_files(files: Iterable[Path], add: Callable[..., Added], skip: bool, as_json: bool) -> None:
+def add_files(files: Iterable[Path], add: Callable[[Path], Added], as_json: bool) -> None:
     report = {}
     for file in files:
-        added = report[str(file)] = add(file, on_bad_row=BadRows() if skip else None)
+        added = report[str(file)] = add(file)
+        left_out = {
+            "of a forgotten class": added.forgotten,
+            "left out as withdrawn": added.withdrawn,
+            "left out as erased or too old": added.erased,
+            "bad ones skipped": added.skipped,
+        }
+        others = "".join(f", {count:,} {why}" for why, count in left_out.items() if count)
         say(
-            f"{file}: {added.rows:,} rows added, {added.known:,} held already"
-            + f", {added.forgotten:,} of a forgotten class" * bool(added.forgotten)
-            + f", {added.withdrawn:,} left out as withdrawn" * bool(added.withdrawn)
-            + f", {added.erased:,} left out as erased or too old" * bool(added.erased)
-            + f", {added.skipped:,} bad ones skipped" * bool(added.skipped),
+            f"{file}: {added.rows:,} rows added, {added.known:,} held already{others}",
             aside=as_json,
         )
         if added.time_zone:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec import Struct
 
-from edge_sdk.common.readers.alerts import read_alerts
 from edge_sdk.common.readers.flows import Batch
 from edge_sdk.common.readers.labels import Labelling, class_index, classified
 from edge_sdk.common.readers.lines import BadRow, OnBadRow
+from edge_sdk.common.readers.sensors.alerts import read_alerts
 from edge_sdk.common.readers.sources import Source, dated, read
 from edge_sdk.common.storage.files import StrPath
 from protocol.arrays import Ints
@@ -58,7 +58,7 @@ class Admitted:
                 self._good += int(live.sum())
                 self._forgotten += int((~live).sum())
                 if not schema.shape:
-                    self._count_unsearchable(flows.all_places()[live])
+                    self._count_unsearchable(flows.all_origins()[live])
                 yield flows[live], labels[live]
         if self._skipped and not self._good + self._forgotten:
             raise InvalidInput("no row could be read, so nothing was added")
@@ -78,10 +78,10 @@ class Admitted:
             self._time_zone = self._calendar.zone_name
         return batch
 
-    def _count_unsearchable(self, places: np.ndarray) -> None:
-        times = places[:, 0].astype(np.int64)
+    def _count_unsearchable(self, origins: np.ndarray) -> None:
+        times = origins[:, 0].astype(np.int64)
         self._no_time += int(((times < EARLIEST) | (times > self._clock.horizon)).sum())
-        self._no_address += int((~places[:, 1:].astype(bool).all(axis=1)).sum())
+        self._no_address += int((~origins[:, 1:].astype(bool).all(axis=1)).sum())
 
     def _skip(self, problem: BadRow) -> None:
         self._on_bad_row(problem)

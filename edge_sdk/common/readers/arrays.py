@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from edge_sdk.common.readers.cells import MAX_WORD, finite
 from edge_sdk.common.readers.flows import BATCH_ROWS, Batch
+from edge_sdk.common.readers.tables.cells import MAX_WORD, finite
 from edge_sdk.common.storage.files import StrPath, unreadable
 from protocol.errors import InvalidInput
 from protocol.model.encoder import Flows, Schema, Texts

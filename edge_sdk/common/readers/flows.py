@@ -9,22 +9,31 @@ from operator import itemgetter
 import msgspec
 import numpy as np
 
-from edge_sdk.common.readers import connections, zeek, zeek_fields
-from edge_sdk.common.readers.cells import MISSING, category, finite, number, text
-from edge_sdk.common.readers.columns import NUMBER, TEXT, Splitter, mapped
-from edge_sdk.common.readers.connections import Log
 from edge_sdk.common.readers.formats import open_table
 from edge_sdk.common.readers.lines import BATCH_ROWS as BATCH_ROWS
 from edge_sdk.common.readers.lines import BadRow, Line, OnBadRow, in_batches, refuse
 from edge_sdk.common.readers.origins import (
-    Origin,
+    RawOrigin,
     origin_columns,
     origin_reader,
     origins_in,
-    places_of,
+    origins_of,
 )
 from edge_sdk.common.readers.reading import Reading
-from edge_sdk.common.readers.table import HeaderScore, Row, Table, fold
+from edge_sdk.common.readers.sensors import connections, zeek, zeek_fields
+from edge_sdk.common.readers.sensors.connections import Log
+from edge_sdk.common.readers.tables.cells import (
+    MISSING,
+    NUMBER,
+    TEXT,
+    Splitter,
+    category,
+    finite,
+    mapped,
+    number,
+    text,
+)
+from edge_sdk.common.readers.tables.table import HeaderScore, Row, Table, fold
 from edge_sdk.common.storage.files import StrPath
 from protocol.errors import InvalidInput
 from protocol.model.encoder import Flows, Schema
@@ -39,14 +48,14 @@ class Batch:
     source: str
     flows: Flows
     lines: list[int]
-    origins: list[Origin] = field(default_factory=list)  # none, or one for each flow
+    origins: list[RawOrigin] = field(default_factory=list)  # none, or one for each flow
     has_labels: bool = True  # whether its source has a column of them
     calendar: Calendar = LOCAL
 
-    def placed(self) -> Flows:
+    def with_origins(self) -> Flows:
         """The flows with their times and addresses, if any has one."""
-        places = places_of(self.origins, self.calendar)
-        return self.flows if places is None else replace(self.flows, places=places)
+        origins = origins_of(self.origins, self.calendar)
+        return self.flows if origins is None else replace(self.flows, origins=origins)
 
 
 def read_flows(path: StrPath, schema: Schema, on_bad_row: OnBadRow = refuse) -> Iterator[Batch]:
@@ -110,7 +119,7 @@ class _RowParser:
             for names in (schema.numeric, schema.categorical)
         )
         self._label = [header.index(name) for name in {fold(schema.label)} if name in header]
-        self._twins = [
+        self._repeated = [
             (column, other)
             for column in (*self._numeric, *self._categorical, *self._label)
             for other in range(column + 1, len(header))
@@ -123,7 +132,7 @@ class _RowParser:
         kinds = dict.fromkeys(numeric, NUMBER) | dict.fromkeys(
             {*self._categorical, *self._label, *chain(*self._origin_columns)}, TEXT
         )
-        kinds |= {other: kinds[column] for column, other in self._twins}
+        kinds |= {other: kinds[column] for column, other in self._repeated}
         self._splitter = Splitter(table.separator, len(header), kinds)
         self._decimal_marks: set[str] = set()
         self._only_grouped = table.separator == ";"  # so far, every point could group thousands
@@ -140,7 +149,7 @@ class _RowParser:
         """None if any of the lines needs a rule or a message of `_one_by_one`."""
         lines, texts = zip(*plain, strict=True)
         found = self._splitter.columns(texts)
-        if not found or not all(np.array_equal(found[a], found[b]) for a, b in self._twins):
+        if not found or not all(np.array_equal(found[a], found[b]) for a, b in self._repeated):
             return None
         try:
             numbers = np.array([found[column] for column in self._numeric], float).T
@@ -168,7 +177,7 @@ class _RowParser:
             except ValueError as error:
                 on_bad_row(BadRow.at(self._table.name, line, error))
                 continue
-            self._check_twins(line, cells)
+            self._check_repeated(line, cells)
             lines.append(line)
             numbers += values
             words.append(texts)
@@ -184,9 +193,9 @@ class _RowParser:
         )
         return Batch(self._table.name, flows, lines, origins, bool(self._label))
 
-    def _check_twins(self, line: int, cells: list[str]) -> None:
+    def _check_repeated(self, line: int, cells: list[str]) -> None:
         """CICFlowMeter writes one of its columns twice."""
-        for column, other in self._twins:
+        for column, other in self._repeated:
             if cells[column] != cells[other] and fold(cells[column]) != fold(cells[other]):
                 raise InvalidInput(
                     f"{self._table.name} has the column {self._table.header[column]!r} twice, "

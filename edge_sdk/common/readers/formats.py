@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from edge_sdk.common.readers import records, zeek, zeek_fields
-from edge_sdk.common.readers.captures import from_capture
-from edge_sdk.common.readers.connections import Log
 from edge_sdk.common.readers.lines import Line, lines_of, open_bytes
-from edge_sdk.common.readers.packets import is_capture
 from edge_sdk.common.readers.reading import Reading
-from edge_sdk.common.readers.table import TITLE_LINES, HeaderScore, Table, delimited
+from edge_sdk.common.readers.sensors import records, zeek, zeek_fields
+from edge_sdk.common.readers.sensors.captures import from_capture
+from edge_sdk.common.readers.sensors.connections import Log
+from edge_sdk.common.readers.sensors.packets import is_capture
+from edge_sdk.common.readers.tables.table import TITLE_LINES, HeaderScore, Table, delimited
 from edge_sdk.common.storage.files import StrPath
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from edge_sdk.common.readers.alerts import Alerts
-from edge_sdk.common.readers.cells import MISSING, class_key, undecoded
 from edge_sdk.common.readers.flows import Batch
 from edge_sdk.common.readers.lines import UNDECODED, BadRow, OnBadRow, refuse
-from edge_sdk.common.readers.origins import Origin
-from edge_sdk.common.readers.table import fold
+from edge_sdk.common.readers.origins import RawOrigin
+from edge_sdk.common.readers.sensors.alerts import Alerts
+from edge_sdk.common.readers.tables.cells import MISSING, class_key, undecoded
+from edge_sdk.common.readers.tables.table import fold
 from edge_sdk.common.storage.files import legible
 from protocol.arrays import Ints
 from protocol.errors import InvalidInput, NotFound
@@ -44,7 +44,7 @@ class Labelling:
             batches = _telling_unlabelled(batches, placeholders)
         timeless = set[str]()
         for batch in batches:
-            labels, kept, placed = [], [], batch.placed()
+            labels, kept, placed = [], [], batch.with_origins()
             if batch.source not in timeless and _warn_of_times(batch, placed):
                 timeless.add(batch.source)
             for place, written in enumerate(self._written(batch)):
@@ -74,7 +74,7 @@ class Labelling:
             return [self.given or class_in_name(batch.source)] * len(batch.flows)
         return list(batch.flows.labels)
 
-    def _by_alert(self, alerts: Alerts, origin: Origin) -> str | None:
+    def _by_alert(self, alerts: Alerts, origin: RawOrigin) -> str | None:
         if category := alerts.category(origin.flow_id):
             return self.given or category
         return None if category is None and origin.alerted == "yes" else self.benign
@@ -82,7 +82,7 @@ class Labelling:
 
 def _warn_of_times(batch: Batch, placed: Flows) -> bool:
     """A date with its day or month first could be either."""
-    for origin, time in zip(batch.origins, placed.all_places()[:, 0], strict=False):
+    for origin, time in zip(batch.origins, placed.all_origins()[:, 0], strict=False):
         if origin.time and not time:
             log.warning(
                 "%s: a time like %r is neither ISO 8601 nor seconds since 1970, so it is not kept, "

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
-from edge_sdk.common.readers.connections import Connection, Log, gathered
 from edge_sdk.common.readers.flows import Batch, batches, reading_for
 from edge_sdk.common.readers.lines import BadRow, OnBadRow, refuse
-from edge_sdk.common.readers.origins import Origin
+from edge_sdk.common.readers.origins import RawOrigin
 from edge_sdk.common.readers.reading import Reading
-from edge_sdk.common.readers.records import FAULTS, Records, is_record
-from edge_sdk.common.readers.table import Part, Row, Table, fold
+from edge_sdk.common.readers.sensors.connections import Connection, Log, gathered
+from edge_sdk.common.readers.sensors.records import FAULTS, Records, is_record
+from edge_sdk.common.readers.tables.table import Part, Row, Table, fold
 from protocol.model.encoder import Schema
 
 _SOURCE = "the given flows"
@@ -59,7 +59,7 @@ def _log(rows: Numbered, reading: Reading) -> Log:
 
 def _table(schema: Schema, rows: Numbered, reading: Reading) -> Table:
     features = [*schema.numeric, *schema.categorical]
-    optional = [name for name in (schema.label, *Origin._fields) if name not in features]
+    optional = [name for name in (schema.label, *RawOrigin._fields) if name not in features]
     needed, wanted = list(map(fold, features)), list(map(fold, optional))
 
     def read() -> Iterator[Row]:

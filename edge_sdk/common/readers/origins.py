@@ -12,12 +12,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_sdk.common.readers.cells import MISSING, number
-from edge_sdk.common.readers.table import fold
+from edge_sdk.common.readers.tables.cells import MISSING, number
+from edge_sdk.common.readers.tables.table import fold
 from protocol.origins import Calendar, address, time_of
 
 
-class Origin(NamedTuple):
+class RawOrigin(NamedTuple):
     """As the file writes them, or empty."""
 
     time: str = ""
@@ -29,7 +29,7 @@ class Origin(NamedTuple):
     alerted: str = ""  # "yes" or "no", from Suricata alone
 
 
-COLUMNS = Origin(
+COLUMNS = RawOrigin(
     time=r"@?(ts|time|timestamp|datetime|stime|start.?time)"
     r"|(bidirectional_|date )?first.?seen(_ms)?"
     r"|(time.?)?flow.?start(.?(ns|ms|(milli|micro|nano)?seconds))?|first.?switched"
@@ -42,8 +42,8 @@ COLUMNS = Origin(
     flow_id=r"uid|flow.?id",
     alerted=r"alerted",
 )
-_PORTS = Origin._fields.index("src_port"), Origin._fields.index("dest_port")
-_ADDRESSES = Origin._fields.index("src_ip"), Origin._fields.index("dest_ip")
+_PORTS = RawOrigin._fields.index("src_port"), RawOrigin._fields.index("dest_port")
+_ADDRESSES = RawOrigin._fields.index("src_ip"), RawOrigin._fields.index("dest_ip")
 _UNSPECIFIED = bytes(4), bytes(16)
 _IN_UTC = re.compile(r"([12]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}\+00:00\n)+", re.ASCII)
 
@@ -57,28 +57,28 @@ def origin_columns(header: list[str]) -> list[list[int]]:
     return [columns if field in _ADDRESSES else columns[:1] for field, columns in enumerate(found)]
 
 
-def origin_reader(header: list[str]) -> Callable[[list[str]], Origin]:
+def origin_reader(header: list[str]) -> Callable[[list[str]], RawOrigin]:
     columns = origin_columns(header)
     if not any(columns):
-        unknown = Origin()
+        unknown = RawOrigin()
         return lambda cells: unknown
     pick = operator.itemgetter(*(each[0] if each else -1 for each in columns))
     shared = [(field, each) for field, each in enumerate(columns) if each[1:]]
 
-    def read(cells: list[str]) -> Origin:
+    def read(cells: list[str]) -> RawOrigin:
         picked = list(pick([*cells, ""]))
         for field, among in shared:
             picked[field] = _in_use(*(cells[column] for column in among))
         time, source, source_port, destination, port, *rest = map(str.strip, picked)
-        return Origin(time, source, _port(source_port), destination, _port(port), *rest)
+        return RawOrigin(time, source, _port(source_port), destination, _port(port), *rest)
 
     return read
 
 
-def origins_in(columns: Sequence[list[Sequence[str]]], count: int) -> list[Origin]:
+def origins_in(columns: Sequence[list[Sequence[str]]], count: int) -> list[RawOrigin]:
     """From the cells of each field's `origin_columns`."""
     if not any(columns):
-        return [Origin()] * count
+        return [RawOrigin()] * count
     chosen = (map(_in_use, *c) if c[1:] else c[0] if c else [""] * count for c in columns)
     fields = [list(map(str.strip, cells)) for cells in chosen]
     for port in _PORTS:
@@ -87,13 +87,13 @@ def origins_in(columns: Sequence[list[Sequence[str]]], count: int) -> list[Origi
     return zipped(*fields)
 
 
-def zipped(*fields: Iterable[str]) -> list[Origin]:
+def zipped(*fields: Iterable[str]) -> list[RawOrigin]:
     """Thrice as fast as a call of `Origin` for each."""
-    return list(map(tuple.__new__, itertools.repeat(Origin), zip(*fields, strict=False)))
+    return list(map(tuple.__new__, itertools.repeat(RawOrigin), zip(*fields, strict=False)))
 
 
-def places_of(origins: Sequence[Origin], calendar: Calendar) -> NDArray[np.object_] | None:
-    """As `Flows.places`."""
+def origins_of(origins: Sequence[RawOrigin], calendar: Calendar) -> NDArray[np.object_] | None:
+    """As `Flows.origins`."""
     times, sources, _, destinations, *_ = zip(*origins, strict=True) if origins else [()] * 4
     ends = list(map(address, sources)), list(map(address, destinations))
     if not set(ends[1]).isdisjoint(_UNSPECIFIED):  # the flow's addresses are in other columns

@@ -10,12 +10,12 @@ from operator import itemgetter
 import msgspec
 import numpy as np
 
-from edge_sdk.common.readers import connections
-from edge_sdk.common.readers.cells import category
 from edge_sdk.common.readers.flows import BATCH_ROWS, Batch
-from edge_sdk.common.readers.origins import COLUMNS, Origin, origin_reader
-from edge_sdk.common.readers.records import is_record
-from edge_sdk.common.readers.table import fold
+from edge_sdk.common.readers.origins import COLUMNS, RawOrigin, origin_reader
+from edge_sdk.common.readers.sensors import connections
+from edge_sdk.common.readers.sensors.records import is_record
+from edge_sdk.common.readers.tables.cells import category
+from edge_sdk.common.readers.tables.table import fold
 from protocol.model.encoder import Flows, Schema
 
 _NUMBERS = list[float]
@@ -68,11 +68,11 @@ class _Layout:
     def __init__(self, schema: Schema, keys: dict[str, object]) -> None:
         self._numbers = itemgetter(*(keys[fold(name)] for name in schema.numeric))
         self._words = [keys[fold(name)] for name in schema.categorical]
-        names = map(fold, (*schema.numeric, *schema.categorical, *Origin._fields))
+        names = map(fold, (*schema.numeric, *schema.categorical, *RawOrigin._fields))
         placing = [n for n in names if n in keys and any(re.fullmatch(c, n) for c in COLUMNS)]
         self._placing, self._origin = [keys[name] for name in placing], origin_reader(placing)
 
-    def read(self, row: dict[object, object]) -> tuple[list[float], list[str], Origin] | None:
+    def read(self, row: dict[object, object]) -> tuple[list[float], list[str], RawOrigin] | None:
         try:
             numbers = msgspec.convert(self._numbers(row), _NUMBERS, strict=False)
             words = [category(_cell(row[key])) for key in self._words]

@@ -65,6 +65,11 @@ def read_bounded(path: StrPath, limit: int) -> bytes:
         raise unreadable(path, error) from error
 
 
+def read_text(path: StrPath, most_bytes: int) -> str:
+    """A small file that a person has saved. Bytes that are not UTF-8 become U+FFFD."""
+    return read_bounded(path, most_bytes).decode("utf-8-sig", "replace")
+
+
 def unreadable(path: StrPath, error: OSError) -> RescindError:
     return NotFound(f"cannot read {path}: {error.strerror or error}; check the path")
 

@@ -1,1 +1,0 @@
-"""Who may use the fleet over HTTP, and who has changed what."""

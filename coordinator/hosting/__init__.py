@@ -1,1 +1,0 @@
-"""Serve the API and the console from a process of their own, beside the service."""

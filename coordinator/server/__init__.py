@@ -1,0 +1,1 @@
+"""The HTTP API and the console, served by a process of their own beside the service."""

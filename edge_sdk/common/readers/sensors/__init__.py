@@ -1,0 +1,1 @@
+"""Zeek's and Suricata's logs, and packet captures, as connections."""
