@@ -55,9 +55,6 @@ class Client(Runner):
                 "that this release can read; check --url, and any proxy on the way"
             ) from error
 
-    def require_service(self) -> None:
-        """A server lives only as long as its service."""
-
     def await_service(self) -> None:
         time.sleep(_POLL_SECONDS)
 

@@ -236,8 +236,12 @@ def _follow(fleet: Runner, command: Requesting, no_wait: bool, as_json: bool) ->
     for warning in request.warnings:
         say(warning, aside=True)
     if as_json:
-        say_json(request)
-    elif request.removal:
+        return say_json(request)
+    describe(request)
+
+
+def describe(request: RequestReport) -> None:
+    if request.removal:
         describe_removal(request.removal)
         if request.sites:
             say("At each site, before > after:")

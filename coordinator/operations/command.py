@@ -43,6 +43,7 @@ class Context:
     compute: str = "auto"
     methods: Mapping[str, Unlearn] = field(default_factory=dict)  # the caller's own
     service: Background | None = None  # if this process is the one that serves
+    will_wait: bool = False  # for the work that the command queues
 
     @property
     def is_served(self) -> bool:
@@ -117,8 +118,6 @@ class Command(Struct, Generic[T], frozen=True, forbid_unknown_fields=True):
 
 class Queued(Command[Work], frozen=True):
     """It leaves work for the serving process, and answers before that is done."""
-
-    outlasts_service: ClassVar[bool] = False  # it is stored even if nobody is there to wait for
 
     def follow(self, work: Work) -> Command[Work]:
         """The command that tells how far the work has got."""

@@ -5,6 +5,7 @@ import logging
 import sys
 import threading
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast
@@ -39,9 +40,6 @@ class Runner(ABC):
     def run(self, command: Command[T]) -> T: ...
 
     @abstractmethod
-    def require_service(self) -> None: ...
-
-    @abstractmethod
     def await_service(self) -> None:
         """Give it a moment to work."""
 
@@ -59,15 +57,16 @@ class Runner(ABC):
         """Queue the work and, with `wait`, follow it to its end."""
         if not (wait and command.is_change):
             return self.run(command)
-        if not command.outlasts_service:
-            self.require_service()
-        latest = queued = self.run(command)
+        latest = queued = self._queue(command)
         while latest.is_under_way:
             self.await_service()
             if on_progress:
                 on_progress(latest)
             latest = self.run(command.follow(queued))
         return command.conclude(queued, latest)
+
+    def _queue(self, command: Queued[Work]) -> Work:
+        return self.run(command)
 
 
 class _Sent(Struct, frozen=True):
@@ -114,11 +113,11 @@ class Executor(Runner):
                 return cast(T, self._outcome(earlier))
             return self._run(command, (name, seal))
 
-    def require_service(self) -> None:
-        self.context.require_service()
-
     def await_service(self) -> None:
         self.context.await_service()
+
+    def _queue(self, command: Queued[Work]) -> Work:
+        return Executor(replace(self.context, will_wait=True)).run(command)
 
     def _run(self, command: Command[T], repeatable: tuple[str, str] | None) -> T:
         author = self.context.author

@@ -75,8 +75,6 @@ class ListRequests(Listing[RequestReport], frozen=True):
 
 
 class Requesting(Queued[RequestReport], frozen=True):
-    outlasts_service = True
-
     def follow(self, work: RequestReport) -> ShowRequest:
         return ShowRequest(work.number)
 

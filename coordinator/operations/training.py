@@ -15,7 +15,6 @@ from coordinator.status import reports, site_reports
 from coordinator.status.reports import ModelReport, RunReport, ScheduleReport
 from coordinator.status.site_reports import EvaluationReport
 from coordinator.store import queries
-from coordinator.store.folder import Store
 from coordinator.store.records import Run
 from coordinator.training import release
 from edge_sdk.common.readers.admission import Added
@@ -58,13 +57,16 @@ class Training(Queued[RunReport], frozen=True, kw_only=True):
             raise Unmet(f"{run} {ended.state}, and the model stays: {ended.note}")
         return ended
 
-    def _queue(self, store: Store, *, from_scratch: bool, switch_to: str = "") -> RunReport:
+    def _queue(self, context: Context, *, from_scratch: bool, switch_to: str = "") -> RunReport:
+        store = context.store
         family = family_of(switch_to or store.network)
         usual = family.recipe(switch_to) if switch_to else store.recipe
         rounds = usual.rounds if self.rounds is None else self.rounds
         if not 1 <= rounds <= MOST_ROUNDS:
             raise InvalidInput(f"a run has 1 to {MOST_ROUNDS:,} rounds, not {rounds}")
         family.check_rounds(rounds)
+        if context.will_wait:  # unlike a deletion, a run is not left for a later `serve` unasked
+            context.require_service()
         with store.database.transaction():
             number = store.runs.next_number()
             run = Run(number, rounds, from_scratch, hold=self.hold, switch_to=switch_to)
@@ -80,7 +82,7 @@ class Train(Training, frozen=True):
     from_scratch: bool = False
 
     def run(self, context: Context) -> RunReport:
-        return self._queue(context.store, from_scratch=self.from_scratch)
+        return self._queue(context, from_scratch=self.from_scratch)
 
 
 class Switch(Training, frozen=True):
@@ -98,7 +100,7 @@ class Switch(Training, frozen=True):
             raise WrongState(f"the fleet has the model {name} already; see `train --from-scratch`")
         if not family_of(name).can_start_from(store.own_rows["seed"]):
             raise WrongState(f"{name} needs rows at the coordinator; `rescind data add` some first")
-        return self._queue(store, from_scratch=True, switch_to=name)
+        return self._queue(context, from_scratch=True, switch_to=name)
 
 
 class Schedule(Command[ScheduleReport | None], frozen=True):

@@ -10,10 +10,11 @@ import pytest
 from coordinator import Coordinator
 from coordinator.audit.gate import Ruling
 from coordinator.models.neural.family import NeuralFamily
+from coordinator.operations.removal import Forget
 from coordinator.requests import erasure
 from coordinator.service import runs
 from coordinator.service.runs import Trainer
-from coordinator.status import monitoring, reports
+from coordinator.status import monitoring
 from coordinator.store.queries import Trial
 from coordinator.store.records import Recipe, Run, now
 from coordinator.store.tokens import Tokens
@@ -204,7 +205,7 @@ def test_a_network_waits_for_a_quorum_and_the_first_one_back_is_none(hasty):
 
     assert (alone.state, fleet.model.digest) == ("awaiting", digest)
     with pytest.raises(Unavailable, match="until enough devices"):
-        reports.unless_unmet(alone)
+        Forget().conclude(alone, alone)
     assert come_back(fleet, "d1").removal.settings["recovery_rounds"] > 0
     last = come_back(fleet, "d2", "d3").removal
     assert (last.method, last.strength, last.stage, last.is_final) == (

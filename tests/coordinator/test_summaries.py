@@ -39,7 +39,7 @@ def page_of(folder, tmp_path):
 def test_a_suppressed_removal_is_called_so_wherever_it_is_summed_up(suppressed, tmp_path, capsys):
     (request,) = Coordinator(suppressed).requests()
     page, shown = page_of(suppressed, tmp_path), request.removal.forgetting_shown
-    removal.follow(lambda **_: request, no_wait=False, as_json=False)
+    removal.describe(request)
     proof = script.Proof("file", "Scan", "feddam", shown, [], "suppressed", sum_up(request.removal))
     script.describe(script.Outcome("", "", "", "Scan", [], [proof], 0))
     printed = capsys.readouterr().out

@@ -86,7 +86,9 @@ def test_a_trial_fleet_moves_to_a_broker_of_its_own(running, start_mosquitto, sh
 
     start_mosquitto("fleet/broker/mosquitto.conf", new)
     await_waiting(fleet, "south")
-    assert f"Still at {old}" in shell.run("rescind status --dir fleet").stdout
+    printed = shell.run("rescind status --dir fleet").stdout
+    assert f"keep {old} running" in printed
+    assert "Still at the old broker: south" in printed
     assert_in_touch(fleet, new, north)
     south.start()
     await_waiting(fleet)

@@ -176,7 +176,8 @@ def test_a_named_broker_listens_for_devices_and_the_coordinator_stays_on_loopbac
     assert found("mqtts://fleet.example.org:8884").status().broker.endswith("example.org:8884")
 
     assert (
-        broker_files.coordinators_broker(Store(Path("fleet")).settings) == "mqtts://127.0.0.1:8884"
+        broker_files.coordinators_broker(Store(Path("fleet")).broker_settings)
+        == "mqtts://127.0.0.1:8884"
     )
     assert "\nlistener 8884\n" in Path("fleet/broker/mosquitto.conf").read_text()
     served = certificates.certificate(Path("fleet/broker/broker.pem").read_text())

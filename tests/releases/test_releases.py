@@ -163,7 +163,7 @@ def test_its_agent_counts_as_offline_and_is_named_until_it_is_upgraded(release):
         assert not any(isinstance(old.receive(0), bytes) for _ in range(3))
         operator = Coordinator(folder / "fleet")
         assert operator.status().old_agents == ["d3"]
-        assert "d3 counts as offline for its old agent; upgrade it" in str(operator.doctor())
+        assert "Offline for an old agent: d3. Upgrade it." in str(operator.doctor())
         assert list(Device(folder / "devices/d3").detect(folder / "flows.csv"))
 
         fleet.start("d3")
