@@ -41,7 +41,7 @@ def publish(
 def hold(store: Store, run: Run, draft: Draft, spec: ModelSpec | None, scores: SiteCells) -> None:
     with store.database.transaction():
         store.ledger.save(draft, job_name(run))
-        store.hold(Held(run.number, spec))
+        store.held = Held(run.number, spec)
         store.scores[HELD] = scores
         del store.scores[LATEST]
 

@@ -33,21 +33,13 @@ _FIGURES = {
 }
 
 
-def result(removal: Removal) -> str:
-    return sum_up(removal)
-
-
 def plainly(removal: Removal) -> list[str]:
     """In the words of its certificate."""
     return [" ".join(certificate.deleted(removal)), " ".join(certificate.in_the_model(removal))]
 
 
-def outstanding(removal: Removal) -> list[str]:
-    return list(certificate.outstanding(removal))
-
-
 def results(removals: list[Removal]) -> str:
-    counts = Counter(map(result, removals))
+    counts = Counter(map(sum_up, removals))
     return "; ".join(f"{words} for {count}" for words, count in sorted(counts.items()))
 
 

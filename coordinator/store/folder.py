@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -88,7 +88,41 @@ class Work(Records[T]):
         return self._decode(self._database.execute(query))
 
 
+class Stored(Generic[T]):
+    """An attribute of a store that lives in its database, so that all processes see it."""
+
+    def __init__(self, key: str, kind: Any, default: Callable[[], T]) -> None:
+        self._key, self._kind, self._default = key, kind, default
+
+    def __get__(self, store: "Store", _: object) -> T:
+        found: T | None = Records(store.database, "meta", self._kind).get(self._key)
+        return self._default() if found is None else found
+
+    def __set__(self, store: "Store", value: T) -> None:
+        if value is None:
+            del Records(store.database, "meta", self._kind)[self._key]
+        else:
+            Records(store.database, "meta", self._kind)[self._key] = value
+
+
 class Store:
+    credentials = Stored("credentials", Credentials, Credentials)
+    move = Stored[Move | None]("move", Move, type(None))
+    schedule = Stored[Schedule | None]("schedule", Schedule, type(None))
+    held = Stored[Held | None]("held", Held, type(None))
+    orders = Stored("orders", list[Order], list[Order])  # the oldest first
+    notices = Stored("notices", list[Notice], list[Notice])  # of the last run that reached the gate
+    own_rows_offered = Stored("own rows offered", int, int)  # at the last run
+    # None, unless the false-alarm budget is kept on the sites' rows.
+    site_thresholds = Stored[Thresholds | None]("site thresholds", Thresholds, type(None))
+    # Devices that stay, but whose counts had to leave the model. A run brings them back.
+    left_out = Stored("left out", set[str], set[str])
+    # Requests whose last receipt leaves something unsearched, so that they are not met.
+    incomplete = Stored("incomplete", set[int], set[int])
+    # A removal has left a network that needs a run to recover. Earlier formats stored 0 or 1.
+    owes_training = Stored[bool]("owes training", int | bool, bool)
+    owes_rebuilding = Stored[bool]("owes rebuilding", int | bool, bool)
+
     def __init__(self, folder: Path, new: Config | None = None) -> None:
         if not new and not (folder / DATABASE).is_file():
             raise NotFound(f"{folder} is not a fleet folder; run `rescind init` or give --dir")
@@ -120,16 +154,7 @@ class Store:
         self.alerts = alerts.AlertBook(database)
         self.changes = ChangeLog(database)
         self.tokens = Tokens(database)
-        self._moves = Records(database, "meta", Move)
-        self._schedules = Records(database, "meta", Schedule)
-        self._thresholds = Records(database, "meta", Thresholds)
-        self._orders = Records(database, "meta", list[Order])
-        self._notices = Records(database, "meta", list[Notice])
-        self._holds = Records(database, "meta", Held)
-        self._credentials = Records(database, "meta", Credentials)
         self._counters = Records(database, "meta", int)
-        self._names = Records(database, "meta", set[str])
-        self._numbers = Records(database, "meta", set[int])
         self._budgets = Records(database, "meta", float)
         self._files = Records(database, "meta", bytes)
         self._model: Model | None = None
@@ -174,48 +199,6 @@ class Store:
         return [self.broker_settings, move.old] if (move := self.move) else [self.broker_settings]
 
     @property
-    def move(self) -> Move | None:
-        return self._moves.get("move")
-
-    @move.setter
-    def move(self, move: Move | None) -> None:
-        _put(self._moves, "move", move)
-
-    @property
-    def schedule(self) -> Schedule | None:
-        return self._schedules.get("schedule")
-
-    @schedule.setter
-    def schedule(self, schedule: Schedule | None) -> None:
-        _put(self._schedules, "schedule", schedule)
-
-    @property
-    def site_thresholds(self) -> Thresholds | None:
-        """None, unless the false-alarm budget is kept on the sites' rows."""
-        return self._thresholds.get("site thresholds")
-
-    @site_thresholds.setter
-    def site_thresholds(self, thresholds: Thresholds | None) -> None:
-        _put(self._thresholds, "site thresholds", thresholds)
-
-    @property
-    def own_rows_offered(self) -> int:
-        """How many there were at the last run."""
-        return self._counters.get("own rows offered") or 0
-
-    @own_rows_offered.setter
-    def own_rows_offered(self, rows: int) -> None:
-        self._counters["own rows offered"] = rows
-
-    @property
-    def credentials(self) -> Credentials:
-        return self._credentials.get("credentials") or Credentials()
-
-    @credentials.setter
-    def credentials(self, credentials: Credentials) -> None:
-        self._credentials["credentials"] = credentials
-
-    @property
     def alarm_budget(self) -> float | None:
         """The percentage of benign flows that may raise an alert."""
         return self._budgets.get("false alarms") or None
@@ -241,70 +224,15 @@ class Store:
     def adopt(self, spec: ModelSpec) -> None:
         self.config = replace(self.config, network=spec.network, recipe=spec.recipe)
 
-    @property
-    def held(self) -> Held | None:
-        return self._holds.get("held")
-
-    def hold(self, held: Held) -> None:
-        self._holds["held"] = held
-
     def end_hold(self, state: RunState, note: str) -> None:
         """The held model is deleted, if there is one."""
         with self.database.transaction():
             if held := self.held:
                 with self.runs.edit(held.run) as run:
                     run.state, run.note = state, note
-                del self._holds["held"], self.scores[scores.HELD]
+                self.held = None
+                del self.scores[scores.HELD]
                 self.ledger.discard_draft()
-
-    @property
-    def notices(self) -> list[Notice]:
-        """From the last run that got as far as the gate."""
-        return self._notices.get("notices") or []
-
-    @notices.setter
-    def notices(self, notices: list[Notice]) -> None:
-        self._notices["notices"] = notices
-
-    @property
-    def owes_training(self) -> bool:
-        """A removal has left a network that needs a run to recover."""
-        return bool(self._counters.get("owes training"))
-
-    @owes_training.setter
-    def owes_training(self, owed: bool) -> None:
-        self._counters["owes training"] = int(owed)
-
-    @property
-    def left_out(self) -> set[str]:
-        """Devices that stay, but whose counts had to leave the model. A run brings them back."""
-        return self._names.get("left out") or set()
-
-    @left_out.setter
-    def left_out(self, names: set[str]) -> None:
-        self._names["left out"] = names
-
-    @property
-    def incomplete(self) -> set[int]:
-        """Requests whose last receipt leaves something unsearched, so that they are not met."""
-        return self._numbers.get("incomplete") or set()
-
-    @incomplete.setter
-    def incomplete(self, numbers: set[int]) -> None:
-        self._numbers["incomplete"] = numbers
-
-    @property
-    def owes_rebuilding(self) -> bool:
-        return bool(self._counters.get("owes rebuilding"))
-
-    @owes_rebuilding.setter
-    def owes_rebuilding(self, owed: bool) -> None:
-        self._counters["owes rebuilding"] = int(owed)
-
-    @property
-    def orders(self) -> list[Order]:
-        """The oldest first."""
-        return self._orders.get("orders") or []
 
     def order_of(self, request: Request) -> Selector | None:
         """A request that a restore has made from a receipt searches by that one's opening."""
@@ -315,10 +243,7 @@ class Store:
         """Once for each selector, however often its removal is repeated."""
         orders, selector = self.orders, self.order_of(request)
         if selector and all(order.selector.id != selector.id for order in orders):
-            self._orders["orders"] = [
-                *orders,
-                Order(request.number, selector, request.asked.subjects),
-            ]
+            self.orders = [*orders, Order(request.number, selector, request.asked.subjects)]
 
     @property
     def release(self) -> Release:
@@ -403,10 +328,3 @@ class Store:
                     write_atomically(path.with_stem(interim), latest.receipt)
                 write_atomically(path, latest.receipt)
         return path
-
-
-def _put(records: Records[T], key: Key, record: T | None) -> None:
-    if record is None:
-        del records[key]
-    else:
-        records[key] = record

@@ -7,7 +7,7 @@ from typing import Literal
 from coordinator.audit.decision import Policy
 from coordinator.models.family import Books
 from coordinator.store.ledger import HOUSE, Draft
-from coordinator.store.records import Request, is_own_source
+from coordinator.store.records import Request
 from coordinator.training.environment import Environment, NoQuorum, Participant
 from protocol.receipts.statement import Check, Settings, Steering
 
@@ -26,11 +26,6 @@ class Job:
     @property
     def sources(self) -> set[str]:
         return {source for request in self.requests for source in request.sources}
-
-    @property
-    def reshapes_base(self) -> bool:
-        """A class and the coordinator's own rows are not confined to any device's part."""
-        return self.label is not None or any(map(is_own_source, self.sources))
 
     @property
     def cannot_wait(self) -> bool:

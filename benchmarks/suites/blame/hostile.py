@@ -1,6 +1,6 @@
-"""One hostile device, and the bounds on its harm that the ledger could still book."""
+"""One hostile device, with the bound on each gradient's length and without it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -17,11 +17,10 @@ from benchmarks.workspace import Figures
 from coordinator.audit import gate
 from coordinator.service import runs
 from coordinator.training import aggregation
-from coordinator.training.aggregation import Aggregate, Contribution, clipped
+from coordinator.training.aggregation import Aggregate
 from coordinator.training.metrics import predictions_on
 from edge_sdk.agent.worker import Worker
 from edge_sdk.store.folder import DeviceStore
-from protocol.arrays import Floats
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
 from protocol.model.tensors import Tensor
@@ -31,7 +30,6 @@ HONEST = "none"
 ATTACKS = ("sign flip", "scaling", "inflated counts", "flipped labels")
 _FACTORS = {"sign flip": -4, "scaling": 100}
 _CLAIMED_ROWS = 1_000_000
-_OUTLYING = 3.0  # times the median length
 
 
 class Scaling(Worker):
@@ -50,38 +48,9 @@ class Scaling(Worker):
         return replace(honest, packed=(honest.packed.unpack() * self._factor).pack())
 
 
-def by_the_house(
-    own: Floats, updates: Sequence[Contribution], shares: Sequence[float]
-) -> Iterator[Floats]:
-    """Release 0.1.0's: no update is over three times as long as the coordinator's own."""
-    deltas = [own, *(clipped(u.delta, 3 * float(np.linalg.norm(own))) for u in updates)]
-    return _weighted(deltas, shares)
-
-
-def by_trust(
-    own: Floats, updates: Sequence[Contribution], shares: Sequence[float]
-) -> Iterator[Floats]:
-    """After FLTrust: at the length of the coordinator's update, weighted by the cosine to it."""
-    units = [d / (np.linalg.norm(d) or 1) for d in (own, *(update.delta for update in updates))]
-    trust = np.array([max(0.0, float(unit @ units[0])) for unit in units])
-    return _weighted([unit * np.linalg.norm(own) for unit in units], (trust / trust.sum()).tolist())
-
-
-def without_outliers(
-    own: Floats, updates: Sequence[Contribution], shares: Sequence[float]
-) -> Iterator[Floats]:
-    deltas = [own, *(update.delta for update in updates)]
-    lengths = np.linalg.norm(deltas, axis=1)
-    kept = np.array(shares) * (lengths <= _OUTLYING * np.median(lengths))
-    return _weighted(deltas, (kept / kept.sum()).tolist())
-
-
 BOUNDS: dict[str, Aggregate] = {
     "the median": aggregation.clipped_gradients,
     "nothing": partial(aggregation.weighted_within, np.inf),
-    "the house's update": by_the_house,
-    "trust weights": by_trust,
-    "dropping outliers": without_outliers,
 }
 DEFAULT = next(iter(BOUNDS))
 
@@ -138,9 +107,3 @@ def _turn_hostile(space: SiteSpace, fleet: Simulator, attack: str) -> None:
     if attack == "inflated counts":
         with (device := fleet.devices[name]).change():
             device.database.execute("UPDATE rows SET copies = ?", _CLAIMED_ROWS // len(rows))
-
-
-def _weighted(deltas: list[Floats], weights: Sequence[float]) -> Iterator[Floats]:
-    return (
-        (delta * weight).astype(np.float32) for delta, weight in zip(deltas, weights, strict=True)
-    )
