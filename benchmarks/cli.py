@@ -9,11 +9,7 @@ from typer import Argument, Option
 
 from benchmarks import board
 from coordinator.extras import require_extra
-from edge_sdk.common.cli.options import (
-    AsJson,
-    Verbose,
-    path_option,
-)
+from edge_sdk.common.cli.options import AsJson, Verbose, path_option
 from edge_sdk.common.cli.program import run, single
 from edge_sdk.common.cli.shell import say, say_json
 from protocol.errors import RescindError

@@ -21,21 +21,8 @@ from protocol.parsing import from_json
 from protocol.receipts.withdrawal import Wipe, Withdrawal, acknowledgement
 from protocol.transport.link import Connected, Link
 from protocol.transport.mqtt import MqttLink
+from protocol.wire import messages
 from protocol.wire.channel import Backoff, Received
-from protocol.wire.messages import (
-    PROTOCOL,
-    Admission,
-    Deploy,
-    Hello,
-    Join,
-    Message,
-    Missed,
-    Ping,
-    Poke,
-    Result,
-    Standing,
-    Task,
-)
 from protocol.wire.steps import Train, Update
 from protocol.wire.ticket import Ticket
 from protocol.wire.topics import COORDINATOR, ticket_holder
@@ -49,7 +36,7 @@ class StandIn:
         self._parameters = parameters
         self._ticket, self._link, self._identity = ticket, link, Identity.generate()
         tls_key = ticket.access.key and certificates.public_half(ticket.access.key)
-        self._state: Join | Hello = Join(self._identity.public, tls_key)
+        self._state: messages.Join | messages.Hello = messages.Join(self._identity.public, tls_key)
         holder = ticket_holder(ticket.device)
         self._channel = channel_to(ticket.fleet, link, holder, Identity(ticket.token))
         self._retry: Backoff | None = None
@@ -68,30 +55,30 @@ class StandIn:
         elif self._retry and self._retry.due(self._link.now()):
             self._channel.send(COORDINATOR, self._state)
 
-    def _handle(self, message: Message) -> None:
+    def _handle(self, message: messages.Message) -> None:
         fleet, state = self._ticket.fleet, self._state
         match message, state:
-            case Admission(refusal=""), Join():
+            case messages.Admission(refusal=""), messages.Join():
                 self._channel = channel_to(fleet, self._link, self._ticket.device, self._identity)
                 serial = certificates.serial_of(message.certificate)
-                self._state = Hello(0, [], certificate=serial, speaks=PROTOCOL)
+                self._state = messages.Hello(0, [], certificate=serial, speaks=messages.PROTOCOL)
                 self._announce()
-            case Ping(), Hello():
+            case messages.Ping(), messages.Hello():
                 self._channel.send(COORDINATOR, state)
-            case Standing(), Hello() if message.revision == state.revision:
+            case messages.Standing(), messages.Hello() if message.revision == state.revision:
                 self._take_standing(message, state)
-            case Deploy(), Hello():
+            case messages.Deploy(), messages.Hello():
                 self._install(message, state)
-            case Task(), Hello():
+            case messages.Task(), messages.Hello():
                 step = msgspec.msgpack.decode(message.step, type=Train)
                 noise = np.random.default_rng(message.seed).normal(0, _NOISE, self._parameters)
                 update = Update(Tensor.encode(noise.astype(np.float32), step.weights.codec))
                 reply = msgspec.Raw(msgspec.msgpack.encode(update))
-                self._channel.send(COORDINATOR, Result(message.id, reply))
-            case Poke(), Hello():
-                self._channel.send(COORDINATOR, Missed(message.task))
+                self._channel.send(COORDINATOR, messages.Result(message.id, reply))
+            case messages.Poke(), messages.Hello():
+                self._channel.send(COORDINATOR, messages.Missed(message.task))
 
-    def _take_standing(self, standing: Standing, state: Hello) -> None:
+    def _take_standing(self, standing: messages.Standing, state: messages.Hello) -> None:
         if state.wipe and standing.noted == acknowledgement(state.wipe):
             self._state = state = msgspec.structs.replace(state, wipe=None)
         serial = max([state.receipt, *(outcome.serial for outcome in standing.outcomes)])
@@ -104,7 +91,7 @@ class StandIn:
         elif not state.withdrawals:
             self._retry = None
 
-    def _install(self, deploy: Deploy, state: Hello) -> None:
+    def _install(self, deploy: messages.Deploy, state: messages.Hello) -> None:
         """It checks the signature, and keeps only the names of the parts."""
         body = deploy.manifest.verified(self._ticket.fleet.coordinator.signing, MANIFEST_CONTEXT)
         manifest = from_json(body, Manifest)
@@ -118,7 +105,7 @@ class StandIn:
             )
 
     def _change(self, **changes: object) -> None:
-        if isinstance(state := self._state, Hello):
+        if isinstance(state := self._state, messages.Hello):
             self._state = msgspec.structs.replace(state, revision=state.revision + 1, **changes)
             self._announce()
 

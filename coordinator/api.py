@@ -25,9 +25,7 @@ from edge_sdk.common.readers.admission import Added
 from edge_sdk.common.readers.sources import Source
 from edge_sdk.common.storage.files import StrPath, require_empty, write_atomically
 from protocol.errors import InvalidInput, RescindError
-from protocol.receipts.selector import (
-    Moment,
-)
+from protocol.receipts.selector import Moment
 
 
 class Coordinator:

@@ -39,12 +39,7 @@ def progress_bar(title: str) -> Iterator[Show]:
         progress.TextColumn("{task.fields[activity]}", markup=False),
     )
     console = Console(stderr=True)
-    bar = progress.Progress(
-        *columns,
-        console=console,
-        refresh_per_second=4,
-        transient=True,
-    )
+    bar = progress.Progress(*columns, console=console, refresh_per_second=4, transient=True)
     task = bar.add_task(printable(title), total=None, activity="")
     with bar if console.is_interactive else nullcontext():
         yield lambda activity, share: bar.update(

@@ -9,14 +9,12 @@ from typer import Option
 from coordinator.cli.options import Compute, FleetFolder, Names, Url, connect
 from coordinator.incidents.trials import TrialReport
 from coordinator.operations.incidents import Blame, Pause, Resume
-from coordinator.operations.looking import (
-    Status,
-)
+from coordinator.operations.looking import Status
 from coordinator.operations.uploads import Local
 from coordinator.terminal import MOST_SHOWN, print_sites, print_table
 from edge_sdk.common.cli.options import HERE, AsJson, path_argument
 from edge_sdk.common.cli.program import Commands
-from edge_sdk.common.cli.shell import say, say_json
+from edge_sdk.common.cli.shell import say, say_json, tell
 
 _MOST_RANKED = 10
 
@@ -67,9 +65,11 @@ def resume(
 ) -> None:
     """End a pause."""
     model = connect(folder, url).run(Resume(names))
-    if as_json:
-        return say_json({"resumed": names, "model": model})
-    say(f"Resumed {', '.join(names)}. Model {model.version} is in service.")
+    tell(
+        as_json,
+        {"resumed": names, "model": model},
+        f"Resumed {', '.join(names)}. Model {model.version} is in service.",
+    )
 
 
 def describe_trial(trial: TrialReport, what: str) -> None:

@@ -6,29 +6,21 @@ from typing import Annotated
 from typer import Option
 
 from coordinator.cli.options import FleetFolder, Url, connect
+from coordinator.operations import looking as ops
 from coordinator.operations.command import LARGEST_PAGE
-from coordinator.operations.looking import (
-    ListAlerts,
-    ListChanges,
-    ListClasses,
-    ListDevices,
-    ListModels,
-    Report,
-    Status,
-)
 from coordinator.status.concerns import summaries
 from coordinator.status.reports import DeviceReport
 from coordinator.terminal import describe_evaluation, print_table
 from coordinator.wording import abridged, moment
 from edge_sdk.common.cli.options import HERE, AsJson, path_option
 from edge_sdk.common.cli.program import Commands
-from edge_sdk.common.cli.shell import say, say_json
+from edge_sdk.common.cli.shell import say, say_json, tell
 from edge_sdk.common.storage.files import write_atomically
 
 
 def status(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """Show the fleet at a glance."""
-    fleet = connect(folder, url).run(Status())
+    fleet = connect(folder, url).run(ops.Status())
     if as_json:
         return say_json(fleet)
     model = fleet.model
@@ -57,7 +49,7 @@ def status(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False)
 
 def alerts(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """List the last two days' alerts by hour and class, of the devices that share their counts."""
-    counts = connect(folder, url).every(ListAlerts)
+    counts = connect(folder, url).every(ops.ListAlerts)
     if as_json:
         return say_json(counts)
     if not counts:
@@ -70,7 +62,7 @@ def alerts(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False)
 
 def devices(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """List the devices."""
-    members = connect(folder, url).every(ListDevices)
+    members = connect(folder, url).every(ops.ListDevices)
     if as_json:
         return say_json(members)
     print_table(
@@ -93,7 +85,7 @@ def devices(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False
 
 def models(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """List the released models, with their validation figures."""
-    found = connect(folder, url).every(ListModels)
+    found = connect(folder, url).every(ops.ListModels)
     if as_json:
         return say_json(found)
     print_table(
@@ -114,7 +106,7 @@ def models(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False)
 
 def classes(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """Show each class, with its recall on the validation rows."""
-    found = connect(folder, url).every(ListClasses)
+    found = connect(folder, url).every(ops.ListClasses)
     if as_json:
         return say_json(found)
     print_table(
@@ -139,10 +131,12 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Write one HTML file about the fleet, its model and every removal."""
-    write_atomically(out, connect(folder, url).run(Report()))
-    if as_json:
-        return say_json({"report": str(out)})
-    say(f"Wrote {out}. It needs no network, and names devices and classes.")
+    write_atomically(out, connect(folder, url).run(ops.Report()))
+    tell(
+        as_json,
+        {"report": str(out)},
+        f"Wrote {out}. It needs no network, and names devices and classes.",
+    )
 
 
 def changes(
@@ -154,7 +148,7 @@ def changes(
     as_json: AsJson = False,
 ) -> None:
     """Show who changed what, the newest first."""
-    found = connect(folder, url).run(ListChanges(limit=last)).items
+    found = connect(folder, url).run(ops.ListChanges(limit=last)).items
     if as_json:
         return say_json(found)
     print_table(

@@ -12,21 +12,9 @@ from typer import Argument, Option
 from coordinator import terminal
 from coordinator.cli.incidents import describe_trial
 from coordinator.cli.options import FLEET_VARIABLE, FleetFolder, NoWait, Url, connect
+from coordinator.operations import removal as ops
 from coordinator.operations.executor import Runner
 from coordinator.operations.incidents import Trial
-from coordinator.operations.removal import (
-    Close,
-    Deletion,
-    Erase,
-    Export,
-    Forget,
-    ListRequests,
-    RemoveRows,
-    Requesting,
-    Retry,
-    ShowRequest,
-    unpack_bundle,
-)
 from coordinator.operations.uploads import Local
 from coordinator.status.removals import AWAY, consequences, terms
 from coordinator.status.reports import RequestReport
@@ -127,9 +115,9 @@ def forget(
         with terminal.progress_bar("Trying the removal"):
             tried = fleet.run(Trial(devices, label, addresses, since, until, None, sample, method))
         return say_json(tried) if as_json else describe_trial(tried, what)
-    deletion: Deletion = Forget(devices, label, method, compromised, strict)
+    deletion: ops.Deletion = ops.Forget(devices, label, method, compromised, strict)
     if erases:
-        deletion = Erase(addresses, since, until, devices, keep_out, None, method, strict)
+        deletion = ops.Erase(addresses, since, until, devices, keep_out, None, method, strict)
     deletion = replace(deletion, reference=reference, due=due, dry_run=dry_run)
     if erases and yes and not dry_run:  # the count would only delay it
         say(f"Erasing {what}.", aside=True)
@@ -152,7 +140,7 @@ def remove_rows(
 ) -> None:
     """Delete the flows in FILE, and retrain without them. This cannot be undone."""
     fleet = connect(folder, url)
-    deletion = RemoveRows(Local.of(file), reference=reference, due=due, dry_run=dry_run)
+    deletion = ops.RemoveRows(Local.of(file), reference=reference, due=due, dry_run=dry_run)
     _preview(fleet, deletion, "", yes, as_json)
     if not dry_run:
         _follow(fleet, deletion, no_wait, as_json)
@@ -168,7 +156,7 @@ def retry(
     as_json: AsJson = False,
 ) -> None:
     """Try a failed request again, or with --method retrain make an approximate one exact."""
-    _follow(connect(folder, url), Retry(request, method, reference), no_wait, as_json)
+    _follow(connect(folder, url), ops.Retry(request, method, reference), no_wait, as_json)
 
 
 def close(
@@ -184,11 +172,11 @@ def close(
 ) -> None:
     """End an erasure whose outstanding sites are gone for good. They are revoked."""
     fleet = connect(folder, url)
-    if not yes and (names := devices or fleet.run(ShowRequest(request)).outstanding):
+    if not yes and (names := devices or fleet.run(ops.ShowRequest(request)).outstanding):
         if not sys.stdin.isatty():
             raise InvalidInput("nobody is there to confirm this; add --yes")
         confirm(f"Revoke {abridged(names)}, and take all that they taught out of the model?")
-    _follow(fleet, Close(request, devices or []), no_wait, as_json)
+    _follow(fleet, ops.Close(request, devices or []), no_wait, as_json)
 
 
 def export(
@@ -205,7 +193,7 @@ def export(
 ) -> None:
     """Bundle a request's latest receipt with a certificate in plain words."""
     out = out or Path(f"request-{request}")
-    unpack_bundle(connect(folder, url).run(Export(request, with_model)), out)
+    ops.unpack_bundle(connect(folder, url).run(ops.Export(request, with_model)), out)
     if as_json:
         return say_json({"bundle": str(out)})
     whom = "an auditor, as it holds the fleet's model" if with_model else "the person who asked"
@@ -213,7 +201,7 @@ def export(
     say(f"To check it: rescind-edge verify {out} --key coordinator.pub")
 
 
-def _preview(fleet: Runner, deletion: Deletion, erased: str, yes: bool, as_json: bool) -> None:
+def _preview(fleet: Runner, deletion: ops.Deletion, erased: str, yes: bool, as_json: bool) -> None:
     """Say what would go and, unless it is a dry run, ask whether to go on."""
     preview, dry_run = fleet.run(replace(deletion, dry_run=True)), deletion.dry_run
     will = "would" if dry_run else "will"
@@ -230,7 +218,7 @@ def _preview(fleet: Runner, deletion: Deletion, erased: str, yes: bool, as_json:
         )
 
 
-def _follow(fleet: Runner, command: Requesting, no_wait: bool, as_json: bool) -> None:
+def _follow(fleet: Runner, command: ops.Requesting, no_wait: bool, as_json: bool) -> None:
     with terminal.progress_bar("Forgetting") as show:
         request = fleet.complete(command, not no_wait, terminal.request_follower(show))
     for warning in request.warnings:
@@ -277,7 +265,7 @@ def _is_address(word: str) -> bool:
 
 def requests(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """List the deletion requests, with why each waits or failed."""
-    found = connect(folder, url).every(ListRequests)
+    found = connect(folder, url).every(ops.ListRequests)
     if as_json:
         return say_json(found)
     print_table(

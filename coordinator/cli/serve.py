@@ -15,11 +15,7 @@ from coordinator.unlearning import registry
 from coordinator.unlearning.arfu import profiles as arfu
 from coordinator.unlearning.feddam import profiles as feddam
 from edge_sdk.common.cli import logs
-from edge_sdk.common.cli.options import (
-    HERE,
-    LogFormat,
-    path_option,
-)
+from edge_sdk.common.cli.options import HERE, LogFormat, path_option
 
 # typer reads choices from a Literal, and mypy cannot follow one that is computed.
 if TYPE_CHECKING:

@@ -8,41 +8,19 @@ import typer
 from typer import Argument, Option
 
 from coordinator.api import Coordinator
-from coordinator.cli.options import (
-    MODELS,
-    TOKEN_VARIABLE,
-    AllowPlainTcp,
-    BrokerCa,
-    BrokerUser,
-    Compute,
-    FleetFolder,
-    Model,
-    Names,
-    PasswordFile,
-    Url,
-    connect,
-    password_in,
-)
+from coordinator.cli import options
 from coordinator.cli.serve import serve
 from coordinator.demo import script
 from coordinator.extras import require_extra
 from coordinator.fleet.embedded_broker import EMBEDDED
 from coordinator.fleet.pki import broker_files
-from coordinator.operations.setup import (
-    AddToken,
-    Enroll,
-    ListTokens,
-    Revoke,
-    RevokeToken,
-    ShowAcl,
-    write_tickets,
-)
+from coordinator.operations import setup as ops
 from coordinator.store.tokens import Role
 from coordinator.terminal import print_table
 from coordinator.wording import moment
 from edge_sdk.common.cli.options import ALERTS, HERE, AsJson, path_argument, path_option
 from edge_sdk.common.cli.program import Commands, group
-from edge_sdk.common.cli.shell import say, say_json
+from edge_sdk.common.cli.shell import say, say_json, tell
 
 _DATA, _BROKER = "Data", "Broker"  # headings in the help
 Name = Annotated[str, Argument(metavar="NAME", help="Who or what holds it.")]
@@ -66,9 +44,9 @@ def demo(
     folder: Annotated[
         Path | None, path_option("--dir", help="A new folder.  [default: rescind-demo]")
     ] = None,
-    model: Model = "edge",
+    model: options.Model = "edge",
     broker: Annotated[str, Option(metavar="ADDRESS", help="Or mqtt://127.0.0.1:PORT.")] = EMBEDDED,
-    compute: Compute = "auto",
+    compute: options.Compute = "auto",
     console: Annotated[
         bool, Option("--console", help="Then leave the fleet running, in the console.")
     ] = False,
@@ -112,18 +90,18 @@ def init(
             "[default: mqtts://THIS-HOST:8883]",
         ),
     ] = None,
-    broker_ca: BrokerCa = None,
-    broker_user: BrokerUser = "",
-    broker_password_file: PasswordFile = None,
-    allow_plain_tcp: AllowPlainTcp = False,
+    broker_ca: options.BrokerCa = None,
+    broker_user: options.BrokerUser = "",
+    broker_password_file: options.PasswordFile = None,
+    allow_plain_tcp: options.AllowPlainTcp = False,
     topic_prefix: Annotated[
         str, _about_broker("TEXT", "What the fleet's topics begin with.")
     ] = "rescind",
     model: Annotated[
         str | None,
-        Option(metavar="NAME", help=f"{MODELS}  [default: forest, or edge for arrays]"),
+        Option(metavar="NAME", help=f"{options.MODELS}  [default: forest, or edge for arrays]"),
     ] = None,
-    compute: Compute = "auto",
+    compute: options.Compute = "auto",
     as_json: AsJson = False,
 ) -> None:
     """Create a fleet, from labelled flows or from the names of its classes."""
@@ -144,7 +122,7 @@ def init(
         broker=broker,
         broker_ca=broker_ca,
         broker_user=broker_user,
-        broker_password=password_in(broker_password_file),
+        broker_password=options.password_in(broker_password_file),
         allow_plain_tcp=allow_plain_tcp,
         topic_prefix=topic_prefix,
         compute=compute,
@@ -174,21 +152,21 @@ def init(
 
 
 def enroll(
-    names: Names,
+    names: options.Names,
     replace: Annotated[
         bool, Option("--replace", help="For a device that has lost its keys.")
     ] = False,
-    folder: FleetFolder = HERE,
-    url: Url = None,
+    folder: options.FleetFolder = HERE,
+    url: options.Url = None,
     as_json: AsJson = False,
     broker_user: Annotated[
         str, _about_broker("NAME", "The device's login.  [default: its name]")
     ] = "",
-    broker_password_file: PasswordFile = None,
+    broker_password_file: options.PasswordFile = None,
 ) -> None:
     """Write NAME.ticket, with which that device can join once, within a week."""
-    command = Enroll(names, replace, broker_user, password_in(broker_password_file))
-    tickets = list(map(str, write_tickets(connect(folder, url).run, command, Path())))
+    command = ops.Enroll(names, replace, broker_user, options.password_in(broker_password_file))
+    tickets = list(map(str, ops.write_tickets(options.connect(folder, url).run, command, Path())))
     if as_json:
         return say_json({"tickets": tickets})
     for ticket in tickets:
@@ -196,18 +174,23 @@ def enroll(
 
 
 def revoke(
-    names: Names, folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False
+    names: options.Names,
+    folder: options.FleetFolder = HERE,
+    url: options.Url = None,
+    as_json: AsJson = False,
 ) -> None:
     """Shut devices out, at once. `enroll --replace` lets one back in with new keys."""
-    connect(folder, url).run(Revoke(names))
-    if as_json:
-        return say_json({"revoked": names})
-    say(f"Revoked {', '.join(names)}. What the model learned there stays until `rescind forget`.")
+    options.connect(folder, url).run(ops.Revoke(names))
+    tell(
+        as_json,
+        {"revoked": names},
+        f"Revoked {', '.join(names)}. What the model learned there stays until `rescind forget`.",
+    )
 
 
-def acl(folder: FleetFolder = HERE, url: Url = None) -> None:
+def acl(folder: options.FleetFolder = HERE, url: options.Url = None) -> None:
     """Print who may read and write which topics, for the broker's administrator."""
-    typer.echo(connect(folder, url).run(ShowAcl()), nl=False)
+    typer.echo(options.connect(folder, url).run(ops.ShowAcl()), nl=False)
 
 
 def _split(names: str) -> list[str]:
@@ -224,34 +207,32 @@ def _renamings(pairs: list[str]) -> dict[str, str]:
 def add_token(
     name: Name,
     role: Annotated[Role, Option(help="A viewer only looks.")],
-    folder: FleetFolder = HERE,
+    folder: options.FleetFolder = HERE,
     as_json: AsJson = False,
 ) -> None:
     """Print a new token, once. Only its hash is stored."""
-    token = connect(folder).run(AddToken(name, role))
+    token = options.connect(folder).run(ops.AddToken(name, role))
     if as_json:
         return say_json({"token": token})
     say(token)
-    say(f"It is not shown again. Sign in with it, or put it in {TOKEN_VARIABLE}.", aside=True)
-
-
-def list_tokens(folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
-    """List the tokens' names and roles."""
-    tokens = connect(folder).run(ListTokens())
-    if as_json:
-        return say_json(tokens)
-    print_table(
-        ("Name", "Role", "Added"),
-        ((t.name, t.role, moment(t.added)) for t in tokens),
+    say(
+        f"It is not shown again. Sign in with it, or put it in {options.TOKEN_VARIABLE}.",
+        aside=True,
     )
 
 
-def revoke_token(name: Name, folder: FleetFolder = HERE, as_json: AsJson = False) -> None:
-    """End a token, and every session that began with it, at once."""
-    connect(folder).run(RevokeToken(name))
+def list_tokens(folder: options.FleetFolder = HERE, as_json: AsJson = False) -> None:
+    """List the tokens' names and roles."""
+    tokens = options.connect(folder).run(ops.ListTokens())
     if as_json:
-        return say_json({"revoked": name})
-    say(f"Revoked the token {name}")
+        return say_json(tokens)
+    print_table(("Name", "Role", "Added"), ((t.name, t.role, moment(t.added)) for t in tokens))
+
+
+def revoke_token(name: Name, folder: options.FleetFolder = HERE, as_json: AsJson = False) -> None:
+    """End a token, and every session that began with it, at once."""
+    options.connect(folder).run(ops.RevokeToken(name))
+    tell(as_json, {"revoked": name}, f"Revoked the token {name}")
 
 
 COMMANDS: Commands = {

@@ -10,21 +10,9 @@ from coordinator import terminal
 from coordinator.cli.looking import classes
 from coordinator.cli.options import MODELS, FleetFolder, NoWait, Url, connect
 from coordinator.cli.removal import remove_rows
+from coordinator.operations import training as ops
 from coordinator.operations.executor import Runner
 from coordinator.operations.looking import Status
-from coordinator.operations.training import (
-    AddClass,
-    AddRows,
-    Discard,
-    Evaluate,
-    LimitFalseAlarms,
-    Promote,
-    Rollback,
-    Schedule,
-    Switch,
-    Train,
-    Training,
-)
 from coordinator.operations.uploads import Local, Upload
 from coordinator.terminal import MOST_SHOWN, describe_evaluation
 from edge_sdk.common.cli import shell
@@ -40,7 +28,7 @@ from edge_sdk.common.cli.options import (
     TimeZone,
 )
 from edge_sdk.common.cli.program import Commands, group
-from edge_sdk.common.cli.shell import say, say_json
+from edge_sdk.common.cli.shell import say, say_json, tell
 from edge_sdk.common.readers.admission import Added
 
 Rounds = Annotated[
@@ -63,7 +51,7 @@ def train(
 ) -> None:
     """Train on the devices that are online, and release the model unless it is worse."""
     _follow_run(
-        connect(folder, url), Train(from_scratch, rounds=rounds, hold=hold), no_wait, as_json
+        connect(folder, url), ops.Train(from_scratch, rounds=rounds, hold=hold), no_wait, as_json
     )
 
 
@@ -82,10 +70,8 @@ def schedule(
         context.fail("give --every or --off, not both")
     fleet = connect(folder, url)
     is_change = off or every is not None
-    kept = fleet.run(Schedule(every)) if is_change else fleet.run(Status()).schedule
-    if as_json:
-        return say_json({"schedule": kept})
-    say(kept.in_words() if kept else "Nothing is scheduled")
+    kept = fleet.run(ops.Schedule(every)) if is_change else fleet.run(Status()).schedule
+    tell(as_json, {"schedule": kept}, kept.in_words() if kept else "Nothing is scheduled")
 
 
 def switch(
@@ -98,7 +84,7 @@ def switch(
     as_json: AsJson = False,
 ) -> None:
     """Train another model. The present one serves until that passes the gate."""
-    _follow_run(connect(folder, url), Switch(model, rounds=rounds, hold=hold), no_wait, as_json)
+    _follow_run(connect(folder, url), ops.Switch(model, rounds=rounds, hold=hold), no_wait, as_json)
 
 
 def evaluate(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
@@ -106,7 +92,7 @@ def evaluate(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = Fals
     fleet = connect(folder, url)
     if not fleet.run(Status()).serving:
         say("Nobody serves the fleet, so the sites cannot be asked now.", aside=True)
-    found = fleet.run(Evaluate())
+    found = fleet.run(ops.Evaluate())
     if as_json:
         return say_json(found)
     describe_evaluation(found, in_full=True)
@@ -114,23 +100,19 @@ def evaluate(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = Fals
 
 def promote(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """Put the held model in service."""
-    model = connect(folder, url).run(Promote())
-    if as_json:
-        return say_json(model)
-    say(f"Model {model.version}, from {model.cause}, is in service")
+    model = connect(folder, url).run(ops.Promote())
+    tell(as_json, model, f"Model {model.version}, from {model.cause}, is in service")
 
 
 def discard(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """Delete the held model."""
-    run = connect(folder, url).run(Discard())
-    if as_json:
-        return say_json(run)
-    say(f"The model of run {run.number} is discarded")
+    run = connect(folder, url).run(ops.Discard())
+    tell(as_json, run, f"The model of run {run.number} is discarded")
 
 
 def rollback(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
     """Undo the last training run, unless a removal has followed it."""
-    model = connect(folder, url).run(Rollback())
+    model = connect(folder, url).run(ops.Rollback())
     if as_json:
         return say_json(model)
     figure = f": validation macro-F1 {model.macro_f1:.1f}" if model.is_validated else ""
@@ -153,7 +135,9 @@ def add_rows(
     fleet, signatures = connect(folder, url), list[Upload](map(Local.of, alerts or []))
 
     def add(file: Path) -> Added:
-        rows = AddRows(Local.of(file), label, signatures, skip_bad_rows, again, time_zone, dates)
+        rows = ops.AddRows(
+            Local.of(file), label, signatures, skip_bad_rows, again, time_zone, dates
+        )
         answer = fleet.run(rows)
         for problem in answer.bad_rows:
             say(f"skipped {file}, {problem}", aside=True)
@@ -170,10 +154,12 @@ def add_class(
     as_json: AsJson = False,
 ) -> None:
     """Make room in the model for a new class."""
-    model = connect(folder, url).run(AddClass(name, benign))
-    if as_json:
-        return say_json(model)
-    say(f"Model {model.version} has {model.cause}. Add rows of it, then `rescind train`.")
+    model = connect(folder, url).run(ops.AddClass(name, benign))
+    tell(
+        as_json,
+        model,
+        f"Model {model.version} has {model.cause}. Add rows of it, then `rescind train`.",
+    )
 
 
 def false_alarms(
@@ -192,7 +178,7 @@ def false_alarms(
         raise typer.BadParameter(
             "write a number with a decimal point, such as 0.5, or off"
         ) from None
-    model = connect(folder, url).run(LimitFalseAlarms(budget, from_sites))
+    model = connect(folder, url).run(ops.LimitFalseAlarms(budget, from_sites))
     if as_json:
         return say_json(model)
     if not model.is_validated:
@@ -203,7 +189,7 @@ def false_alarms(
     )
 
 
-def _follow_run(fleet: Runner, command: Training, no_wait: bool, as_json: bool) -> None:
+def _follow_run(fleet: Runner, command: ops.Training, no_wait: bool, as_json: bool) -> None:
     with terminal.progress_bar("Training") as show:
         run = fleet.complete(command, not no_wait, terminal.run_follower(show))
     if as_json:

@@ -11,41 +11,16 @@ from typer import Argument, Option
 
 from coordinator import terminal
 from coordinator.api import Coordinator
-from coordinator.cli.options import (
-    AllowPlainTcp,
-    BrokerCa,
-    BrokerUser,
-    Compute,
-    FleetFolder,
-    Model,
-    PasswordFile,
-    Url,
-    connect,
-    password_in,
-)
+from coordinator.cli import options
 from coordinator.extras import require_extra
 from coordinator.fleet.pki import broker_files
-from coordinator.operations.upkeep import (
-    Backup,
-    CancelMove,
-    Doctor,
-    FinishMove,
-    MoveBroker,
-    RotateKey,
-    authority_at,
-)
+from coordinator.operations import upkeep as ops
 from coordinator.service.backups import receipt_files
 from coordinator.terminal import print_table
 from coordinator.wording import abridged
-from edge_sdk.common.cli.options import (
-    HERE,
-    AsJson,
-    Yes,
-    path_argument,
-    path_option,
-)
+from edge_sdk.common.cli.options import HERE, AsJson, Yes, path_argument, path_option
 from edge_sdk.common.cli.program import Commands
-from edge_sdk.common.cli.shell import confirm, report_findings, say, say_json
+from edge_sdk.common.cli.shell import confirm, report_findings, say, say_json, tell
 from edge_sdk.common.storage.files import read_text
 from protocol.errors import InvalidInput, Unmet
 from protocol.transport.broker import nodes_of
@@ -59,14 +34,16 @@ _LOGIN_COLUMNS = ["device", "user", "password"]
 
 def backup(
     file: Annotated[Path, path_argument("FILE", "A new file.")],
-    folder: FleetFolder = HERE,
+    folder: options.FleetFolder = HERE,
     as_json: AsJson = False,
 ) -> None:
     """Copy all state to a new file, also while the fleet is served."""
-    connect(folder).run(Backup(file))
-    if as_json:
-        return say_json({"backup": str(file)})
-    say(f"Wrote {file}. It holds the fleet's keys, and data that is deleted later.")
+    options.connect(folder).run(ops.Backup(file))
+    tell(
+        as_json,
+        {"backup": str(file)},
+        f"Wrote {file}. It holds the fleet's keys, and data that is deleted later.",
+    )
 
 
 def restore(
@@ -75,8 +52,8 @@ def restore(
         list[Path] | None, path_option(help="Those issued since, as a folder or a file.")
     ] = None,
     yes: Yes = False,
-    folder: FleetFolder = HERE,
-    compute: Compute = "auto",
+    folder: options.FleetFolder = HERE,
+    compute: options.Compute = "auto",
     as_json: AsJson = False,
 ) -> None:
     """Create the folder --dir from a backup, and repeat the removals that were made since."""
@@ -113,31 +90,31 @@ def move_broker(
         bool, Option("--finish", help="Give up on the devices that have not moved.")
     ] = False,
     cancel: Annotated[bool, Option("--cancel", help="Go back to the old broker.")] = False,
-    folder: FleetFolder = HERE,
-    url: Url = None,
+    folder: options.FleetFolder = HERE,
+    url: options.Url = None,
     as_json: AsJson = False,
-    broker_ca: BrokerCa = None,
-    broker_user: BrokerUser = "",
-    broker_password_file: PasswordFile = None,
+    broker_ca: options.BrokerCa = None,
+    broker_user: options.BrokerUser = "",
+    broker_password_file: options.PasswordFile = None,
     logins: Annotated[
         Path | None,
         path_option(
             help="The devices' logins, as CSV: device,user,password.", rich_help_panel="Broker"
         ),
     ] = None,
-    allow_plain_tcp: AllowPlainTcp = False,
+    allow_plain_tcp: options.AllowPlainTcp = False,
 ) -> None:
     """Move the fleet to another broker. The old one is served until the last device has moved."""
     if [broker is not None, finish, cancel].count(True) != 1:
         context.fail("give the new broker's address, or --finish, or --cancel")
-    fleet = connect(folder, url)
+    fleet = options.connect(folder, url)
     if broker is None:
-        move = fleet.run(FinishMove() if finish else CancelMove())
+        move = fleet.run(ops.FinishMove() if finish else ops.CancelMove())
     else:
-        login = broker_user, password_in(broker_password_file)
+        login = broker_user, options.password_in(broker_password_file)
         known = _logins_in(logins) if logins else None
         move = fleet.run(
-            MoveBroker(broker, authority_at(broker_ca), *login, known, allow_plain_tcp)
+            ops.MoveBroker(broker, ops.authority_at(broker_ca), *login, known, allow_plain_tcp)
         )
     if as_json:
         return say_json(move)
@@ -158,9 +135,11 @@ def move_broker(
     )
 
 
-def rotate_key(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
+def rotate_key(
+    folder: options.FleetFolder = HERE, url: options.Url = None, as_json: AsJson = False
+) -> None:
     """Hand over to a new signing key. The first coordinator.pub still verifies every receipt."""
-    key = connect(folder, url).run(RotateKey())
+    key = options.connect(folder, url).run(ops.RotateKey())
     if as_json:
         return say_json(key)
     say(f"The key {key.key[:16]} signs from now on. Devices follow when they next hear of it.")
@@ -181,12 +160,14 @@ def _logins_in(path: Path) -> dict[str, tuple[str, str]]:
     return logins
 
 
-def doctor(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
+def doctor(
+    folder: options.FleetFolder = HERE, url: options.Url = None, as_json: AsJson = False
+) -> None:
     """Try each link from here to the devices, and name the one that is broken."""
-    report_findings(connect(folder, url).run(Doctor()), as_json)
+    report_findings(options.connect(folder, url).run(ops.Doctor()), as_json)
 
 
-def check_gpu(model: Model = "edge", as_json: AsJson = False) -> None:
+def check_gpu(model: options.Model = "edge", as_json: AsJson = False) -> None:
     """Check CUDA against the CPU on each kind of work that can use it, and time both."""
     require_extra("coordinator")
     from coordinator.models.neural.network import compute_device

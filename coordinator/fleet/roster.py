@@ -20,18 +20,8 @@ from protocol.errors import Rejected
 from protocol.model.manifest import Version
 from protocol.receipts.withdrawal import acknowledgement, withdrawal_id
 from protocol.release import RELEASE
+from protocol.wire import messages
 from protocol.wire.channel import Backoff, Channel
-from protocol.wire.messages import (
-    CHECK_IN_SECONDS,
-    PROTOCOL,
-    Admission,
-    Deploy,
-    Hello,
-    Join,
-    Outcome,
-    Ping,
-    Standing,
-)
 from protocol.wire.topics import device_of
 
 _TURNS_KEPT = 6
@@ -41,7 +31,7 @@ _CHASE_SECONDS = 120.0  # after that a device is left alone until it speaks
 _LONGEST_DEPLOY_PAUSE = 8.0
 _MOST_ORDERS = 16  # in one message
 _SEEN_PRECISION = 60.0
-_SILENCE_SECONDS = 2 * CHECK_IN_SECONDS
+_SILENCE_SECONDS = 2 * messages.CHECK_IN_SECONDS
 
 log = logging.getLogger("rescind.roster")
 
@@ -101,7 +91,7 @@ class Roster:
         self._caught_up = 0.0  # when no message last waited in line
         self._heard_at: OrderedDict[str, float] = OrderedDict()  # the longest silent first
 
-    def admit(self, peer: str, join: Join) -> None:
+    def admit(self, peer: str, join: messages.Join) -> None:
         with self._store.database.transaction():
             member = self._store.members[device_of(peer)]
             refusal = _refusal(member, join)
@@ -112,14 +102,14 @@ class Roster:
                 member.invitation.used, member.state, member.keys = True, "active", join.keys
                 member.revision, member.counts, member.model = 0, [], None
                 member.receipt_serial, member.tls_key, member.last_seen = 0, join.tls_key, now()
-                member.handovers, member.speaks = 0, PROTOCOL
+                member.handovers, member.speaks = 0, messages.PROTOCOL
                 credentials.certify(self._store, member)
                 self._store.members[member.name] = member
                 log.info("%s joined", member.name, extra={"device": member.name})
-        self._channel.send(peer, Admission(refusal, "" if refusal else member.certificate))
+        self._channel.send(peer, messages.Admission(refusal, "" if refusal else member.certificate))
 
-    def greet(self, name: str, hello: Hello) -> None:
-        if hello.speaks < PROTOCOL:
+    def greet(self, name: str, hello: messages.Hello) -> None:
+        if hello.speaks < messages.PROTOCOL:
             return self._turn_away(name, hello)
         moment = self._channel.link.now()
         self.clones.hear(name, hello.agent, moment)
@@ -160,7 +150,7 @@ class Roster:
             self.current.discard(name)
             self._chased.pop(name, None)
             self._chase(name)
-            self._channel.send(name, Ping())
+            self._channel.send(name, messages.Ping())
 
     def lose(self, names: list[str]) -> None:
         self.online.difference_update(names)
@@ -173,13 +163,13 @@ class Roster:
                 del self._chased[name]
                 self.online.discard(name)
             elif backoff.due(moment):
-                self._channel.send(name, Ping())
+                self._channel.send(name, messages.Ping())
         while self._heard_at and moment - next(iter(self._heard_at.values())) > _SILENCE_SECONDS:
             name, _ = self._heard_at.popitem(last=False)
             self.online.discard(name)
             self.current.discard(name)
 
-    def _turn_away(self, name: str, hello: Hello) -> None:
+    def _turn_away(self, name: str, hello: messages.Hello) -> None:
         """It gets no answer, and so goes on detecting with the model that it has."""
         self.online.discard(name)
         self.current.discard(name)
@@ -194,7 +184,7 @@ class Roster:
         moment = self._channel.link.now()
         self._chased.setdefault(name, (Backoff(moment, 1, 30), moment + _CHASE_SECONDS))
 
-    def _record(self, name: str, hello: Hello) -> bool:
+    def _record(self, name: str, hello: messages.Hello) -> bool:
         """Unless a later one has been heard."""
         with self._store.database.transaction():
             member, classes = self._store.members[name], self._store.model.classes
@@ -237,7 +227,7 @@ class Roster:
                 self._store.members[name] = heard
         return True
 
-    def _answer_stale(self, member: Member, hello: Hello) -> None:
+    def _answer_stale(self, member: Member, hello: messages.Hello) -> None:
         """It may be a device that was restored from a copy, and has to learn how far it had got.
 
         Receipts wait for its next hello, which shows whether it still knows their withdrawals.
@@ -251,17 +241,21 @@ class Roster:
             self._chase(member.name)
 
     def _send_standing(
-        self, member: Member, hello: Hello, outcomes: list[Outcome], noted: Signed | None = None
+        self,
+        member: Member,
+        hello: messages.Hello,
+        outcomes: list[messages.Outcome],
+        noted: Signed | None = None,
     ) -> None:
         renewed = (
             not member.pending and certificates.serial_of(member.certificate) != hello.certificate
         )
         orders = self._store.orders if member.owes else []
-        standing = Standing(
+        standing = messages.Standing(
             member.revision,
             member.state == "removed",
             outcomes,
-            member.certificate * renewed,
+            member.certificate if renewed else "",
             RELEASE,
             int(time.time()),
             acknowledgement(noted) if noted else b"",
@@ -270,11 +264,11 @@ class Roster:
         )
         self._channel.send(member.name, standing)
 
-    def _outcomes(self, member: Member, carried: set[str]) -> list[Outcome]:
+    def _outcomes(self, member: Member, carried: set[str]) -> list[messages.Outcome]:
         """A withdrawal that it still carries is answered, whatever serial it has got to."""
         requests = (self._store.requests[number] for number in member.requests)
         return [
-            Outcome(
+            messages.Outcome(
                 *(r.number, r.state, r.withdrawal, r.activity, r.serial, r.receipt),
                 wipe=bool(r.withdrawal and r.removal and not r.receipt),
             )
@@ -282,7 +276,7 @@ class Roster:
             if not r.receipt or r.serial > member.receipt_serial or r.withdrawal in carried
         ]
 
-    def _deploy(self, member: Member, hello: Hello) -> None:
+    def _deploy(self, member: Member, hello: messages.Hello) -> None:
         """Hellos that waited in line say nothing of whether the last sending has arrived."""
         model, last = self._store.model, self._deployed.get(member.name)
         again = (
@@ -295,10 +289,10 @@ class Roster:
             model.version, hello.agent, self._channel.link.now(), pause
         )
         lacking = [part for digest, part in model.parts.items() if digest not in hello.parts]
-        self._channel.send(member.name, Deploy(model.signed, lacking))
+        self._channel.send(member.name, messages.Deploy(model.signed, lacking))
 
 
-def _carried(hello: Hello) -> set[str]:
+def _carried(hello: messages.Hello) -> set[str]:
     found = set()
     for signed in hello.withdrawals:
         with suppress(Rejected):  # it is counted when it fails to become a request
@@ -310,7 +304,7 @@ def _is_behind(store: Store, member: Member) -> bool:
     return member.model != (None if member.state == "removed" else store.release.entry.version)
 
 
-def _refusal(member: Member, join: Join) -> str:
+def _refusal(member: Member, join: messages.Join) -> str:
     advice = f"ask the operator for a new one (`rescind enroll {member.name}"
     if member.invitation.used:
         # The same keys again: the admission was lost on its way.

@@ -26,21 +26,13 @@ from coordinator.operations.uploads import Upload
 from coordinator.requests import erasure, own_rows, pipeline, receipts
 from coordinator.requests.intake import Intake
 from coordinator.status import reports
-from coordinator.status.reports import (
-    RequestReport,
-    SearchReport,
-)
+from coordinator.status.reports import RequestReport, SearchReport
 from coordinator.store import queries
 from coordinator.store.records import Request
 from coordinator.unlearning.registry import configured
 from edge_sdk.common.storage.files import new_folder, write_atomically
 from edge_sdk.common.verification import BUNDLED_CERTIFICATE
-from protocol.errors import (
-    InvalidInput,
-    Unavailable,
-    Unmet,
-    WrongState,
-)
+from protocol.errors import InvalidInput, Unavailable, Unmet, WrongState
 from protocol.origins import Calendar
 from protocol.receipts.selector import (
     Found,

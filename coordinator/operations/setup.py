@@ -8,19 +8,11 @@ from pathlib import Path
 
 from coordinator.fleet import bans, enrolment
 from coordinator.fleet.pki import broker_files
-from coordinator.operations.command import (
-    Command,
-    Context,
-    Names,
-    Spec,
-    Word,
-)
+from coordinator.operations.command import Command, Context, Names, Spec, Word
 from coordinator.store.folder import Store
 from coordinator.store.tokens import Role, Token
 from edge_sdk.common.storage.files import write_atomically
-from protocol.errors import (
-    StorageFault,
-)
+from protocol.errors import StorageFault
 
 
 class Enroll(Command[dict[str, bytes]], frozen=True):

@@ -70,10 +70,7 @@ class Intake:
                 return self._tighten(first, method, plan, strict=strict, compromised=compromised)
             followed = [each for each in covering if each and each.removal]
             if followed:
-                plan, method = (
-                    registry.plan_after_approximate(self._family, method),
-                    "retrain",
-                )
+                plan, method = (registry.plan_after_approximate(self._family, method), "retrain")
             asked = self._asked("device", [m.pseudonym for m in members], compromised=compromised)
             names, sources = [member.name for member in members], self._all_sources(members)
             for earlier in (each for each in followed if set(each.subjects) <= set(names)):
@@ -231,12 +228,7 @@ class Intake:
         self, scope: Scope, method: str, *, withdrawn: bool = False, compromised: bool = False
     ) -> list[str]:
         return registry.plan(
-            self.methods,
-            self._family,
-            scope,
-            method,
-            withdrawn=withdrawn,
-            compromised=compromised,
+            self.methods, self._family, scope, method, withdrawn=withdrawn, compromised=compromised
         )
 
     def _plan_for(self, request: Request, method: str) -> list[str]:

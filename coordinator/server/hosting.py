@@ -127,9 +127,7 @@ def _keep(launch: Launch, troubles: Troubles, stop: threading.Event) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
             server = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM],
-                stdin=theirs.fileno(),
-                pass_fds=[launch.socket],
+                [sys.executable, "-c", _PROGRAM], stdin=theirs.fileno(), pass_fds=[launch.socket]
             )
         with ours, suppress(OSError):
             ours.settimeout(_TIMEOUT_SECONDS)

@@ -311,21 +311,10 @@ def run(record: Run) -> RunReport:
 
 
 def model(release: Release) -> ModelReport:
-    f1, alarms, detected = (
-        round(x, 2) for x in (release.macro_f1, release.false_alarms, release.detected)
-    )
-    version, digest = str(release.entry.version), release.entry.digest
-    return ModelReport(
-        version,
-        digest,
-        release.cause,
-        release.released,
-        f1,
-        alarms,
-        detected,
-        release.recalls,
-        release.rows,
-    )
+    figures = (round(x, 2) for x in (release.macro_f1, release.false_alarms, release.detected))
+    about = str(release.entry.version), release.entry.digest, release.cause, release.released
+    f1, alarms, detected = figures
+    return ModelReport(*about, f1, alarms, detected, release.recalls, release.rows)
 
 
 def classes(store: Store) -> list[ClassReport]:

@@ -266,11 +266,7 @@ class Environment:
         """The replies are there after the block. Every device has to give one."""
         decoder = msgspec.msgpack.Decoder(reply)
         with self.asking(
-            steps,
-            lambda data: unpack(data, decoder),
-            self.seed(),
-            vital=True,
-            timeout=self.timeout,
+            steps, lambda data: unpack(data, decoder), self.seed(), vital=True, timeout=self.timeout
         ) as poll:
             yield poll.answers
         for problem in poll.refusals.values():

@@ -27,23 +27,9 @@ from protocol.origins import EARLIEST, Clock
 from protocol.receipts import receipt
 from protocol.release import RELEASE
 from protocol.transport.link import Connected, Link
+from protocol.wire import messages
 from protocol.wire.channel import Backoff, Channel, Received
 from protocol.wire.envelope import EnvelopeCodec
-from protocol.wire.messages import (
-    CHECK_IN_SECONDS,
-    PROTOCOL,
-    Deploy,
-    Hello,
-    Message,
-    Missed,
-    Outcome,
-    Ping,
-    Poke,
-    Refusal,
-    Result,
-    Standing,
-    Task,
-)
 from protocol.wire.steps import Tallied, Update
 from protocol.wire.ticket import Fleet
 from protocol.wire.topics import COORDINATOR
@@ -96,13 +82,13 @@ class Agent:
         self._store, self._worker, self._now = store, worker or Worker(store), link.now
         self._announced = store.state.revision
         self._retry: Backoff | None = None
-        self._answer: Result | Refusal | None = None
+        self._answer: messages.Result | messages.Refusal | None = None
         self._answered_at = 0.0
         self._name = f"{socket.gethostname()[:64]}/{secrets.token_hex(3)}"
         self._budget, self._wiper = Budget(store), Wiper(store)
         self._aged = 0, 0.0  # the limit and the hour at the last look
         self._storage_fault = self._told_hindrance = ""
-        self._next_hello = self._now() + CHECK_IN_SECONDS
+        self._next_hello = self._now() + messages.CHECK_IN_SECONDS
 
     @property
     def acknowledged(self) -> bool:
@@ -139,21 +125,23 @@ class Agent:
         self._retry = hello_retries(self._now())
         self._hello()
 
-    def _handle(self, message: Message) -> None:
+    def _handle(self, message: messages.Message) -> None:
         match message:
-            case Ping():
+            case messages.Ping():
                 self._hello()
-            case Standing():
+            case messages.Standing():
                 self._take_standing(message)
-            case Deploy():
+            case messages.Deploy():
                 self._install(message)
-            case Task():
+            case messages.Task():
                 self._perform(message)
-            case Poke() if self._answer is None or self._answer.task != message.task:
-                self.channel.send(COORDINATOR, Missed(message.task))
-            case Poke() if self.channel.link.is_sending:
+            case messages.Poke() if self._answer is None or self._answer.task != message.task:
+                self.channel.send(COORDINATOR, messages.Missed(message.task))
+            case messages.Poke() if self.channel.link.is_sending:
                 pass  # on a slow link, the answer is still on its way
-            case Poke() if self._answer and self._now() - self._answered_at > _RESEND_PAUSE:
+            case messages.Poke() if (
+                self._answer and self._now() - self._answered_at > _RESEND_PAUSE
+            ):
                 self._send_answer(self._answer)
 
     def _follow_key(self, handovers: list[Handover]) -> None:
@@ -175,7 +163,7 @@ class Agent:
         with store.database.transaction():
             state, model = store.state, store.model()
             classes = len(model.classes.names) if model else 0
-            hello = Hello(
+            hello = messages.Hello(
                 revision=state.revision,
                 counts=store.rows.counts(classes, training_only=True),
                 model=model.version if model else None,
@@ -190,7 +178,7 @@ class Agent:
                 release=RELEASE,
                 hindrance=self._hindrance(),
                 wipe=self._wiper.statement(model.version if model else None),
-                speaks=PROTOCOL,
+                speaks=messages.PROTOCOL,
                 knows=store.rows.origins.known(),
                 handovers=len(store.fleet.handovers),
                 broker=self._mover.broker,
@@ -201,10 +189,12 @@ class Agent:
             )
         self._announced, self._told_hindrance = state.revision, hello.hindrance
         # Each device has a pace of its own, so that a fleet does not check in all at once.
-        self._next_hello = self._now() + CHECK_IN_SECONDS - store.identity.public.signing[0]
+        self._next_hello = (
+            self._now() + messages.CHECK_IN_SECONDS - store.identity.public.signing[0]
+        )
         self.channel.send(COORDINATOR, hello)
 
-    def _take_standing(self, standing: Standing) -> None:
+    def _take_standing(self, standing: messages.Standing) -> None:
         store = self._store
         if standing.revision < store.state.revision:
             raise Rejected("stale", "an answer to an earlier hello")
@@ -238,7 +228,7 @@ class Agent:
             withdraw_aged(self._store, clock)
             self._aged = look
 
-    def _note_contact(self, standing: Standing) -> None:
+    def _note_contact(self, standing: messages.Standing) -> None:
         ahead = round((time.time() - standing.time) / 60)
         contact = Contact(standing.revision, ahead, standing.release, standing.time // HOUR)
         if contact != self._store.contacts.get("contact"):
@@ -246,7 +236,7 @@ class Agent:
         if standing.time * 10**6 >= EARLIEST:
             self._store.rows.arrivals.date(standing.time)
 
-    def _take_outcome(self, outcome: Outcome) -> None:
+    def _take_outcome(self, outcome: messages.Outcome) -> None:
         store, path = self._store, receipt_path(self._store.folder, outcome.request)
         pending = store.withdrawals.get(outcome.withdrawal)
         awaited = pending is not None and pending.state != "deployed"
@@ -276,7 +266,7 @@ class Agent:
         if is_news:
             self.on_receipt(path)
 
-    def _install(self, deploy: Deploy) -> None:
+    def _install(self, deploy: messages.Deploy) -> None:
         current = self._store.model()
         held = (current.parts | self._worker.judged_parts).values() if current else ()
         model = Model.assemble(deploy.manifest, [*held, *deploy.parts], self._store.key)
@@ -294,7 +284,7 @@ class Agent:
         self.channel.forget_transfers()
         self._answer = None
 
-    def _perform(self, task: Task) -> None:
+    def _perform(self, task: messages.Task) -> None:
         if self._answer and self._answer.task == task.id:
             raise Rejected("replayed", "the task was answered")
         try:
@@ -302,18 +292,18 @@ class Agent:
                 raise Refuse("hindered", self._hindrance())
             reply, mark = self._reply_to(task)
         except Refuse as refusal:
-            self._send_answer(Refusal(task.id, refusal.reason, str(refusal)[:500]))
+            self._send_answer(messages.Refusal(task.id, refusal.reason, str(refusal)[:500]))
         except Exception as error:  # no task may take the agent down
             log.exception("a task failed")
-            self._send_answer(Refusal(task.id, "failed", type(error).__name__))
+            self._send_answer(messages.Refusal(task.id, "failed", type(error).__name__))
         else:
-            self._send_answer(Result(task.id, msgspec.Raw(reply), mark))
+            self._send_answer(messages.Result(task.id, msgspec.Raw(reply), mark))
 
-    def _reply_to(self, task: Task) -> tuple[bytes, bytes]:
+    def _reply_to(self, task: messages.Task) -> tuple[bytes, bytes]:
         reply = self._worker.perform(task)
         mark = self._store.teach() if isinstance(reply, Update | Tallied) else b""
         return msgspec.msgpack.encode(reply), mark
 
-    def _send_answer(self, answer: Result | Refusal) -> None:
+    def _send_answer(self, answer: messages.Result | messages.Refusal) -> None:
         self._answer, self._answered_at = answer, self._now()
         self.channel.send(COORDINATOR, answer)

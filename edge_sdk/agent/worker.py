@@ -21,32 +21,10 @@ from protocol.model.tensors import Tensor
 from protocol.origins import Clock
 from protocol.parsing import unpack
 from protocol.receipts.commitment import Commitment, Opening, Turn
+from protocol.wire import steps
 from protocol.wire.messages import RefusalReason, Task
-from protocol.wire.steps import (
-    Appraisal,
-    Appraise,
-    Commit,
-    Evaluate,
-    EvaluateCorrection,
-    Exposure,
-    Familiarity,
-    Gauge,
-    Infer,
-    Overwrite,
-    Overwritten,
-    Reveal,
-    Scores,
-    Search,
-    Step,
-    Survey,
-    Tallied,
-    Tally,
-    Target,
-    Train,
-    Update,
-)
 
-_STEPS = msgspec.msgpack.Decoder(Step)
+_STEPS = msgspec.msgpack.Decoder(steps.Step)
 _MOST_FROZEN = 4096  # rows on each side of an overwrite; stored rows come in random order
 
 
@@ -74,7 +52,7 @@ class Worker:
             step = unpack(task.step, _STEPS)
         except Rejected as error:
             raise Refuse("unsupported", str(error)) from error
-        if isinstance(step, Search):
+        if isinstance(step, steps.Search):
             return erasing.search(self.store, step.selector, Clock.at(step.selector.asked))
         if task.erased and self.store.erasures.get(task.erased) is None:
             raise Refuse("hindered", "it has yet to carry out an erasure")
@@ -86,48 +64,48 @@ class Worker:
             self.drop_caches()
         random = np.random.default_rng(task.seed)
         match step:
-            case Train():
+            case steps.Train():
                 return self.train(model, step, task.excluded, random)
-            case EvaluateCorrection():
+            case steps.EvaluateCorrection():
                 return scoring.score_correction(self.store, model, task.excluded)
-            case Gauge():
+            case steps.Gauge():
                 return scoring.gauge(self.store, self._candidate(model, step), task.excluded)
-            case Evaluate():
+            case steps.Evaluate():
                 return self.evaluate(model, step, task.excluded)
-            case Tally():
+            case steps.Tally():
                 return self.tally(model, step, task.excluded)
-            case Overwrite():
+            case steps.Overwrite():
                 retained, forgotten = self._divide(model, step.target, task)
                 classes = model.classes.masking(task.excluded)
                 return self.overwrite(retained, forgotten, classes, step, random)
-            case Appraise():
+            case steps.Appraise():
                 return self._appraise(model, self._divide(model, step.target, task)[1], step)
-            case Survey():
+            case steps.Survey():
                 return forget_gradient.census(
                     self._engine(model), model, self._withdrawn_rows(model, step.withdrawal, task)
                 )
-            case Commit():
+            case steps.Commit():
                 rows = self._withdrawn_rows(model, step.withdrawal, task)
                 return self.commit(step, self.forget_gradient(model, rows, step, random))
-            case Reveal():
+            case steps.Reveal():
                 return self.reveal(step)
-            case Infer():
+            case steps.Infer():
                 members = membership.sample(self._withdrawn_rows(model, step.withdrawal, task))
                 self.drop_caches()  # the shadow models need the room
                 return self._infer(model, members, step)
 
     def train(
-        self, model: Model, step: Train, excluded: list[int], random: np.random.Generator
-    ) -> Update:
+        self, model: Model, step: steps.Train, excluded: list[int], random: np.random.Generator
+    ) -> steps.Update:
         examples = _some(self._examples(step.encoder or model.encoder).without(excluded))
         engine = runtime_for(step.graphs or model.graphs, self.store.limits.threads)
         delta = training.train(engine, examples, step, random)
-        return Update(Tensor.encode(delta, step.weights.codec))
+        return steps.Update(Tensor.encode(delta, step.weights.codec))
 
-    def tally(self, model: Model, step: Tally, excluded: list[int]) -> Tallied:
+    def tally(self, model: Model, step: steps.Tally, excluded: list[int]) -> steps.Tallied:
         return forest.tally(self.store, model, step, excluded)
 
-    def evaluate(self, model: Model, step: Evaluate, excluded: list[int]) -> Scores:
+    def evaluate(self, model: Model, step: steps.Evaluate, excluded: list[int]) -> steps.Scores:
         return scoring.score(self.store, model, self._candidate(model, step), excluded)
 
     def overwrite(
@@ -135,35 +113,35 @@ class Worker:
         retained: Frozen,
         forgotten: Frozen,
         classes: Classes,
-        step: Overwrite,
+        step: steps.Overwrite,
         random: np.random.Generator,
-    ) -> Overwritten:
+    ) -> steps.Overwritten:
         return aux_head.overwrite(retained, forgotten, classes, step, random)
 
     def forget_gradient(
-        self, model: Model, rows: Examples, step: Commit, random: np.random.Generator
+        self, model: Model, rows: Examples, step: steps.Commit, random: np.random.Generator
     ) -> Floats:
         return forget_gradient.forget_gradient(self._engine(model), rows, step, random)
 
-    def commit(self, step: Commit, gradient: Floats) -> Commitment:
+    def commit(self, step: steps.Commit, gradient: Floats) -> Commitment:
         turn = Turn(self.store.profile.fleet.id, step.withdrawal, step.round, step.previous)
         # Not int8: its blocks would round the small components away, and Adam magnifies those.
         opening = Opening(secrets.token_bytes(32), Tensor.encode(gradient, "float16"))
         self._committed = {(step.withdrawal, step.round): opening}
         return turn.commit(self.store.identity, step.weights, opening)
 
-    def reveal(self, step: Reveal) -> Opening:
+    def reveal(self, step: steps.Reveal) -> Opening:
         if (step.withdrawal, step.round) not in self._committed:
             raise Refuse("failed", "nothing was committed for this round")
         return self._committed[step.withdrawal, step.round]
 
-    def _candidate(self, model: Model, step: Evaluate) -> Unreleased:
+    def _candidate(self, model: Model, step: steps.Evaluate) -> Unreleased:
         parts = [*model.parts.values(), *map(zlib.decompress, step.parts)]
         candidate = Unreleased.assemble(step.candidate, parts)
         self.judged_parts = candidate.parts
         return candidate
 
-    def _divide(self, model: Model, target: Target, task: Task) -> tuple[Frozen, Frozen]:
+    def _divide(self, model: Model, target: steps.Target, task: Task) -> tuple[Frozen, Frozen]:
         """The rows to retain and those to forget, as the installed model sees them."""
         if (key := (target, *task.excluded)) in self._sides:
             return self._sides[key]
@@ -185,19 +163,19 @@ class Worker:
         self._sides = {key: (frozen(held, usable & ~forget), forgotten)}
         return self._sides[key]
 
-    def _appraise(self, model: Model, members: Frozen, step: Appraise) -> Appraisal:
+    def _appraise(self, model: Model, members: Frozen, step: steps.Appraise) -> steps.Appraisal:
         others = self._held_out(model, step.target.withdrawal or "")
         others = _some(others[np.isin(others.labels, members.examples.labels)])
         members = members[np.isin(members.examples.labels, others.labels)]
         sides = members, Frozen.of(self._engine(model), model.weights, others)
         labels = np.concatenate([side.examples.labels for side in sides])
 
-        def under(head: Floats) -> Familiarity:
+        def under(head: Floats) -> steps.Familiarity:
             logits = np.concatenate([side.blended(head, step.blend) for side in sides])
             return membership.familiarity(logits, labels, len(members))
 
         head = aux_head.decode_head(step.head, members)
-        return Appraisal(under(0 * head), under(head))
+        return steps.Appraisal(under(0 * head), under(head))
 
     def _held_out(self, model: Model, withdrawal: str) -> Examples:
         return Examples.concatenate(
@@ -207,13 +185,13 @@ class Worker:
             ]
         )
 
-    def _infer(self, model: Model, members: Examples, step: Infer) -> Exposure:
+    def _infer(self, model: Model, members: Examples, step: steps.Infer) -> steps.Exposure:
         held_out = self._held_out(model, step.withdrawal)
         size, engine = model.graphs.parameters, self._engine(model)
         shadows = (shadow.decode(size) for shadow in step.shadows)
         attack = membership.Attack(engine, shadows, members, held_out)
         before, error = attack.auc(model.weights)
-        return Exposure(before, attack.auc(step.weights.decode(size))[0], error)
+        return steps.Exposure(before, attack.auc(step.weights.decode(size))[0], error)
 
     def _withdrawn_rows(self, model: Model, withdrawal: str, task: Task) -> Examples:
         """Only rows that this device itself has withdrawn: no task can name others."""
@@ -237,7 +215,7 @@ class Worker:
 def is_recount(task: Task) -> bool:
     """To refuse one would cost the fleet all that the device has taught."""
     step = unpack(task.step, _STEPS)
-    return isinstance(step, Tally) and step.recount
+    return isinstance(step, steps.Tally) and step.recount
 
 
 def _some(examples: Examples) -> Examples:

@@ -13,7 +13,7 @@ from typer import Argument, Option
 
 from edge_sdk.common.cli import shell
 from edge_sdk.common.cli.options import HERE, Again, AsJson, DeviceFolder, path_argument
-from edge_sdk.common.cli.shell import say, say_json
+from edge_sdk.common.cli.shell import say, tell
 from edge_sdk.detection.following import STANDARD_INPUT
 from edge_sdk.device import Device
 from protocol.errors import InvalidInput
@@ -76,9 +76,11 @@ def label(
 ) -> None:
     """Store flows under their right class, by the ids that `detect` printed."""
     flows = Device(folder).label(ids, name, again=again)
-    if as_json:
-        return say_json({"flows": flows})
-    say(f"{flows:,} stored as {name}. The next training run learns from them.")
+    tell(
+        as_json,
+        {"flows": flows},
+        f"{flows:,} stored as {name}. The next training run learns from them.",
+    )
 
 
 def _stop_on_signal() -> threading.Event:

@@ -8,22 +8,8 @@ from typing import Annotated
 
 from typer import Option
 
-from edge_sdk.common.cli import logs, shell
-from edge_sdk.common.cli.options import (
-    HERE,
-    Again,
-    Alerts,
-    AsJson,
-    Dates,
-    DeviceFolder,
-    FlowFiles,
-    Label,
-    LogFormat,
-    SkipBadRows,
-    TimeZone,
-    path_argument,
-)
-from edge_sdk.common.cli.shell import say, say_json
+from edge_sdk.common.cli import logs, options, shell
+from edge_sdk.common.cli.shell import say, say_json, tell
 from edge_sdk.common.learning.inference import DETECTS_NOTHING
 from edge_sdk.common.readers.admission import Added
 from edge_sdk.device import Device
@@ -32,27 +18,29 @@ _M_ARENA_MAX = -8
 
 
 def join(
-    ticket: Annotated[Path, path_argument("TICKET", "The file from `rescind enroll`.")],
-    folder: DeviceFolder = HERE,
-    as_json: AsJson = False,
+    ticket: Annotated[Path, options.path_argument("TICKET", "The file from `rescind enroll`.")],
+    folder: options.DeviceFolder = options.HERE,
+    as_json: options.AsJson = False,
 ) -> None:
     """Join a fleet. The ticket works once."""
     status = Device.join(ticket, folder).status()
-    if as_json:
-        return say_json(status)
-    say(f"Joined fleet {status.fleet} as {status.name}. Next: rescind-edge add FILE --dir {folder}")
+    tell(
+        as_json,
+        status,
+        f"Joined fleet {status.fleet} as {status.name}. Next: rescind-edge add FILE --dir {folder}",
+    )
 
 
 def add(
-    files: FlowFiles,
-    label: Label = None,
-    alerts: Alerts = None,
-    skip_bad_rows: SkipBadRows = False,
-    again: Again = False,
-    time_zone: TimeZone = None,
-    dates: Dates = None,
-    folder: DeviceFolder = HERE,
-    as_json: AsJson = False,
+    files: options.FlowFiles,
+    label: options.Label = None,
+    alerts: options.Alerts = None,
+    skip_bad_rows: options.SkipBadRows = False,
+    again: options.Again = False,
+    time_zone: options.TimeZone = None,
+    dates: options.Dates = None,
+    folder: options.DeviceFolder = options.HERE,
+    as_json: options.AsJson = False,
 ) -> None:
     """Store labelled flows on this device. Each file is stored whole or not at all."""
     take = partial(Device(folder).add, label=label, alerts=alerts or (), again=again)
@@ -64,7 +52,9 @@ def add(
     shell.add_files(files, add_file, as_json)
 
 
-def run(folder: DeviceFolder = HERE, log_format: LogFormat = "text") -> None:
+def run(
+    folder: options.DeviceFolder = options.HERE, log_format: options.LogFormat = "text"
+) -> None:
     """Train with the fleet and receive models, until stopped."""
     logs.start(log_format)
     with suppress(AttributeError):  # only glibc has it, and a heap for each thread costs a MiB
@@ -73,7 +63,7 @@ def run(folder: DeviceFolder = HERE, log_format: LogFormat = "text") -> None:
         device.wait()
 
 
-def status(folder: DeviceFolder = HERE, as_json: AsJson = False) -> None:
+def status(folder: options.DeviceFolder = options.HERE, as_json: options.AsJson = False) -> None:
     """Show what this device holds."""
     report = Device(folder).status()
     if as_json:
@@ -116,8 +106,8 @@ def limits(
     share_alerts: Annotated[
         bool | None, Option(help="Send the coordinator hourly counts of alerts by class.")
     ] = None,
-    folder: DeviceFolder = HERE,
-    as_json: AsJson = False,
+    folder: options.DeviceFolder = options.HERE,
+    as_json: options.AsJson = False,
 ) -> None:
     """Show or change what the agent may use, and what the device keeps."""
     found = Device(folder).limit(
@@ -138,7 +128,7 @@ def limits(
     say(f"Hourly counts of alerts: {'shared' if found.share_alerts else 'not shared'}")
 
 
-def doctor(folder: DeviceFolder = HERE, as_json: AsJson = False) -> None:
+def doctor(folder: options.DeviceFolder = options.HERE, as_json: options.AsJson = False) -> None:
     """Try each link from here to the coordinator, and name the one that is broken."""
     shell.report_findings(Device(folder).doctor(), as_json)
 

@@ -10,22 +10,7 @@ import typer
 from msgspec.structs import replace
 from typer import Argument, Option
 
-from edge_sdk.common.cli.options import (
-    HERE,
-    Addresses,
-    AsJson,
-    Dates,
-    DeviceFolder,
-    DryRun,
-    KeepOut,
-    Reference,
-    Since,
-    TimeZone,
-    Until,
-    Yes,
-    path_argument,
-    path_option,
-)
+from edge_sdk.common.cli import options
 from edge_sdk.common.cli.shell import confirm, say, say_json
 from edge_sdk.common.storage.layout import KEY_FILE
 from edge_sdk.common.verification import verify
@@ -38,22 +23,24 @@ from protocol.receipts.statement import sum_up
 
 def withdraw(
     context: typer.Context,
-    rows: Annotated[Path | None, path_option(help="Withdraw only the flows in this file.")] = None,
-    addresses: Addresses = None,
+    rows: Annotated[
+        Path | None, options.path_option(help="Withdraw only the flows in this file.")
+    ] = None,
+    addresses: options.Addresses = None,
     more: Annotated[list[str] | None, Argument(hidden=True)] = None,  # after --address's first
-    since: Since = None,
-    until: Until = None,
-    keep_out: KeepOut = False,
-    time_zone: TimeZone = None,
-    dates: Dates = None,
-    reference: Reference = "",
-    dry_run: DryRun = False,
-    yes: Yes = False,
+    since: options.Since = None,
+    until: options.Until = None,
+    keep_out: options.KeepOut = False,
+    time_zone: options.TimeZone = None,
+    dates: options.Dates = None,
+    reference: options.Reference = "",
+    dry_run: options.DryRun = False,
+    yes: options.Yes = False,
     timeout: Annotated[
         float | None, Option(min=0, metavar="SECONDS", help="Stop waiting after this long.")
     ] = None,
-    folder: DeviceFolder = HERE,
-    as_json: AsJson = False,
+    folder: options.DeviceFolder = options.HERE,
+    as_json: options.AsJson = False,
 ) -> None:
     """Ask to be forgotten, and wait for the receipt."""
     if more and not addresses:
@@ -115,9 +102,11 @@ def withdraw(
 
 
 def purge(
-    logs: Annotated[list[Path], path_argument("LOG...", "Rotated EVE logs, perhaps in gzip.")],
-    folder: DeviceFolder = HERE,
-    as_json: AsJson = False,
+    logs: Annotated[
+        list[Path], options.path_argument("LOG...", "Rotated EVE logs, perhaps in gzip.")
+    ],
+    folder: options.DeviceFolder = options.HERE,
+    as_json: options.AsJson = False,
 ) -> None:
     """Take the flows that were erased here out of logs that Suricata no longer writes."""
     device = Device(folder)

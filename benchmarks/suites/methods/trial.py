@@ -113,11 +113,7 @@ class _Trial:
             except RescindError:  # it diverged
                 continue
             megabytes, seconds = (lab.bytes - moved) / 1e6, time.process_time() - started
-            cost = {
-                "setting": setting,
-                "megabytes": megabytes,
-                "seconds": seconds,
-            }
+            cost = {"setting": setting, "megabytes": megabytes, "seconds": seconds}
             tried.append((self._distance(weights, lab.validation.inputs), weights, cost))
         if not tried:
             return {}

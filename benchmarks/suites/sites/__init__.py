@@ -4,8 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from benchmarks.suites.sites import crowds, gate, leakage, leaving, memory, quality, report
 from benchmarks.suites.sites.report import describe, targets
 from benchmarks.suites.sites.spaces import DealtSpace, SiteSpace, with_model
@@ -71,8 +69,4 @@ def _at_scale(space: SiteSpace) -> Arms:
     if space.is_first:
         forest = with_model(space, "forest")
         found[report.MEMORY] = partial(memory.agent_peak, forest, report.COUNTED_ROWS)
-        for model, name in report.SHORT_RUNS.items():  # a whole run of `paper` wants a GPU
-            own = with_model(space, model)
-            recipe = replace(own.recipe, rounds=5, gradient_rounds=0)
-            found[name] = partial(quality.first_run, own.variant("short", recipe=recipe))
     return found

@@ -42,10 +42,7 @@ def agent_peak(space: SiteSpace, rows: int) -> Figures:
         counted = ledger.statistics_of(ledger.draft(), member.pseudonym)
         if counted is None or sum(counted.packed.rows) < rows:
             raise RescindError("the large device's counts did not arrive")
-        return found | {
-            "rows counted": sum(counted.packed.rows),
-            "cells": counted.packed.size,
-        }
+        return found | {"rows counted": sum(counted.packed.rows), "cells": counted.packed.size}
 
 
 def _join(space: SiteSpace, rows: int, fleet: Simulator) -> None:

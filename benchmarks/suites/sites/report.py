@@ -22,7 +22,6 @@ PIECES, CROWDS, COUNTED_ROWS = 200, (100, 1000, 10_000), 1_000_000
 MODELS = ("forest", "exact", "edge")
 POOLED, ALONE, CUT = "pooled LightGBM", "each site alone", f"forest, {PIECES} devices"
 LOCAL_ONLY = "edge, local steps alone"  # as in a fleet that release 0.1.0 founded
-SHORT_RUNS = {"paper": "paper, five rounds", "edge": "edge, the same five rounds"}
 _EDGE_SHARES = {Path(TON_IOT).name: 0.95, Path(IOT_23).name: 0.85}
 CORRECTED, TOLD = "forest, with each site's correction", "pooled LightGBM, told each row's site"
 LEAKAGE = "what the weights tell"
@@ -123,7 +122,7 @@ def _tables(group: list[Trial]) -> list[str]:
         "seconds": "Seconds",
         **{state: f"{state.capitalize()}, %" for state in ("published", "held", "rejected")},
     }
-    detectors = (POOLED, TOLD, CORRECTED, *MODELS, LOCAL_ONLY, *SHORT_RUNS.values(), CUT, ALONE)
+    detectors = (POOLED, TOLD, CORRECTED, *MODELS, LOCAL_ONLY, CUT, ALONE)
     tables = [arms_table(group, [name for name in detectors if name in arms], quality)]
     if POOLED in arms:
         alone = {

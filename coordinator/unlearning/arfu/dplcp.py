@@ -26,10 +26,7 @@ _PROBE_ROWS = 2000
 def critical_blocks(
     env: Environment, anatomy: Anatomy, weights: Floats, rows: Examples, profile: Profile
 ) -> Mask:
-    rows, classes = (
-        rows[env.random.permutation(len(rows))[:_PROBE_ROWS]],
-        env.model.classes,
-    )
+    rows, classes = (rows[env.random.permutation(len(rows))[:_PROBE_ROWS]], env.model.classes)
     arguments = network_of(env).tensors(weights, anatomy.outlets, rows.inputs)
     ablated = [
         Predictions(

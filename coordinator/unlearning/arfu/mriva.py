@@ -37,11 +37,7 @@ class Reference:
 
 
 def draw_reference(
-    env: Environment,
-    weights: Floats,
-    rows: Examples,
-    census: Census,
-    profile: Profile,
+    env: Environment, weights: Floats, rows: Examples, census: Census, profile: Profile
 ) -> Reference:
     """Unless the batches have the device's class mix, its skew would look like cheating."""
     chances = rows.copies.astype(np.float64)

@@ -38,8 +38,7 @@ KeepOut = Annotated[
     Option("--keep-out", help="Also refuse the addresses' future flows.", rich_help_panel=_PANEL),
 ]
 TimeZone = Annotated[
-    str | None,
-    Option(metavar="ZONE", help="Of times that name none.  [default: this machine's]"),
+    str | None, Option(metavar="ZONE", help="Of times that name none.  [default: this machine's]")
 ]
 Dates = Annotated[
     str | None,

@@ -80,6 +80,14 @@ def say_json(report: object) -> None:
     typer.echo(msgspec.json.format(to_json(report)))
 
 
+def tell(as_json: bool, report: object, *lines: str) -> None:
+    """A command's answer, for a program or for a person."""
+    if as_json:
+        return say_json(report)
+    for line in lines:
+        say(line)
+
+
 def to_json(report: object) -> bytes:
     """JSON is UTF-8, and the name of a file need not be."""
 

@@ -44,9 +44,7 @@ class PlainReader:
             read.append(found)
         numbers, words, origins = zip(*read, strict=True)
         flows = Flows(
-            np.array(numbers, np.float32) + _ZERO,
-            np.array(words, object),
-            _UNLABELLED[: len(rows)],
+            np.array(numbers, np.float32) + _ZERO, np.array(words, object), _UNLABELLED[: len(rows)]
         )
         return Batch("", flows, list(range(1, len(rows) + 1)), list(origins))
 

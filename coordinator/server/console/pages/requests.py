@@ -57,7 +57,7 @@ def erase(context: RequestContext) -> Response:
     selected = in_words(addresses, since, until, Calendar.of(zone))
     effects = [
         f"The flows {selected} will be deleted at {', '.join(devices) or 'every site'}, and leave "
-        f"the model ({', then '.join(request.plan)}).",
+        f"the model ({', then '.join(request.plan)})."
     ]
     if erasure.keep_out:
         effects.append("Their future flows will be refused too.")

@@ -55,11 +55,7 @@ class Table:
 
 
 def delimited(
-    name: str,
-    top: list[Line],
-    rest: Iterator[Line],
-    score: HeaderScore,
-    reading: Reading,
+    name: str, top: list[Line], rest: Iterator[Line], score: HeaderScore, reading: Reading
 ) -> Table:
     """The header is the first of the `top` lines, under any separator, whose cells score highest.
 
