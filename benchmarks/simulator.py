@@ -126,7 +126,8 @@ class Simulator:
         device, (_, labels) = self.devices[name], classified(_batch(flows), self.model.classes)
         live = ~np.isin(labels, self.model.classes.masked)
         names = self.model.classes.names
-        adding.admit(device, lambda: self.model, names, [(flows[live], labels[live])], again=True)
+        batches = [(flows[live], labels[live])]
+        adding.admit(device, lambda: self.model, names, batches, again=True, relabel=True)
 
     def start(self, name: str, worker: Callable[[DeviceStore], Worker] = Worker) -> None:
         link = self.broker.connect(self._topics.inbox(name))

@@ -20,7 +20,7 @@ from coordinator.status import reports, site_reports
 from coordinator.store.changes import Author
 from coordinator.unlearning.custom import Unlearn
 from coordinator.unlearning.registry import configured
-from edge_sdk.common.diagnosis import Finding
+from edge_sdk.common.diagnosis import Diagnosis
 from edge_sdk.common.readers.admission import Added
 from edge_sdk.common.readers.sources import Source
 from edge_sdk.common.storage.files import StrPath, require_empty, write_atomically
@@ -315,10 +315,11 @@ class Coordinator:
         again: bool = False,
         time_zone: str | None = None,
         dates: str | None = None,
+        relabel: bool = False,
     ) -> Added:
         """Store more rows of the coordinator's own, as `Device.add` does."""
         rows, signatures = Local.of(source, on_bad_row), list[Upload](map(Local.of, alerts))
-        add = training.AddRows(rows, label, signatures, False, again, time_zone, dates)
+        add = training.AddRows(rows, label, signatures, False, again, time_zone, dates, relabel)
         return self._executor.run(add).added
 
     def remove_rows(
@@ -413,7 +414,7 @@ class Coordinator:
         """
         removal.unpack_bundle(self._executor.run(removal.Export(request, with_model)), Path(folder))
 
-    def doctor(self) -> list[Finding]:
+    def doctor(self) -> list[Diagnosis]:
         """Try each link from here to the devices."""
         return self._executor.run(upkeep.Doctor())
 

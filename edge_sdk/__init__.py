@@ -2,7 +2,16 @@
 
 from edge_sdk.common.verification import Verification, verify
 from edge_sdk.detection.answers import Detection
+from edge_sdk.detection.findings import Finding
 from edge_sdk.device import Device
 from protocol.errors import RescindError, VerificationError
 
-__all__ = ["Detection", "Device", "RescindError", "Verification", "VerificationError", "verify"]
+__all__ = [
+    "Detection",
+    "Device",
+    "Finding",
+    "RescindError",
+    "Verification",
+    "VerificationError",
+    "verify",
+]

@@ -17,18 +17,24 @@ from edge_sdk.agent.budget import Budget
 from edge_sdk.agent.doctor import await_contact, examine
 from edge_sdk.agent.loop import Agent
 from edge_sdk.common.background import Background
-from edge_sdk.common.diagnosis import Finding
+from edge_sdk.common.diagnosis import Diagnosis
 from edge_sdk.common.learning.inference import detects_nothing
 from edge_sdk.common.readers.admission import Added
+from edge_sdk.common.readers.labels import class_index
 from edge_sdk.common.readers.lines import refuse
 from edge_sdk.common.readers.sources import Source, dated, read
+from edge_sdk.common.readers.tables.table import fold
 from edge_sdk.common.storage.files import FolderBusy, StrPath, exclusive, is_locked, read_bounded
 from edge_sdk.common.storage.layout import receipt_path
-from edge_sdk.detection.answers import Detection
-from edge_sdk.detection.detector import Detector, Wanted
+from edge_sdk.detection.answers import UNFAMILIAR, Detection
+from edge_sdk.detection.detector import Detector, Keep, Wanted
+from edge_sdk.detection.findings import Finding
+from edge_sdk.detection.following import Follower
 from edge_sdk.detection.remembering import flush_all
-from edge_sdk.store import adding, erasing, limiting, sensor_logs, withdrawing
+from edge_sdk.detection.watching import Watch
+from edge_sdk.store import adding, erasing, limiting, sample, sensor_logs, withdrawing
 from edge_sdk.store.folder import DeviceStore, Limits, Pending
+from edge_sdk.store.silences import Silence, with_counts
 from protocol.crypto.keys import Identity
 from protocol.errors import InvalidInput, RescindError, StorageFault, Unavailable, Unmet, WrongState
 from protocol.model.manifest import Model
@@ -60,6 +66,9 @@ class DeviceStatus(Struct, frozen=True):
     bytes_today: int
     set_aside: dict[str, int] = {}  # rows of classes that the model lacks, as after a restore
     detects_nothing: bool = False  # the fleet's model has learned no attack
+    sampled: int = 0  # distinct rows in the rolling sample
+    local: int = 0  # rows that teach only this site
+    warnings: list[str] = []
 
 
 class Device:
@@ -105,28 +114,64 @@ class Device:
         again: bool = False,
         time_zone: str | None = None,
         dates: str | None = None,
+        relabel: bool = False,
     ) -> Added:
         """Store labelled flows from a file or from mappings: all of them, or none.
 
-        `label` is the class of them all. With Suricata's `alerts`, a flow that raised none is
-        benign, and the others have `label`, or else their alert's category. A bad row raises,
-        unless `on_bad_row` takes it. Flows that were withdrawn are left out and counted; `again`
-        stores those whose receipt is in. Times without a zone are in `time_zone`, or else in this
-        machine's. `dates` like 04/03/2026 are "day-first" or "month-first".
+        `label` is the class of them all. With Suricata's `alerts`, a flow that raised one has
+        `label` or else the alert's category, and those of hosts that raised none are benign. A bad
+        row raises, unless `on_bad_row` takes it. Flows that were withdrawn are left out and
+        counted; `again` stores those whose receipt is in. Times without a zone are in `time_zone`,
+        or else in this machine's. `dates` like 04/03/2026 are "day-first" or "month-first". Flows
+        that are held under another class raise, unless `relabel` is set.
         """
         calendar = Calendar.of(time_zone, dates)
+        store, on_problem = self._store, on_bad_row or refuse
         return adding.add(
-            self._store, self._model, source, label, alerts, on_bad_row or refuse, again, calendar
+            store, self._model, source, label, alerts, on_problem, again, calendar, relabel
         )
 
-    def label(self, ids: Sequence[str], label: str, *, again: bool = False) -> int:
-        """Store flows that `score`, `detect` or `follow` gave as of this class. Returns how many.
+    def label(
+        self, ids: Sequence[str], label: str, *, again: bool = False, share: bool = False
+    ) -> int:
+        """Store flows under this class, by their ids or their findings'. Returns how many.
 
         Under a benign class they raise no more alerts on this device, also in a running `follow`.
-        A flow that was withdrawn raises, unless its receipt is in and `again` is set.
+        If the fleet calls them attacks, they teach it otherwise only with `share`. A flow that was
+        withdrawn raises, unless its receipt is in and `again` is set.
         """
         flush_all()
-        return adding.correct(self._store, self._model, ids, label, again)
+        return adding.correct(self._store, self._model, ids, label, again, share)
+
+    def silence(
+        self,
+        address: str,
+        *,
+        port: int | None = None,
+        label: str | None = None,
+        until: Moment | None = None,
+    ) -> Silence:
+        """Report no flows to or from an address or a range, or only those to `port` or of `label`.
+
+        They are counted, and teach no model.
+        """
+        if label is not None and fold(label) != UNFAMILIAR:
+            classes = self._model().classes
+            label = classes.names[class_index(classes, label)]
+        elif label is not None:
+            label = UNFAMILIAR
+        added = self._store.silences.add(Silence.of(address, port, label, until))
+        self._detector.reload()
+        return added
+
+    def silences(self) -> list[Silence]:
+        flush_all()
+        return with_counts(self._folder, self._store.silences.values())
+
+    def unsilence(self, silence: str) -> None:
+        """By its id."""
+        self._store.silences.remove(silence)
+        self._detector.reload()
 
     def score(
         self,
@@ -151,6 +196,7 @@ class Device:
         explain: bool = False,
         group: float | None = None,
         unfamiliar: bool = False,
+        only_alerts: bool = False,
         on_bad_row: OnProblem | None = None,
     ) -> Iterator[Detection]:
         """A detection for each row of a file. A bad row raises, unless `on_bad_row` takes it.
@@ -159,8 +205,10 @@ class Device:
         `explain`, those name the features that decided them. With `group`, the alerts of one
         class, source, destination and port within so many seconds come as one, with a `count`.
         With `unfamiliar`, a forest also reports flows unlike this site's benign rows.
+        `only_alerts` leaves the other flows out, which is quicker.
         """
-        wanted = Wanted.of(keep_benign, explain, group, unfamiliar)
+        keep: Keep = "all" if keep_benign else "alerts"
+        wanted = Wanted(keep, explain, group, unfamiliar, only_alerts=only_alerts)
         return self._detector.detect(file, on_bad_row or refuse, wanted)
 
     def follow(
@@ -172,14 +220,42 @@ class Device:
         explain: bool = False,
         group: float | None = None,
         unfamiliar: bool = False,
+        only_alerts: bool = False,
         on_bad_row: OnProblem | None = None,
     ) -> Iterator[Detection]:
         """Like `detect`, on a growing log or on standard input ("-"), until `stop` is set.
 
         It goes on where the last call on that log stopped, and always uses the newest model.
         """
-        wanted = Wanted.of(keep_benign, explain, group, unfamiliar)
+        keep: Keep = "all" if keep_benign else "alerts"
+        wanted = Wanted(keep, explain, group, unfamiliar, only_alerts=only_alerts)
         return self._detector.follow(file, stop, on_bad_row or refuse, wanted)
+
+    def find(self, file: StrPath, *, on_bad_row: OnProblem | None = None) -> Iterator[Finding]:
+        """A file's alerts and unfamiliar flows, as one finding for each host and behaviour."""
+        schema = self._detector.in_service().model.encoder.schema
+        batches = read(file, schema, on_bad_row or refuse)
+        return Watch(self._detector, None, learn=False).read(batches)
+
+    def watch(
+        self,
+        file: StrPath,
+        stop: threading.Event,
+        *,
+        learn: bool = False,
+        on_bad_row: OnProblem | None = None,
+    ) -> Iterator[Finding]:
+        """Like `find`, on a log as `follow` reads it. A finding comes again as it grows.
+
+        With `learn`, the device keeps a rolling sample of the log's ordinary flows as benign rows.
+        """
+        follower = Follower(file, self._folder, self._detector.journal, purpose="/findings")
+        return Watch(self._detector, follower, learn=learn).follow(stop, on_bad_row or refuse)
+
+    @property
+    def flows_read(self) -> int:
+        """By all detection through this object."""
+        return self._detector.flows
 
     def withdraw(
         self,
@@ -260,6 +336,9 @@ class Device:
             bytes_today=Budget(store).today,
             set_aside=store.rows.set_aside(),
             detects_nothing=bool(model and detects_nothing(model)),
+            sampled=sample.size(store),
+            local=store.rows.local(),
+            warnings=list(filter(None, [adding.fullness(store)])),
         )
 
     def limit(
@@ -288,7 +367,7 @@ class Device:
             keep_days=keep_days,
         )
 
-    def doctor(self, *, timeout: float = 10.0) -> list[Finding]:
+    def doctor(self, *, timeout: float = 10.0) -> list[Diagnosis]:
         """Try each link from here to the coordinator."""
         if self._store.database.read_only:
             return examine(self._store, None)

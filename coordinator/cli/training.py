@@ -24,6 +24,7 @@ from edge_sdk.common.cli.options import (
     Dates,
     FlowFiles,
     Label,
+    Relabel,
     SkipBadRows,
     TimeZone,
 )
@@ -125,6 +126,7 @@ def add_rows(
     alerts: Alerts = None,
     skip_bad_rows: SkipBadRows = False,
     again: Again = False,
+    relabel: Relabel = False,
     time_zone: TimeZone = None,
     dates: Dates = None,
     folder: FleetFolder = HERE,
@@ -134,16 +136,16 @@ def add_rows(
     """Store labelled flows for the next training run, and for judging models."""
     fleet, signatures = connect(folder, url), list[Upload](map(Local.of, alerts or []))
 
-    def add(file: Path) -> Added:
+    def add(file: Path, may_relabel: bool) -> Added:
         rows = ops.AddRows(
-            Local.of(file), label, signatures, skip_bad_rows, again, time_zone, dates
+            Local.of(file), label, signatures, skip_bad_rows, again, time_zone, dates, may_relabel
         )
         answer = fleet.run(rows)
         for problem in answer.bad_rows:
             say(f"skipped {file}, {problem}", aside=True)
         return answer.added
 
-    shell.add_files(files, add, as_json)
+    shell.add_files(files, add, relabel, as_json)
 
 
 def add_class(

@@ -20,7 +20,7 @@ from coordinator.terminal import print_table
 from coordinator.wording import abridged
 from edge_sdk.common.cli.options import HERE, AsJson, Yes, path_argument, path_option
 from edge_sdk.common.cli.program import Commands
-from edge_sdk.common.cli.shell import confirm, report_findings, say, say_json, tell
+from edge_sdk.common.cli.shell import confirm, report_diagnoses, say, say_json, tell
 from edge_sdk.common.storage.files import read_text
 from protocol.errors import InvalidInput, Unmet
 from protocol.transport.broker import nodes_of
@@ -164,7 +164,7 @@ def doctor(
     folder: options.FleetFolder = HERE, url: options.Url = None, as_json: AsJson = False
 ) -> None:
     """Try each link from here to the devices, and name the one that is broken."""
-    report_findings(options.connect(folder, url).run(ops.Doctor()), as_json)
+    report_diagnoses(options.connect(folder, url).run(ops.Doctor()), as_json)
 
 
 def check_gpu(model: options.Model = "edge", as_json: AsJson = False) -> None:

@@ -206,6 +206,8 @@ class Roster:
                 knows=hello.knows,
                 handovers=hello.handovers,
                 issued=list(member.issued),
+                sampled=hello.sampled,
+                offered=member.offered if hello.sampled == member.sampled else [],
             )
             if heard.taught and heard.taught not in hello.marks and heard.canaries:
                 heard.lost_rows_in, heard.taught = heard.canaries[-1].version, b""

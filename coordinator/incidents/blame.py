@@ -20,7 +20,7 @@ from protocol.model.manifest import Model
 
 OWN_ROWS = "(coordinator)"  # no device can have this name
 
-Finding = Literal["suspect", "taught", "ranked", "untaught", "right"]
+Conclusion = Literal["suspect", "taught", "ranked", "untaught", "right"]
 MOST_FLOWS = 10_000
 
 
@@ -34,7 +34,7 @@ class BlameReport(Struct, frozen=True):
     model: str
     flows: int  # that it got wrong
     already_right: int
-    finding: Finding
+    finding: Conclusion
     summary: str
     devices: list[Share]  # the most to blame first
 
@@ -80,7 +80,7 @@ def find_mistakes(model: Model, flows: Flows, should_be: str | None) -> Mistakes
     return Mistakes(model, flows[wrong], given[wrong], right[wrong])
 
 
-def _finding(found: Attribution, shares: list[Share]) -> tuple[Finding, str]:
+def _finding(found: Attribution, shares: list[Share]) -> tuple[Conclusion, str]:
     if suspects := [each.name for each in shares if each.suspect]:
         return "suspect", (
             f"Suspect: {', '.join(suspects)}. It holds flows like these under the wrong class and "

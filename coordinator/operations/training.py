@@ -196,7 +196,7 @@ class AddedRows(Struct, frozen=True):
 class AddRows(Command[AddedRows], frozen=True):
     """Store more rows of the coordinator's own."""
 
-    spec = Spec("add_rows", "POST /rows/add", logs=("label", "again"))
+    spec = Spec("add_rows", "POST /rows/add", logs=("label", "again", "relabel"))
 
     source: Upload
     label: Word | None = None
@@ -205,6 +205,7 @@ class AddRows(Command[AddedRows], frozen=True):
     again: bool = False
     time_zone: Word | None = None
     dates: Word | None = None
+    relabel: bool = False
 
     def run(self, context: Context) -> AddedRows:
         calendar, told = Calendar.of(self.time_zone, self.dates), list[str]()
@@ -218,6 +219,13 @@ class AddRows(Command[AddedRows], frozen=True):
         with self.source.as_source() as source, ExitStack() as files:
             alerts = [files.enter_context(each.as_file()) for each in self.alerts]
             added = own_rows.add(
-                context.store, source, self.label, alerts, on_bad_row, self.again, calendar
+                context.store,
+                source,
+                self.label,
+                alerts,
+                on_bad_row,
+                self.again,
+                calendar,
+                self.relabel,
             )
         return AddedRows(added, told)

@@ -17,16 +17,16 @@ from coordinator.service import backups
 from coordinator.status import doctor, reports
 from coordinator.status.reports import KeyReport, MoveReport
 from coordinator.store.folder import Store
-from edge_sdk.common.diagnosis import Finding
+from edge_sdk.common.diagnosis import Diagnosis
 from edge_sdk.common.storage.files import StrPath
 
 
-class Doctor(Command[list[Finding]], frozen=True):
+class Doctor(Command[list[Diagnosis]], frozen=True):
     """Try each link from the server to the devices."""
 
     spec = Spec("doctor", "POST /doctor")
 
-    def run(self, context: Context) -> list[Finding]:
+    def run(self, context: Context) -> list[Diagnosis]:
         return doctor.examine(context.store)
 
 

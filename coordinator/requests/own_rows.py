@@ -1,6 +1,6 @@
 """Change the coordinator's own rows, after the fleet was founded."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from coordinator.data.splitting import distinct
 from coordinator.models import family_of
 from coordinator.store.folder import Store
 from coordinator.store.own_rows import PARTS, OwnRows, digests, split_digests
-from edge_sdk.common.readers.admission import Added, Admitted
+from edge_sdk.common.readers.admission import Added, Admitted, Relabelling
 from edge_sdk.common.readers.lines import OnBadRow
 from edge_sdk.common.readers.sources import Source, read
 from edge_sdk.common.storage.files import StrPath
@@ -21,7 +21,7 @@ from edge_sdk.common.storage.tombstones import Tombstone, Tombstones
 from protocol.arrays import Ints, Mask
 from protocol.errors import InvalidInput, NotFound, WrongState
 from protocol.model.encoder import Flows
-from protocol.origins import Calendar, Clock
+from protocol.origins import NOWHERE, Calendar, Clock, Origin
 from protocol.receipts.selector import Found, Selector
 
 MOST_REMOVED = 500_000  # distinct rows, whose digests one receipt can hold
@@ -35,6 +35,7 @@ def add(
     on_bad_row: OnBadRow,
     again: bool,
     calendar: Calendar,
+    relabel: bool = False,
 ) -> Added:
     admitted = Admitted(store.excluded_classes(), on_bad_row, calendar, Clock.here())
     parts, rows = [], 0
@@ -52,6 +53,7 @@ def add(
             ("withdrawn", _was_removed(store, flows, again)),
         ):
             left_out[reason], kept = int((kept & unwanted).sum()), kept & ~unwanted
+        left_out["relabelled"] = _relabel(store, flows[kept], is_allowed=relabel)
         note_origins(store, flows[kept], flows.labels[kept].tolist())
         flows, copies = distinct(flows[kept])
         held = [store.own_rows[part] for part in PARTS]
@@ -122,6 +124,42 @@ def _take(store: Store, going: Callable[[bytes, int, int], int], whatever_is_lef
             )
         store.own_rows[part] = left
     store.own_rows.start_generation()
+
+
+def _relabel(store: Store, flows: Flows, *, is_allowed: bool) -> int:
+    """As on a device: a flow is the same by its origin, or else if all of its source is held."""
+    secret, held, given = store.config.secret, defaultdict(set), defaultdict(set)
+    parts = {part: store.own_rows[part] for part in PARTS}
+    keys = {part: digests(rows.flows, secret) for part, rows in parts.items()}
+    for part, rows in parts.items():
+        for digest, label in zip(keys[part], rows.labels, strict=True):
+            held[digest].add(label)
+    new = list(zip(digests(flows, secret), flows.labels, flows.all_origins().tolist(), strict=True))
+    for digest, label, _ in new:
+        given[digest].add(label)
+    is_all_held = given.keys() <= held.keys()
+
+    def is_held_as(old: int, digest: bytes, origin: Origin) -> bool:
+        if origin == NOWHERE or not store.origins.copies(digest, old):
+            return is_all_held
+        return any(each.label == old for each in store.origins.of(digest, origin))
+
+    changes = [
+        ((digest, old), label)
+        for digest, label, origin in new
+        for old in held[digest] - given[digest]
+        if is_held_as(old, digest, (*origin,))
+    ]
+    if changes and not is_allowed:
+        raise Relabelling(len(changes))
+    for (digest, old), label in (moved := dict(changes)).items():
+        for placed in (each for each in store.origins.of(digest) if each.label == old):
+            store.origins.delete(placed)
+            store.origins.merge([placed._replace(label=label)])
+    for part, rows in parts.items() if moved else ():
+        labels = [moved.get(key, key[1]) for key in zip(keys[part], rows.labels, strict=True)]
+        store.own_rows[part] = msgspec.structs.replace(rows, labels=labels)
+    return len(changes)
 
 
 def _tombstones(store: Store) -> Tombstones:

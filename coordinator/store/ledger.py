@@ -219,6 +219,7 @@ class Drafting:
         self._balances = Records(database, "meta", Balance)
         self._saved = Records(database, "meta", _Saved)
         self._statistics = Records(database, "sheets", OwnerStatistics)
+        self._earlier_statistics = Records(database, "earlier_sheets", OwnerStatistics)
         self._totals = Records(database, "meta", _Totals)
 
     @property
@@ -261,6 +262,11 @@ class Drafting:
     def statistics_of(self, draft: Draft, owner: str) -> OwnerStatistics | None:
         is_known = draft.base or owner in draft.statistics
         return draft.statistics.get(owner) if is_known else self._statistics.get(owner)
+
+    def tallies_of(self, owner: str) -> list[int]:
+        """That of the model in service, and that to which a rollback would return."""
+        books = self._statistics, self._earlier_statistics
+        return [owned.tally for book in books if (owned := book.get(owner))]
 
     def totals(self, draft: Draft, classes: int) -> Statistics:
         if draft.base or (stored := self._totals.get(_TOTALS)) is None:

@@ -172,6 +172,7 @@ class Member(Struct):
     lost_rows_in: int | None = field(default=None, name="reimaged_in")
     taught: bytes = b""  # the mark of the rows from which it last taught
     offered: list[int] = []  # its `counts` when it last took part in a run, released or not
+    sampled: int = 0  # as in its hello. A rolling sample changes, though its counts do not
     handovers: int = 0  # how many of the coordinator's it has followed
     pending: PendingCredentials | None = field(default=None, name="seat")
 

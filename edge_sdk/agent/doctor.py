@@ -3,8 +3,9 @@
 import time
 from contextlib import suppress
 
-from edge_sdk.common.diagnosis import Finding, broker_findings, disk, try_broker
+from edge_sdk.common.diagnosis import Diagnosis, diagnose_broker, disk, try_broker
 from edge_sdk.common.learning.inference import DETECTS_NOTHING, detects_nothing
+from edge_sdk.store.adding import fullness
 from edge_sdk.store.folder import Contact, DeviceStore
 from protocol.errors import StorageFault
 from protocol.release import RELEASE, is_newer
@@ -25,32 +26,34 @@ def await_contact(store: DeviceStore, timeout: float) -> Contact | None:
     return None
 
 
-def examine(store: DeviceStore, contact: Contact | None) -> list[Finding]:
+def examine(store: DeviceStore, contact: Contact | None) -> list[Diagnosis]:
     fleet, found = store.fleet, [disk(store.folder, store.database)]
     outage = None if contact else try_broker(fleet, fleet.broker, store.profile.name, store.access)
-    found += broker_findings(fleet.broker, outage)
+    found += diagnose_broker(fleet.broker, outage)
     if contact:
-        found += [Finding("coordinator", "ok", "it answered"), _clock(contact), _version(contact)]
+        found += [Diagnosis("coordinator", "ok", "it answered"), _clock(contact), _version(contact)]
     elif store.database.read_only:
         detail = "it was not asked, since that takes write access to the device's folder"
-        found.append(Finding("coordinator", "warning", detail))
+        found.append(Diagnosis("coordinator", "warning", detail))
     elif not outage:
         problem = "it did not answer; check that `rescind serve` runs, and `rescind devices`"
-        found.append(Finding("coordinator", "broken", problem))
+        found.append(Diagnosis("coordinator", "broken", problem))
+    if warning := fullness(store):
+        found.append(Diagnosis("rows", "warning", warning))
     if (model := store.model()) and detects_nothing(model):
-        found.append(Finding("model", "warning", f"{model.version} {DETECTS_NOTHING}"))
+        found.append(Diagnosis("model", "warning", f"{model.version} {DETECTS_NOTHING}"))
     return found
 
 
-def _clock(contact: Contact) -> Finding:
+def _clock(contact: Contact) -> Diagnosis:
     if abs(minutes := contact.minutes_ahead) <= _MOST_MINUTES_OFF:
-        return Finding("clock", "ok", "it agrees with the coordinator's")
+        return Diagnosis("clock", "ok", "it agrees with the coordinator's")
     side = "ahead of" if minutes > 0 else "behind"
-    return Finding("clock", "warning", f"it is {abs(minutes):,} minutes {side} the coordinator's")
+    return Diagnosis("clock", "warning", f"it is {abs(minutes):,} minutes {side} the coordinator's")
 
 
-def _version(contact: Contact) -> Finding:
+def _version(contact: Contact) -> Diagnosis:
     both = f"{RELEASE} here, {contact.release} at the coordinator"
     if is_newer(RELEASE, than=contact.release):
-        return Finding("version", "warning", f"{both}; upgrade the coordinator first")
-    return Finding("version", "ok", both)
+        return Diagnosis("version", "warning", f"{both}; upgrade the coordinator first")
+    return Diagnosis("version", "ok", both)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from edge_sdk.store import erasing
+from edge_sdk.store import erasing, sample
 from edge_sdk.store.folder import DeviceStore
 from edge_sdk.store.rows import Pages
 from protocol.model.manifest import Model
@@ -33,6 +33,8 @@ def tally(store: DeviceStore, model: Model, step: Tally, excluded: list[int]) ->
         if step.recount:
             return Tallied(count(partial(rows.counted_by, step.number)), False, step.number)
         number = rows.tallies.begin()
+        if model.encoder.forest:
+            sample.keep_only_for(store, {number, *step.held})
         if step.known and count(partial(rows.counted_by, step.number)).digest() == step.known:
             return Tallied(count(partial(rows.changes_since, step.number)), True, number)
         return Tallied(count(partial(rows.counted_by, number)), False, number)

@@ -16,6 +16,7 @@ from edge_sdk.agent.moving import Connect, Mover
 from edge_sdk.agent.wiping import Wiper
 from edge_sdk.agent.worker import Refuse, Worker, is_recount
 from edge_sdk.common.storage.layout import receipt_path
+from edge_sdk.store import sample
 from edge_sdk.store.alert_counts import AlertNews
 from edge_sdk.store.folder import HOUR, Contact, DeviceStore
 from edge_sdk.store.withdrawing import withdraw_aged
@@ -186,6 +187,7 @@ class Agent:
                 move_failure=self._mover.failure,
                 alerts=self._alerts.untold,
                 marks=sorted({state.mark, *state.taught} - {b""}),
+                sampled=sample.state(store).admissions,
             )
         self._announced, self._told_hindrance = state.revision, hello.hindrance
         # Each device has a pace of its own, so that a fleet does not check in all at once.

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from edge_sdk.common.storage.database import Records
 from edge_sdk.common.storage.files import write_atomically
-from edge_sdk.store import erasing
+from edge_sdk.store import erasing, sample
 from edge_sdk.store.folder import DeviceStore
 from protocol.crypto.keys import Signed
 from protocol.model.manifest import Version
@@ -55,7 +55,8 @@ class Wiper:
         unscrubbed = [each for each in store.erasures.values() if not each.is_scrubbed]
         if not unscrubbed:
             return False
-        store.scrub(rebuild=any(e.found.flows or e.withdrawal for e in unscrubbed))
+        has_rolled = sample.state(store).admissions > 0  # and so may have scraps of any flow
+        store.scrub(rebuild=has_rolled or any(e.found.flows or e.withdrawal for e in unscrubbed))
         write_atomically(store.folder / _ERASED_FILE, b"")
         with store.change():
             for erasure in unscrubbed:

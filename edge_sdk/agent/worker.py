@@ -11,7 +11,7 @@ from edge_sdk.common.learning import aux_head, membership, training
 from edge_sdk.common.learning.aux_head import Frozen
 from edge_sdk.common.learning.runtime import Engine, runtime_for
 from edge_sdk.common.learning.training import Examples
-from edge_sdk.store import erasing
+from edge_sdk.store import erasing, sample
 from edge_sdk.store.folder import DeviceStore
 from protocol.arrays import Floats, Mask
 from protocol.errors import Rejected, RescindError
@@ -65,6 +65,7 @@ class Worker:
         random = np.random.default_rng(task.seed)
         match step:
             case steps.Train():
+                sample.pin(self.store)
                 return self.train(model, step, task.excluded, random)
             case steps.EvaluateCorrection():
                 return scoring.score_correction(self.store, model, task.excluded)
@@ -147,8 +148,8 @@ class Worker:
             return self._sides[key]
 
         def frozen(rows: Examples, chosen: Mask) -> Frozen:
-            sample = rows[np.flatnonzero(chosen)[:_MOST_FROZEN]]
-            return Frozen.of(self._engine(model), model.weights, sample)
+            some = rows[np.flatnonzero(chosen)[:_MOST_FROZEN]]
+            return Frozen.of(self._engine(model), model.weights, some)
 
         held, withdrawal = self._examples(model.encoder), target.withdrawal
         usable = ~np.isin(held.labels, task.excluded)

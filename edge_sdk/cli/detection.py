@@ -1,8 +1,9 @@
 """The commands that report flows, and that correct what was reported."""
 
 import signal
-import sys
 import threading
+from collections.abc import Iterator
+from contextlib import closing
 from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
@@ -12,11 +13,27 @@ import msgspec
 from typer import Argument, Option
 
 from edge_sdk.common.cli import shell
-from edge_sdk.common.cli.options import HERE, Again, AsJson, DeviceFolder, path_argument
+from edge_sdk.common.cli.options import (
+    HERE,
+    Again,
+    AsJson,
+    DeviceFolder,
+    path_argument,
+    path_option,
+)
 from edge_sdk.common.cli.shell import say, tell
+from edge_sdk.detection.answers import Detection
+from edge_sdk.detection.findings import Finding
 from edge_sdk.detection.following import STANDARD_INPUT
+from edge_sdk.detection.output import Format, Output
 from edge_sdk.device import Device
 from protocol.errors import InvalidInput
+
+OutputFile = Annotated[
+    Path | None,
+    path_option("--output", metavar="FILE", help="Append to this file, which may be rotated."),
+]
+OutputFormat = Annotated[Format, Option("--format", help="With ecs, Elastic Common Schema.")]
 
 
 def detect(
@@ -35,30 +52,40 @@ def detect(
     unfamiliar: Annotated[
         bool, Option("--unfamiliar", help="Also report flows unlike this site's benign rows.")
     ] = False,
+    findings: Annotated[
+        bool, Option("--findings", help="Print one record for each host and kind of behaviour.")
+    ] = False,
+    output: OutputFile = None,
+    form: OutputFormat = "json",
     folder: DeviceFolder = HERE,
 ) -> None:
     """Print a JSON line for each flow that looks like an attack. FILE may be - for a pipe."""
-    device, bad_rows, flows = Device(folder), shell.BadRows(), 0
+    if findings and (everything or explain or group is not None):
+        raise InvalidInput("--all, --explain and --group are for single alerts, not for --findings")
+    device, bad_rows = Device(folder), shell.BadRows()
     live = follow or str(file) == STANDARD_INPUT
-    read = partial(device.follow, stop=_stop_on_signal()) if live else partial(device.detect)
-    found = read(
-        file,
-        keep_benign=everything,
-        explain=explain,
-        group=group,
-        unfamiliar=unfamiliar,
-        on_bad_row=bad_rows,
-    )
-    encode, out = msgspec.json.Encoder().encode, sys.stdout.buffer
-    for detection in found:
-        flows += 1
-        if everything or detection.alert:
-            if follow and detection.time is None:
+    found: Iterator[Detection | Finding]
+    if findings:
+        find = partial(device.watch, stop=stop_on_signal()) if live else partial(device.find)
+        found = find(file, on_bad_row=bad_rows)
+    else:
+        read = partial(device.follow, stop=stop_on_signal()) if live else partial(device.detect)
+        found = read(
+            file,
+            keep_benign=everything,
+            explain=explain,
+            group=group,
+            unfamiliar=unfamiliar,
+            only_alerts=not everything,
+            on_bad_row=bad_rows,
+        )
+    with closing(Output(output, form, live=live)) as out:
+        for record in found:
+            if follow and isinstance(record, Detection) and record.time is None:
                 now = datetime.now(timezone.utc).isoformat(timespec="microseconds")
-                detection = msgspec.structs.replace(detection, time=now)
-            out.write(encode(detection) + b"\n")
-            if live:
-                out.flush()
+                record = msgspec.structs.replace(record, time=now)
+            out.write(record)
+    flows = device.flows_read
     if bad_rows.count and not flows:
         raise InvalidInput(f"no row of {file} could be read; see the lines above")
     if bad_rows.count:
@@ -68,22 +95,64 @@ def detect(
 
 
 def label(
-    ids: Annotated[list[str], Argument(metavar="IDS...", help="The flows.")],
+    ids: Annotated[list[str], Argument(metavar="IDS...", help="Of flows, or of findings.")],
     name: Annotated[str, Option("--class", metavar="NAME", help="What these flows really are.")],
+    share: Annotated[
+        bool, Option("--share", help="Teach the whole fleet that such attacks are benign.")
+    ] = False,
     again: Again = False,
     folder: DeviceFolder = HERE,
     as_json: AsJson = False,
 ) -> None:
-    """Store flows under their right class, by the ids that `detect` printed."""
-    flows = Device(folder).label(ids, name, again=again)
-    tell(
-        as_json,
-        {"flows": flows},
-        f"{flows:,} stored as {name}. The next training run learns from them.",
-    )
+    """Store flows under their right class, by the ids that `detect` or `run` printed."""
+    device = Device(folder)
+    flows, local = device.label(ids, name, again=again, share=share), device.status().local
+    lines = [f"{flows:,} stored as {name}. The next training run learns from them."]
+    if local and not share:
+        lines.append(
+            "It leaves out benign rows that the fleet calls attacks, unless you add --share. This "
+            f"site has {local:,}, which teach only its own correction."
+        )
+    tell(as_json, {"flows": flows}, *lines)
 
 
-def _stop_on_signal() -> threading.Event:
+def add_silence(
+    address: Annotated[str, Option(metavar="IP|CIDR", help="Flows to or from this.")],
+    port: Annotated[int | None, Option(metavar="N", help="Only those to this port.")] = None,
+    name: Annotated[
+        str | None, Option("--class", metavar="NAME", help="Only this class, or unfamiliar.")
+    ] = None,
+    until: Annotated[
+        str | None, Option(metavar="DATE", help="Until this time, or the end of this day.")
+    ] = None,
+    folder: DeviceFolder = HERE,
+    as_json: AsJson = False,
+) -> None:
+    """Report some flows no more, on this device alone. No model learns from it."""
+    added = Device(folder).silence(address, port=port, label=name, until=until)
+    tell(as_json, added, f"Silence {added.id}: flows {added.describe()}")
+
+
+def list_silences(folder: DeviceFolder = HERE, as_json: AsJson = False) -> None:
+    """Show the silences, and how many flows each has kept quiet."""
+    silences = Device(folder).silences()
+    lines = [
+        f"{each.id}  {each.describe()}{'' if each.is_in_force else ' (over)'}: {each.flows:,} flows"
+        for each in silences
+    ]
+    tell(as_json, silences, *lines or ["There are no silences."])
+
+
+def remove_silence(
+    silence: Annotated[str, Argument(metavar="ID", help="From `silence list`.")],
+    folder: DeviceFolder = HERE,
+) -> None:
+    """Report those flows again."""
+    Device(folder).unsilence(silence)
+    say(f"Silence {silence} is removed.")
+
+
+def stop_on_signal() -> threading.Event:
     """The first signal lets the lines in hand finish, so that a restart repeats none."""
     stop = threading.Event()
 

@@ -1,20 +1,26 @@
 """The commands that join a fleet, take part in it, and look after the device."""
 
 import ctypes
-from contextlib import suppress
+import logging
+import threading
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+from edge_sdk.cli.detection import OutputFile, OutputFormat, stop_on_signal
 from edge_sdk.common.cli import logs, options, shell
 from edge_sdk.common.cli.shell import say, say_json, tell
 from edge_sdk.common.learning.inference import DETECTS_NOTHING
 from edge_sdk.common.readers.admission import Added
+from edge_sdk.detection.output import Output
 from edge_sdk.device import Device
+from protocol.errors import InvalidInput, RescindError
 
 _M_ARENA_MAX = -8
+_RETRY_SECONDS = 5.0
 
 
 def join(
@@ -37,6 +43,7 @@ def add(
     alerts: options.Alerts = None,
     skip_bad_rows: options.SkipBadRows = False,
     again: options.Again = False,
+    relabel: options.Relabel = False,
     time_zone: options.TimeZone = None,
     dates: options.Dates = None,
     folder: options.DeviceFolder = options.HERE,
@@ -45,22 +52,64 @@ def add(
     """Store labelled flows on this device. Each file is stored whole or not at all."""
     take = partial(Device(folder).add, label=label, alerts=alerts or (), again=again)
 
-    def add_file(file: Path) -> Added:
+    def add_file(file: Path, may_relabel: bool) -> Added:
         on_bad_row = shell.BadRows() if skip_bad_rows else None
-        return take(file, on_bad_row=on_bad_row, time_zone=time_zone, dates=dates)
+        return take(
+            file, on_bad_row=on_bad_row, time_zone=time_zone, dates=dates, relabel=may_relabel
+        )
 
-    shell.add_files(files, add_file, as_json)
+    shell.add_files(files, add_file, relabel, as_json)
 
 
 def run(
-    folder: options.DeviceFolder = options.HERE, log_format: options.LogFormat = "text"
+    follow: Annotated[
+        Path | None,
+        options.path_option(
+            metavar="LOG", help="Also report findings in this log, and learn its ordinary flows."
+        ),
+    ] = None,
+    output: OutputFile = None,
+    form: OutputFormat = "json",
+    folder: options.DeviceFolder = options.HERE,
+    log_format: options.LogFormat = "text",
 ) -> None:
     """Train with the fleet and receive models, until stopped."""
+    if output and not follow:
+        raise InvalidInput("--output is for the findings of --follow; name the sensor's log too")
     logs.start(log_format)
     with suppress(AttributeError):  # only glibc has it, and a heap for each thread costs a MiB
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     with suppress(KeyboardInterrupt), Device(folder) as device:
-        device.wait()
+        if follow:
+            with closing(Output(output, form, live=True)) as out:
+                _watch(device, follow, out)
+        else:
+            device.wait()
+
+
+def _watch(device: Device, log_file: Path, out: Output) -> None:
+    """The agent goes on whatever becomes of detection, since it must carry out erasures."""
+    stop, failures, told = stop_on_signal(), list[Exception](), ""
+
+    def await_agent() -> None:
+        try:
+            device.wait()
+        except Exception as error:
+            failures.append(error)
+        stop.set()
+
+    threading.Thread(target=await_agent, daemon=True).start()
+    while not stop.is_set():
+        try:
+            for finding in device.watch(log_file, stop, learn=True, on_bad_row=shell.BadRows()):
+                out.write(finding)
+            break
+        except RescindError as error:
+            if told != (told := str(error)):
+                logging.getLogger("rescind.device").error("nothing is being detected: %s", error)
+            stop.wait(_RETRY_SECONDS)
+    if failures:
+        raise failures[0]
 
 
 def status(folder: options.DeviceFolder = options.HERE, as_json: options.AsJson = False) -> None:
@@ -74,9 +123,13 @@ def status(folder: options.DeviceFolder = options.HERE, as_json: options.AsJson 
     say(f"Model: {report.model or 'none'}")
     if report.detects_nothing:
         say(f"This model {DETECTS_NOTHING}.")
-    say(f"Rows: {_by_class(report.rows) or 'none'}")
+    say(f"Rows: {shell.by_class(report.rows) or 'none'}")
+    if report.sampled:
+        say(f"Rolling sample: {report.sampled:,} of the distinct benign rows")
+    for warning in report.warnings:
+        say(f"WARNING: {warning}")
     if report.set_aside:
-        say(f"Set aside until the model has their class again: {_by_class(report.set_aside)}")
+        say(f"Set aside until the model has their class again: {shell.by_class(report.set_aside)}")
     say(f"Today: {report.bytes_today:,} bytes")
     for pending in report.withdrawals:
         asked = f"{pending.withdrawal.rows:,} rows ({pending.withdrawal.scope})"
@@ -130,8 +183,4 @@ def limits(
 
 def doctor(folder: options.DeviceFolder = options.HERE, as_json: options.AsJson = False) -> None:
     """Try each link from here to the coordinator, and name the one that is broken."""
-    shell.report_findings(Device(folder).doctor(), as_json)
-
-
-def _by_class(rows: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in rows.items())
+    shell.report_diagnoses(Device(folder).doctor(), as_json)

@@ -20,7 +20,7 @@ _ECHO_SECONDS = 3.0
 _LEAST_FREE_BYTES = 2**26
 
 
-class Finding(Struct, frozen=True):
+class Diagnosis(Struct, frozen=True):
     link: str
     verdict: Literal["ok", "warning", "broken"]
     detail: str
@@ -43,9 +43,9 @@ def try_broker(fleet: Fleet, broker: str, name: str, access: Callable[[], Access
     return Outage("ACL", f"it passes nothing on {topic}")
 
 
-def broker_findings(broker: str, outage: Outage | None) -> list[Finding]:
+def diagnose_broker(broker: str, outage: Outage | None) -> list[Diagnosis]:
     """The stages of a connection in order, up to the broken one."""
-    found, encrypted = list[Finding](), nodes_of(broker)[0].encrypted
+    found, encrypted = list[Diagnosis](), nodes_of(broker)[0].encrypted
     passed = {
         "DNS": "the broker's name is known",
         "TCP": f"{broker} accepts connections",
@@ -55,16 +55,16 @@ def broker_findings(broker: str, outage: Outage | None) -> list[Finding]:
     }
     for stage in get_args(Stage):
         if outage and outage.stage == stage:
-            return [*found, Finding(stage, "broken", advice(outage))]
+            return [*found, Diagnosis(stage, "broken", advice(outage))]
         if detail := passed.get(stage):
-            found.append(Finding(stage, "ok", detail))
+            found.append(Diagnosis(stage, "ok", detail))
     return found
 
 
-def disk(folder: Path, database: Database) -> Finding:
+def disk(folder: Path, database: Database) -> Diagnosis:
     free = shutil.disk_usage(folder).free
     if free < _LEAST_FREE_BYTES:
-        return Finding("disk", "broken", f"only {free:,} bytes are free; make room")
+        return Diagnosis("disk", "broken", f"only {free:,} bytes are free; make room")
     if lack := database.lack_of_room():
-        return Finding("disk", "broken", f"{lack}; make room")
-    return Finding("disk", "ok", f"{free / 2**30:,.1f} GiB are free")
+        return Diagnosis("disk", "broken", f"{lack}; make room")
+    return Diagnosis("disk", "ok", f"{free / 2**30:,.1f} GiB are free")

@@ -2,8 +2,8 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from itertools import repeat
-from typing import Any
+from itertools import compress, repeat
+from typing import Any, TypeVar
 
 import numpy as np
 from msgspec import Struct
@@ -12,13 +12,18 @@ from msgspec.structs import replace
 from edge_sdk.common.learning.inference import answers_to
 from edge_sdk.common.readers.flows import Batch
 from edge_sdk.common.readers.origins import RawOrigin
+from edge_sdk.common.readers.sensors.connections import CATEGORICAL
 from edge_sdk.common.readers.tables.cells import mapped
 from edge_sdk.common.storage.layout import packed
 from edge_sdk.detection.explaining import Reason, reasons
+from edge_sdk.store.adding import labelled_benign
+from edge_sdk.store.folder import DeviceStore
+from edge_sdk.store.silences import Matcher
 from edge_sdk.store.site_model import SiteModel
-from protocol.arrays import Floats
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
+
+T = TypeVar("T")
 
 UNFAMILIAR = "unfamiliar"  # in place of a class
 _UNFED = hashlib.blake2b(digest_size=8)
@@ -47,53 +52,114 @@ class Detection(Struct, frozen=True, rename={"label": "class"}, omit_defaults=Tr
     count: int | None = None
     last_time: str | None = None
     ids: list[str] | None = None  # if they differ
+    silenced: bool = False  # and so no alert
+    protocol: str | None = None
 
 
-def answers(
-    model: Model,
-    site: SiteModel | None,
-    batch: Batch,
-    inputs: Floats,
-    device: str | None,
-    threads: int,
-) -> list[Detection]:
-    """By the column, which is quicker than by the flow."""
-    names, benign = model.classes.names, model.classes.benign
-    given, scores = map(list, zip(*answers_to(model, inputs, threads), strict=True))
-    overruled: list[str | None] = [None] * len(given)
-    for place, corrected in (site.changes(inputs, np.array(given)) if site else {}).items():
-        overruled[place] = names[given[place]]
-        given[place], scores[place] = corrected
-    origins = batch.origins or [RawOrigin()] * len(batch.lines)
-    times, sources, source_ports, destinations, ports, flow_ids, _ = zip(*origins, strict=True)
-    fields: list[Iterable[Any]] = [
-        batch.lines,
-        map(names.__getitem__, given),
-        [round(score * 1e4) / 1e4 for score in scores],
-        [index not in benign for index in given],
-        repeat(str(model.version)),
-        _ids(batch.flows),
-        _or_none(times),
-        _or_none(sources),
-        mapped(_port, source_ports),
-        _or_none(destinations),
-        mapped(_port, ports),
-        _or_none(flow_ids),
-        repeat(None),
-        repeat(device),
-        repeat(False),
-        overruled,
-    ]
-    return list(map(Detection, *fields))
+class Answers:
+    """Of a batch. They become objects only when asked for, since most flows are never reported."""
+
+    def __init__(
+        self, model: Model, site: SiteModel | None, batch: Batch, device: str | None, threads: int
+    ) -> None:
+        self.model, self.site, self.batch, self.device = model, site, batch, device
+        self.inputs, self.threads = model.encoder.encode(batch.flows), threads
+        self.origins = batch.origins or [RawOrigin()] * len(batch.lines)
+        names, benign = model.classes.names, model.classes.benign
+        given, self.scores = map(list, zip(*answers_to(model, self.inputs, threads), strict=True))
+        self.fleet_labels: dict[int, str] = {}  # where the site's correction differs
+        for place, corrected in (
+            site.changes(self.inputs, np.array(given)) if site else {}
+        ).items():
+            self.fleet_labels[place] = names[given[place]]
+            given[place], self.scores[place] = corrected
+        self.labels = list(map(names.__getitem__, given))
+        self.alerts = {place for place, index in enumerate(given) if index not in benign}
+        self.unseen: dict[int, int] = {}  # pairs of leaves, of unfamiliar flows
+        self.labelled, self.silenced = set[int](), dict[int, str]()
+
+    def flag_unfamiliar(self, site: SiteModel, limit: float) -> None:
+        """An alert of a class stays one of that class."""
+        places = np.delete(np.arange(len(self.labels)), list(self.alerts))
+        unseen = site.unseen(self.inputs[places])
+        for place, pairs in np.column_stack([places, unseen])[unseen > limit].tolist():
+            self.labels[place], self.unseen[place] = UNFAMILIAR, pairs
+        self.alerts.update(self.unseen)
+
+    def overrule(self, store: DeviceStore) -> None:
+        """A person's word counts at once, whatever the model and the correction make of it."""
+        if places := sorted(self.alerts.union(self.fleet_labels)):
+            flows = self.batch.flows
+            flows = flows if len(places) == len(flows) else flows[np.array(places)]
+            names = labelled_benign(store, flows, self.model.classes)
+            for place, name in compress(zip(places, names, strict=True), names):
+                self.labels[place] = str(name)
+                self.labelled.add(place)
+            self.alerts -= self.labelled
+
+    def silence(self, matcher: Matcher) -> None:
+        for place in self.alerts if matcher.silences else ():
+            for silence in matcher.covering(self.origins[place]):
+                if silence.label in (None, self.labels[place]):
+                    self.silenced[place] = silence.id
+        self.alerts.difference_update(self.silenced)
+
+    def detections(self, places: Sequence[int] | None = None) -> list[Detection]:
+        """Of these flows, or of all. By the column, which is quicker than by the flow."""
+        flows = self.batch.flows if places is None else self.batch.flows[np.array(places, int)]
+        chosen = range(len(flows)) if places is None else places
+        if not chosen:
+            return []
+
+        def picked(column: list[T]) -> list[T]:
+            return column if places is None else [column[place] for place in places]
+
+        origins = zip(*picked(self.origins), strict=True)
+        times, sources, source_ports, destinations, ports, flow_ids, _ = origins
+        fields: list[Iterable[Any]] = [
+            picked(self.batch.lines),
+            picked(self.labels),
+            [round(score * 1e4) / 1e4 for score in picked(self.scores)],
+            map(self.alerts.__contains__, chosen),
+            repeat(str(self.model.version)),
+            ids_of(flows),
+            _or_none(times),
+            _or_none(sources),
+            mapped(_port, source_ports),
+            _or_none(destinations),
+            mapped(_port, ports),
+            _or_none(flow_ids),
+            repeat(None),
+            repeat(self.device),
+            map(self.labelled.__contains__, chosen),
+            map(self.fleet_labels.get, chosen),
+            map(self.unseen.get, chosen),
+            *[repeat(None)] * 3,
+            map(self.silenced.__contains__, chosen),
+            protocols(self.model, flows),
+        ]
+        return list(map(Detection, *fields))
+
+    def explained(self, found: list[Detection], places: list[int]) -> list[Detection]:
+        """`found` are those at `places`. Only the model's and the correction's have reasons."""
+        model, because = self.model, dict[int, list[Reason]]()
+        own = [place for place in places if place not in self.labelled and place not in self.unseen]
+        for is_corrected in {place in self.fleet_labels for place in own}:
+            some = [place for place in own if (place in self.fleet_labels) == is_corrected]
+            weights = self.site.weights if self.site and is_corrected else model.weights
+            given = np.array([model.classes.names.index(self.labels[place]) for place in some])
+            flows, sensor = self.batch.flows[np.array(some)], _sensor(self.batch)
+            why = reasons(model, weights, flows, given, sensor, self.threads)
+            because.update(zip(some, why, strict=True))
+        return [replace(d, because=because.get(p)) for d, p in zip(found, places, strict=True)]
 
 
-def flag_unfamiliar(found: list[Detection], site: SiteModel, inputs: Floats) -> None:
-    """An alert of a class stays one of that class."""
-    unseen = site.unseen(inputs)
-    for place in np.flatnonzero(unseen > site.limit).tolist():
-        if not found[place].alert:
-            pairs = int(unseen[place])
-            found[place] = replace(found[place], label=UNFAMILIAR, alert=True, unseen_pairs=pairs)
+def protocols(model: Model, flows: Flows) -> Sequence[str | None]:
+    """Those of a fleet that reads sensors. Other tables may mean anything by the word."""
+    categorical = model.encoder.schema.categorical
+    if categorical != CATEGORICAL:
+        return [None] * len(flows)
+    return list(flows.words[:, categorical.index("protocol")].tolist())
 
 
 def _or_none(cells: Sequence[str]) -> Sequence[str | None]:
@@ -104,32 +170,13 @@ def _port(cell: str) -> int | None:
     return int(cell) if cell.isdecimal() and len(cell) <= 5 else None
 
 
-def add_reasons(
-    found: list[Detection],
-    places: list[int],
-    model: Model,
-    site: SiteModel | None,
-    batch: Batch,
-    threads: int,
-) -> None:
-    """For those answers that are the model's own, or its correction's."""
-    places = [p for p in places if not (found[p].labelled or found[p].unseen_pairs)]
-    for is_corrected in {found[place].fleet_class is not None for place in places}:
-        some = [p for p in places if (found[p].fleet_class is not None) == is_corrected]
-        weights = site.weights if site and is_corrected else model.weights
-        given = np.array([model.classes.names.index(found[place].label) for place in some])
-        why = reasons(model, weights, batch.flows[np.array(some)], given, _sensor(batch), threads)
-        for place, because in zip(some, why, strict=True):
-            found[place] = replace(found[place], because=because)
-
-
 def _sensor(batch: Batch) -> str:
     """Only Suricata says whether it alerted, and only a sensor gives a flow an id."""
     origin = batch.origins[0] if batch.origins else RawOrigin()
     return "suricata" if origin.alerted else "zeek" if origin.flow_id else ""
 
 
-def _ids(flows: Flows) -> list[str]:
+def ids_of(flows: Flows) -> list[str]:
     ids = []
     for numbers, words in packed(flows):
         digest = _UNFED.copy()  # quicker than a new one

@@ -1,13 +1,9 @@
 """Fold an alert's repeats into one, with a count."""
 
-import itertools
-import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -15,12 +11,9 @@ from edge_sdk.detection.answers import Detection
 from protocol.errors import InvalidInput
 from protocol.origins import time_of
 
-T = TypeVar("T")
-
 LONGEST = 86_400  # seconds
 MOST_OPEN = 4096  # groups; past that the oldest is reported early
 MOST_IDS = 32  # that a group lists
-_TICK = 0.2
 
 
 @dataclass
@@ -116,42 +109,3 @@ def _key(alert: Detection) -> Hashable:
     if alert.src_ip or alert.dest_ip:
         return alert.label, alert.src_ip, alert.dest_ip, alert.dest_port
     return alert.label, alert.id
-
-
-def with_pauses(
-    read: Callable[[threading.Event], Iterator[T]], stop: threading.Event
-) -> Iterator[list[T]]:
-    """Each item alone, and an empty list a few times a second while there is none.
-
-    Nothing is read ahead, since a follower takes a flow as reported when it is asked for the next.
-    """
-    items = read(halt := threading.Event())
-    coming = _fetch(items)
-    try:
-        while True:
-            if stop.is_set():
-                halt.set()
-            if not wait([coming], _TICK).done:
-                yield []
-            elif item := coming.result():
-                yield item
-                coming = _fetch(items)
-            else:
-                return
-    finally:
-        halt.set()
-        wait([coming], 10 * _TICK)  # so that the log can be followed again at once
-
-
-def _fetch(items: Iterator[T]) -> Future[list[T]]:
-    """On a thread that, unlike an executor's, does not keep the process from ending."""
-    coming = Future[list[T]]()
-
-    def fetch() -> None:
-        try:
-            coming.set_result(list(itertools.islice(items, 1)))
-        except Exception as error:
-            coming.set_exception(error)
-
-    threading.Thread(target=fetch, daemon=True).start()
-    return coming

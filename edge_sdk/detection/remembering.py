@@ -10,8 +10,8 @@ from msgspec import Struct, field
 
 from edge_sdk.common.readers.flows import BATCH_ROWS, Batch
 from edge_sdk.common.readers.origins import RawOrigin
-from edge_sdk.detection.answers import Detection
-from edge_sdk.store import alert_counts
+from edge_sdk.detection.answers import Answers
+from edge_sdk.store import alert_counts, silences
 from edge_sdk.store.folder import DeviceStore
 from edge_sdk.store.journal import Journal
 from protocol.model.encoder import Flows
@@ -20,29 +20,28 @@ _DELAY = 0.2  # seconds; `rescind-edge label` takes longer to start
 
 
 class Answered(Struct, frozen=True):
-    batch: Batch
-    found: list[Detection]
-    kept: list[int]  # the places of those that `label` should find
+    answers: Answers
+    kept: dict[int, str]  # the places and ids of the flows that `label` should find
     at: float = field(default_factory=time.time)
 
 
 def write(journal: Journal, store: DeviceStore, answered: list[Answered]) -> None:
     with journal.database.transaction():
         wiped = journal.wiped_at()
-        if not (answered := [each for each in answered if not each.at <= wiped <= time.time()]):
-            return
-        found, origins, kept = list[Detection](), list[RawOrigin](), list[int]()
-        for each in answered:
-            kept += [len(found) + place for place in each.kept]
-            found += each.found
-            origins += each.batch.origins or [RawOrigin()] * len(each.found)
-        flows = Flows.concatenate([each.batch.flows for each in answered])
+        answered = [each for each in answered if not each.at <= wiped <= time.time()]
         for alerted in (True, False):
-            if places := [place for place in kept if found[place].alert == alerted]:
-                chosen = Batch("", flows[np.array(places)], [], [origins[p] for p in places])
-                ids = [found[place].id for place in places]
-                journal.remember(ids, chosen.with_origins(), store.screen, alerted=alerted)
-        alert_counts.add(journal, store, [each.label for each in found if each.alert])
+            flows, origins, ids = [], list[RawOrigin](), list[str]()
+            for answers, kept in ((each.answers, each.kept) for each in answered):
+                if places := [place for place in kept if (place in answers.alerts) == alerted]:
+                    flows.append(answers.batch.flows[np.array(places)])
+                    origins += map(answers.origins.__getitem__, places)
+                    ids += map(kept.__getitem__, places)
+            if ids:
+                chosen = Batch("", Flows.concatenate(flows), [], origins).with_origins()
+                journal.remember(ids, chosen, store.screen, alerted=alerted)
+        batches = [each.answers for each in answered]
+        alert_counts.add(journal, store, [a.labels[place] for a in batches for place in a.alerts])
+        silences.count(journal, (name for a in batches for name in a.silenced.values()))
 
 
 class Backlog:
@@ -58,7 +57,7 @@ class Backlog:
     def add(self, answered: Answered) -> None:
         with self._lock:
             self._waiting.append(answered)
-            self._flows += len(answered.found)
+            self._flows += len(answered.answers.labels)
             if self._flows >= BATCH_ROWS or not (self._timer or self._start_timer()):
                 self.flush()
 

@@ -12,14 +12,17 @@ from edge_sdk.common.readers.labels import class_index
 from edge_sdk.common.readers.lines import OnBadRow
 from edge_sdk.common.readers.sources import Source
 from edge_sdk.common.storage.files import StrPath
+from edge_sdk.store import relabelling, sample
 from edge_sdk.store.folder import DeviceStore
-from edge_sdk.store.journal import Journal
-from edge_sdk.store.rows import origins_of
+from edge_sdk.store.journal import Journal, as_flows
+from edge_sdk.store.rows import BY_LABEL, origins_of
 from protocol.arrays import Ints
 from protocol.errors import InvalidInput, WrongState
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Classes, Model
 from protocol.origins import LOCAL, Calendar, Origin
+
+_NEARLY_FULL = 0.9
 
 
 def add(
@@ -31,6 +34,7 @@ def add(
     on_bad_row: OnBadRow,
     again: bool = False,
     calendar: Calendar = LOCAL,
+    relabel: bool = False,
 ) -> Added:
     model = in_service()
     admitted = Admitted(model.classes.masked, on_bad_row, calendar, store.clock())
@@ -46,8 +50,10 @@ def add(
             called_attacks += int(np.isin(given, benign, invert=True).sum())
         return batch
 
-    new, left_out = admit(store, in_service, model.classes.names, map(checked, batches), again)
-    return replace(admitted.report(new, **left_out), called_attacks=called_attacks)
+    names = model.classes.names
+    new, others = admit(store, in_service, names, map(checked, batches), again, relabel)
+    report = admitted.report(new, **others)
+    return replace(report, called_attacks=called_attacks, warning=fullness(store))
 
 
 def admit(
@@ -56,8 +62,9 @@ def admit(
     names: list[str],
     batches: Iterable[tuple[Flows, Ints]],
     again: bool,
+    relabel: bool,
 ) -> tuple[int, dict[str, int]]:
-    """How many flows were new, and how many were left out for each reason."""
+    """How many flows were new, how many were relabelled, and how many left out for each reason."""
     with store.rows.staged(batches, names) as staged, _growing(store):
         left_out = {"forgotten": staged.drop_forgotten(in_service().classes)}  # while it was read
         if tombstones := store.tombstones(again=again):
@@ -65,7 +72,8 @@ def admit(
         if store.rows.any_withdrawn():
             is_withdrawn = _withdrawn(store, again)
             left_out["withdrawn"] = staged.drop(lambda digest, *at: is_withdrawn(digest, at))
-        return store.rows.merge(staged, with_origins=store.limits.origins), left_out
+        changed = {"relabelled": relabelling.relabel(store.rows, staged, is_allowed=relabel)}
+        return store.rows.merge(staged, with_origins=store.limits.origins), left_out | changed
 
 
 def correct(
@@ -74,14 +82,17 @@ def correct(
     ids: Sequence[str],
     label: str,
     again: bool = False,
+    share: bool = False,
 ) -> int:
+    """What is harmless at one site may be an attack at another, so that stays unless shared."""
     if isinstance(ids, str) or not ids:
         raise InvalidInput("give a list of the ids that `detect` printed")
     with _growing(store), closing((journal := Journal(store.folder)).database):
-        classes = in_service().classes
+        classes = (model := in_service()).classes
         if (index := class_index(classes, label)) in classes.masked:
             raise WrongState(f"the class {label} was forgotten; nothing was labelled")
-        flows = journal.recall(ids)
+        groups = list(map(as_flows, journal.recall(ids)))
+        flows = Flows.concatenate(groups)
         digests = store.rows.digests(flows)
         is_withdrawn = list(map(_withdrawn(store, again), digests, origins_of(flows)))
         if withdrawn := int((store.tombstones(again=again).refused(flows) | is_withdrawn).sum()):
@@ -89,7 +100,11 @@ def correct(
                 f"{withdrawn:,} of these flows {'was' if withdrawn == 1 else 'were'} withdrawn, so "
                 "nothing was labelled; once the receipt is in, --again stores such flows"
             )
-        store.rows.correct(flows, index, classes.names)
+        stored_as = store.rows.names.register(classes.names)[index]
+        for group in groups:
+            is_attack = not np.isin(verdicts(model, group), classes.benign).all()
+            local = is_attack and index in classes.benign and not share
+            store.rows.correct(group, stored_as, by=BY_LABEL, local=local)
     return len(flows)
 
 
@@ -111,11 +126,23 @@ def _growing(store: DeviceStore) -> Iterator[None]:
             raise WrongState("this device has left its fleet; join again with a new ticket")
         held, most = store.rows.distinct(), store.limits.rows
         yield
+        sample.make_room(store)
         if (merged := store.rows.distinct()) > max(held, most):
             raise InvalidInput(
                 f"this device may store {most:,} distinct rows, and would hold {merged:,}; "
                 "nothing was added, so add fewer or see `rescind-edge limits`"
             )
+
+
+def fullness(store: DeviceStore) -> str:
+    """A warning, if labelled rows come near to the limit. The sample would make room for them."""
+    held, most = store.rows.distinct() - sample.size(store), store.limits.rows
+    if held < _NEARLY_FULL * most:
+        return ""
+    return (
+        f"this device holds {held:,} of the {most:,} labelled rows that it may, and then refuses "
+        "more; raise that with `rescind-edge limits --rows`"
+    )
 
 
 def labelled_benign(store: DeviceStore, flows: Flows, classes: Classes) -> list[str | None]:
@@ -124,7 +151,8 @@ def labelled_benign(store: DeviceStore, flows: Flows, classes: Classes) -> list[
         return [None] * len(flows)
     digests = store.rows.digests(flows)
     query = (
-        "SELECT digest, label FROM rows WHERE corrected AND withdrawal = '' "
+        f"SELECT digest, label FROM rows WHERE corrected AND corrected = {BY_LABEL} "
+        "AND withdrawal = '' "
         f"AND digest IN ({', '.join('?' * len(digests))})"
     )
     if not (given := dict(store.database.execute(query, *digests))):

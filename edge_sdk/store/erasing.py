@@ -18,7 +18,7 @@ def search(store: DeviceStore, selector: Selector, clock: Clock) -> Found:
         found = store.rows.origins.count(selector, clock, among=store.rows.total())
         for placed in store.rows.origins.matching(selector, clock) if remembered else ():
             remembered.pop(placed.origin, None)
-    return replace(found, remembered=sum(map(len, remembered.values())))
+    return replace(found, remembered=sum(len(ids - {""}) or 1 for ids in remembered.values()))
 
 
 def erase(store: DeviceStore, selector: Selector, clock: Clock, withdrawal: str = "") -> Found:
@@ -29,6 +29,7 @@ def erase(store: DeviceStore, selector: Selector, clock: Clock, withdrawal: str 
             store.rows.delete_copies(placed.row, placed.label, placed.copies, placed.since)
             store.rows.origins.delete(placed)
             latest = max(latest, placed.time if clock.believes(placed.time) else 0)
+        store.silences.erase(selector)
         store.erasures[selector.id] = Erasure(selector, found, latest, withdrawal)
     return found
 
@@ -75,7 +76,7 @@ def withdraw_flow(store: DeviceStore, withdrawal: str, digest: bytes, origin: Or
 
 
 def _remembered(store: DeviceStore, selector: Selector, clock: Clock) -> dict[Origin, set[str]]:
-    """The ids of the matching flows that detection keeps for `label`."""
+    """The ids of the matching flows that detection keeps."""
     tombstones = Tombstones([Tombstone(selector, selector.cutoff + clock.ahead)], clock)
     found: dict[Origin, set[str]] = {}
 

@@ -1,6 +1,7 @@
 """A device's folder: identity, rows, withdrawals, the model in service and receipts."""
 
 import dataclasses
+import math
 import secrets
 import time
 from collections.abc import Iterator
@@ -16,13 +17,14 @@ from edge_sdk.common.storage.files import read_bounded, write_atomically
 from edge_sdk.common.storage.layout import KEY_FILE, MODEL_FILE, receipt_path
 from edge_sdk.common.storage.tombstones import Tombstone, Tombstones
 from edge_sdk.store import rows
-from edge_sdk.store.journal import forget_flows
+from edge_sdk.store.journal import NotedFlow, NoteTest, as_flows, forget_flows
+from edge_sdk.store.silences import Silences
 from protocol.arrays import Mask
 from protocol.crypto.certificates import serial_of
 from protocol.crypto.keys import Identity, from_pem, sha256, to_pem
 from protocol.errors import NotFound, Rejected
 from protocol.model.encoder import Flows
-from protocol.model.manifest import Model
+from protocol.model.manifest import Classes, Model
 from protocol.origins import EARLIEST, EPOCH, Clock
 from protocol.receipts.selector import Found, Selector
 from protocol.receipts.withdrawal import Withdrawal
@@ -140,6 +142,7 @@ class DeviceStore:
         self.accesses = Records(self.database, "meta", Access)
         self.contacts = Records(self.database, "meta", Contact)
         self.chosen_limits = Records(self.database, "meta", Limits)
+        self.silences = Silences(self.database)
         self._loaded: tuple[tuple[int, int], Model] | None = None
         self._screening: tuple[tuple[int, float], Tombstones] | None = None
 
@@ -216,6 +219,26 @@ class DeviceStore:
         flows = flows[kept := ~self._screening[1].refused(flows)]
         return kept, flows if self.limits.origins else dataclasses.replace(flows, origins=None)
 
+    def barred_notes(self, classes: Classes | None = None) -> NoteTest:
+        """A test for those that hold something erased, withdrawn, forgotten or too old."""
+        classes = classes or (model.classes if (model := self.model()) else None)
+        forgotten = {classes.names[index] for index in classes.masked} if classes else set()
+        tombstones, too_old, has_left = self.tombstones(), self.too_old(), self.has_left
+        oldest = too_old.until.timestamp() if too_old and too_old.until else -math.inf
+        any_withdrawn = self.rows.any_withdrawn()
+
+        def is_withdrawn(noted: list[NotedFlow]) -> bool:
+            digests, origins = self.rows.digests(as_flows(noted)), (flow.origin for flow in noted)
+            return any(map(self.rows.withdrawal_of, digests, origins))
+
+        return lambda note: bool(
+            has_left
+            or note.written < oldest
+            or forgotten.intersection(note.labels)
+            or (tombstones and any(tombstones.refuse(*origin) for origin in note.origins))
+            or (any_withdrawn and note.flows and is_withdrawn(note.flows))
+        )
+
     def clock(self) -> Clock:
         return Clock.here(at_least=self._coordinators_time())
 
@@ -234,6 +257,10 @@ class DeviceStore:
             with self._states.edit("state") as state:
                 state.taught = [*state.taught, state.mark][1 - MOST_MARKS :]
         return state.mark
+
+    def keep_marks(self, taught: list[bytes]) -> None:
+        with self._states.edit("state") as state:
+            state.taught = taught
 
     def model(self) -> Model | None:
         """The model in service, also when another process has just replaced it."""
@@ -262,7 +289,7 @@ class DeviceStore:
                 state.renew_mark()
         self.rows.delete_forgotten(classes)
         if forgets := earlier is None or earlier.classes.masked != classes.masked:
-            forget_flows(self.folder)
+            forget_flows(self.folder, self.barred_notes(classes))
         self.database.scrub(rebuild=forgets)
         while not self._put_in_service(model):
             self.database.scrub()
@@ -275,7 +302,10 @@ class DeviceStore:
 
     def scrub(self, *, rebuild: bool = True) -> None:
         """Leave no copy of deleted flows, nor anything that detection has made of them."""
-        forget_flows(self.folder)
+        is_barred, keeps_origins = self.barred_notes(), self.limits.origins
+        forget_flows(
+            self.folder, lambda note: is_barred(note) or bool(note.origins and not keeps_origins)
+        )
         self.forget_site_model()
         self.database.scrub(rebuild=rebuild)
 
@@ -288,6 +318,7 @@ class DeviceStore:
         with self.database.deleting(), self.change() as state:
             state.removed = True
             self.rows.delete_all()
+            self.silences.delete_all()
         self.scrub()
         with self.change():
             (self.folder / MODEL_FILE).unlink(missing_ok=True)

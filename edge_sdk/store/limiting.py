@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from edge_sdk.store import sample
 from edge_sdk.store.folder import DeviceStore, Limits
 from edge_sdk.store.journal import forget_counts
 from protocol.errors import InvalidInput
@@ -26,6 +27,8 @@ def change(
         store.chosen_limits["limits"] = limits = replace(store.limits, **changes)
         if limits.keep_days:
             store.rows.date_undated()
+        if "rows" in changes:
+            sample.make_room(store)
         if not limits.origins:
             store.rows.origins.delete_all()
     if origins is not None and not origins:

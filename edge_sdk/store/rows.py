@@ -5,7 +5,7 @@ import itertools
 import mmap
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -52,10 +52,25 @@ FROM_FORMAT_2 = (
     _CORRECTED,
     _ORIGINS_FOLLOW,
 )
-FROM_FORMAT_3 = (flow_origins.ADD_SINCE, *tallies.MIGRATION, *arrivals.MIGRATION)
+FROM_FORMAT_3 = (
+    flow_origins.ADD_SINCE,
+    *tallies.MIGRATION,
+    *arrivals.MIGRATION,
+    # The number of the last admission that saw it, for a row that nobody has labelled.
+    "ALTER TABLE rows ADD COLUMN sampled INTEGER DEFAULT 0",
+    "CREATE INDEX sampled_rows ON rows (sampled) WHERE sampled",
+)
+# Bits of the column `held_out`, each of which keeps a row from teaching the fleet. Bit 1 holds it
+# back to judge models. A local row teaches only the site. One that has rolled out of the sample
+# is kept only for as long as a model may hold it.
+_LOCAL, ROLLED_OUT = 2, 4
+# In the column `corrected`. A later file can change only the second.
+BY_LABEL, BY_FILE = 1, 2
 _MERGE = f"""
-INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, '', 0, ?, ?) ON CONFLICT (digest, label)
-DO UPDATE SET copies = max(copies, excluded.copies, (
+INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, '', 0, ?, ?, ?) ON CONFLICT (digest, label)
+DO UPDATE SET sampled = excluded.sampled, held_out = held_out & ~{ROLLED_OUT},
+since = CASE WHEN held_out & {ROLLED_OUT} THEN excluded.since ELSE since END,
+copies = max(copies, excluded.copies, (
     SELECT ifnull(sum(copies), 0) FROM places
     WHERE row = substr(?1, 1, {flow_origins.KEY}) AND label = ?2
 ))"""
@@ -138,7 +153,7 @@ class Rows:
                 )
             yield Staged(staging, names)
 
-    def merge(self, staged: Staged, *, with_origins: bool = True) -> int:
+    def merge(self, staged: Staged, *, with_origins: bool = True, sampled: int = 0) -> int:
         """How many flows were new. A second reading of one adds no copy.
 
         Only their origins tell equal flows of two sources apart; without, the larger count stands.
@@ -159,7 +174,9 @@ class Rows:
             for digest, index, numbers, words, at, source, destination, here, so_far in page:
                 label = corrected.get(digest, labels[index])
                 held_out = _is_held_out(digest)
-                rows.append((digest, label, numbers, words, so_far, held_out, added, since))
+                rows.append(
+                    (digest, label, numbers, words, so_far, held_out, added, since, sampled)
+                )
                 if with_origins and (at or source or destination):
                     row = digest[: flow_origins.KEY]
                     placed.append((row, at, source, destination, label, here, since))
@@ -170,9 +187,9 @@ class Rows:
                 self._readmit(digest, (*origin,))
         return self.total() - before
 
-    def correct(self, flows: Flows, index: int, names: list[str]) -> None:
-        """Hold each flow under the class at `index` alone, whatever a file has said or will say."""
-        label, execute = self.names.register(names)[index], self._database.execute
+    def correct(self, flows: Flows, label: int, *, by: int, local: bool = False) -> None:
+        """Hold each flow's features under this label alone."""
+        execute = self._database.execute
         for (digest, numbers, words), origin in zip(
             self._packed(flows), origins_of(flows), strict=True
         ):
@@ -180,6 +197,7 @@ class Rows:
                 "SELECT sum(copies), min(added) FROM rows WHERE digest = ?", digest
             )
             since, day = self.tallies.next, self.arrivals.present() if added is None else added
+            held_out = _is_held_out(digest) | (_LOCAL if local else 0)
             placed = Counter({origin: 1} if not copies and origin != NOWHERE else {})
             arrived = dict[Origin, int]()
             for each in self.origins.of(digest):
@@ -188,8 +206,8 @@ class Rows:
             with self.tallies.replacing(digest):
                 execute("DELETE FROM rows WHERE digest = ?", digest)
                 execute(
-                    "INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, '', 1, ?, ?)",
-                    *(digest, label, numbers, words, copies or 1, _is_held_out(digest), day, since),
+                    "INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, '', ?, ?, ?, 0)",
+                    *(digest, label, numbers, words, copies or 1, held_out, by, day, since),
                 )
             self._readmit(digest, origin)
             self.origins.merge(
@@ -211,7 +229,12 @@ class Rows:
         return int(self._database.execute("SELECT total(copies) FROM rows")[0][0])
 
     def distinct(self) -> int:
-        return int(self._database.execute("SELECT count(*) FROM rows")[0][0])
+        query = f"SELECT count(*) FROM rows WHERE held_out < {ROLLED_OUT}"
+        return int(self._database.execute(query)[0][0])
+
+    def local(self) -> int:
+        query = f"SELECT count(*) FROM rows WHERE corrected AND held_out & {_LOCAL}"
+        return int(self._database.execute(query)[0][0])
 
     def counts(self, classes: int, *, training_only: bool) -> list[int]:
         found, labels = self._by_label(training_only), dict(enumerate(self._labels()))
@@ -250,12 +273,12 @@ class Rows:
                 )
                 stored, copies[page], numbers, words = zip(*found, strict=True)
                 labels[page] = [indices[label] for label in stored]
-                inputs[page] = encoder.encode(_unpacked(numbers, words))
+                inputs[page] = encoder.encode(unpacked(numbers, words))
         return Examples(inputs, labels, copies)
 
     def pages(self, index: int, *, held_out: bool | None = None) -> Pages:
         """A class's rows that are not withdrawn, with their copies: of one side, or of both."""
-        return self._pages(index, "rows", "held_out = ifnull(?3, held_out)", held_out)
+        return self._pages(index, "rows", "held_out = ifnull(?3, held_out & 1)", held_out)
 
     def counted_by(self, tally: int, index: int) -> Pages:
         """What is left of the rows of a class that this tally counted."""
@@ -279,6 +302,11 @@ class Rows:
 
     def digests(self, flows: Flows) -> list[bytes]:
         return [digest for digest, _, _ in self._packed(flows)]
+
+    def under(self, digests: Sequence[bytes], columns: str) -> list[Any]:
+        """These columns of the rows that have any of a few hundred digests."""
+        query = f"SELECT {columns} FROM rows WHERE digest IN ({', '.join('?' * len(digests))})"
+        return self._database.execute(query, *digests)
 
     def quarantine(self, withdrawal: str, digest: bytes) -> str | None:
         """Keep all copies of a flow out of training, and note that it was withdrawn.
@@ -368,8 +396,7 @@ class Rows:
                 self._database.execute(part, *values, first, last_with(first))
 
     def _replaced_since(self, tally: int, index: int) -> Pages:
-        counted = "NOT held_out AND since <= ?3 AND until > ?3"
-        return self._pages(index, tallies.EARLIER_ROWS, counted, tally)
+        return self._pages(index, tallies.EARLIER_ROWS, "since <= ?3 AND until > ?3", tally)
 
     def _pages(self, index: int, table: str, condition: str, *values: object) -> Pages:
         last, label = b"", dict(enumerate(self._labels())).get(index)
@@ -379,7 +406,7 @@ class Rows:
             *(last, label, *values),
         ):
             (*_, last), copies, numbers, words = zip(*found, strict=True)
-            yield _unpacked(numbers, words), np.array(copies, np.int64)
+            yield unpacked(numbers, words), np.array(copies, np.int64)
 
     def _readmit(self, digest: bytes, origin: Origin) -> None:
         query = "DELETE FROM withdrawn WHERE digest IN (?, ?)"
@@ -399,9 +426,13 @@ class Rows:
         found = Counter[int | None]()
         for first in range(0, 256, 16):
             for label, copies in self._database.execute(
-                "SELECT label, sum(copies) FROM rows WHERE withdrawal = '' AND held_out <= ? "
+                "SELECT label, sum(copies) FROM rows WHERE withdrawal = '' AND held_out < ? "
                 "AND digest BETWEEN ? AND ? GROUP BY label",
-                *(not training_only, bytes([first]), last_with(bytes([first + 15]))),
+                *(
+                    1 if training_only else ROLLED_OUT,
+                    bytes([first]),
+                    last_with(bytes([first + 15])),
+                ),
             ):
                 found[label] += copies
         return found
@@ -442,7 +473,7 @@ def _returnable(rows: int, width: int) -> Floats:
     return np.ndarray((rows, width), np.float32, pages)
 
 
-def _unpacked(numbers: tuple[bytes, ...], words: tuple[bytes, ...]) -> Flows:
+def unpacked(numbers: tuple[bytes, ...], words: tuple[bytes, ...]) -> Flows:
     return Flows(
         np.frombuffer(b"".join(numbers), "<f4").reshape(len(numbers), -1),
         np.array([msgspec.msgpack.decode(row) for row in words], object),

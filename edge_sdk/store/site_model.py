@@ -32,6 +32,7 @@ from protocol.release import RELEASE
 DEFAULT_BUDGET = 1.0  # percent of benign flows that may be called unfamiliar
 _PENALTY = 20.0
 _MOST_NEW = 0.25  # of a flow's pairs of leaves, for the correction to count
+_STRANGE = 2 / 3  # of them, where the baseline expects fewer than the share above
 _LEAST_BENIGN = 2  # rows in a pair of the baseline, so that one mislabelled flow hides no attack
 _MOST_ROWS = 20_000  # distinct benign ones, and as many of all attack classes together
 _MOST_HELD_BACK = 10_000  # of a class, that set the limit of unseen pairs
@@ -43,17 +44,22 @@ class _Fitted(Struct, frozen=True):
     reach: bytes  # the pairs of leaves of the rows that it was fitted to
     baseline: bytes
     limit: float  # of pairs outside the baseline, past which a flow is unfamiliar
+    strange: float  # past which it has hardly anything in common with the baseline
 
 
 class SiteModel:
     def __init__(self, model: Model, fitted: _Fitted) -> None:
         self._model, self._fitted, self._leaves = model, fitted, _leaves_of_a_tree(model)
         self._baseline = Pairs(fitted.baseline, model.encoder.width, self._leaves)
-        self.limit = fitted.limit
+        self.limit, self.strange = fitted.limit, fitted.strange
 
     @property
     def can_tell_unfamiliar(self) -> bool:
         return self.limit < self._baseline.per_flow
+
+    @property
+    def has_baseline(self) -> bool:
+        return min(self.limit, self.strange) < self._baseline.per_flow
 
     @cached_property
     def weights(self) -> Floats:
@@ -120,7 +126,9 @@ def _fit(store: DeviceStore, model: Model, basis: tuple[str, str, int]) -> _Fitt
     benign = np.isin(labels, model.classes.benign)
     baseline, expected = Pairs.reached(rows[:, benign], copies[benign], leaves, _LEAST_BENIGN)
     limit = _limit(store, model, baseline, expected) if benign.any() else math.inf
-    return _Fitted(basis, correction, reach, baseline.bits, limit)
+    is_settled = benign.any() and expected < _MOST_NEW * baseline.per_flow
+    strange = _STRANGE * baseline.per_flow if is_settled else math.inf
+    return _Fitted(basis, correction, reach, baseline.bits, limit, strange)
 
 
 def _sample(store: DeviceStore, model: Model) -> tuple[Leaves, Ints, Ints]:

@@ -1,8 +1,8 @@
 """Which rows each tally counted, so that a recount for a removal can leave out all that came later.
 
 Tallies are numbered. A row has the number of the first that could count it as it now is. When it
-gains copies or is given another class, its earlier form is kept for the tallies before that. A
-deletion reaches every form of a row, so no recount holds more of it than the device does.
+gains copies, is given another class or rolls out, its earlier form is kept for the tallies before
+that. A deletion reaches every form of a row, so no recount holds more of it than the device does.
 """
 
 from collections.abc import Iterator
@@ -19,7 +19,8 @@ MIGRATION = (
         PRIMARY KEY (digest, label, since)
     ) WITHOUT ROWID""",
     """CREATE TRIGGER rows_grow AFTER UPDATE OF copies ON rows
-    WHEN new.copies > old.copies AND old.since <= (SELECT last FROM tallies) BEGIN
+    WHEN new.copies > old.copies AND old.since <= (SELECT last FROM tallies) AND NOT old.held_out
+    BEGIN
         INSERT INTO earlier_rows
         SELECT old.digest, old.label, old.since, last + 1, old.copies FROM tallies;
         UPDATE rows SET since = (SELECT last + 1 FROM tallies)
@@ -32,7 +33,7 @@ MIGRATION = (
 )
 # Like the table `rows`, for the forms that rows had at earlier tallies.
 EARLIER_ROWS = """(
-    SELECT was.digest, was.label, was.since, until, was.copies, numbers, words, held_out, withdrawal
+    SELECT was.digest, was.label, was.since, until, was.copies, numbers, words, withdrawal
     FROM earlier_rows AS was JOIN rows
     ON rows.digest = was.digest AND (rows.label = was.label OR corrected)
 )"""
@@ -56,7 +57,8 @@ class Tallies:
         """The block deletes these features' rows and stores another, and their forms stay."""
         forms = self._database.execute(
             "SELECT * FROM earlier_rows WHERE digest = ?1 UNION ALL "
-            "SELECT digest, label, since, ?2, copies FROM rows WHERE digest = ?1 AND since < ?2",
+            "SELECT digest, label, since, ?2, copies FROM rows "
+            "WHERE digest = ?1 AND since < ?2 AND NOT held_out",
             *(digest, self.next),
         )
         yield

@@ -65,7 +65,9 @@ def withdraw_aged(store: DeviceStore, clock: Clock) -> bool:
     if not (selector := store.too_old()) or not selector.until:
         return False
     oldest, now = selector.until.timestamp(), selector.asked.timestamp()
-    with_journal(store.folder, lambda journal: journal.forget_before(oldest, clock))
+    with_journal(
+        store.folder, lambda journal: journal.forget_before(oldest, clock, store.barred_notes())
+    )
     times = Records(store.database, "meta", float)
     with store.database.transaction():
         is_due = abs(now - (times.get("aged") or 0)) >= DAY

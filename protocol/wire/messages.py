@@ -72,6 +72,7 @@ class Hello(_Message, frozen=True):
     move_failure: ShortText = ""
     alerts: Annotated[list[AlertCount], Meta(max_length=MOST_ALERT_COUNTS)] | None = None  # if new
     marks: Annotated[list[Mark], Meta(max_length=MOST_MARKS)] = []  # its folder's latest
+    sampled: Count = 0  # how often its rolling sample has taken new flows
 
 
 class Relocation(Struct, frozen=True, omit_defaults=True):

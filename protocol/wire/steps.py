@@ -167,6 +167,7 @@ class Tally(_Step, frozen=True):
     encoder: Encoder | None = None  # in place of the installed one
     recount: bool = False  # count only what is left of that tally's rows
     without: Selector | None = None  # for a trial: as if these flows had been erased too
+    held: Annotated[list[Count], Meta(max_length=8)] = []  # all tallies that a model may come from
 
 
 class Tallied(Struct, frozen=True):

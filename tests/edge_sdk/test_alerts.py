@@ -31,7 +31,6 @@ def scans(device):
 def log(tmp_path, monkeypatch):
     """log(records) appends to a file, and returns its path."""
     monkeypatch.setattr(following, "_POLL_SECONDS", 0.005)
-    monkeypatch.setattr(grouping, "_TICK", 0.01)
 
     def append(rows, path=tmp_path / "flows.csv"):
         lines = [*([] if path.exists() else [rows[0]]), *map(dict.values, rows)]

@@ -52,7 +52,7 @@ def test_from_enrolling_through_an_incident_to_a_certificate(tmp_path):
         operator.press("Train")
         operator.sees("Awaits your decision", "Clearly worse")
         operator.press("Fleet")
-        operator.sees("The model of run 2 is held")
+        operator.sees("A model is held: that of run 2")
         operator.press("Compare the models")
         operator.press("Promote…")
         operator.sees("At shop, recall of Scan fell")

@@ -4,6 +4,7 @@ Each site is left out of the fleet in turn, while the others hold their whole lo
 of its first half, and is watched in its second.
 """
 
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
@@ -14,7 +15,7 @@ import numpy as np
 from benchmarks import pooled, results
 from benchmarks.results import Target, Trial
 from benchmarks.simulator import Simulator
-from benchmarks.suites.days import logs
+from benchmarks.suites.days import findings, logs, service
 from benchmarks.suites.days.logs import BENIGN, DATASET, Log
 from benchmarks.suites.sites.quality import train_and_promote
 from benchmarks.workspace import Figures, Workspace, model_of
@@ -31,6 +32,8 @@ NOTHING, NEW = "new, with no rows", "new, with its benign flows"
 RUN, TAUGHT = "after a run on its benign flows", "after a run on its labelled flows"
 STAGES = (NOTHING, NEW, RUN, TAUGHT)
 FOREST, POOLED, UNLABELLED = "forest", "pooled LightGBM", "logs without labels"
+SERVICE, YEAR, SPEED = "one service", "a year", "speed with findings, as a share"
+REPORTED, TUNING = "logs that tuned nothing", "tuning logs"
 _TILT = 0.35  # of LightGBM's class weights
 _BY_SITE = {"attacks": "Attack flows", "caught": "Caught, %", "false": "Other alerts a day"}
 _SUMMARY = {
@@ -41,16 +44,29 @@ _SUMMARY = {
     "most false": "At the worst site",
 }
 
+_RULES = (findings.OURS, findings.ZEEK, findings.BEACONS)
+_FINDINGS = {
+    "hosts": "Infected or attacked hosts",
+    "found": "Found, %",
+    "false": "False findings a day, mean of sites",
+    "most false": "At the worst site",
+    "all": "All findings",
+}
 # A detector's answers to the watched flows at each stage, from a site's name and its first half.
 Watch = Callable[[Workspace, str, Log, Flows], Iterator[Ints]]
 
 
 def workspaces(space: Workspace, first_seed: bool) -> list[Workspace]:
-    return [space]
+    return [space, *([space.variant("service", setting=SERVICE)] if first_seed else [])]
 
 
 def measure(space: Workspace) -> dict[str, Figures]:
-    found = {UNLABELLED: space.figures(UNLABELLED, partial(_unlabelled, space))}
+    if space.setting == SERVICE:
+        arms = {SPEED: service.speed, YEAR: service.year}
+        return {
+            n: space.figures(n, partial(arm, space, _trained(space))) for n, arm in arms.items()
+        }
+    found = {UNLABELLED: space.figures(UNLABELLED, partial(_unlabelled, space))} | _findings(space)
     for detector, watch in ((FOREST, _forest), (POOLED, _lightgbm)):
         sites = {
             name: space.figures(f"{detector} at {name}", partial(_at_site, space, name, watch))
@@ -58,6 +74,24 @@ def measure(space: Workspace) -> dict[str, Figures]:
         }
         found |= {f"{detector}, {stage}": _summary(sites, stage) for stage in STAGES}
     return found
+
+
+def _findings(space: Workspace) -> dict[str, Figures]:
+    at_site = partial(findings.at_site, space, _trained(space))
+    sites = {
+        name: space.figures(f"findings at {name}", partial(at_site, name))
+        for name in logs.as_written(space.data)
+    }
+    labelled = logs.labelled(space.data)
+    parts = {
+        REPORTED: [sites[name] for name in labelled if name not in findings.TUNING],
+        TUNING: [sites[name] for name in labelled if name in findings.TUNING],
+    }
+    return {f"findings at {name}": site for name, site in sites.items()} | {
+        f"{rule}, {part}": findings.summary(some, rule)
+        for part, some in parts.items()
+        for rule in _RULES
+    }
 
 
 def _at_site(space: Workspace, name: str, watch: Watch) -> Figures:
@@ -150,7 +184,25 @@ def targets(trials: list[Trial]) -> list[Target]:
     def found(stage: str, figure: str) -> list[float]:
         return results.values(trials, f"{FOREST}, {stage}", figure)
 
+    def at(site: str, figure: str) -> list[float]:
+        return results.values(trials, f"findings at {site}", figure)
+
+    ours, server = (
+        partial(results.values, trials, f"{findings.OURS}, {REPORTED}"),
+        "internet-server",
+    )
+    a_day = list(map(operator.truediv, at(server, "findings/all"), at(server, "days")))
+    year, speed = (partial(results.values, trials, arm) for arm in (YEAR, SPEED))
     return [
+        results.target("% of hosts with a finding", ours("found"), ">=", 90),
+        results.target("false findings a day", ours("false"), "<=", 1),
+        results.target("findings for nmap", at("nmap-scans", "findings/all"), "<=", 3),
+        results.target("findings a day for the Internet server", a_day, "<=", 20),
+        results.target("Westermo's attackers found", at("westermo", "findings/found"), ">=", 2),
+        results.target("MiB of memory in a year", year("peak MiB"), "<", 100),
+        results.target("MiB of disk after a year", year("MiB on disk after a year"), "<", 100),
+        results.target("% of labelled attacks held after a year", year("attacks held"), ">=", 100),
+        *(results.target(f"{SPEED}: {log}", speed(log), ">=", 0.8) for log in ("attacks", "quiet")),
         results.target(f"{NEW}: false alerts a day", found(NEW, "false"), "<=", 10),
         results.target(f"{NEW}: % caught", found(NEW, "caught"), ">=", 85),
         *(results.target(f"{s}: % caught", found(s, "caught"), ">=", 90) for s in (RUN, TAUGHT)),
@@ -171,4 +223,21 @@ def describe(trials: list[Trial], out: Path) -> str:
 
     arms = [f"{detector}, {stage}" for detector in (FOREST, POOLED) for stage in STAGES]
     each = (f"{FOREST}, {NEW}", f"{FOREST}, {TAUGHT}", UNLABELLED)
-    return "\n".join([results.arms_table(trials, arms, _SUMMARY), *map(by_site, each)])
+    rules = [f"{rule}, {part}" for part in (REPORTED, TUNING) for rule in _RULES]
+    sites = [arm for arm in trials[0].arms if arm.startswith("findings at")]
+    columns = ["days", "hosts", *(f"{r}/{f}" for r in _RULES for f in ("found", "all", "false"))]
+    lasting = [
+        (arm, *each)
+        for t in trials
+        for arm in (YEAR, SPEED)
+        for each in t.arms.get(arm, {}).items()
+    ]
+    return "\n".join(
+        [
+            results.arms_table(trials, rules, _FINDINGS),
+            results.arms_table(trials, sites, {name: name for name in columns}),
+            results.markdown_table(["", "", ""], ([a, f, f"{v:,.2f}"] for a, f, v in lasting)),
+            results.arms_table(trials, arms, _SUMMARY),
+            *map(by_site, each),
+        ]
+    )

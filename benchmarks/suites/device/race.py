@@ -45,16 +45,21 @@ def on_csv(space: Workspace) -> Figures:
 
 def on_zeek(space: Workspace) -> Figures:
     """Each is taught the very log that it then reads over and over."""
-    if not (logs := sorted(data_file(_ZEEK_LOGS).glob("*.labeled.gz"))):
-        raise RescindError(f"there is no {_ZEEK_LOGS} in RESCIND_DATA")
+    logs = zeek_logs()
     (folder := space.folder / "race-zeek").mkdir(exist_ok=True)
-    dataset, taught = load_dataset(logs), _unlabelled(logs, folder / "taught.log", None)
+    dataset, taught = load_dataset(logs), unlabelled_log(logs, folder / "taught.log", None)
     runs = {OURS: _ours(space, "zeek", dataset), PANDAS: _pandas(dataset, taught, dataset.flows)}
-    many, one = (_unlabelled(logs, folder / f"{count}.log", count) for count in (FLOWS, 1))
+    many, one = (unlabelled_log(logs, folder / f"{count}.log", count) for count in (FLOWS, 1))
     return _timed(runs, many, one)
 
 
-def _unlabelled(logs: list[Path], path: Path, count: int | None) -> Path:
+def zeek_logs() -> list[Path]:
+    if not (logs := sorted(data_file(_ZEEK_LOGS).glob("*.labeled.gz"))):
+        raise RescindError(f"there is no {_ZEEK_LOGS} in RESCIND_DATA")
+    return logs
+
+
+def unlabelled_log(logs: list[Path], path: Path, count: int | None) -> Path:
     """As Zeek wrote them, before IoT-23's labels were appended."""
     texts = (gzip.decompress(log.read_bytes()).decode() for log in logs)
     lines = [line.split() for text in texts for line in text.splitlines()]
@@ -102,7 +107,7 @@ def _timed(runs: dict[str, Run], many: Path, one: Path) -> Figures:
     """Processor seconds of whole commands. They take turns, since a machine's speed drifts."""
     turns = [
         {
-            f"{name}{suffix}": _seconds(partial(run, file))
+            f"{name}{suffix}": seconds(partial(run, file))
             for suffix, file in ((", start-up", one), ("", many))
             for name, run in runs.items()
         }
@@ -111,7 +116,7 @@ def _timed(runs: dict[str, Run], many: Path, one: Path) -> Figures:
     return {name: statistics.median(turn[name] for turn in turns) for name in turns[0]}
 
 
-def _seconds(command: Callable[[], object]) -> float:
+def seconds(command: Callable[[], object]) -> float:
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     command()
     after = resource.getrusage(resource.RUSAGE_CHILDREN)

@@ -103,7 +103,7 @@ def host_flows(like: Flows, number: int) -> tuple[str, Flows]:
 def give(device: DeviceStore, flows: Flows) -> None:
     if model := device.model():
         batch = classified(Batch("", flows, list(range(len(flows)))), model.classes)
-        adding.admit(device, lambda: model, model.classes.names, [batch], again=False)
+        adding.admit(device, lambda: model, model.classes.names, [batch], again=False, relabel=True)
 
 
 def holds(folder: Path, host: str) -> bool:

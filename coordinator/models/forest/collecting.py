@@ -43,12 +43,13 @@ def _ask(
     held = {device.name: env.ledger.statistics_of(draft, device.pseudonym) for device in devices}
     encoder = env.ledger.base_under(draft).encoder
     other = None if encoder == env.model.encoder else encoder
-    steps = {
-        name: Tally(owned.packed.digest(), owned.tally, other, recount)
-        if owned
-        else Tally(encoder=other)
-        for name, owned in held.items()
-    }
+
+    def step(device: Participant) -> Tally:
+        owned, tallies = held[device.name], env.ledger.tallies_of(device.pseudonym)
+        known = (owned.packed.digest(), owned.tally) if owned else (b"", 0)
+        return Tally(*known, other, recount, held=tallies)
+
+    steps = {device.name: step(device) for device in devices}
     replies = env.ask(
         steps, lambda data: (unpack(data, _REPLY), sha256(data)), env.seed(), env.timeout
     )

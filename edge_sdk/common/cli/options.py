@@ -91,3 +91,8 @@ SkipBadRows = Annotated[bool, Option("--skip-bad-rows", help="Take a file's othe
 Again = Annotated[
     bool, Option("--again", help="Also take flows that were withdrawn and have their receipt.")
 ]
+
+
+Relabel = Annotated[
+    bool, Option("--relabel", help="Give flows that are held already their new class, unasked.")
+]

@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 import typer
 
-from edge_sdk.common.diagnosis import Finding
-from edge_sdk.common.readers.admission import Added
+from edge_sdk.common.diagnosis import Diagnosis
+from edge_sdk.common.readers.admission import Added, Relabelling
 from edge_sdk.common.storage.files import legible
 from protocol.errors import RescindError, Unavailable
 
@@ -30,11 +30,24 @@ class BadRows:
             say(f"skipped {self.count:,} rows so far, the last being {problem}", aside=True)
 
 
-def add_files(files: Iterable[Path], add: Callable[[Path], Added], as_json: bool) -> None:
+def add_files(
+    files: Iterable[Path], add: Callable[[Path, bool], Added], relabel: bool, as_json: bool
+) -> None:
+    """`add` is told whether it may relabel."""
     report = {}
     for file in files:
-        added = report[str(file)] = add(file)
+        try:
+            added = add(file, relabel)
+        except Relabelling as refusal:
+            if not (sys.stdin and sys.stdin.isatty() and file.is_file()):
+                raise
+            confirm(
+                f"{refusal.flows:,} flows of {file} are held under another class. Relabel them?"
+            )
+            added = add(file, True)
+        report[str(file)] = added
         left_out = {
+            "relabelled": added.relabelled,
             "of a forgotten class": added.forgotten,
             "left out as withdrawn": added.withdrawn,
             "left out as erased or too old": added.erased,
@@ -45,6 +58,10 @@ def add_files(files: Iterable[Path], add: Callable[[Path], Added], as_json: bool
             f"{file}: {added.rows:,} rows added, {added.known:,} held already{others}",
             aside=as_json,
         )
+        if added.classes:
+            say(f"By class: {by_class(added.classes)}", aside=as_json)
+        if added.warning:
+            say(f"WARNING: {added.warning}", aside=True)
         if added.time_zone:
             say(f"Its times name no zone, and were read in {added.time_zone}.", aside=True)
         for count, what in ((added.no_address, "an address"), (added.no_time, "a valid time")):
@@ -59,6 +76,10 @@ def add_files(files: Iterable[Path], add: Callable[[Path], Added], as_json: bool
             )
     if as_json:
         say_json(report)
+
+
+def by_class(rows: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in rows.items())
 
 
 def printable(text: object) -> str:
@@ -101,11 +122,11 @@ def to_json(report: object) -> bytes:
     return msgspec.json.encode(mended(msgspec.to_builtins(report)))
 
 
-def report_findings(findings: list[Finding], as_json: bool) -> None:
+def report_diagnoses(diagnoses: list[Diagnosis], as_json: bool) -> None:
     if as_json:
-        say_json(findings)
+        say_json(diagnoses)
     else:
-        for finding in findings:
-            say(f"{finding.verdict:<8}{finding.link}: {finding.detail}")
-    if broken := [finding.link for finding in findings if finding.verdict == "broken"]:
+        for each in diagnoses:
+            say(f"{each.verdict:<8}{each.link}: {each.detail}")
+    if broken := [each.link for each in diagnoses if each.verdict == "broken"]:
         raise Unavailable(f"broken: {', '.join(broken)}")

@@ -17,7 +17,8 @@ class Pairs:
         self.bits, self._leaves = bits, leaves
         self._first, self._second = np.triu_indices(trees)
         self._bytes = np.frombuffer(bits, np.uint8)
-        self._starts = np.arange(self.per_flow)[:, None] * (8 * len(bits) // self.per_flow)
+        self._starts = np.arange(self.per_flow, dtype=np.int32)[:, None]
+        self._starts *= 8 * len(bits) // self.per_flow
 
     @classmethod
     def reached(cls, rows: Leaves, copies: Ints, leaves: int, least: int) -> tuple["Pairs", float]:
@@ -41,10 +42,12 @@ class Pairs:
         """For each row, how many of its pairs are not in the set."""
         found = np.empty(rows.shape[1], np.int64)
         for start in range(0, len(found), _ROWS_AT_ONCE):
-            some = rows[:, start : start + _ROWS_AT_ONCE].astype(np.int64)
-            bit = self._starts + some[self._first] * self._leaves + some[self._second]
-            seen = self._bytes.take(bit >> 3) >> (~bit & 7).astype(np.uint8) & 1
-            found[start : start + _ROWS_AT_ONCE] = self.per_flow - seen.sum(axis=0, dtype=np.int64)
+            some = rows[:, start : start + _ROWS_AT_ONCE].astype(np.int32)
+            bit = (some * self._leaves)[self._first]
+            bit += some[self._second]
+            bit += self._starts
+            seen = self._bytes.take(bit >> 3) << (bit.astype(np.uint8) & 7) >> 7
+            found[start : start + _ROWS_AT_ONCE] = self.per_flow - seen.sum(axis=0, dtype=np.int16)
         return found
 
 

@@ -22,6 +22,7 @@ from protocol.model.manifest import Classes
 # What flow meters and people write where nobody has labelled a flow.
 PLACEHOLDERS = {"no label", "nolabel", "no_label", "needmanuallabel", "unlabeled", "unlabelled"}
 PLACEHOLDERS |= MISSING - {""}
+_DOUBTED = "\0doubted"  # in place of a label, for a flow that is neither attack nor benign
 
 log = logging.getLogger("rescind.readers")
 
@@ -48,6 +49,8 @@ class Labelling:
             if batch.source not in timeless and _warn_of_times(batch, placed):
                 timeless.add(batch.source)
             for place, written in enumerate(self._written(batch)):
+                if written is _DOUBTED:
+                    continue
                 if written is None:
                     problem = "it raised an alert that the alert files lack; give all of them"
                 elif (key := class_key(written)) in placeholders:
@@ -77,7 +80,9 @@ class Labelling:
     def _by_alert(self, alerts: Alerts, origin: RawOrigin) -> str | None:
         if category := alerts.category(origin.flow_id):
             return self.given or category
-        return None if category is None and origin.alerted == "yes" else self.benign
+        if category is None and origin.alerted == "yes":
+            return None
+        return _DOUBTED if alerts.doubts(origin.src_ip) else self.benign
 
 
 def _warn_of_times(batch: Batch, placed: Flows) -> bool:

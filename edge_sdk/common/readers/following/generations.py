@@ -2,6 +2,7 @@
 
 import gzip
 import logging
+import math
 import os
 import re
 import time
@@ -14,6 +15,11 @@ from edge_sdk.common.storage.files import unreadable
 
 MARK = 2048  # bytes at each end of what was read, by which it is recognised
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
+# In a name: a date with its time or seconds since 1970, or what stands for one in a pattern.
+_STAMP = re.compile(
+    r"(?<!\d)(20\d\d[-._]?[01]\d[-._]?[0-3]\d([-._:T]?\d\d)*|1\d{9})(?!\d)|%\w([-._:T]?%\w)*|\*"
+)
+_ANY_STAMP = r"\d[-._:T\d]*"
 _MOST_FILES = 256
 _GRACE_SECONDS = 10.0  # that a writer may go on with a file that has left the folder
 _BEGINNING = 2**16
@@ -90,7 +96,10 @@ class Packed(Generation):
 
 
 class Generations(dict[int, Generation]):
-    """The open ones by inode, from where logrotate, Zeek and zeekctl put them."""
+    """The open ones by inode, from where logrotate, Zeek and zeekctl put them.
+
+    Where the name has a date, no file is ever renamed, and the log is the newest of its series.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path, self._homes = path, [path.parent]  # of the folders for each day
@@ -100,7 +109,11 @@ class Generations(dict[int, Generation]):
         elif folder.parent.name == "spool":
             self._homes.append(folder.parents[1] / "logs")
         name, stem, suffix = map(re.escape, (path.name, path.stem, path.suffix))
-        stamp = r"[-._]\d[-._:T\d]*"
+        stamp, series = f"[-._]{_ANY_STAMP}", series_of(path).name
+        self.is_dated = bool(_STAMP.search(path.name))
+        if self.is_dated:
+            name = _ANY_STAMP.join(map(re.escape, series.split("*")))
+        self._current = re.compile(name)
         self._rotated = re.compile(rf"{name}({stamp}|\.old)?|{stem}{stamp}{suffix}")
         self._failed: dict[Path, tuple[int, int]] = {}  # as it was then: its size, and its change
         self._reported: dict[Path, tuple[int, int]] = {}
@@ -115,11 +128,18 @@ class Generations(dict[int, Generation]):
 
     def look(self) -> None:
         """The log itself comes last, so that a copy of it is never ahead of it."""
-        for path, stat in self._siblings():
+        for path, stat in (siblings := self._siblings()):
             self._keep(path, stat)
-        self.log = next((self._keep(*found) for found in _dated([self._path])), None)
+        newest = [path for path, _ in siblings if self._current.fullmatch(path.name)][-1:]
+        self.log = next((self._keep(*found) for found in _dated(newest or [self._path])), None)
         for file in self.values():
             file.is_log = file is self.log
+
+    def bygone(self) -> list[Generation]:
+        """Those from before the one that was named, which for a pattern is the newest."""
+        named = next((file for file in self.values() if file.path == self._path), self.log)
+        since = named.modified if named and self.is_dated else math.inf
+        return [f for f in self.values() if not (f.is_log or f is named) and f.modified <= since]
 
     def search(self, after: int, read: Container[tuple[int, int]]) -> None:
         """Open the archives from `after` that time, but for those inodes and times in `read`."""
@@ -170,7 +190,9 @@ class Generations(dict[int, Generation]):
         return known
 
     def _siblings(self) -> list[tuple[Path, os.stat_result]]:
-        others = (path for path in _listing(self._path.parent) if path.name != self._path.name)
+        others = (
+            p for p in _listing(self._path.parent) if self.is_dated or p.name != self._path.name
+        )
         return _dated(path for path in others if self._rotated.fullmatch(path.name))[-_MOST_FILES:]
 
     def _archives(self, after: int) -> list[tuple[Path, os.stat_result]]:
@@ -182,6 +204,11 @@ class Generations(dict[int, Generation]):
                 paths += _listing(day)
         dated = _dated(p for p in paths if self._rotated.fullmatch(p.name.removesuffix(".gz")))
         return [(path, stat) for path, stat in dated if stat.st_mtime_ns > after]
+
+
+def series_of(path: Path) -> Path:
+    """The same for all dated files of one log."""
+    return path.parent / _STAMP.sub("*", path.name)
 
 
 def _listing(folder: Path) -> list[Path]:

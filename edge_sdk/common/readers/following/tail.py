@@ -63,7 +63,7 @@ class Tail:
 
     def __init__(self, path: Path, cursors: list[Cursor] | None) -> None:
         self._path, self._files = path, Generations(path)
-        self._searched, self._is_renamed = 0.0, False
+        self._searched, self._is_renamed = 0.0, self._files.is_dated
         self._open: list[Cursor] = []  # oldest first
         self._strays: list[Cursor] = []  # whose file is gone, and may turn up as an archive
         for each in filter(lambda each: each.inode, cursors or []):
@@ -73,8 +73,11 @@ class Tail:
         horizon = (each for each in cursors or [] if not each.inode)
         self._horizon = next(horizon, None) or Cursor(0, modified=self._files.newest_archive())
         if cursors is None:
-            old = [file for file in self._files.values() if not file.is_log]
-            self._open = [Cursor(0, done=True).put(file, file.size) for file in old]
+            self._open = [Cursor(0, done=True).put(old, old.size) for old in self._files.bygone()]
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._files.log is None
 
     @property
     def cursors(self) -> list[Cursor]:
