@@ -6,6 +6,7 @@ VENV=/opt/rescind
 ACCOUNT=rescind-edge
 FOLDER=/var/lib/rescind-edge
 UNIT=/etc/systemd/system/rescind-edge.service
+FOLLOW=/etc/rescind/follow
 
 fail() {
     echo "error: $*" >&2
@@ -32,14 +33,28 @@ install_package() {
     "$VENV/bin/pip" install --quiet --constraint "$DEPLOY/../constraints.txt" "$DEPLOY/.."
 }
 
+# Before install_service. The choice outlasts an upgrade.
+follow() {
+    [[ $1 == /* && $1 != *[$'\n'\'\\]* ]] || fail "give the log's whole path, without quotes in it"
+    local format
+    format=$(grep -s '^FORMAT=' "$FOLLOW" || echo FORMAT=json)
+    install -d "$(dirname "$FOLLOW")"
+    printf "LOG='%s'\n%s\n" "$1" "$format" >"$FOLLOW"
+}
+
 install_service() {
     id "$ACCOUNT" &>/dev/null ||
         useradd --system --home-dir "$FOLDER" --shell /usr/sbin/nologin "$ACCOUNT"
     install -d -m 0700 -o "$ACCOUNT" -g "$ACCOUNT" "$FOLDER"
     install -m 0755 "$DEPLOY/rescind-edge" /usr/local/bin/rescind-edge
     install -m 0644 "$DEPLOY/systemd/rescind-edge.service" "$UNIT"
+    if [[ -f $FOLLOW ]]; then
+        install -D -m 0644 "$DEPLOY/systemd/follow.conf" "$UNIT.d/follow.conf"
+        install -D -m 0644 "$DEPLOY/findings.logrotate" /etc/logrotate.d/rescind-edge
+    fi
     systemctl daemon-reload
     systemctl enable --quiet rescind-edge
     systemctl try-restart rescind-edge
     echo "Next: sudo rescind-edge join NAME.ticket && sudo systemctl start rescind-edge"
+    [[ ! -f $FOLLOW ]] || echo "Findings will be in /var/log/rescind/findings.json"
 }

@@ -1,10 +1,16 @@
 #!/usr/bin/env bash
 # Installs the agent as a service on JetPack 6 or later, with NVIDIA's onnxruntime-gpu: the one
-# that the system has, or a wheel of it. sudo deploy/install-jetson.sh [WHEEL]
+# that the system has, or a wheel of it. With --follow, it reports findings in a sensor's log.
+# sudo deploy/install-jetson.sh [--follow LOG] [WHEEL]
 set -euo pipefail
 # shellcheck source=deploy/install-common.sh
 source "$(dirname "$0")/install-common.sh"
 
+log=
+if [[ ${1:-} == --follow ]]; then
+    log=${2:?usage: install-jetson.sh [--follow LOG] [WHEEL]}
+    shift 2
+fi
 wheel=${1:-}
 
 # With the wrong NumPy, onnxruntime may load and fail only at its first array.
@@ -22,6 +28,7 @@ else
     has_cuda python3 || fail "the system has no onnxruntime-gpu; give NVIDIA's wheel of it"
 fi
 
+[[ -z $log ]] || follow "$log"
 install_package --upgrade-deps --system-site-packages
 # Rescind depends on the CPU build, which has the same import name and would hide the other.
 "$VENV/bin/pip" uninstall --quiet --yes onnxruntime

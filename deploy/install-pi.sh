@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Installs the agent as a service on 64-bit Raspberry Pi OS. With --sensor, Suricata meters that
-# interface's flows and a service reports attacks. sudo deploy/install-pi.sh [--sensor INTERFACE]
+# Installs the agent as a service on 64-bit Raspberry Pi OS. It reports findings in a sensor's LOG,
+# or in the flows that Suricata meters on an INTERFACE.
+# sudo deploy/install-pi.sh [--follow LOG | --sensor INTERFACE]
 set -euo pipefail
 # shellcheck source=deploy/install-common.sh
 source "$(dirname "$0")/install-common.sh"
@@ -31,17 +32,22 @@ install_sensor() {
         useradd --system --gid "$ACCOUNT" --home-dir /nonexistent --shell /usr/sbin/nologin "$SENSOR"
     install -d -m 0770 -o "$SENSOR" -g "$ACCOUNT" "/var/log/$SENSOR"
     install -D -m 0644 "$DEPLOY/sensor/suricata.yaml" /etc/rescind/suricata.yaml
-    install -m 0644 "$DEPLOY/sensor/logrotate.conf" "/etc/logrotate.d/$SENSOR"
-    install -m 0644 "$DEPLOY"/systemd/rescind-{sensor.service,detect.service,purge.service,purge.path} /etc/systemd/system/
+    install -m 0644 "$DEPLOY/sensor/logrotate.conf" /etc/rescind/logrotate.conf
+    install -m 0644 "$DEPLOY"/systemd/rescind-{sensor.service,rotate.*,purge.*} /etc/systemd/system/
+    # Release 0.2.0 had these, and they would run beside the service and the timer.
+    systemctl disable --quiet --now rescind-detect 2>/dev/null || true
+    rm -f /etc/systemd/system/rescind-detect.service "/etc/logrotate.d/$SENSOR"
     systemctl daemon-reload
-    systemctl enable --quiet "$SENSOR" rescind-detect rescind-purge.path
-    systemctl restart "$SENSOR" rescind-detect rescind-purge.path
-    echo "Then, for the alerts: journalctl --follow --output cat --unit rescind-detect"
+    systemctl enable --quiet "$SENSOR" rescind-rotate.timer rescind-purge.path
+    systemctl restart "$SENSOR" rescind-rotate.timer rescind-purge.path
 }
 
 interface=
 if (($#)); then
-    [[ $# -eq 2 && $1 == --sensor ]] || fail "usage: install-pi.sh [--sensor INTERFACE]"
+    [[ $# -eq 2 && $1 =~ ^--(follow|sensor)$ ]] ||
+        fail "usage: install-pi.sh [--follow LOG | --sensor INTERFACE]"
+fi
+if [[ ${1:-} == --sensor ]]; then
     interface=$2
     [[ $interface =~ ^[[:alnum:]_.-]+$ && -f /sys/class/net/$interface/type ]] ||
         fail "there is no interface $interface; \`ip link\` lists them"
@@ -49,12 +55,16 @@ if (($#)); then
 fi
 
 check_machine
+if [[ ${1:-} == --follow ]]; then
+    follow "$2"
+elif [[ -n $interface || (-f $SETTINGS && ! -f $FOLLOW) ]]; then
+    follow "/var/log/$SENSOR/eve.json"
+fi
 install_package --upgrade-deps
-install_service
 if [[ -n $interface ]]; then
     install_suricata
-    install -d "$(dirname "$SETTINGS")"
     printf 'INTERFACE=%s\nRESCIND_LINK_LAYER=%s\n' "$interface" "$framing" >"$SETTINGS"
 fi
+install_service
 # An upgrade needs no option to keep its sensor.
 [[ ! -f $SETTINGS ]] || install_sensor

@@ -3,6 +3,7 @@
 import dataclasses
 import ipaddress
 from datetime import datetime, timedelta, timezone
+from unittest.mock import ANY
 
 import numpy as np
 
@@ -30,7 +31,9 @@ def placed(flows, *hosts, start=START):
 def unplaced(rows, known, forgotten, withdrawn=0):
     """What `add` reports of flows that have no address and no time."""
     read = rows + known + forgotten + withdrawn
-    return Added(rows, known, forgotten, withdrawn=withdrawn, no_address=read, no_time=read)
+    return Added(
+        rows, known, forgotten, withdrawn=withdrawn, no_address=read, no_time=read, classes=ANY
+    )
 
 
 def records(flows):

@@ -2,8 +2,14 @@
 
 import json
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
+
+import numpy as np
+
+from coordinator.data.dataset import without_rows
+from edge_sdk.common.readers.sources import read
+from protocol.model.encoder import Flows
 
 FIELDS = (
     "ts uid id.orig_h id.orig_p id.resp_h id.resp_p proto service duration orig_bytes resp_bytes "
@@ -20,6 +26,9 @@ class Connection:
     duration: float
     packets: tuple[int, int]
     sizes: tuple[int, int]
+    host: str = ""  # in place of the usual source of its kind
+    peer: str = "192.0.2.1"
+    pace: float = 1.0  # seconds from one number to the next
 
     @property
     def answered(self):
@@ -27,15 +36,15 @@ class Connection:
 
     @property
     def start(self):
-        return 1_700_000_000.25 + self.number
+        return 1_700_000_000.25 + self.number * self.pace
 
     @property
     def source(self):
-        return "10.0.0.7" if self.kind == "Benign" else "10.0.0.66"
+        return self.host or ("10.0.0.7" if self.kind == "Benign" else "10.0.0.66")
 
     def record(self):
         values = (
-            self.start, f"C{self.number}", self.source, 40_000, "192.0.2.1", self.port, "tcp",
+            self.start, f"C{self.number}", self.source, 40_000, self.peer, self.port, "tcp",
             "ssl" if self.answered else None, self.duration, 0, 0,
             *(("SF", "ShADadFf") if self.answered else ("S0", "S")),
             self.packets[0], self.sizes[0], self.packets[1], self.sizes[1],
@@ -53,7 +62,7 @@ class Connection:
         start = datetime.fromtimestamp(self.start, timezone(timedelta(hours=2)))
         common = {
             "flow_id": 2**50 + self.number, "src_ip": self.source, "src_port": 40_000,
-            "dest_ip": "192.0.2.1", "dest_port": self.port, "proto": "TCP",
+            "dest_ip": self.peer, "dest_port": self.port, "proto": "TCP",
         }  # fmt: skip
         flow = {
             "start": f"{start:%Y-%m-%dT%H:%M:%S.%f%z}",
@@ -77,7 +86,7 @@ class Connection:
         return "".join(json.dumps(common | event) + "\n" for event in events)
 
 
-def connections(count, *kinds, first=0):
+def connections(count, *kinds, first=0, **others):
     dice, made = random.Random(first), []
     for number in range(first, first + count):
         kind = dice.choice(kinds)
@@ -89,7 +98,7 @@ def connections(count, *kinds, first=0):
         sizes = tuple(n * dice.randint(40, 900) for n in packets)
         port = dice.randint(1, 9000) if kind == "Scan" else 443
         made.append(Connection(number, kind, port, dice.randint(1, 9000) / 1000, packets, sizes))
-    return made
+    return [replace(each, **others) for each in made]
 
 
 def write_log(path, made, form="tsv"):
@@ -103,3 +112,10 @@ def zeek_row(port, protocol, service, duration, history, *counts):
     ends = "192.0.2.1", 40_000, "192.0.2.2", port
     cells = 1_700_000_000, "C", *ends, protocol, service, duration, 0, 0, "OTH", history, *counts
     return "\t".join(map(str, cells)) + "\n"
+
+
+def read_log(path, made):
+    """As flows of a fleet that reads sensors, labelled by their kinds."""
+    batches = read(write_log(path, made), without_rows(["Scan"]).schema)
+    flows = Flows.concatenate([batch.with_origins() for batch in batches])
+    return replace(flows, labels=np.array([each.kind for each in made], object))

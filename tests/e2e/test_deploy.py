@@ -9,6 +9,7 @@ import pytest
 
 from coordinator.fleet.embedded_broker import free_address
 from coordinator.fleet.pki import broker_files
+from edge_sdk.common.readers.sensors import connections
 from tests.support import require
 
 ROOT = Path(__file__).parents[2]
@@ -26,7 +27,7 @@ def test_the_installers_pass_shellcheck():
     assert run("shellcheck", "--external-sources", *scripts).stdout == ""
 
 
-@pytest.mark.parametrize("name", ["broker", "coordinator", "edge", "sensor", "detect", "purge"])
+@pytest.mark.parametrize("name", ["broker", "coordinator", "edge", "sensor", "purge"])
 def test_a_unit_is_valid_and_hardened(name, tmp_path):
     unit = tmp_path / f"rescind-{name}.service"
     text = (ROOT / "deploy/systemd" / unit.name).read_text()
@@ -34,9 +35,23 @@ def test_a_unit_is_valid_and_hardened(name, tmp_path):
     if name in ("coordinator", "edge"):
         Path(f"{unit}.d").mkdir()
         shutil.copy(ROOT / "deploy/systemd/gpu.conf", f"{unit}.d")
+    if name == "edge":
+        text = (ROOT / "deploy/systemd/follow.conf").read_text()
+        Path(f"{unit}.d/follow.conf").write_text(text.replace("/opt/rescind", sys.prefix))
 
     assert str(tmp_path) not in run("systemd-analyze", "verify", unit).stderr
     run("systemd-analyze", "security", "--offline=true", "--threshold=25", unit)
+
+
+def test_the_timer_and_its_rotation_are_valid():
+    units = sorted(ROOT.glob("deploy/systemd/rescind-rotate.*"))
+    assert "rescind-rotate" not in run("systemd-analyze", "verify", *units).stderr
+
+
+def test_our_suricata_names_the_services_that_the_features_use_and_no_others():
+    listed = run("suricata", "-c", "deploy/sensor/suricata.yaml", "--list-app-layer-protos").stdout
+    named = set(listed.rpartition("=\n")[2].split())
+    assert named - connections._ZEEK_ONLY == set(connections._SERVICES) - connections._ZEEK_ONLY
 
 
 def test_compose_is_valid_with_and_without_a_gpu():

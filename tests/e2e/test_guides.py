@@ -13,13 +13,14 @@ from coordinator.demo.datasets import synthetic_dataset
 from edge_sdk import Device
 from edge_sdk.common.readers.sensors.connections import SENSOR_FIELDS
 from tests.e2e.processes import blocks, until
+from tests.edge_sdk.watching import append
 from tests.sensors import connections, write_log
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGE = DOCS / "getting-started.md"
 
 
-def follow_the_page(shell, page):
+def follow_the_page(shell, page, once_trained=lambda: None):
     """Run every line, and wait where the page says to. Returns what is left running."""
     running = []
     for line in "".join(blocks(page, "sh")).splitlines():
@@ -32,13 +33,8 @@ def follow_the_page(shell, page):
         if line.startswith("rescind devices"):
             fleet = Coordinator(shell.folder / "fleet")
             until(lambda fleet=fleet: all(device.rows for device in fleet.devices()), "rows")
-        if "--follow" in line:
-            until(
-                lambda: (
-                    (alerts := shell.folder / "alerts.jsonl").exists() and alerts.stat().st_size
-                ),
-                "an alert",
-            )
+        if line.startswith("rescind evaluate"):
+            once_trained()
     return running
 
 
@@ -72,22 +68,33 @@ def test_the_pages_commands_build_a_fleet_and_end_in_three_receipts(shell, tmp_p
 
 
 @pytest.mark.long
-def test_unlabelled_logs_lead_to_an_alert_and_a_receipt_without_torch(shell, tmp_path):
+def test_unlabelled_logs_lead_to_a_finding_and_a_receipt_without_torch(shell, tmp_path):
     write_log(tmp_path / "quiet.log", connections(600, "Benign"))
     write_log(tmp_path / "eve.json", connections(600, "Benign", "Scan", first=2000), "eve")
     write_log(tmp_path / "flood.log", connections(300, "Flood", first=3000), "json")
-    write_log(tmp_path / "conn.log", live := connections(200, "Benign", "Scan", first=4000))
+    write_log(tmp_path / "conn.log", [])
+    live, findings = connections(200, "Benign", "Scan", first=4000), tmp_path / "findings.json"
     write_log(tmp_path / "office.log", connections(600, "Benign", first=5000))
     shell.hide("torch", "onnxscript")
     assert "ModuleNotFoundError" in shell.run("python -c 'import torch'", status=1).stderr
 
-    running = follow_the_page(shell, DOCS / "sensors.md")
+    def attack():
+        append(tmp_path / "conn.log", live)
+        until(lambda: findings.read_text().endswith("\n"), "a finding")
 
-    alerts = [json.loads(line) for line in (tmp_path / "alerts.jsonl").read_text().splitlines()]
-    scans = {f"C{each.number}" for each in live if each.kind == "Scan"}
-    assert scans <= {alert["flow_id"] for alert in alerts}
-    assert len(alerts) < len(scans) + 8
-    assert alerts[0].keys() == json.loads(blocks(DOCS / "sensors.md", "json")[0]).keys()
+    running = follow_the_page(shell, DOCS / "sensors.md", attack)
+
+    found, shown = (
+        json.loads(findings.read_text()),
+        json.loads(blocks(DOCS / "sensors.md", "json")[0]),
+    )
+    assert (found["kind"], found["host"]) == ("scan", "10.0.0.66")
+    assert found["flows"] == sum(each.kind == "Scan" for each in live)
+    assert (found.keys(), found["examples"][0].keys()) == (
+        shown.keys(),
+        shown["examples"][0].keys(),
+    )
+    assert Device(tmp_path / "zeek").status().rows["Scan"] == 32
     piped = shell.run("cat conn.log | rescind-edge detect - --all --dir zeek").stdout
     assert piped.count("\n") == len(live)
     requests = shell.json("rescind requests --dir fleet")
@@ -96,8 +103,14 @@ def test_unlabelled_logs_lead_to_an_alert_and_a_receipt_without_torch(shell, tmp
         ("own", "exact"),
     ]
     assert "Device suricata" in (tmp_path / "report.html").read_text()
-    assert shell.stop(*running) == [0] * 4
+    assert shell.stop(*running) == [0] * 3
     assert "Traceback" not in shell.logs()
+    *updates, found = map(json.loads, findings.read_text().splitlines())
+    assert {each["id"] for each in updates} <= {found["id"]}
+    assert (found["kind"], found["host"]) == ("scan", "10.0.0.66")
+    assert found["flows"] == sum(each.kind == "Scan" for each in live)
+    shown = json.loads(blocks(DOCS / "sensors.md", "json")[0])
+    assert (found.keys(), found["examples"][0].keys()) == (shown.keys(), shown["examples"][0].keys())
 
 
 @pytest.mark.long

@@ -3,13 +3,16 @@ import shutil
 import signal
 import sys
 import tarfile
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from coordinator.data.dataset import write_flows
+from benchmarks.simulator import Simulator
+from coordinator.data.dataset import without_rows, write_flows
 from edge_sdk import Device, cli
+from tests.sensors import connections, read_log
 from tests.support import DATASET
 
 
@@ -61,3 +64,29 @@ def edge(monkeypatch, capsys):
     yield run
     gc.unfreeze()
     signal.signal(signal.SIGTERM, handler)
+
+
+@pytest.fixture(scope="session")
+def _sensor_fleet(tmp_path_factory):
+    root = tmp_path_factory.mktemp("sensors")
+    dataset = without_rows(["Scan", "Flood"])
+    with closing(Simulator.create(root / "all", dataset, seed=1, model="forest")) as fleet:
+        taught = connections(900, "Benign", "Scan", "Flood")
+        fleet.join("teacher", read_log(root / "taught.log", taught))
+        fleet.join("site", read_log(root / "quiet.log", connections(1500, "Benign", first=1000)))
+        fleet.join("new", dataset.flows)
+        fleet.settle()
+        assert fleet.train().state == "published"
+    return fleet.folder
+
+
+@pytest.fixture
+def sensors(_sensor_fleet, tmp_path):
+    """A forest that knows scans and floods. Its `site` has a baseline, and `new` has no rows."""
+    with closing(Simulator.copy_of(_sensor_fleet, tmp_path / "sensors", seed=1)) as fleet:
+        yield fleet
+
+
+@pytest.fixture
+def site(sensors):
+    return Device(sensors.devices["site"].folder)

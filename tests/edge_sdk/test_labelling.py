@@ -1,10 +1,16 @@
 """Labels for a whole capture, from its name, and by the ids that `detect` prints."""
 
 import json
+from collections import Counter
+from dataclasses import replace
 
 import pytest
 
+from edge_sdk import Device
 from protocol.errors import RescindError
+from tests.coordinator.probes import operator
+from tests.places import placed, records
+from tests.sensors import connections, write_log
 from tests.support import SPLIT
 
 NEW = SPLIT.test[SPLIT.test.labels == "Scan"][:20]
@@ -56,3 +62,47 @@ def test_a_wipe_also_takes_the_flows_that_detection_remembered(device, folder, c
     assert NEW.numbers[0].tobytes() in stored()
     device._store.wipe()
     assert NEW.numbers[0].tobytes() not in stored()
+
+
+@pytest.mark.parametrize("has_origins", [True, False])
+@pytest.mark.parametrize("holder", ["device", "coordinator"])
+def test_a_file_added_under_another_class_is_relabelled_on_purpose(fleet, holder, has_origins):
+    def held():
+        if holder == "device":
+            return Counter(Device(fleet.devices["d0"].folder).status().rows)
+        parts = [fleet.store.own_rows[part] for part in ("seed", "validation")]
+        labels = (
+            n for p in parts for n, c in zip(p.labels, p.copies, strict=True) for _ in range(c)
+        )
+        return Counter(map(fleet.model.classes.names.__getitem__, labels))
+
+    add = Device(fleet.devices["d0"].folder).add if holder == "device" else operator(fleet).add_rows
+    rows = records(placed(NEW, "10.0.0.9") if has_origins else NEW)
+    add(rows, label="Scan")
+    before = held()
+    with pytest.raises(RescindError, match="20 of these flows are held under another class"):
+        add(rows, label="Flood")
+    assert held() == before
+    added = add(rows, label="Flood", relabel=True)
+    assert (added.rows, added.relabelled, added.classes) == (0, 20, {"Flood": 20})
+    assert held() == before - Counter(Scan=20) + Counter(Flood=20)
+    assert add(rows, label="Scan", relabel=True).relabelled == 20
+    assert held() == before
+
+
+def test_equal_features_at_another_time_are_no_relabelling(device):
+    device.add(records(placed(NEW, "10.0.0.9")), label="Scan")
+    assert device.add(records(placed(NEW, "10.0.0.8")), label="Flood").rows == 20
+
+
+def test_a_rule_that_alerts_once_makes_no_benign_flows_of_the_rest(edge, site, tmp_path):
+    scans, quiet = connections(100, "Scan", first=5000), connections(30, "Benign", first=6000)
+    unreported = [replace(each, kind="Benign", host=each.source) for each in scans[1:]]
+    log = write_log(tmp_path / "eve.json", [scans[0], *unreported, *quiet], "eve")
+    before = site.status().rows["Benign"]
+    assert (
+        "By class: 30 Benign, 1 Scan"
+        in edge("add", log, "--alerts", log, "--dir", site._folder).out
+    )
+    assert site.status().rows == {"Benign": before + 30, "Scan": 1}
+    assert site.add(log, alerts=[log]).unlabelled == 99

@@ -12,6 +12,8 @@ import pytest
 from coordinator.store.folder import Store
 from edge_sdk import Device
 from edge_sdk.common.storage.files import exclusive
+from tests.e2e.processes import Shell
+from tests.sensors import connections, write_log
 from tests.support import SPLIT
 
 # Without this capability, root is bound by a file's mode like any other owner.
@@ -123,3 +125,16 @@ def test_the_operator_can_look_at_a_fleet(reader, released, tmp_path, served):
         ):  # fmt: skip
             assert (command, run(*command)[1]) == (command, "")
         assert "read-only" in run("revoke", "d3")[1]
+
+
+def test_a_log_is_followed_from_a_folder_that_cannot_be_written(reader, site, tmp_path, request):
+    request.addfinalizer((shell := Shell(tmp_path)).close)
+    log = write_log(tmp_path / "logs/conn.log", connections(60, "Scan"))
+    for folder in (log.parent, site._folder):
+        reader("rescind_edge", folder)
+    for option in ("--findings", "--all"):
+        follower = shell.start(
+            f"{' '.join(BOUND)} rescind-edge detect {log} --follow {option} --dir {site._folder}"
+        )
+        shell.await_output(follower, "10.0.0.66")
+        assert shell.stop(follower) == [0]

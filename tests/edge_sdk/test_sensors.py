@@ -252,7 +252,8 @@ def test_a_flow_whose_alert_is_missing_is_never_taken_for_benign(tmp_path):
 
 
 def test_alerts_below_a_floor_leave_their_flows_benign(tmp_path):
-    text = "".join(each.eve() for each in MIXED).replace('"Flood"', '"Flood", "severity": 1')
+    text = "".join(e.eve().replace("10.0.0.66", f"10.0.{len(e.kind)}.66") for e in MIXED)
+    text = text.replace('"Flood"', '"Flood", "severity": 1')
     (log := tmp_path / "eve.json").write_text(text)
     assert labels(log, f"{log}:2") == [each.kind.replace("Scan", "Benign") for each in MIXED]
     assert labels(log, f"{log}:3") == [each.kind for each in MIXED]

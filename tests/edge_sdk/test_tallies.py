@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from edge_sdk.store import erasing
+from edge_sdk.store.rows import BY_LABEL
 from protocol.origins import microseconds
 from protocol.receipts.selector import Selector
 from tests.coordinator.probes import forest_fleet
@@ -61,7 +62,7 @@ def test_any_history_of_twins_labels_and_erasures(store, history):
                     store.rows.merge(staged)
                 flows[time] = which, how
             elif action == "label" and any(row == which for row, _ in flows.values()):
-                store.rows.correct(ROWS[which : which + 1], how, NAMES)
+                store.rows.correct(ROWS[which : which + 1], how, by=BY_LABEL)
                 classes[which] = how
             elif action == "erase":
                 erasing.erase(
