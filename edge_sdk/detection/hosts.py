@@ -169,8 +169,8 @@ class Hosts:
     ) -> Case:
         """Give a pattern its case: the host's earlier one, the plain one, or a new one."""
         general, case = host.cases[plain], host.cases.get(found.kind)
-        spread = max(len(general.peers), len(general.ports)) if found.kind == "scan" else 0
-        if case is None and general.flows <= 2 * max(found.flows, spread):
+        is_slow_scan = found.kind == "scan" and flow.is_alert  # whose alerts would all join it
+        if case is None and (is_slow_scan or general.flows <= 2 * found.flows):
             case = host.cases[found.kind] = host.cases.pop(plain)
             case.kind, case.flows = found.kind, max(case.flows, found.flows)
             case.first, case.reported = min(case.first, found.first), 0
