@@ -11,12 +11,13 @@ from coordinator.extras import require_extra
 from coordinator.fleet.pki.broker_choice import BrokerChoice
 from coordinator.incidents.blame import BlameReport
 from coordinator.incidents.trials import TrialReport
-from coordinator.operations import incidents, looking, removal, setup, training, upkeep
+from coordinator.operations import incidents, looking, removal, settings, setup, training, upkeep
 from coordinator.operations.command import Progress
 from coordinator.operations.executor import Executor
 from coordinator.operations.uploads import Local, Upload
 from coordinator.service.startup import Serving, Settings
 from coordinator.status import reports, site_reports
+from coordinator.status.orders import OrdersReport
 from coordinator.store.changes import Author
 from coordinator.unlearning.custom import Unlearn
 from coordinator.unlearning.registry import configured
@@ -160,6 +161,21 @@ class Coordinator:
         """Who may read and write which topics, in Mosquitto's syntax."""
         return self._executor.run(setup.ShowAcl())
 
+    def group(self, group: str, *names: str) -> None:
+        """Put devices in a group, or with an empty name in none."""
+        self._executor.run(settings.Group(list(names), group))
+
+    def limit(
+        self, *, devices: Sequence[str] = (), group: str | None = None, **limits: int | None
+    ) -> None:
+        """Order limits like `Device.limit`, for `devices`, a `group` or all. None unsets."""
+        everyone = not devices and group is None
+        order = settings.SetLimits(limits, devices=_listed(devices), group=group, everyone=everyone)
+        self._executor.run(order)
+
+    def orders(self) -> OrdersReport:
+        return self._executor.run(settings.ShowOrders())
+
     def train(
         self,
         *,
@@ -275,7 +291,7 @@ class Coordinator:
     def blame(self, flows: Source, *, should_be: str | None = None) -> BlameReport:
         """Rank the devices by their share of the model's wrong answers to `flows`.
 
-        The right class is `should_be`, or a flow's label, or else the likeliest on the other side.
+        The right class is `should_be`, or a flow's label. Without either, nobody is a suspect.
         """
         return self._executor.run(incidents.Blame(Local.of(flows), should_be))
 
@@ -316,10 +332,16 @@ class Coordinator:
         time_zone: str | None = None,
         dates: str | None = None,
         relabel: bool = False,
+        check_only: bool = False,
     ) -> Added:
-        """Store more rows of the coordinator's own, as `Device.add` does."""
+        """Store more rows of the coordinator's own, as `Device.add` does.
+
+        With `check_only` they are attacks that teach nothing, and that no run may stop catching.
+        """
         rows, signatures = Local.of(source, on_bad_row), list[Upload](map(Local.of, alerts))
-        add = training.AddRows(rows, label, signatures, False, again, time_zone, dates, relabel)
+        add = training.AddRows(
+            rows, label, signatures, False, again, time_zone, dates, relabel, check_only
+        )
         return self._executor.run(add).added
 
     def remove_rows(

@@ -72,8 +72,8 @@ def describe_evaluation(found: EvaluationReport, *, in_full: bool) -> None:
         if hidden := len(found.sites) - len(shown):
             say(f"And {hidden:,} better sites; `rescind evaluate` lists all.")
     say(found.basis)
-    if found.unjudged and (found.overall or in_full):
-        say(f"Not judged: {abridged([f'{n} ({why})' for n, why in found.unjudged.items()])}")
+    for gap in found.gaps() if found.overall or in_full else []:
+        say(gap)
     if found.thin_classes:
         thin = [f"{name} ({rows})" for name, rows in found.thin_classes.items()]
         say(f"WARNING: too few distinct rows to judge {abridged(thin)}")

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from edge_sdk.agent import joining
 from edge_sdk.agent.budget import Budget
-from edge_sdk.agent.doctor import await_contact, examine
+from edge_sdk.agent.doctor import await_contact, await_echo, examine
 from edge_sdk.agent.loop import Agent
 from edge_sdk.common.background import Background
 from edge_sdk.common.diagnosis import Diagnosis
@@ -26,7 +26,7 @@ from edge_sdk.common.readers.sources import Source, dated, read
 from edge_sdk.common.readers.tables.table import fold
 from edge_sdk.common.storage.files import FolderBusy, StrPath, exclusive, is_locked, read_bounded
 from edge_sdk.common.storage.layout import receipt_path
-from edge_sdk.detection.answers import UNFAMILIAR, Detection
+from edge_sdk.detection.answers import Detection
 from edge_sdk.detection.detector import Detector, Keep, Wanted
 from edge_sdk.detection.findings import Finding
 from edge_sdk.detection.following import Follower
@@ -40,9 +40,11 @@ from protocol.errors import InvalidInput, RescindError, StorageFault, Unavailabl
 from protocol.model.manifest import Model
 from protocol.origins import Calendar
 from protocol.receipts.selector import Found, Moment, Selector, checked_reference
+from protocol.settings import UNFAMILIAR, new_silence
 from protocol.transport.broker import Access
 from protocol.transport.mqtt import MqttLink, Unreachable
 from protocol.wire.ticket import Ticket
+from protocol.wire.topics import COORDINATOR
 
 T = TypeVar("T")
 OnProblem = Callable[[RescindError], None]
@@ -160,7 +162,7 @@ class Device:
             label = classes.names[class_index(classes, label)]
         elif label is not None:
             label = UNFAMILIAR
-        added = self._store.silences.add(Silence.of(address, port, label, until))
+        added = self._store.silences.add(new_silence(address, port, label, until))
         self._detector.reload()
         return added
 
@@ -350,17 +352,21 @@ class Device:
         keep_days: int | None = None,
         origins: bool | None = None,
         share_alerts: bool | None = None,
+        keep_alive: int | None = None,
+        orders: bool | None = None,
     ) -> Limits:
         """Change the limits that are given, also for a running agent. Returns them all.
 
         With `keep_days`, the agent withdraws flows as they age. Without `origins`, the device
         deletes its flows' addresses and times and keeps no more, so that no erasure can find them.
         With `share_alerts`, the coordinator gets hourly counts of alerts by class, and no flow.
+        `keep_alive` is the seconds between signs of life. Without `orders`, the device refuses the
+        limits, silences and labels that the fleet's operator sends.
         """
         return limiting.change(
             self._store,
-            origins,
-            share_alerts,
+            {"origins": origins, "share_alerts": share_alerts, "orders": orders},
+            keep_alive=keep_alive,
             threads=threads,
             rows=rows,
             bytes_per_day=bytes_per_day,
@@ -368,15 +374,19 @@ class Device:
         )
 
     def doctor(self, *, timeout: float = 10.0) -> list[Diagnosis]:
-        """Try each link from here to the coordinator."""
-        if self._store.database.read_only:
-            return examine(self._store, None)
-        with self._any_agent():
-            contact = await_contact(self._store, timeout)
-        return examine(self._store, contact)
+        """Try each link from here to the coordinator. That moves about 200 kB."""
+        store, is_running, contact, has_echoed = self._store, is_locked(self._folder), None, False
+        if not store.database.read_only:
+            with self._any_agent(is_probe=True):
+                contact = await_contact(store, timeout)
+                has_echoed = bool(contact) and await_echo(store, timeout)
+        return examine(store, contact, has_echoed=has_echoed, is_running=is_running)
 
     def start(self) -> None:
         """Run the agent in the background. It keeps trying while the broker is out of reach."""
+        self._start(is_probe=False)
+
+    def _start(self, *, is_probe: bool) -> None:
         store = self._store
         with ExitStack() as stack:
             stack.enter_context(
@@ -386,11 +396,19 @@ class Device:
             fleet, name = store.fleet, store.profile.name
 
             def connect(broker: str, access: Callable[[], Access], *, patient: bool) -> MqttLink:
-                inbox = fleet.topics.inbox(name)
-                return MqttLink(broker, f"{fleet.id}-{name}", inbox, access, patient=patient)
+                return MqttLink(
+                    broker,
+                    f"{fleet.id}-{name}",
+                    fleet.topics.inbox(name),
+                    access,
+                    patient=patient,
+                    will=fleet.topics.route(name, COORDINATOR),
+                    keep_alive=lambda: store.limits.keep_alive,
+                )
 
             link = stack.enter_context(closing(connect(fleet.broker, store.access, patient=True)))
             agent = Agent(store, link, connect=connect)
+            agent.is_probe = is_probe
             stack.callback(lambda: agent.channel.link.close())
             agent.on_model = lambda model: _call_back(self._on_model, str(model.version))
             agent.on_receipt = lambda path: _call_back(self._on_receipt, path)
@@ -398,6 +416,8 @@ class Device:
             def loop(stop: threading.Event) -> None:
                 while not stop.is_set():
                     agent.step(_TICK)
+                    if agent.acknowledged and isinstance(link := agent.channel.link, MqttLink):
+                        link.follow_keep_alive()
 
             self._agent = Background(loop, stack.pop_all())
 
@@ -423,12 +443,13 @@ class Device:
         return DeviceStore(self._folder)
 
     @contextmanager
-    def _any_agent(self) -> Iterator[None]:
+    def _any_agent(self, *, is_probe: bool = False) -> Iterator[None]:
         """One runs during the block, in this process or another."""
         with ExitStack() as stack:
             if self._agent is None:
                 with suppress(FolderBusy):
-                    stack.enter_context(self)
+                    self._start(is_probe=is_probe)
+                    stack.callback(self.stop)
             yield
 
     def _model(self) -> Model:

@@ -24,8 +24,8 @@ def require(present, what):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
-def new_token(folder, name, role):
-    return Executor.open(folder, Author.owner("shell")).run(AddToken(name, role))
+def new_token(folder, name, role, *groups):
+    return Executor.open(folder, Author.owner("shell")).run(AddToken(name, role, list(groups)))
 
 
 def end_token(folder, name):

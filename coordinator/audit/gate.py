@@ -28,11 +28,13 @@ def rule(
     *,
     is_blank: bool = False,
     is_first: bool = False,
+    restores: bool = False,
 ) -> Ruling:
     """`before` and `after` are on the coordinator's validation rows, of which there may be none.
 
     A first model of the fleet's follows one that the coordinator's rows alone have shaped, and
-    which may well suit the site that they came from better.
+    which may well suit the site that they came from better. A model that `restores`
+    detection may alert on what one site calls benign: that site's labels are what took it away.
     """
     if not (sites or len(before.labels)):
         return Ruling("released", "Nothing could judge it: no site answered with held-back rows.")
@@ -46,6 +48,10 @@ def rule(
     at_home = own.summary if own.verdict == "failed" and len(set(before.predicted)) > 1 else ""
     if not (at_sites or at_home):
         return Ruling("released")
+    objectors = [cells for name, cells in sites.items() if found[name]]
+    is_lone = len(objectors) == 1 and not at_home
+    if restores and is_lone and site_scores.only_alerts_more(objectors[0], before.classes):
+        return Ruling("released", f"{at_sites} But it catches attacks again that had been lost.")
     figures = site_scores.fleet_figures(sites, before.classes) if sites else [(0.0, 0.0)]
     is_better = all(new > old + MARGIN for old, new in figures)
     is_outclassed = is_first or all(new >= _OUTCLASSED * old for old, new in figures)

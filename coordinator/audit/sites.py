@@ -12,6 +12,7 @@ from protocol.receipts.statement import Check
 from protocol.wire.steps import Cell
 
 NAME = "sites"
+_DETECTED = "attacks detected"
 _CHANCE = 1e-3  # that so lopsided a loss is luck; it takes ten rows at the least
 _RECALL_SHARE = 1 / 3  # of the rows of a class that were named rightly
 _SIDE_SHARE = 0.1  # of all attack rows, or all benign ones
@@ -20,6 +21,19 @@ _SIDE_SHARE = 0.1  # of all attack rows, or all benign ones
 def losses(cells: Sequence[Cell], classes: Classes) -> list[str]:
     """In words, where the new model is clearly worse at one site."""
     return list(_losses(*Predictions.paired(cells, classes)))
+
+
+def only_alerts_more(cells: Sequence[Cell], classes: Classes) -> bool:
+    """Whether it is clearly worse at a site on none but its benign rows."""
+    return not losses([cell for cell in cells if cell.label not in classes.benign], classes)
+
+
+def regains(cells: Sequence[Cell], classes: Classes, best_so_far: float) -> bool:
+    """Whether it clearly catches more at a site, and no more than an earlier model did there."""
+    attacks = [cell for cell in cells if cell.label not in classes.benign]
+    before, after = Predictions.paired(attacks, classes)
+    has_gained = any(loss.startswith(_DETECTED) for loss in _losses(after, before))
+    return has_gained and after.detected() <= best_so_far + 100 * _SIDE_SHARE
 
 
 def fleet_figures(sites: SiteCells, classes: Classes) -> list[tuple[float, float]]:
@@ -76,7 +90,7 @@ def _losses(before: Predictions, after: Predictions) -> Iterator[str]:
     benign = before.labels_in(classes.benign)
     sided = [np.isin(each.predicted, classes.benign) == benign for each in (before, after)]
     if fell(~benign, sided[0], sided[1], _SIDE_SHARE * rows[~benign].sum()):
-        yield f"attacks detected fell from {before.detected():.0f}% to {after.detected():.0f}%"
+        yield f"{_DETECTED} fell from {before.detected():.0f}% to {after.detected():.0f}%"
     if fell(benign, sided[0], sided[1], _SIDE_SHARE * rows[benign].sum()):
         yield f"false alarms rose from {before.false_alarms():.0f}% to {after.false_alarms():.0f}%"
 

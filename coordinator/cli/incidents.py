@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from coordinator.cli.options import Compute, FleetFolder, Names, Url, connect
+from coordinator.incidents.blame import Share, ranked
 from coordinator.incidents.trials import TrialReport
 from coordinator.operations.incidents import Blame, Pause, Resume
 from coordinator.operations.looking import Status
@@ -23,7 +24,7 @@ def blame(
     file: Annotated[Path, path_argument("FILE", "Flows that the model got wrong.")],
     should_be: Annotated[
         str | None,
-        Option(metavar="CLASS", help="What they are.  [default: their labels, or the other side]"),
+        Option(metavar="CLASS", help="What they are.  [default: their labels]"),
     ] = None,
     compute: Compute = "auto",
     folder: FleetFolder = HERE,
@@ -34,17 +35,21 @@ def blame(
     found = connect(folder, url, compute).run(Blame(Local.of(file), should_be))
     if as_json:
         return say_json(found)
-    if found.finding not in ("right", "untaught"):
-        right = f", and {found.already_right:,} right" if found.already_right else ""
-        say(f"Model {found.model} gets {found.flows:,} of these flows wrong{right}.")
-        ranked = found.devices[:_MOST_RANKED]
-        print_table(
-            ("Device", "Share", ""),
-            ((d.name, f"{round(100 * d.share)}%", "SUSPECT" if d.suspect else "") for d in ranked),
-        )
+    for answer in found.answers[:_MOST_RANKED]:
+        say(answer.in_words())
+    if shares := ranked(found, _MOST_RANKED):
+        say(f"Model {found.model} gets {found.flows:,} of these flows wrong.")
+        print_table(("Device", "Share", ""), map(_line, shares))
     say(found.summary)
-    if found.finding in ("suspect", "ranked"):
+    if found.finding == "unnamed":
+        say("Next: give --should-be CLASS")
+    elif shares:
         say("Next: `rescind forget --device NAME --trial --flows FILE`, or `rescind pause NAME`")
+
+
+def _line(share: Share) -> tuple[str, str, str]:
+    side = f"holds them as {share.holds_as}" if share.holds_as else ""
+    return share.name, f"{round(100 * share.share)}%", "SUSPECT" if share.suspect else side
 
 
 def pause(
@@ -58,6 +63,8 @@ def pause(
     stays = f"What they taught stays in model {model.version}."
     gone = f"Model {model.version} leaves out what they taught, until `rescind resume`."
     say(f"Paused {', '.join(names)}. {stays if model.version == before.version else gone}")
+    for warning in model.warnings:
+        say(warning)
 
 
 def resume(
@@ -69,6 +76,7 @@ def resume(
         as_json,
         {"resumed": names, "model": model},
         f"Resumed {', '.join(names)}. Model {model.version} is in service.",
+        *model.warnings,
     )
 
 
@@ -81,6 +89,8 @@ def describe_trial(trial: TrialReport, what: str) -> None:
         print_sites(trial.sites[:MOST_SHOWN], recalls=False)
     else:
         say("No site was there to judge it.")
+    if trial.kept_attacks:
+        say(trial.kept_attacks)
     say(f"Nothing was removed, and model {trial.model} stays in service.")
 
 

@@ -44,7 +44,9 @@ def status(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False)
         describe_evaluation(fleet.evaluation, in_full=False)
     say("Needs attention:" if fleet.concerns else "Nothing needs attention.")
     for concern in summaries(fleet.concerns):
-        say(f"{'!' if concern.kind.is_grave else '-'} {concern.text}")
+        say(f"{'!' if concern.kind.is_grave else '-'} {concern.text} [{concern.name}]")
+    if fleet.acknowledged:
+        say(f"Acknowledged: {abridged([each.key.strip('/') for each in fleet.acknowledged])}")
 
 
 def alerts(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False) -> None:
@@ -66,15 +68,30 @@ def devices(folder: FleetFolder = HERE, url: Url = None, as_json: AsJson = False
     if as_json:
         return say_json(members)
     print_table(
-        ("Name", "Pseudonym", "State", "Online", "Rows", "Model", "Last seen", "Yet to confirm"),
+        (
+            "Name",
+            "Pseudonym",
+            "Group",
+            "State",
+            "Online",
+            "Last flow",
+            "Rows",
+            "Model",
+            "Agent",
+            "Last seen",
+            "Yet to confirm",
+        ),
         (
             (
                 m.name,
                 m.pseudonym,
+                m.group,
                 _state(m),
                 "yes" if m.online else "no",
+                moment(m.vitals.last_flow if m.vitals else None),
                 f"{m.rows:,}",
                 m.model or "",
+                m.release,
                 moment(m.last_seen),
                 m.awaited,
             )

@@ -15,9 +15,10 @@ from coordinator.extras import require_extra
 from coordinator.fleet.embedded_broker import EMBEDDED
 from coordinator.fleet.pki import broker_files
 from coordinator.operations import setup as ops
+from coordinator.operations.looking import ListDevices
 from coordinator.store.tokens import Role
 from coordinator.terminal import print_table
-from coordinator.wording import moment
+from coordinator.wording import abridged, moment
 from edge_sdk.common.cli.options import ALERTS, HERE, AsJson, path_argument, path_option
 from edge_sdk.common.cli.program import Commands, group
 from edge_sdk.common.cli.shell import say, say_json, tell
@@ -156,6 +157,7 @@ def enroll(
     replace: Annotated[
         bool, Option("--replace", help="For a device that has lost its keys.")
     ] = False,
+    into_group: Annotated[str, Option("--group", metavar="NAME", help="Put them in it.")] = "",
     folder: options.FleetFolder = HERE,
     url: options.Url = None,
     as_json: AsJson = False,
@@ -165,8 +167,12 @@ def enroll(
     broker_password_file: options.PasswordFile = None,
 ) -> None:
     """Write NAME.ticket, with which that device can join once, within a week."""
-    command = ops.Enroll(names, replace, broker_user, options.password_in(broker_password_file))
-    tickets = list(map(str, ops.write_tickets(options.connect(folder, url).run, command, Path())))
+    fleet, password = options.connect(folder, url), options.password_in(broker_password_file)
+    invited = [d.name for d in fleet.every(ListDevices) if d.ticket_until and d.name in names]
+    command = ops.Enroll(names, replace, broker_user, password, into_group)
+    tickets = list(map(str, ops.write_tickets(fleet.run, command, Path())))
+    if invited:
+        say(f"WARNING: the earlier ticket of {abridged(invited)} no longer works.", aside=True)
     if as_json:
         return say_json({"tickets": tickets})
     for ticket in tickets:
@@ -207,11 +213,14 @@ def _renamings(pairs: list[str]) -> dict[str, str]:
 def add_token(
     name: Name,
     role: Annotated[Role, Option(help="A viewer only looks.")],
+    groups: Annotated[
+        list[str] | None, Option("--group", metavar="NAME", help="Confine it to this group.")
+    ] = None,
     folder: options.FleetFolder = HERE,
     as_json: AsJson = False,
 ) -> None:
     """Print a new token, once. Only its hash is stored."""
-    token = options.connect(folder).run(ops.AddToken(name, role))
+    token = options.connect(folder).run(ops.AddToken(name, role, groups or []))
     if as_json:
         return say_json({"token": token})
     say(token)
@@ -226,7 +235,8 @@ def list_tokens(folder: options.FleetFolder = HERE, as_json: AsJson = False) -> 
     tokens = options.connect(folder).run(ops.ListTokens())
     if as_json:
         return say_json(tokens)
-    print_table(("Name", "Role", "Added"), ((t.name, t.role, moment(t.added)) for t in tokens))
+    lines = ((t.name, t.role, ", ".join(t.groups) or "all", moment(t.added)) for t in tokens)
+    print_table(("Name", "Role", "Groups", "Added"), lines)
 
 
 def revoke_token(name: Name, folder: options.FleetFolder = HERE, as_json: AsJson = False) -> None:

@@ -127,6 +127,9 @@ def add_rows(
     skip_bad_rows: SkipBadRows = False,
     again: Again = False,
     relabel: Relabel = False,
+    check_only: Annotated[
+        bool, Option("--check-only", help="Keep them only as attacks that no run may lose.")
+    ] = False,
     time_zone: TimeZone = None,
     dates: Dates = None,
     folder: FleetFolder = HERE,
@@ -138,7 +141,15 @@ def add_rows(
 
     def add(file: Path, may_relabel: bool) -> Added:
         rows = ops.AddRows(
-            Local.of(file), label, signatures, skip_bad_rows, again, time_zone, dates, may_relabel
+            Local.of(file),
+            label,
+            signatures,
+            skip_bad_rows,
+            again,
+            time_zone,
+            dates,
+            may_relabel,
+            check_only,
         )
         answer = fleet.run(rows)
         for problem in answer.bad_rows:
@@ -194,6 +205,8 @@ def false_alarms(
 def _follow_run(fleet: Runner, command: ops.Training, no_wait: bool, as_json: bool) -> None:
     with terminal.progress_bar("Training") as show:
         run = fleet.complete(command, not no_wait, terminal.run_follower(show))
+    for warning in run.warnings:
+        say(warning, aside=True)
     if as_json:
         return say_json(run)
     say(": ".join(filter(None, (f"Run {run.number} is {run.state}", run.note))))
@@ -201,8 +214,8 @@ def _follow_run(fleet: Runner, command: ops.Training, no_wait: bool, as_json: bo
         say(f"On the coordinator's rows, validation macro-F1 {run.curve[-1]:.1f}")
     if run.curve and (status := fleet.run(Status())).evaluation:
         describe_evaluation(status.evaluation, in_full=False)
-        for warning in status.warnings[:MOST_SHOWN]:
-            say(f"WARNING: {warning.text}")
+        for notice in status.warnings[:MOST_SHOWN]:
+            say(f"WARNING: {notice.text}")
     if run.state == "held":
         say("Next: `rescind promote` or `rescind discard`")
 

@@ -16,9 +16,9 @@ from protocol.crypto.keys import Signed
 from protocol.errors import Rejected
 from protocol.receipts.statement import Cost
 from protocol.transport.link import Connected, Link
-from protocol.wire.channel import Backoff, Channel, Received
+from protocol.wire.channel import Backoff, Channel, Gone, Received
 from protocol.wire.envelope import EnvelopeCodec
-from protocol.wire.messages import Hello, Join, Message, Missed, Poke, Refusal, Result, Task
+from protocol.wire.messages import Echo, Hello, Join, Message, Missed, Poke, Refusal, Result, Task
 from protocol.wire.steps import Step
 from protocol.wire.topics import COORDINATOR, device_of
 
@@ -27,6 +27,7 @@ T = TypeVar("T")
 _TICK = 0.1
 _BUSY_PAUSE = 30.0
 _LEAST_GRACE = 15.0
+_MOST_PROBED, _PROBE_SECONDS = 3, 10.0
 
 log = logging.getLogger("rescind.dispatch")
 
@@ -77,7 +78,7 @@ class Dispatcher:
         self.now = link.now
         self._store, self._recipe = store, store.config.recipe
         self._polls: list[Poll[Any]] = []
-        self._next_upkeep = 0.0
+        self._next_upkeep, self._echoed = 0.0, 0
 
     def pump(self, timeout: float = 0.0) -> str | None:
         """Handle at most one message, and return its sender."""
@@ -86,6 +87,9 @@ class Dispatcher:
         event = self.channel.receive(timeout)
         if isinstance(event, Connected):
             self.roster.call(self.reachable())
+            self.roster.doubt(self.roster.online, is_asked=True)  # any will was missed meanwhile
+        elif isinstance(event, Gone):
+            self.roster.doubt([event.name])
         elif isinstance(event, Received):
             try:
                 self._handle(*event)
@@ -95,6 +99,7 @@ class Dispatcher:
         if self.now() >= self._next_upkeep + (_BUSY_PAUSE if event else 0):
             self._next_upkeep = self.now() + 2 * _TICK
             self.roster.upkeep()
+            self.roster.follow_policies()
             self._follow_changes()
         return event.sender if isinstance(event, Received) else None
 
@@ -119,6 +124,17 @@ class Dispatcher:
         self.roster.call(names)
         self.await_current(names)
         self.roster.online -= set(names) - self.roster.current
+
+    def probe(self) -> bool | None:
+        """Whether the largest packets pass, both ways. None if nobody is there to ask."""
+        if not (names := sorted(self.roster.online)[:_MOST_PROBED]):
+            return None
+        echo, deadline = Echo.large(1 + secrets.randbits(32)), self.now() + _PROBE_SECONDS
+        for name in names:
+            self.channel.send(name, echo)
+        while self._echoed != echo.number and self.now() < deadline:
+            self.pump(_TICK)
+        return self._echoed == echo.number
 
     def announce(self, *, wait: bool) -> None:
         """Tell all devices that there is news, and wait for those that were present."""
@@ -222,6 +238,10 @@ class Dispatcher:
                 self.roster.admit(sender, message)
             case Hello() if not holds_ticket:
                 self.roster.greet(sender, message)
+            case Echo(is_answer=True) if not holds_ticket:
+                self._echoed = message.number
+            case Echo() if not holds_ticket:
+                self.channel.send(sender, msgspec.structs.replace(message, is_answer=True))
             case Result() | Refusal() | Missed() if not holds_ticket:
                 self._take_answer(sender, message)
             case _:

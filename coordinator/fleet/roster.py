@@ -3,16 +3,17 @@
 import logging
 import time
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 
-from coordinator.fleet import moving
+from coordinator.fleet import moving, vitals
 from coordinator.fleet.pki import credentials
 from coordinator.fleet.wipes import Wipes
 from coordinator.store.folder import Store
+from coordinator.store.policies import Policies
 from coordinator.store.records import Member, PendingCredentials, now
 from protocol.crypto import certificates
 from protocol.crypto.keys import PublicKeys, Signed
@@ -28,6 +29,7 @@ _TURNS_KEPT = 6
 _REMEMBERED_SECONDS = 600.0
 
 _CHASE_SECONDS = 120.0  # after that a device is left alone until it speaks
+_DOUBT_SECONDS = 8.0  # to answer, once the broker has called it gone
 _LONGEST_DEPLOY_PAUSE = 8.0
 _MOST_ORDERS = 16  # in one message
 _SEEN_PRECISION = 60.0
@@ -87,6 +89,8 @@ class Roster:
         self._store, self._channel, self._on_withdrawal = store, channel, on_withdrawal
         self._wipes = Wipes(store)
         self._chased: dict[str, tuple[Backoff, float]] = {}
+        self._doubted: dict[str, float] = {}  # and until when
+        self._policies = -1, Policies()
         self._deployed: dict[str, _Sending] = {}
         self._caught_up = 0.0  # when no message last waited in line
         self._heard_at: OrderedDict[str, float] = OrderedDict()  # the longest silent first
@@ -103,6 +107,8 @@ class Roster:
                 member.revision, member.counts, member.model = 0, [], None
                 member.receipt_serial, member.tls_key, member.last_seen = 0, join.tls_key, now()
                 member.handovers, member.speaks = 0, messages.PROTOCOL
+                member.vitals, member.compliance = None, messages.Compliance()
+                self._drop(member.name)
                 credentials.certify(self._store, member)
                 self._store.members[member.name] = member
                 log.info("%s joined", member.name, extra={"device": member.name})
@@ -114,6 +120,7 @@ class Roster:
         moment = self._channel.link.now()
         self.clones.hear(name, hello.agent, moment)
         carried = _carried(hello)
+        self.follow_policies()
         if not self._record(name, hello):
             self._answer_stale(self._store.members[name], hello)
             raise Rejected("stale", "an earlier hello")
@@ -127,6 +134,9 @@ class Roster:
         member = self._store.members[name]
         outcomes = self._outcomes(member, carried)
         self._send_standing(member, hello, outcomes, noted=hello.wipe)
+        self._doubted.pop(name, None)
+        if hello.is_probe:
+            return self._drop(name)
         self.online.add(name)
         ordered = carried & {outcome.withdrawal for outcome in outcomes if outcome.wipe}
         if behind := _is_behind(self._store, member):
@@ -138,6 +148,9 @@ class Roster:
         else:
             self.current.add(name)
             self._chased.pop(name, None)
+            if self._orders_for(member) is not None:
+                self._chase(name)
+        return None
 
     def note_teaching(self, name: str, mark: bytes) -> None:
         if mark and mark != self._store.members[name].taught:
@@ -156,6 +169,22 @@ class Roster:
         self.online.difference_update(names)
         self.call(names)
 
+    def doubt(self, names: Iterable[str], *, is_asked: bool = False) -> None:
+        """They go offline unless they answer soon. A broker can withhold that answer anyway."""
+        for name in self.online.intersection(names) - self._doubted.keys():
+            self._doubted[name] = self._channel.link.now() + _DOUBT_SECONDS
+            if not is_asked:
+                self._channel.send(name, messages.Ping())
+
+    def follow_policies(self) -> None:
+        """Another process may have changed them. Whoever is away asks when it is back."""
+        if (changes := self._store.policy_changes) != self._policies[0]:
+            self._policies = changes, self._store.policies
+            for member in self._store.members.values():
+                if member.name in self.online and self._orders_for(member) is not None:
+                    self._chase(member.name)
+                    self._channel.send(member.name, messages.Ping())
+
     def upkeep(self) -> None:
         moment = self._caught_up = self._channel.link.now()
         for name, (backoff, end) in list(self._chased.items()):
@@ -164,16 +193,35 @@ class Roster:
                 self.online.discard(name)
             elif backoff.due(moment):
                 self._channel.send(name, messages.Ping())
+        for name in [name for name, end in self._doubted.items() if moment > end]:
+            self._drop(name)
         while self._heard_at and moment - next(iter(self._heard_at.values())) > _SILENCE_SECONDS:
             name, _ = self._heard_at.popitem(last=False)
             self.online.discard(name)
             self.current.discard(name)
 
-    def _turn_away(self, name: str, hello: messages.Hello) -> None:
-        """It gets no answer, and so goes on detecting with the model that it has."""
+    def _drop(self, name: str) -> None:
         self.online.discard(name)
         self.current.discard(name)
         self._chased.pop(name, None)
+        self._doubted.pop(name, None)
+
+    def _orders_for(self, member: Member) -> messages.Orders | None:
+        """Unless it has them."""
+        orders = self._policies[1].orders_for(member)
+        return None if orders.digest == member.compliance.digest else orders
+
+    def _note_labels(self, member: Member) -> None:
+        orders, result = self._policies[1].orders_for(member), member.compliance
+        if orders.labels and orders.digest == result.digest:
+            done = "its owner refuses orders" if result.is_refused else "labelled"
+            with self._store.editing_policies() as policies:
+                for each in (each for each in policies.labellings if each.order in orders.labels):
+                    each.outcome = result.failures.get(each.order.number, done)
+
+    def _turn_away(self, name: str, hello: messages.Hello) -> None:
+        """It gets no answer, and so goes on detecting with the model that it has."""
+        self._drop(name)
         known = self._store.members[name]
         if (known.speaks, known.release) != (hello.speaks, hello.release):
             with self._store.members.edit(name) as member:
@@ -207,6 +255,8 @@ class Roster:
                 handovers=hello.handovers,
                 issued=list(member.issued),
                 sampled=hello.sampled,
+                vitals=hello.health and vitals.heard(hello.health, member.vitals),
+                compliance=hello.compliance,
                 offered=member.offered if hello.sampled == member.sampled else [],
             )
             if heard.taught and heard.taught not in hello.marks and heard.canaries:
@@ -219,13 +269,14 @@ class Roster:
             if hello.wipe:
                 self._wipes.hear(heard, hello.wipe)
             heard.owes = [order.request for order in self._wipes.owed(heard, self._store.orders)]
+            self._note_labels(heard)
             if credentials.is_due(heard):
                 credentials.certify(self._store, heard)
             recent = (
                 member.last_seen and (now() - member.last_seen).total_seconds() < _SEEN_PRECISION
             )
             if heard != member or not recent:
-                heard.last_seen = now()
+                heard.last_seen = member.last_seen if hello.is_probe else now()
                 self._store.members[name] = heard
         return True
 
@@ -263,6 +314,7 @@ class Roster:
             acknowledgement(noted) if noted else b"",
             [o.selector for o in orders if o.request in member.owes][:_MOST_ORDERS],
             moving.order_for(self._store, member, hello),
+            self._orders_for(member),
         )
         self._channel.send(member.name, standing)
 

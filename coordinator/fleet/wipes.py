@@ -104,7 +104,7 @@ class Wipes:
         return sorted(removals, key=lambda removal: removal.first_clean_model)[-1:]
 
     def _requests(self, member: Member) -> list[Request]:
-        return [self._store.requests[number] for number in member.requests]
+        return list(filter(None, map(self._store.requests.get, member.requests)))
 
 
 def _by_key(installations: list[Installation]) -> dict[bytes, Wipe]:

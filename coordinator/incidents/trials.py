@@ -6,11 +6,13 @@ from functools import partial
 
 from msgspec import Struct
 
+from coordinator.audit import kept
 from coordinator.requests import erasure, own_rows
 from coordinator.requests.pipeline import job_for
 from coordinator.status import site_reports
 from coordinator.status.site_reports import SiteReport
 from coordinator.store.folder import Store
+from coordinator.store.own_rows import CHECKS
 from coordinator.store.queries import Trial
 from coordinator.store.records import Request, class_source, now, own_source, sources_of
 from coordinator.training.calibration import calibrated
@@ -39,6 +41,7 @@ class TrialReport(Struct, frozen=True):
     model: str  # the version in service, which stays
     flows: list[Answer]
     sites: list[SiteReport]  # with the tried model as the candidate
+    kept_attacks: str = ""  # how many of them it catches, in words
 
 
 def plan(store: Store, request: Request) -> Trial:
@@ -101,10 +104,11 @@ def _supposed(store: Store, env: Environment, trial: Trial) -> tuple[Request, Su
 def report(store: Store, trial: Trial, sample: tuple[Flows, list[int]] | None) -> TrialReport:
     if trial.model is None:
         raise Unmet(f"the trial failed, and nothing has changed: {trial.failure}")
-    served, answers = store.model, []
+    served, tried, answers = store.model, Unreleased.assemble(trial.model, trial.parts), []
     if sample:
-        (flows, lines), tried = sample, Unreleased.assemble(trial.model, trial.parts)
+        flows, lines = sample
         names = ([m.classes.names[i] for i in verdicts(m, flows)] for m in (served, tried))
         answers = list(map(Answer, lines, *names))
     sites = site_reports.compared(trial.scores, served.classes)
-    return TrialReport(trial.devices, trial.method, str(served.version), answers, sites)
+    checks = kept.compare(store.own_rows[CHECKS], served, tried).in_words()
+    return TrialReport(trial.devices, trial.method, str(served.version), answers, sites, checks)

@@ -56,6 +56,7 @@ class Attribution:
     leads: dict[str, float]  # what each owner in the ledger adds to the wrong answers' lead
     is_taught: bool  # whether anybody did teach them
     suspects: list[str] | None = None  # None if this kind of model can only rank
+    contradiction: tuple[str, str] | None = None  # owners that hold them as answered, and as right
 
 
 @dataclass(frozen=True)

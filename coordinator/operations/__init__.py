@@ -5,6 +5,6 @@ the console all build the same Structs and hand them to the `Executor`, and `--u
 a server's. The routes and their OpenAPI description are made from `Command.by_name`.
 """
 
-from coordinator.operations import incidents, looking, removal, setup, training, upkeep
+from coordinator.operations import incidents, looking, removal, settings, setup, training, upkeep
 
-__all__ = ["incidents", "looking", "removal", "setup", "training", "upkeep"]
+__all__ = ["incidents", "looking", "removal", "settings", "setup", "training", "upkeep"]

@@ -85,6 +85,7 @@ class Spec:
     logs: tuple[str, ...] | None = None  # for a change: the arguments that the log may keep
     download: tuple[str, str] | None = None  # for a file: its media type, and a name to save it by
     is_secret: bool = False  # its answer is not kept, so a script's repeat makes a new one
+    for_groups: bool = False  # a token that is confined to groups may give it
 
 
 class Command(Struct, Generic[T], frozen=True, forbid_unknown_fields=True):
@@ -97,6 +98,14 @@ class Command(Struct, Generic[T], frozen=True, forbid_unknown_fields=True):
 
     def run(self, context: Context) -> T:
         raise NotImplementedError
+
+    def within(self, shown: Store) -> "Command[T]":
+        """As a confined token may give it: what it names must be in the store it is `shown`."""
+        for name in (*getattr(self, "names", ()), *getattr(self, "devices", ())):
+            shown.member(name)
+        if (number := getattr(self, "request", None)) is not None:
+            shown.request(number)
+        return self
 
     @property
     def is_change(self) -> bool:

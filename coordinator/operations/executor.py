@@ -5,6 +5,8 @@ import logging
 import sys
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from http import HTTPStatus
 from pathlib import Path
@@ -14,10 +16,11 @@ import msgspec
 from msgspec import Struct
 
 from coordinator.operations.command import Command, Context, Listing, Progress, Queued, Work
-from coordinator.operations.refusals import Refused, require_role
+from coordinator.operations.refusals import Refused, require_fleet, require_role
 from coordinator.operations.removal import ShowRequest
 from coordinator.operations.training import ShowRun
 from coordinator.service.amendments import mend_model_file
+from coordinator.status import reports
 from coordinator.status.reports import ModelReport, RequestReport, RunReport
 from coordinator.store.changes import REFUSALS, Author, Change
 from coordinator.store.folder import Store
@@ -122,6 +125,30 @@ class Executor(Runner):
     def _run(self, command: Command[T], repeatable: tuple[str, str] | None) -> T:
         author = self.context.author
         require_role(author.name, author.role, command.spec.role)
+        if author.groups:
+            return self._run_confined(command, repeatable)
+        return self._run_logged(command, repeatable)
+
+    def _run_confined(self, command: Command[T], repeatable: tuple[str, str] | None) -> T:
+        """It looks at a store without the other groups. What it changes or signs needs them all."""
+        author, spec = self.context.author, command.spec
+        require_fleet(author.name, is_for_groups=spec.for_groups)
+        with self._shown() as shown:
+            command = command.within(shown)
+            if spec.role == "viewer" and not spec.download:
+                return command.run(replace(self.context, store=shown))
+        result = self._run_logged(command, repeatable)
+        with self._shown() as shown:
+            return cast(T, _as_shown(result, shown))
+
+    @contextmanager
+    def _shown(self) -> Iterator[Store]:
+        store = Store(self._store.folder)
+        with closing(store.database):
+            yield store.confined_to(self.context.author.groups)
+
+    def _run_logged(self, command: Command[T], repeatable: tuple[str, str] | None) -> T:
+        author = self.context.author
         if not command.is_change:
             return command.run(self.context)
         with self._store.changes.entry(author, command.spec.name, command.details()) as change:
@@ -164,6 +191,16 @@ class Executor(Runner):
             f"this was begun as change {change.number}, and cut short; "
             "see whether it took effect before you send it with a new key"
         )
+
+
+def _as_shown(result: object, shown: Store) -> object:
+    if isinstance(result, ModelReport):
+        return reports.model(shown.release)
+    if not isinstance(result, RequestReport):
+        return result
+    if stored := shown.requests.get(result.number):
+        return reports.request(shown, stored)
+    return msgspec.structs.replace(result, number=0, warnings=[])  # a dry run
 
 
 def _note(change: Change, result: object) -> None:

@@ -1,5 +1,7 @@
 """Commands for an incident: find who taught a wrong answer, and try life without them."""
 
+from msgspec.structs import replace
+
 from coordinator.extras import require_extra
 from coordinator.fleet import bans
 from coordinator.incidents import blame, trials
@@ -11,6 +13,7 @@ from coordinator.service import amendments
 from coordinator.status import reports
 from coordinator.status.reports import ModelReport
 from coordinator.store.folder import Store
+from coordinator.store.queries import Evaluation
 from coordinator.unlearning.registry import configured
 from protocol.errors import InvalidInput, WrongState
 from protocol.model.encoder import Flows
@@ -73,29 +76,33 @@ class Trial(Command[trials.TrialReport], frozen=True):
 class Pause(Command[ModelReport], frozen=True):
     """Keep devices out of training and of the gate."""
 
-    spec = Spec("pause", "POST /devices/pause", logs=("names",))
+    spec = Spec("pause", "POST /devices/pause", logs=("names",), for_groups=True)
 
     names: Names
 
     def run(self, context: Context) -> ModelReport:
-        return _set_paused(context.store, self.names, paused=True)
+        return _set_paused(context, self.names, paused=True)
 
 
 class Resume(Command[ModelReport], frozen=True):
     """End a pause."""
 
-    spec = Spec("resume", "POST /devices/resume", logs=("names",))
+    spec = Spec("resume", "POST /devices/resume", logs=("names",), for_groups=True)
 
     names: Names
 
     def run(self, context: Context) -> ModelReport:
-        return _set_paused(context.store, self.names, paused=False)
+        return _set_paused(context, self.names, paused=False)
 
 
-def _set_paused(store: Store, names: list[str], *, paused: bool) -> ModelReport:
+def _set_paused(context: Context, names: list[str], *, paused: bool) -> ModelReport:
+    store = context.store
+    before, warnings = store.release, reports.hold_warning(store)
     amendments.set_paused(store, names, paused=paused)
     bans.record(store)
-    return reports.model(store.release)
+    if store.release != before and context.is_served:
+        store.queries.ask(Evaluation())
+    return replace(reports.model(store.release), warnings=[] if store.held else warnings)
 
 
 def _sample(store: Store, flows: Upload) -> tuple[Flows, list[int]]:

@@ -16,7 +16,7 @@ from coordinator.store.changes import Change
 class Status(Command[FleetReport], frozen=True):
     """The fleet at a glance, with all that needs attention."""
 
-    spec = Spec("status", "GET /status", "viewer")
+    spec = Spec("status", "GET /status", "viewer", for_groups=True)
 
     def run(self, context: Context) -> FleetReport:
         return concerns.status(context.store)
@@ -37,7 +37,7 @@ class Report(Command[bytes], frozen=True):
 class ListDevices(Listing[DeviceReport], frozen=True):
     """List the devices."""
 
-    spec = Spec("devices", "GET /devices", "viewer")
+    spec = Spec("devices", "GET /devices", "viewer", for_groups=True)
 
     def run(self, context: Context) -> Page[DeviceReport]:
         return self.page_of(reports.devices(context.store))
@@ -64,7 +64,7 @@ class ListClasses(Listing[ClassReport], frozen=True):
 class ListAlerts(Listing[AlertReport], frozen=True):
     """The last two days' alerts by site, hour and class."""
 
-    spec = Spec("alerts", "GET /alerts", "viewer")
+    spec = Spec("alerts", "GET /alerts", "viewer", for_groups=True)
 
     def run(self, context: Context) -> Page[AlertReport]:
         return self.page_of(reports.alerts(context.store))

@@ -50,6 +50,13 @@ def require_role(name: str, held: str, needed: Role) -> None:
         raise Refused(HTTPStatus.FORBIDDEN, f"{name} is a {held}, and this takes an {needed}")
 
 
+def require_fleet(name: str, *, is_for_groups: bool = False) -> None:
+    """For a token that is confined."""
+    if not is_for_groups:
+        problem = f"{name} is confined to some groups, and this concerns the whole fleet"
+        raise Refused(HTTPStatus.FORBIDDEN, problem)
+
+
 def status_of(error: RescindError) -> HTTPStatus:
     if isinstance(error, Refused):
         return error.status

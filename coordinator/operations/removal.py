@@ -21,6 +21,7 @@ from coordinator.operations.command import (
     Word,
     Words,
 )
+from coordinator.operations.refusals import require_fleet
 from coordinator.operations.setup import enforce_bans
 from coordinator.operations.uploads import Upload
 from coordinator.requests import erasure, own_rows, pipeline, receipts
@@ -28,6 +29,7 @@ from coordinator.requests.intake import Intake
 from coordinator.status import reports
 from coordinator.status.reports import RequestReport, SearchReport
 from coordinator.store import queries
+from coordinator.store.folder import Store
 from coordinator.store.records import Request
 from coordinator.unlearning.registry import configured
 from edge_sdk.common.storage.files import new_folder, write_atomically
@@ -46,7 +48,7 @@ from protocol.receipts.selector import (
 class ShowRequest(Command[RequestReport], frozen=True):
     """Follow a deletion request."""
 
-    spec = Spec("request", "GET /requests/{request}", "viewer")
+    spec = Spec("request", "GET /requests/{request}", "viewer", for_groups=True)
 
     request: Number
 
@@ -57,7 +59,7 @@ class ShowRequest(Command[RequestReport], frozen=True):
 class ListRequests(Listing[RequestReport], frozen=True):
     """List the deletion requests."""
 
-    spec = Spec("requests", "GET /requests", "viewer")
+    spec = Spec("requests", "GET /requests", "viewer", for_groups=True)
 
     def run(self, context: Context) -> Page[RequestReport]:
         store, query = context.store, "SELECT key FROM requests ORDER BY key LIMIT ? OFFSET ?"
@@ -121,6 +123,7 @@ class Forget(Deletion, frozen=True):
         "forget",
         "POST /requests/forget",
         logs=("devices", "label", "method", "compromised", "strict"),
+        for_groups=True,
     )
 
     devices: Words = []
@@ -141,6 +144,11 @@ class Forget(Deletion, frozen=True):
             ask = partial(intake.forget_class, self.label)
         return partial(ask, method=self.method, strict=self.strict)
 
+    def within(self, shown: Store) -> Command[RequestReport]:
+        if self.label is not None:
+            require_fleet("this token")
+        return super().within(shown)
+
 
 class Erase(Deletion, frozen=True):
     """Erase the flows of some addresses, or of a period."""
@@ -149,6 +157,7 @@ class Erase(Deletion, frozen=True):
         "erase",
         "POST /requests/erase",
         logs=("since", "until", "devices", "keep_out", "method", "strict"),
+        for_groups=True,
     )
 
     addresses: Words = []
@@ -172,6 +181,13 @@ class Erase(Deletion, frozen=True):
         erase = _intake(context, self.reference, self.due).erase
         return partial(erase, select, self.devices, method=self.method, strict=self.strict)
 
+    def within(self, shown: Store) -> Command[RequestReport]:
+        super().within(shown)
+        everyone = [member.name for member in shown.members.values() if member.state == "active"]
+        if not (devices := self.devices or everyone):
+            raise WrongState("there is no site in your groups, so there is nothing to search")
+        return replace(self, devices=devices)
+
     def run(self, context: Context) -> RequestReport:
         filed, warnings = super().run(context), reference_warnings(self.reference, self.addresses)
         return replace(filed, warnings=filed.warnings + warnings)
@@ -193,7 +209,7 @@ class RemoveRows(Deletion, frozen=True):
 class Retry(Requesting, frozen=True):
     """Try a failed request again, or make an approximate one exact."""
 
-    spec = Spec("retry", "POST /requests/retry", logs=("method",))
+    spec = Spec("retry", "POST /requests/retry", logs=("method",), for_groups=True)
 
     request: Number
     method: Word = "auto"
@@ -207,7 +223,7 @@ class Retry(Requesting, frozen=True):
 class Close(Requesting, frozen=True):
     """Give up on the sites that an erasure awaits."""
 
-    spec = Spec("close_request", "POST /requests/close", logs=("devices",))
+    spec = Spec("close_request", "POST /requests/close", logs=("devices",), for_groups=True)
 
     request: Number
     devices: Words = []
@@ -226,6 +242,7 @@ class Receipt(Command[bytes], frozen=True):
         "GET /requests/{request}/receipt",
         "viewer",
         download=("application/json", "request-{request}.json"),
+        for_groups=True,
     )
 
     request: Number
@@ -244,6 +261,7 @@ class Certificate(Command[bytes], frozen=True):
         "GET /requests/{request}/certificate",
         "viewer",
         download=("text/html", "certificate-{request}.html"),
+        for_groups=True,
     )
 
     request: Number
@@ -261,6 +279,7 @@ class Export(Command[bytes], frozen=True):
         "GET /requests/{request}/bundle",
         "viewer",
         download=("application/zip", "request-{request}.zip"),
+        for_groups=True,
     )
 
     request: Number
@@ -289,6 +308,7 @@ def _intake(context: Context, reference: str = "", due: str | None = None) -> In
         secrets.token_bytes,
         methods=configured(own=context.methods),
         role=context.author.role,
+        filed_by=context.author.name,
         reference=checked_reference(reference),
         due=None if due is None else parse_day(due),
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 from coordinator.fleet import bans, enrolment
 from coordinator.fleet.pki import broker_files
 from coordinator.operations.command import Command, Context, Names, Spec, Word
+from coordinator.operations.settings import group_name, put_in_group
 from coordinator.store.folder import Store
 from coordinator.store.tokens import Role, Token
 from edge_sdk.common.storage.files import write_atomically
@@ -18,12 +19,15 @@ from protocol.errors import StorageFault
 class Enroll(Command[dict[str, bytes]], frozen=True):
     """Make a ticket for each name: for all of them, or for none."""
 
-    spec = Spec("enroll", "POST /devices/enroll", logs=("names", "replace"), is_secret=True)
+    spec = Spec(
+        "enroll", "POST /devices/enroll", logs=("names", "replace", "group"), is_secret=True
+    )
 
     names: Names
     replace: bool = False
     broker_user: Word = ""
     broker_password: Word = ""
+    group: Word = ""
 
     def run(self, context: Context) -> dict[str, bytes]:
         store = context.store
@@ -33,6 +37,8 @@ class Enroll(Command[dict[str, bytes]], frozen=True):
                 name: enroll(name, user=self.broker_user, password=self.broker_password).to_bytes()
                 for name in dict.fromkeys(self.names)
             }
+            if self.group:
+                put_in_group(store, self.names, self.group)
         broker_files.refresh(store)
         if self.replace:
             bans.record(store)
@@ -54,7 +60,7 @@ def write_tickets(
 class Revoke(Command[None], frozen=True):
     """Shut devices out, at once."""
 
-    spec = Spec("revoke", "POST /devices/revoke", logs=("names",))
+    spec = Spec("revoke", "POST /devices/revoke", logs=("names",), for_groups=True)
 
     names: Names
 
@@ -83,13 +89,14 @@ class ShowAcl(Command[str], frozen=True):
 
 
 class AddToken(Command[str], frozen=True):
-    spec = Spec("add_token", logs=("name", "role"))
+    spec = Spec("add_token", logs=("name", "role", "groups"))
 
     name: str
     role: Role
+    groups: list[str] = []
 
     def run(self, context: Context) -> str:
-        return context.store.tokens.add(self.name, self.role)
+        return context.store.tokens.add(self.name, self.role, list(map(group_name, self.groups)))
 
 
 class ListTokens(Command[list[Token]], frozen=True):

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from coordinator.extras import require_extra
 from coordinator.models import family_of
@@ -55,7 +56,7 @@ class Training(Queued[RunReport], frozen=True, kw_only=True):
             )
         if ended.state in ("rejected", "failed", "discarded"):
             raise Unmet(f"{run} {ended.state}, and the model stays: {ended.note}")
-        return ended
+        return replace(ended, warnings=queued.warnings)
 
     def _queue(self, context: Context, *, from_scratch: bool, switch_to: str = "") -> RunReport:
         store = context.store
@@ -71,7 +72,7 @@ class Training(Queued[RunReport], frozen=True, kw_only=True):
             number = store.runs.next_number()
             run = Run(number, rounds, from_scratch, hold=self.hold, switch_to=switch_to)
             store.runs[number] = run
-        return reports.run(run)
+        return replace(reports.run(run), warnings=reports.hold_warning(store))
 
 
 class Train(Training, frozen=True):
@@ -196,7 +197,7 @@ class AddedRows(Struct, frozen=True):
 class AddRows(Command[AddedRows], frozen=True):
     """Store more rows of the coordinator's own."""
 
-    spec = Spec("add_rows", "POST /rows/add", logs=("label", "again", "relabel"))
+    spec = Spec("add_rows", "POST /rows/add", logs=("label", "again", "relabel", "check_only"))
 
     source: Upload
     label: Word | None = None
@@ -206,6 +207,7 @@ class AddRows(Command[AddedRows], frozen=True):
     time_zone: Word | None = None
     dates: Word | None = None
     relabel: bool = False
+    check_only: bool = False
 
     def run(self, context: Context) -> AddedRows:
         calendar, told = Calendar.of(self.time_zone, self.dates), list[str]()
@@ -227,5 +229,6 @@ class AddRows(Command[AddedRows], frozen=True):
                 self.again,
                 calendar,
                 self.relabel,
+                self.check_only,
             )
         return AddedRows(added, told)

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -17,6 +18,7 @@ from coordinator.service import backups
 from coordinator.status import doctor, reports
 from coordinator.status.reports import KeyReport, MoveReport
 from coordinator.store.folder import Store
+from coordinator.store.queries import Probe
 from edge_sdk.common.diagnosis import Diagnosis
 from edge_sdk.common.storage.files import StrPath
 
@@ -27,7 +29,15 @@ class Doctor(Command[list[Diagnosis]], frozen=True):
     spec = Spec("doctor", "POST /doctor")
 
     def run(self, context: Context) -> list[Diagnosis]:
-        return doctor.examine(context.store)
+        return doctor.examine(context.store, partial(_probe, context))
+
+
+def _probe(context: Context) -> bool | None:
+    """The service asks only when it is idle."""
+    store = context.store
+    if store.database.read_only or store.runs.unfinished() or store.waiting_requests():
+        return None
+    return context.ask_devices(Probe()).passes
 
 
 class Backup(Command[None], frozen=True):

@@ -13,7 +13,7 @@ from coordinator.models.family import ModelFamily
 from coordinator.requests import erasure, own_rows
 from coordinator.store.changes import Author
 from coordinator.store.folder import Store
-from coordinator.store.own_rows import DIGEST, PARTS
+from coordinator.store.own_rows import ALL_PARTS, DIGEST
 from coordinator.store.records import (
     Member,
     Request,
@@ -46,6 +46,7 @@ class Intake:
     role: str = "owner"  # of whoever asks
     reference: str = ""
     due: date | None = None
+    filed_by: str = ""
 
     def __post_init__(self) -> None:
         self._plan("device", self.withdrawal_method, withdrawn=True)  # a wrong name fails now
@@ -342,6 +343,7 @@ class Intake:
 
     def _file(self, request: Request, members: list[Member]) -> int:
         request.due = self.due
+        request.filed_by = request.subjects[0] if request.withdrawal else self.filed_by
         self.store.requests[request.number] = request
         self.store.append(RequestReceived(request.asked.commitment()))
         for member in members:
@@ -366,7 +368,9 @@ def _require_more(name: str, earlier: Request, asked: bool) -> None:
 def _require_origins(store: Store, selector: Selector, pseudonyms: list[str]) -> None:
     """A device that awaits an upgrade has yet to say what it knows."""
     holders = [member for member in erasure.covered(store, pseudonyms) if any(member.counts)]
-    has_rows = bool(holders) or (not pseudonyms and any(store.own_rows[p].labels for p in PARTS))
+    has_rows = bool(holders) or (
+        not pseudonyms and any(store.own_rows[p].labels for p in ALL_PARTS)
+    )
     known = {kind for member in holders for kind in member.knows}
     lacking = selector.lacking(known.union([] if pseudonyms else store.origins.known()))
     if lacking and has_rows and not any(member.needs_upgrade for member in holders):

@@ -11,7 +11,7 @@ from coordinator.data.dataset import MOST_ROWS
 from coordinator.data.splitting import distinct
 from coordinator.models import family_of
 from coordinator.store.folder import Store
-from coordinator.store.own_rows import PARTS, OwnRows, digests, split_digests
+from coordinator.store.own_rows import ALL_PARTS, CHECKS, PARTS, OwnRows, digests, split_digests
 from edge_sdk.common.readers.admission import Added, Admitted, Relabelling
 from edge_sdk.common.readers.lines import OnBadRow
 from edge_sdk.common.readers.sources import Source, read
@@ -36,7 +36,9 @@ def add(
     again: bool,
     calendar: Calendar,
     relabel: bool = False,
+    check_only: bool = False,
 ) -> Added:
+    """A flow that teaches or judges cannot also be a check, so each stays where it came first."""
     admitted = Admitted(store.excluded_classes(), on_bad_row, calendar, Clock.here())
     parts, rows = [], 0
     for flows, labels in admitted.read(source, store.model, label, alerts):
@@ -45,6 +47,9 @@ def add(
     if not rows:
         return admitted.report(0)
     flows = Flows.concatenate(parts)
+    if check_only and np.isin(flows.labels.astype(np.int64), store.model.classes.benign).any():
+        raise InvalidInput("only attacks can be kept as checks; name their class")
+    own, other = ((CHECKS,), PARTS) if check_only else (PARTS, (CHECKS,))
     with store.database.transaction():
         left_out, kept = {}, np.ones(len(flows), bool)
         for reason, unwanted in (
@@ -53,17 +58,21 @@ def add(
             ("withdrawn", _was_removed(store, flows, again)),
         ):
             left_out[reason], kept = int((kept & unwanted).sum()), kept & ~unwanted
+        secret = store.config.secret
+        taken = {digest for part in other for digest in digests(store.own_rows[part].flows, secret)}
+        kept &= np.array([digest not in taken for digest in digests(flows, secret)])
         left_out["relabelled"] = _relabel(store, flows[kept], is_allowed=relabel)
         note_origins(store, flows[kept], flows.labels[kept].tolist())
         flows, copies = distinct(flows[kept])
-        held = [store.own_rows[part] for part in PARTS]
-        is_seed = _seed_part(store, flows, held)
+        held = [store.own_rows[part] for part in own]
+        is_first = np.ones(len(flows), bool) if check_only else _seed_part(store, flows, held)
         merged = [
             _merged(store, old, flows[side], copies[side])
-            for old, side in zip(held, (is_seed, ~is_seed), strict=True)
+            for old, side in zip(held, (is_first, ~is_first), strict=False)
         ]
         _within_limit(sum(len(part.labels) for part in merged))
-        store.own_rows["seed"], store.own_rows["validation"] = merged
+        for name, part in zip(own, merged, strict=True):
+            store.own_rows[name] = part
     new = sum(sum(p.copies) for p in merged) - sum(sum(p.copies) for p in held)
     return admitted.report(new, **left_out)
 
@@ -78,7 +87,7 @@ def note_origins(store: Store, flows: Flows, labels: list[int]) -> None:
 
 
 def erase(store: Store, selector: Selector, *, whatever_is_left: bool = False) -> Found:
-    clock, held = Clock.here(), sum(sum(store.own_rows[part].copies) for part in PARTS)
+    clock, held = Clock.here(), sum(sum(store.own_rows[part].copies) for part in ALL_PARTS)
     if (found := store.origins.count(selector, clock, held)).flows:
         doomed = Counter[tuple[bytes, int]]()
         for placed in store.origins.matching(selector, clock):
@@ -91,7 +100,7 @@ def erase(store: Store, selector: Selector, *, whatever_is_left: bool = False) -
 def digests_in(store: Store, source: Source) -> bytes:
     """Of those among the source's rows that the coordinator holds."""
     secret = store.config.secret
-    held = {digest for part in PARTS for digest in digests(store.own_rows[part].flows, secret)}
+    held = {digest for part in ALL_PARTS for digest in digests(store.own_rows[part].flows, secret)}
     batches = read(source, store.model.encoder.schema)
     found = {
         digest for batch in batches for digest in digests(batch.flows, secret) if digest in held
@@ -113,12 +122,13 @@ def delete(store: Store, joined: bytes, *, whatever_is_left: bool = False) -> No
 def _take(store: Store, going: Callable[[bytes, int, int], int], whatever_is_left: bool) -> None:
     """`going` says how many copies leave, from a row's digest, label and copies."""
     family = family_of(store.network)
-    for part in PARTS:
+    for part in ALL_PARTS:
         rows = store.own_rows[part]
         gone = map(going, digests(rows.flows, store.config.secret), rows.labels, rows.copies)
         copies = np.array(rows.copies, np.int64) - np.fromiter(gone, np.int64)
         left = msgspec.structs.replace(rows, copies=copies.tolist()).only(copies > 0)
-        if not (whatever_is_left or family.can_go_on_with(left, store.excluded_classes())):
+        is_needed = part in PARTS and not whatever_is_left
+        if is_needed and not family.can_go_on_with(left, store.excluded_classes()):
             raise WrongState(
                 f"that would leave the {part} rows with under two classes; `data add` others first"
             )
@@ -129,7 +139,7 @@ def _take(store: Store, going: Callable[[bytes, int, int], int], whatever_is_lef
 def _relabel(store: Store, flows: Flows, *, is_allowed: bool) -> int:
     """As on a device: a flow is the same by its origin, or else if all of its source is held."""
     secret, held, given = store.config.secret, defaultdict(set), defaultdict(set)
-    parts = {part: store.own_rows[part] for part in PARTS}
+    parts = {part: store.own_rows[part] for part in ALL_PARTS}
     keys = {part: digests(rows.flows, secret) for part, rows in parts.items()}
     for part, rows in parts.items():
         for digest, label in zip(keys[part], rows.labels, strict=True):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from coordinator.audit import kept
 from coordinator.audit.decision import Decision, audit, foreseen_refusal
 from coordinator.audit.evidence import Claim, Evidence, Planted
 from coordinator.audit.sites import sites_check
@@ -19,6 +20,7 @@ from coordinator.models import family_of
 from coordinator.requests import erasure, purge, receipts, scheduler
 from coordinator.requests.progress import Overtaken, Tracker
 from coordinator.store.folder import Store
+from coordinator.store.own_rows import CHECKS
 from coordinator.store.records import Request, device_source, is_own_source
 from coordinator.store.scores import SiteCells
 from coordinator.training import calibration, release
@@ -134,7 +136,7 @@ class Pipeline:
                 model, decisions = self._audit(job, method, candidate)
                 if any(decision.refusal for decision in decisions.values()):
                     return tracker.refuse(job.requests, _refusals(method, decisions))
-                scores = self._ask_sites(model, decisions)
+                scores = self._report_losses(job, model, decisions)
                 with store.database.transaction():
                     check_terms()
                     self._commit(job, method, candidate, model, decisions, started)
@@ -169,11 +171,14 @@ class Pipeline:
         after = calibration.calibrated(store, self._env, sign, timeout) if job.sources else sign()
         return after, audit(before, after, _evidence(store, job.requests, candidate), method.policy)
 
-    def _ask_sites(self, model: Model, decisions: dict[int, Decision]) -> SiteCells:
-        """What each site loses is reported, but has no say."""
-        scores = ask_sites(self._env, model, briefly(self._env))
-        for decision in decisions.values():
-            decision.checks.append(sites_check(scores, model.classes))
+    def _report_losses(self, job: Job, model: Model, decisions: dict[int, Decision]) -> SiteCells:
+        """What each site and the kept attacks lose is reported, but has no say."""
+        store, scores = self._store, ask_sites(self._env, model, briefly(self._env))
+        checks = kept.compare(store.own_rows[CHECKS], store.model, model)
+        for request in job.requests:
+            stated = _within_reach(store, request, scores)
+            decisions[request.number].checks.append(sites_check(stated, model.classes))
+            decisions[request.number].checks.extend([checks.check()] if checks.flows else [])
         return scores
 
     def _commit(
@@ -229,6 +234,16 @@ class Pipeline:
             for claim in evidence.claims.values()
         )
         return next(filter(None, refusals), None)
+
+
+def _within_reach(store: Store, request: Request, scores: SiteCells) -> SiteCells:
+    """A receipt that a confined token can fetch has no score of the groups that it cannot see."""
+    confined = [set(token.groups) for token in store.tokens.values() if token.groups]
+    members, subjects = store.members_in_brief.values() if confined else [], request.asked.subjects
+    concerned = {member.group for member in members if member.pseudonym in subjects}
+    if not (concerned and any(concerned <= groups for groups in confined)):
+        return scores
+    return {m.name: scores[m.name] for m in members if m.group in concerned and m.name in scores}
 
 
 def _refusals(method: Method, decisions: dict[int, Decision]) -> dict[int, Attempt]:

@@ -6,11 +6,12 @@ from coordinator.audit.decision import Decision
 from coordinator.fleet.dispatcher import Dispatcher
 from coordinator.models import family_of
 from coordinator.store.folder import Store
-from coordinator.store.own_rows import PARTS
+from coordinator.store.own_rows import ALL_PARTS
 from coordinator.store.records import Request
 from coordinator.training.environment import Environment
 
 _MOST_REBUILT_AT_ONCE = 2**27  # bytes
+_PURGED_FIGURES = "it was clearly worse there"
 _PURGED = "The note was deleted with the data that it was about."
 
 
@@ -60,20 +61,26 @@ def _purge_devices(store: Store, request: Request, decision: Decision) -> None:
     for name in request.subjects:
         store.scores.forget_site(name)
         del store.alerts[name]
+        if name in store.objections:  # its figures go, and that it objected stays
+            store.objections |= {name: _PURGED_FIGURES}
         with store.members.edit(name) as member:
             member.canaries = [canary for canary in member.canaries if canary not in revealed]
             if request.asked.scope == "device":
                 member.state, member.counts, member.canaries = "removed", [], []
                 store.left_out -= {name}
+                member.vitals = None
+                with store.editing_policies() as policies:
+                    policies.forget_device(name)
             member.peak_z, member.released_counts, member.offered = 0.0, [], []
 
 
 def _purge_class(store: Store, index: int) -> None:
     store.scores.forget_all()
+    store.objections = dict.fromkeys(store.objections, _PURGED_FIGURES)
     store.alerts.forget_class(store.model.classes.names[index])
     store.notices = []
     store.origins.delete_label(index)
-    for part in PARTS:
+    for part in ALL_PARTS:
         store.own_rows[part] = store.own_rows[part].without([index])
     for member in store.members.values():
         for counts in (member.counts, member.released_counts, member.offered):

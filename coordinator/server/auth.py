@@ -4,12 +4,14 @@ All of it runs on the event loop, so nothing needs a lock. Sessions live in memo
 signs everybody out.
 """
 
+import asyncio
 import logging
 import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from http import HTTPStatus
+from typing import NamedTuple
 
 from coordinator.operations.refusals import Refused, require_role
 from coordinator.store.tokens import Role, Token, Tokens, digest
@@ -22,6 +24,8 @@ _MOST_ADDRESSES = 10_000
 log = logging.getLogger("rescind.http")
 LIFETIME_SECONDS = 12 * 3600
 _MOST_OF_A_TOKEN = 50
+KEPT_MINUTES = 30
+_MOST_KEPT = 16 * 2**20  # bytes, for one session
 
 
 class Authenticator:
@@ -68,6 +72,11 @@ class Authenticator:
         require_role(token.name, token.role, role)
 
 
+class KeptPage(NamedTuple):
+    status: int
+    body: bytes
+
+
 @dataclass
 class Session:
     token: bytes  # its digest, which each request looks up again so that revoking acts at once
@@ -75,6 +84,16 @@ class Session:
     secret: str = field(default_factory=secrets.token_urlsafe, repr=False)
     form_proof: str = field(default_factory=secrets.token_urlsafe, repr=False)
     news: str = ""  # for the next page to show
+    pages: dict[str, KeptPage] = field(default_factory=dict, repr=False)  # answers to its forms
+
+    def keep(self, status: int, body: bytes) -> str:
+        """For reloading and the back button. The oldest make room."""
+        name = secrets.token_hex(8)
+        self.pages[name] = KeptPage(status, body)
+        while len(self.pages) > 1 and sum(len(p.body) for p in self.pages.values()) > _MOST_KEPT:
+            del self.pages[next(iter(self.pages))]
+        asyncio.get_running_loop().call_later(60 * KEPT_MINUTES, self.pages.pop, name, None)
+        return name
 
 
 class Sessions:
@@ -97,3 +116,4 @@ class Sessions:
 
     def end(self, session: Session) -> None:
         self._open.pop(digest(session.secret), None)
+        session.pages.clear()

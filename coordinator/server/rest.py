@@ -13,7 +13,7 @@ from starlette.routing import Route
 
 from coordinator.operations import uploads
 from coordinator.operations.command import KEY_HEADER, PREFIX, Command
-from coordinator.operations.refusals import Problem, headers_of, status_of
+from coordinator.operations.refusals import Problem, headers_of, require_fleet, status_of
 from coordinator.server import openapi
 from coordinator.server.limits import MOST_BODY_BYTES, bounded
 from coordinator.server.state import AppState
@@ -55,7 +55,8 @@ def monitoring_routes(state: AppState, troubles: monitoring.Troubles, pid: int) 
             return monitoring.metrics(store, troubles, pid)
 
     async def metrics(request: Request) -> Response:
-        _caller(state, request, "viewer")
+        if (author := _caller(state, request, "viewer")[0]).groups:
+            require_fleet(author.name)
         return Response(await state.looks.run(measure), media_type=monitoring.METRICS_TYPE)
 
     return [Route("/health", health), Route("/metrics", metrics)]
@@ -88,7 +89,7 @@ def _caller(state: AppState, request: Request, role: Role) -> tuple[Author, str]
     secret = secret.strip() if scheme.lower() == "bearer" else ""
     token = state.authenticator.identify(secret, state.address_of(request))
     state.authenticator.admit(token, role)
-    return Author(token.name, token.role, "API"), secret
+    return Author(token.name, token.role, "API", token.groups), secret
 
 
 async def _command(kind: type[Command[Any]], request: Request) -> Any:

@@ -1,7 +1,7 @@
 """What the API's routes and the console's pages have in common."""
 
 import ipaddress
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -27,10 +27,10 @@ class AppState:
         self.looks, self.studies, self.changes = WorkerPool(2), WorkerPool(4), WorkerPool(8)
 
     @contextmanager
-    def look(self) -> Iterator[Store]:
-        store = Store(self.folder).for_reading()
+    def look(self, groups: Sequence[str] = ()) -> Iterator[Store]:
+        store = Store(self.folder)
         with closing(store.database):
-            yield store
+            yield store.confined_to(groups) if groups else store.for_reading()
 
     def address_of(self, request: Request) -> str:
         """A client can write what it likes before the entry that the proxy adds."""

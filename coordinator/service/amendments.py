@@ -67,6 +67,9 @@ def set_paused(store: Store, names: Sequence[str], *, paused: bool) -> None:
                 state = member.state if member.state != "active" else "paused" if paused else ""
                 raise WrongState(f"{member.name} is {state or 'not paused'}; nothing has changed")
             member.paused = paused
+            store.acknowledged = {
+                k: v for k, v in store.acknowledged.items() if k != f"paused/{member.name}"
+            }
             store.members[member.name] = member
         owners = {member.pseudonym for member in store.members.values() if member.paused}
         classes = store.model.classes

@@ -22,7 +22,7 @@ from coordinator.requests.scheduler import MOST_TOGETHER
 from coordinator.service import schedule
 from coordinator.service.runs import Trainer
 from coordinator.store.folder import Store
-from coordinator.store.queries import Calibration, Count, Evaluation, Query, Trial
+from coordinator.store.queries import Calibration, Count, Evaluation, Probe, Query, Trial
 from coordinator.store.records import TOO_FREQUENT, LiveStatus, Request, Run
 from coordinator.training import calibration
 from coordinator.training.aggregation import Aggregate, clipped_mean
@@ -157,6 +157,8 @@ class Service:
                 query.threshold, query.rows = calibration.fit(
                     self.env, model, query.percent, briefly(self.env)
                 )
+            case Probe():
+                query.passes = self.dispatcher.probe()
             case Count():
                 query.found = erasure.count_at_sites(self.env, query.selector, query.devices)
 
@@ -206,7 +208,8 @@ class Service:
             self._next_heartbeat = moment + _HEARTBEAT_SECONDS
             drops = channel.drops + Counter({TOO_FREQUENT: channel.link.turned_away})
             clones = roster.clones.found(moment)
-            live = LiveStatus(sorted(roster.online), dict(drops), clones, channel.link.outage)
+            outage = channel.link.outage
+            live = LiveStatus([] if outage else sorted(roster.online), dict(drops), clones, outage)
             if self._storage_fault or live != self._store.live_statuses.get("pulse"):
                 self._store.live_statuses["pulse"], self._storage_fault = live, ""
             moving.finish_if_done(self._store)

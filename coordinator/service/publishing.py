@@ -33,6 +33,7 @@ def publish(
             store.adopt(spec)
         if type(family_of(store.network)) is not type(earlier):
             _plan_requests_anew(store)
+        store.objections = {}
         remember_counts(store)
         _record_peaks(store, model, draft, afresh=spec is not None)
     return model

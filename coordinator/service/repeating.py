@@ -12,7 +12,7 @@ from coordinator.requests.intake import Intake
 from coordinator.service.amendments import release_wider
 from coordinator.service.loop import Service
 from coordinator.store.folder import Store
-from coordinator.store.own_rows import PARTS, digests, split_digests
+from coordinator.store.own_rows import ALL_PARTS, digests, split_digests
 from coordinator.store.records import Member, Request, class_source, sources_of
 from coordinator.unlearning.discard import DISCARD
 from protocol.errors import Unmet
@@ -92,7 +92,7 @@ class RepeatIntake(Intake):
     def _own_again(self, removal: Removal) -> int | None:
         store, asked = self.store, removal.request
         doomed = split_digests(asked.rows)
-        held = (digests(store.own_rows[part].flows, store.config.secret) for part in PARTS)
+        held = (digests(store.own_rows[part].flows, store.config.secret) for part in ALL_PARTS)
         # A backup from while the request was open lacks the rows, but not what they shaped.
         if store.own_source in store.ledger.base.lineage and all(map(doomed.isdisjoint, held)):
             return None

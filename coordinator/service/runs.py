@@ -5,47 +5,30 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from coordinator.audit import gate
 from coordinator.fleet.dispatcher import Dispatcher, Timeout
-from coordinator.incidents.notices import notices, relabelled
+from coordinator.incidents.notices import notices
 from coordinator.models import family_of
 from coordinator.models.family import Founding
 from coordinator.service import publishing, schedule
+from coordinator.service.judging import not_judged, note_objections, rule_on
 from coordinator.store.folder import Store
 from coordinator.store.ledger import Draft
 from coordinator.store.own_rows import NO_SEED_ROWS
-from coordinator.store.records import Member, ModelSpec, Run, device_of_source
-from coordinator.store.scores import HELD, LATEST, SiteCells
+from coordinator.store.records import Member, ModelSpec, Run
+from coordinator.store.scores import HELD, LATEST
 from coordinator.training import calibration, release
 from coordinator.training.environment import Environment, Switch
 from coordinator.training.sites import ask_corrections, ask_sites
 from coordinator.wording import abridged
 from protocol.errors import RescindError, StorageFault, WrongState
-from protocol.model.manifest import Model
 
 log = logging.getLogger("rescind.training")
-
-
-def rule_on(store: Store, model: Model, scores: SiteCells) -> gate.Ruling:
-    classes = model.classes.masking(store.excluded_classes())
-    is_first = not any(map(device_of_source, store.ledger.lineage))
-    ruling = gate.rule(
-        release.validation_predictions(store, store.model, classes),
-        release.validation_predictions(store, model, classes),
-        scores,
-        is_blank=family_of(store.network).is_blank(store.ledger, store.model),
-        is_first=is_first,
-    )
-    if ruling.outcome == "released" and not is_first and (sites := relabelled(store, scores)):
-        why = "gave much of its traffic other classes, and the model would follow"
-        return gate.Ruling("held", f"{abridged(sites)} {why}. {ruling.note}".strip())
-    return ruling
 
 
 class Trainer:
     def __init__(self, store: Store, dispatcher: Dispatcher, env: Environment) -> None:
         self._store, self._dispatcher, self._env = store, dispatcher, env
-        self._paused_before: set[str] = set()
+        self._paused_before, self._replaced = set[str](), ""
         self._offered = dict[str, list[int]](), 0
 
     def carry_out(self, run: Run) -> None:
@@ -84,9 +67,12 @@ class Trainer:
         with store.database.transaction():
             if scores and (store.model.version, store.held) == (served.version, held):
                 store.scores.keep(HELD if held else LATEST, scores, corrected)
+                if held:
+                    note_objections(store, scores)
 
     def _train(self, run: Run) -> tuple[Draft, ModelSpec | None] | None:
         store, env, job = self._store, self._env, publishing.job_name(run)
+        self._replaced = f"It replaced the held run {held.run}." if (held := store.held) else ""
         store.end_hold("discarded", f"run {run.number} has taken its place")
         # A switch starts again after a crash, since its graphs are stored only with its result.
         # So does any run while a device is paused, which it may not have been before the crash.
@@ -161,12 +147,15 @@ class Trainer:
         model = calibration.calibrated(store, self._env, sign, self._timeout(for_all=False))
         scores = ask_sites(self._env, model, self._timeout(for_all=False))
         ruling = rule_on(store, model, scores)
-        note = " ".join(filter(None, [ruling.note, *draft.notes, self._left_out(draft)]))
+        unjudged = not_judged(store, scores) if scores else ""
+        notes = [ruling.note, *draft.notes, self._left_out(draft), unjudged, self._replaced]
+        note = " ".join(filter(None, notes))
         noticed = notices(store, family_of(model.description.network), draft)
         with store.database.transaction():
             if self._gives_way(run):
                 return
             store.notices = noticed
+            note_objections(store, scores)
             schedule.note_offered(store, self._offered)
             if run.hold or ruling.outcome == "held":
                 publishing.hold(store, run, draft, spec, scores)

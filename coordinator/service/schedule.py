@@ -10,10 +10,11 @@ from coordinator.store.folder import Store
 from coordinator.store.own_rows import PARTS
 from coordinator.store.records import Member, Run, Schedule, now
 from coordinator.training.environment import Environment
+from coordinator.wording import abridged
 from protocol.errors import InvalidInput
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_PERIOD = re.compile(r"(\d{1,9}) ?(s|sec|second|m|min|minute|h|hr|hour|d|day|w|week)s?")
+_PERIOD = re.compile(r"(\d{1,9}) ?([smhdw]|(?:sec|second|min|minute|hr|hour|day|week)s?)")
 _SHORTEST, _LONGEST = 10, 366 * 86_400
 
 log = logging.getLogger("rescind.training")
@@ -42,14 +43,21 @@ def take_turn(store: Store, env: Environment) -> None:
         if not ((schedule := store.schedule) and is_due(store)):
             return
         taking_part = (store.members[device.name] for device in env.present())
-        if held := store.held:
-            schedule.note = f"skipped, since run {held.run} is held"
+        away = (
+            m for m in store.members.values() if m.state == "active" and not (m.revoked or m.paused)
+        )
+        held = store.held and store.runs[store.held.run]
+        if held and (held.hold or held.switch_to):  # one that only the gate has held is replaced
+            schedule.note = f"skipped, since run {held.number} awaits the person who asked for it"
         elif not is_quorate:
             schedule.note = "skipped, since too few devices were online"
         elif not (
             any(map(_has_new_rows, taking_part)) or _own_rows(store) > store.own_rows_offered
         ):
             schedule.note = "skipped, since there were no new rows"
+            if names := [member.name for member in away if _has_new_rows(member)]:
+                whose = abridged(names, 5)
+                schedule.note = f"skipped, since the new rows are at {whose}, which was away"
         else:
             number = store.runs.next_number()
             store.runs[number] = Run(number, store.recipe.rounds, from_scratch=False)

@@ -1,5 +1,6 @@
 """Find the broken link between the coordinator and its devices."""
 
+from collections.abc import Callable
 from datetime import timedelta
 
 from coordinator.fleet.pki import broker_files
@@ -7,15 +8,23 @@ from coordinator.status import concerns, reports
 from coordinator.store.folder import Store
 from coordinator.store.records import now
 from coordinator.wording import abridged
-from edge_sdk.common.diagnosis import Diagnosis, diagnose_broker, disk, try_broker
+from edge_sdk.common.diagnosis import TOO_LARGE, Diagnosis, diagnose_broker, disk, try_broker
 from protocol.release import RELEASE, is_newer
 from protocol.wire.topics import COORDINATOR
 
 _EXPIRY_WARNING = timedelta(days=90)
-_LINKS = {"old_agent": "agents", "cloned": "identity", "late": "devices"}  # by kind of concern
+# By kind of concern.
+_LINKS = {
+    "old_agent": "agents",
+    "cloned": "identity",
+    "late": "devices",
+    "offline": "devices",
+    "not_detecting": "detection",
+}
 
 
-def examine(store: Store) -> list[Diagnosis]:
+def examine(store: Store, probe: Callable[[], bool | None]) -> list[Diagnosis]:
+    """`probe` has the service try the largest packets on a device."""
     store.database.check()
     fleet, found = concerns.status(store), [disk(store.folder, store.database), _clock(store)]
     if expires := store.credentials.expires:
@@ -24,11 +33,16 @@ def examine(store: Store) -> list[Diagnosis]:
         found.append(Diagnosis("certificates", "warning" if soon else "ok", detail + renew))
     if fleet.serving or not store.config.embedded_broker:
         broker, outage = broker_files.coordinators_broker(store.broker_settings), fleet.outage
-        if not outage and not fleet.online:  # a device that is online shows that all of it works
+        passes: bool | None = True
+        if not outage and fleet.online:  # which shows that small packets pass
+            outage = TOO_LARGE if (passes := probe()) is False else None
+        elif not outage:
             outage = try_broker(
                 store.config.fleet, broker, COORDINATOR, lambda: store.credentials.access
             )
         found += diagnose_broker(broker, outage)
+        if passes is None:
+            found[-1] = Diagnosis("size", "warning", "it was not tried; ask again once it is idle")
         if outage and broker_files.own_node(store.broker_settings):
             found += _confinement(store)
     if fleet.serving:

@@ -54,8 +54,9 @@ class _Fleet(Collector):
             yield GaugeMetricFamily(f"rescind_{name}", about, value)
         kinds = dict.fromkeys(concerns.KINDS, 0) | Counter(each.kind for each in fleet.concerns)
         devices = {"active": fleet.devices, "online": fleet.online}
-        devices |= {state: kinds[state] for state in _DEVICE_STATES}
-        requests = Counter({state: kinds[state] for state in ("open", "unmet", "incomplete")})
+        facts = Counter(each.kind for each in fleet.concerns + fleet.acknowledged)
+        devices |= {state: facts[state] for state in _DEVICE_STATES}
+        requests = Counter({state: facts[state] for state in ("open", "unmet", "incomplete")})
         requests["met"] = len(store.requests) - requests.total()
         # From the start, or a rate could not see a reason's first event.
         dropped = dict.fromkeys(get_args(Reason), 0) | {TOO_FREQUENT: 0} | fleet.dropped_messages

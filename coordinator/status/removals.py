@@ -13,6 +13,7 @@ QUESTIONS = {
     "canaries": "Has the model forgotten the secret test rows that only this device trained on?",
     "utility": "Does the model still detect as well as before, on the coordinator's rows?",
     "sites": "Does it still do as well at every site that could judge it?",
+    "kept attacks": "Does it still catch the attacks that the operator keeps as checks?",
     "provenance": "Was the model built from nothing that the removed data had touched?",
     "forget accuracy": "Has the model stopped naming the class?",
     "forget loss": "Do the withdrawn rows now fit the model no better than unseen ones?",

@@ -6,6 +6,7 @@ from datetime import date, datetime, timedelta, timezone
 from msgspec import Struct
 from msgspec.structs import replace
 
+from coordinator.audit import kept
 from coordinator.fleet import enrolment, moving
 from coordinator.fleet.wipes import Wipes
 from coordinator.models import family_of
@@ -13,8 +14,8 @@ from coordinator.requests import erasure
 from coordinator.status import site_reports
 from coordinator.status.site_reports import EvaluationReport, SiteReport
 from coordinator.store.folder import Store
-from coordinator.store.own_rows import PARTS
-from coordinator.store.records import LiveStatus, Member, Notice, Release, Request, Run, now
+from coordinator.store.own_rows import CHECKS, PARTS
+from coordinator.store.records import LiveStatus, Member, Notice, Release, Request, Run, Vitals, now
 from coordinator.unlearning import subtract
 from coordinator.wording import OLD_AGENT, moment
 from edge_sdk.common.storage.files import is_locked
@@ -43,6 +44,10 @@ class DeviceReport(Struct, frozen=True):
     release: str
     awaited: str = ""  # what it has yet to confirm, in words
     paused: bool = False
+    group: str = ""
+    vitals: Vitals | None = None  # as of its last hello
+    orders: str = ""  # "applied", "waiting" or "refused", if it has any
+    ticket_until: datetime | None = None  # while it has yet to join with one
 
 
 class SearchReport(Struct, frozen=True):
@@ -74,6 +79,8 @@ class RequestReport(Struct, frozen=True):
     outstanding: list[str] = []  # the devices that have yet to search
     followed_by: int = 0  # the request that removes the same data exactly
     warnings: list[str] = []  # as it is filed
+    sites_named: list[str] = []  # by an erasure; none stands for all
+    filed_by: str = ""
     # Of a dry run:
     searches: list[SearchReport] = []
     rows: int = 0  # that would go, as far as the coordinator knows
@@ -91,6 +98,7 @@ class RunReport(Struct, frozen=True):
     rounds: int
     curve: list[float]  # of zeros, if the coordinator has no validation row
     note: str
+    warnings: list[str] = []  # as it is queued
 
     @property
     def is_under_way(self) -> bool:
@@ -107,6 +115,7 @@ class ModelReport(Struct, frozen=True):
     detected: float  # of the attack flows, as an attack of any class
     recalls: dict[str, float]
     validation_rows: int | None = None  # distinct ones behind these figures, if that was recorded
+    warnings: list[str] = []  # of the command that released it
 
     @property
     def is_validated(self) -> bool:
@@ -158,6 +167,11 @@ class Concern(Struct, frozen=True):
     kind: str
     subject: str = ""  # a device's name or a request's number, unless it is about the fleet
     detail: str = ""
+    occasion: str = ""  # differs when it comes up anew
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}/{self.subject}"
 
 
 class FleetReport(Struct, frozen=True):
@@ -203,19 +217,24 @@ class FleetReport(Struct, frozen=True):
     budget_from_sites: bool = False
     budget_is_unkept: bool = False  # the model in service has no threshold, for want of rows
     incomplete_requests: list[int] = []  # final, but some flows could not be searched
+    kept_attacks: int = 0
+    kept_attacks_missed: int = 0
     concerns: list[Concern] = []
+    acknowledged: list[Concern] = []
 
 
 def devices(store: Store) -> list[DeviceReport]:
     online, overdue = set(_live_status(store).online), now() - _LATE
-    members, wipes = store.members.values(), Wipes(store)
+    members, wipes, policies = store.members.values(), Wipes(store), store.policies
     return [
         DeviceReport(
             name=member.name,
             pseudonym=member.pseudonym,
             state=member.state,
             revoked=member.revoked,
-            online=member.name in online and not member.revoked and member.state != "removed",
+            online=member.name in online
+            and bool(member.keys)
+            and not (member.revoked or member.state == "removed"),
             rows=sum(member.counts),
             model=str(member.model) if member.model else None,
             up_to_date=not awaited,
@@ -227,6 +246,10 @@ def devices(store: Store) -> list[DeviceReport]:
             release=member.release,
             awaited=awaited,
             paused=member.paused and member.state == "active",
+            group=member.group,
+            vitals=member.vitals,
+            orders=policies.standing_of(member),
+            ticket_until=None if member.keys or member.revoked else member.invitation.expires,
         )
         for member, awaited in zip(members, map(wipes.awaited, members), strict=True)
     ]
@@ -241,7 +264,9 @@ def request(store: Store, record: Request, *, with_sites: bool = True) -> Reques
         subjects=record.subjects,
         received=record.asked.received,
         state=record.state,
-        activity=record.activity,
+        activity="it waits for other work"
+        if store.groups and "for request" in record.activity
+        else record.activity,
         progress=record.progress,
         plan=[] if record.removal else record.plan,
         escalations=record.attempts,
@@ -257,7 +282,20 @@ def request(store: Store, record: Request, *, with_sites: bool = True) -> Reques
         flows=record.asked.selector.describe() if record.asked.selector else "",
         outstanding=erasure.outstanding(store, record),
         followed_by=record.followed_by,
+        sites_named=_names_of(store, record.asked.subjects) if record.asked.order else [],
+        filed_by=record.filed_by,
     )
+
+
+def _names_of(store: Store, pseudonyms: list[str]) -> list[str]:
+    members = store.members_in_brief.values() if pseudonyms else []
+    return [member.name for member in members if member.pseudonym in pseudonyms]
+
+
+def hold_warning(store: Store, cause: str = "this") -> list[str]:
+    if not (held := store.held):
+        return []
+    return [f"WARNING: {cause} deletes the held model of run {held.run}."]
 
 
 def preview(store: Store, record: Request) -> RequestReport:
@@ -273,9 +311,9 @@ def preview(store: Store, record: Request) -> RequestReport:
         concerned = [member for member in members if member.name in record.subjects]
         rows = sum(sum(member.counts) for member in concerned)
     away = [member.name for member in concerned if member.name not in online]
-    return replace(
-        request(store, record), rows=rows, away=away, warnings=_duplicates(store, record)
-    )
+    cause = "if any flow is found, this" if asked.order else "this"
+    warnings = _duplicates(store, record) + hold_warning(store, cause)
+    return replace(request(store, record), rows=rows, away=away, warnings=warnings)
 
 
 def _duplicates(store: Store, record: Request) -> list[str]:
@@ -344,6 +382,7 @@ def fleet(store: Store, members: list[DeviceReport], evaluation: EvaluationRepor
     outside = [member.name for member in holders if member.source not in lineage]
     owed = map(store.requests.get, {number for member in active for number in member.owes})
     due = {record.number: record.due for record in (*requests, *owed) if record and record.due}
+    caught = kept.caught(store.own_rows[CHECKS], store.model)
     return FleetReport(
         fleet=store.config.fleet.id,
         broker=store.config.fleet.broker,
@@ -364,13 +403,13 @@ def fleet(store: Store, members: list[DeviceReport], evaluation: EvaluationRepor
         open_requests=[record.number for record in requests if record.state != "failed"],
         unmet_requests=[record.number for record in requests if record.state == "failed"],
         training=run(latest) if latest else None,
-        dropped_messages=live.dropped,
+        dropped_messages={} if store.groups else live.dropped,
         late={m.name: m.last_seen for m in members if m.late and m.last_seen},
         waiting_since={record.number: record.asked.received for record in requests},
         hindered={m.name: m.hindrance for m in members if m.hindrance and m.online},
-        twins=live.clones,
+        twins={name: agents for name, agents in live.clones.items() if store.members.get(name)},
         outage=live.outage,
-        retraining_advice=subtract.retraining_advice(store.ledger.drift),
+        retraining_advice="" if store.groups else subtract.retraining_advice(store.ledger.drift),
         network=store.network,
         model_advice=family_of(store.network).advice(store.ledger, store.model),
         held=run(runs[held.run]) if (held := store.held) else None,
@@ -386,13 +425,15 @@ def fleet(store: Store, members: list[DeviceReport], evaluation: EvaluationRepor
         key=key(store),
         budget_from_sites=store.site_thresholds is not None,
         budget_is_unkept=bool(store.alarm_budget) and store.model.description.threshold is None,
-        incomplete_requests=sorted(store.incomplete),
+        incomplete_requests=[n for n in sorted(store.incomplete) if store.requests.get(n)],
+        kept_attacks=len(caught),
+        kept_attacks_missed=int((~caught).sum()),
     )
 
 
 def schedule(store: Store) -> ScheduleReport | None:
-    kept = store.schedule
-    return ScheduleReport(kept.seconds, kept.due, kept.note) if kept else None
+    set_up = store.schedule
+    return ScheduleReport(set_up.seconds, set_up.due, set_up.note) if set_up else None
 
 
 def move(store: Store) -> MoveReport:
@@ -403,7 +444,7 @@ def move(store: Store) -> MoveReport:
 
     waiting = {member.name: why(member) for member in moving.stragglers(store)}
     return MoveReport(
-        store.broker_settings.url, kept.old.url if (kept := store.move) else None, waiting
+        store.broker_settings.url, under_way.old.url if (under_way := store.move) else None, waiting
     )
 
 

@@ -13,7 +13,7 @@ from coordinator.store.folder import Store
 from coordinator.store.records import Member, now
 from coordinator.store.scores import HELD, LATEST, SiteCells, SiteScore
 from coordinator.training.metrics import Predictions
-from coordinator.wording import OLD_AGENT, counted
+from coordinator.wording import OLD_AGENT, abridged, counted
 from protocol.model.manifest import Classes, Version
 from protocol.wire.steps import Cell
 
@@ -46,6 +46,16 @@ class EvaluationReport(Struct, frozen=True):
     overall: SiteReport | None
     unjudged: dict[str, str]  # active devices, and why
     thin_classes: dict[str, int]  # with too few distinct rows to say much, at all sites together
+    unjudged_classes: list[str] = []  # that some site holds
+
+    def gaps(self) -> list[str]:
+        """In words, of whom and of what these figures say nothing."""
+        sites = [f"{name} ({why})" for name, why in self.unjudged.items()]
+        told = {
+            "Not judged at": abridged(sites, 5),
+            "No site judged": abridged(self.unjudged_classes),
+        }
+        return [f"{opening} {names}." for opening, names in told.items() if names]
 
 
 def evaluation(store: Store) -> EvaluationReport:
@@ -53,7 +63,9 @@ def evaluation(store: Store) -> EvaluationReport:
         model, held, book = store.model, store.held, store.scores
         scores = book[HELD] if held else {}
         is_paired, classes = bool(scores), model.classes
-        scores = scores or book[LATEST] or _as_installed(book[model.version])
+        scored = _last_judged(store)
+        scores = scores or book[LATEST] or _as_installed(book[scored])
+        is_earlier = scored != model.version and not (is_paired or book[LATEST])
         active = [member for member in store.members.values() if member.state == "active"]
     cells = [cell for score in scores.values() for cell in score.cells]
     overall = None
@@ -66,12 +78,31 @@ def evaluation(store: Store) -> EvaluationReport:
     return EvaluationReport(
         model=str(model.version),
         held_run=held.run if held else None,
-        basis=_basis(store, overall, len(scores)),
+        basis=_basis(store, overall, len(scores))
+        + (
+            f" They are of model {scored}, from before a pause or its end."
+            if overall and is_earlier
+            else ""
+        ),
         sites=_sites(scores, classes, is_paired),
         overall=overall,
         unjudged={m.name: _why_not(m) for m in active if m.name not in scores},
         thin_classes={name: rows for name, rows in by_class.items() if rows < LEAST_ROWS},
+        unjudged_classes=unjudged_classes(store, active, cells),
     )
+
+
+def unjudged_classes(store: Store, members: list[Member], cells: list[Cell]) -> list[str]:
+    held = {label for member in members for label, rows in enumerate(member.counts) if rows}
+    return [store.model.classes.names[i] for i in sorted(held - {cell.label for cell in cells})]
+
+
+def _last_judged(store: Store) -> Version:
+    """A pause releases a model that no site has been asked about yet."""
+    number = store.releases.next_number() - 1
+    while store.releases[number].cause.endswith("a pause"):
+        number -= 1
+    return store.releases[number].entry.version
 
 
 def at_release(store: Store, version: Version) -> list[SiteReport]:
@@ -93,12 +124,14 @@ def _as_installed(scores: Mapping[str, SiteScore]) -> dict[str, SiteScore]:
 
 
 def _sites(scores: Mapping[str, SiteScore], classes: Classes, is_paired: bool) -> list[SiteReport]:
-    def accuracy(site: SiteReport) -> float:
-        recalls = (site.candidate or site.in_service).recalls
-        return sum(recalls[name] * rows for name, rows in site.class_rows.items()) / site.rows
+    def errors(site: SiteReport) -> float:
+        """The worse of the two figures that every table shows."""
+        shown = site.candidate or site.in_service
+        missed = 0 if shown.detected is None else 100 - shown.detected
+        return max(missed, shown.false_alarms or 0)
 
     found = (_site(name, score, classes, is_paired) for name, score in scores.items())
-    return sorted(found, key=lambda site: (not site.losses, accuracy(site)))
+    return sorted(found, key=lambda site: (not site.losses, -errors(site), site.name))
 
 
 def _site(name: str, score: SiteScore, classes: Classes, is_paired: bool) -> SiteReport:

@@ -24,6 +24,7 @@ class Author(Struct, frozen=True):
     name: str  # of a token, a device, or an account on the server
     role: str
     by: Literal["shell", "Python", "API", "console", "device"]
+    groups: list[str] = []  # to which a token is confined
 
     @classmethod
     def owner(cls, by: Literal["shell", "Python"]) -> "Author":

@@ -1,7 +1,8 @@
 """The coordinator's folder. One database holds all state, so that it commits and purges as one."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -12,6 +13,7 @@ from coordinator.store import alerts, ledger, queries, scores
 from coordinator.store.changes import ChangeLog
 from coordinator.store.migrations import MIGRATIONS
 from coordinator.store.own_rows import OwnStore
+from coordinator.store.policies import EVERYONE, Policies, device_scope, group_scope
 from coordinator.store.records import (
     BrokerSettings,
     Config,
@@ -43,6 +45,7 @@ from protocol.errors import NotFound
 from protocol.model.manifest import Model
 from protocol.receipts.log import Entry, Excerpt, leaf
 from protocol.receipts.selector import Selector, opening
+from protocol.settings import unerased
 
 T = TypeVar("T")
 Thresholds = dict[str, float | None]  # of an alert's score, by the digest of the weights
@@ -66,6 +69,21 @@ _SCHEMA = ";".join(
         alerts.SCHEMA,
     ]
 )
+
+
+_CONFINED = {
+    **dict.fromkeys(("members", "alerts", "requests"), "key IN shown"),
+    "scores": "site IN shown",
+    **dict.fromkeys(("runs", "errands", "sheets", "earlier_sheets", "entries"), "0"),
+    "meta": "key NOT IN ('notices', 'held', 'schedule', 'checks') AND key NOT GLOB 'change/*'",
+}
+
+
+class _UnexplainedReleases(Records[Release]):
+    """A cause may name another group's request."""
+
+    def _decode(self, rows: list[tuple[bytes]]) -> list[Release]:
+        return [replace(each, cause="the fleet") for each in super()._decode(rows)]
 
 
 class Work(Records[T]):
@@ -121,12 +139,19 @@ class Store:
     incomplete = Stored("incomplete", set[int], set[int])
     # A removal has left a network that needs a run to recover. Earlier formats stored 0 or 1.
     owes_training = Stored[bool]("owes training", int | bool, bool)
+    policies = Stored("policies", Policies, Policies)
+    policy_changes = Stored("policy changes", int, int)  # so that the service need not read them
+    # By kind of concern and subject, the occasion that the operator has seen.
+    acknowledged = Stored("acknowledged", dict[str, str], dict[str, str])
+    # By site, where a run was clearly worse. It stands until that site has judged another.
+    objections = Stored("objections", dict[str, str], dict[str, str])
     owes_rebuilding = Stored[bool]("owes rebuilding", int | bool, bool)
 
     def __init__(self, folder: Path, new: Config | None = None) -> None:
         if not new and not (folder / DATABASE).is_file():
             raise NotFound(f"{folder} is not a fleet folder; run `rescind init` or give --dir")
         self.folder = folder
+        self.groups: Sequence[str] = ()  # if it shows no others
         self.database = database = Database(
             folder / DATABASE, FORMAT, _SCHEMA if new else None, MIGRATIONS
         )
@@ -164,6 +189,39 @@ class Store:
         self.database.execute("PRAGMA query_only = ON")
         self.database.read_only = True
         return self
+
+    def confined_to(self, groups: Sequence[str]) -> "Store":
+        """For reading, as if the fleet had no other devices.
+
+        Views hide the tables, so no query can overlook the rule. Nothing may be signed from it.
+        """
+        members = [each for each in self.members_in_brief.values() if each.group in groups]
+        pseudonyms, execute = {each.pseudonym for each in members}, self.database.execute
+        requests = [
+            request.number
+            for request in self.requests.values()
+            if request.asked.subjects and pseudonyms.issuperset(request.asked.subjects)
+        ]
+        shown = [*(each.name for each in members), *requests]
+        execute("CREATE TEMP TABLE shown (key PRIMARY KEY)")
+        for key in shown:
+            execute("INSERT INTO temp.shown VALUES (?)", key)
+        for table, condition in _CONFINED.items():
+            execute(f"CREATE TEMP VIEW {table} AS SELECT * FROM main.{table} WHERE {condition}")
+        self.groups, self.releases = (
+            groups,
+            _UnexplainedReleases(self.database, "releases", Release),
+        )
+        return self.for_reading()
+
+    @contextmanager
+    def editing_policies(self) -> Iterator[Policies]:
+        with self.database.transaction():
+            yield (policies := self.policies)
+            policies.by_scope = {
+                s: p for s, p in policies.by_scope.items() if p.limits or p.silences
+            }
+            self.policies, self.policy_changes = policies, self.policy_changes + 1
 
     @property
     def config(self) -> Config:
@@ -244,6 +302,19 @@ class Store:
         orders, selector = self.orders, self.order_of(request)
         if selector and all(order.selector.id != selector.id for order in orders):
             self.orders = [*orders, Order(request.number, selector, request.asked.subjects)]
+            with self.editing_policies() as policies:
+                for scope in self._scopes_within(request.asked.subjects, policies):
+                    policy = policies.by_scope[scope]
+                    policy.silences = unerased(policy.silences, selector)
+
+    def _scopes_within(self, pseudonyms: list[str], policies: Policies) -> list[str]:
+        """Those that concern no other devices. Naming none names all."""
+        others = [m for m in self.members_in_brief.values() if m.pseudonym not in pseudonyms]
+        shared = {
+            EVERYONE,
+            *(s for m in others for s in (group_scope(m.group), device_scope(m.name))),
+        }
+        return [scope for scope in policies.by_scope if not pseudonyms or scope not in shared]
 
     @property
     def release(self) -> Release:

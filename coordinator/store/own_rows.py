@@ -1,4 +1,7 @@
-"""The coordinator's own rows: `seed` shapes the base, `validation` judges models."""
+"""The coordinator's own rows: `seed` shapes the base, and `validation` judges models.
+
+`checks` are attacks that every release must still catch. They teach nothing and set no threshold.
+"""
 
 import hashlib
 import secrets
@@ -16,6 +19,8 @@ from protocol.errors import WrongState
 from protocol.model.encoder import Encoder, Flows
 
 PARTS = ("seed", "validation")
+CHECKS = "checks"
+ALL_PARTS = (*PARTS, CHECKS)
 DIGEST = 8  # bytes
 NO_SEED_ROWS = "the coordinator has no seed row of a class that stays; `rescind data add` some"
 
@@ -59,7 +64,7 @@ class OwnRows(Struct, frozen=True):
             np.full(rows, "", object),
         )
 
-    def only(self, kept: Mask) -> "OwnRows":
+    def only(self, kept: Mask | slice) -> "OwnRows":
         labels, copies = np.array([self.labels, self.copies], np.int64)
         return self.counted(self.flows[kept], labels[kept], copies[kept])
 
@@ -86,6 +91,8 @@ class OwnStore(Records[OwnRows]):
         self._encoded: dict[str, tuple[int | None, Encoder, Examples]] = {}
 
     def __getitem__(self, key: Key) -> OwnRows:
+        if key == CHECKS and self.get(key) is None:
+            return self["seed"].only(slice(0))
         rows = super().__getitem__(key)
         if rows.labels or any(rows.widths):
             return rows

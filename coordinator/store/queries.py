@@ -55,7 +55,13 @@ class Calibration(_Query):
     threshold: float | None = None
 
 
-Query = Evaluation | Trial | Count | Calibration
+class Probe(_Query):
+    """Whether the largest packets reach some device that is online, and come back."""
+
+    passes: bool | None = None  # None if nobody was there to ask
+
+
+Query = Evaluation | Trial | Count | Calibration | Probe
 
 
 class Queries(Records[Query]):

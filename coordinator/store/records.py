@@ -16,7 +16,7 @@ from protocol.receipts.statement import Attempt, DeletionRequest, Erased, Remova
 from protocol.receipts.withdrawal import Wipe
 from protocol.transport.broker import Access
 from protocol.transport.link import Outage
-from protocol.wire.messages import PROTOCOL
+from protocol.wire.messages import PROTOCOL, Compliance
 from protocol.wire.ticket import Fleet
 
 RequestState = Literal[
@@ -139,6 +139,18 @@ class Invitation(Struct):
     used: bool = False
 
 
+class Vitals(Struct, frozen=True):
+    """A device's health, by the coordinator's clock."""
+
+    is_following: bool
+    last_flow: datetime | None
+    minutes_ahead: int
+    free: int  # MiB
+    rows: int  # distinct and labelled
+    most_rows: int
+    troubles: dict[str, datetime] = {}  # by kind of concern, since when
+
+
 class Member(Struct):
     """A device. It outlives its keys, and its record outlives its removal."""
 
@@ -175,6 +187,9 @@ class Member(Struct):
     sampled: int = 0  # as in its hello. A rolling sample changes, though its counts do not
     handovers: int = 0  # how many of the coordinator's it has followed
     pending: PendingCredentials | None = field(default=None, name="seat")
+    group: str = ""
+    vitals: Vitals | None = None
+    compliance: Compliance = Compliance()
 
     @property
     def source(self) -> str:
@@ -198,6 +213,7 @@ class MemberInBrief(Struct, gc=False):
     name: str
     pseudonym: str
     paused: bool = False
+    group: str = ""
 
 
 class Installation(Struct, frozen=True):
@@ -273,6 +289,7 @@ class Request(Struct):
     previous: SignedRemoval | None = None
     earlier_sources: list[str] = []
     were_shown: bool = True  # by their audits
+    filed_by: str = ""  # a token, an account or a device; no receipt has it
 
     @property
     def number(self) -> int:

@@ -38,17 +38,24 @@ class ScoreBook:
         return {site: msgspec.msgpack.decode(record, type=SiteScore) for site, record in found}
 
     def __setitem__(self, occasion: Occasion, sites: SiteCells) -> None:
-        self.keep(occasion, sites, {})
+        with self._database.transaction():
+            del self[occasion]
+            self.keep(occasion, sites, {})
 
     def keep(self, occasion: Occasion, sites: SiteCells, corrected: SiteCells) -> None:
+        """Beside the scores of other sites, which so outlast an absence."""
         moment, encode = now(), msgspec.msgpack.encode
         records = (
             (str(occasion), site, encode(SiteScore(moment, cells, corrected.get(site, []))))
             for site, cells in sites.items()
         )
-        with self._database.transaction():
-            del self[occasion]
-            self._database.execute_many("INSERT INTO scores VALUES (?, ?, ?)", records)
+        self._database.execute_many("INSERT OR REPLACE INTO scores VALUES (?, ?, ?)", records)
+
+    def of_site(self, site: str) -> list[SiteScore]:
+        """Of the models that were released."""
+        query = "SELECT record FROM scores WHERE site = ? AND occasion NOT IN (?, ?)"
+        found = self._database.execute(query, site, HELD, LATEST)
+        return [msgspec.msgpack.decode(record, type=SiteScore) for (record,) in found]
 
     def __delitem__(self, occasion: Occasion) -> None:
         self._database.execute("DELETE FROM scores WHERE occasion = ?", str(occasion))

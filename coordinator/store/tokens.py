@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -24,6 +25,7 @@ class Token(Struct, frozen=True):
     name: str
     role: Role
     added: datetime
+    groups: list[str] = []  # if it is confined to some
 
 
 def may_act_as(held: str, needed: Role) -> bool:
@@ -40,7 +42,7 @@ class Tokens:
         self._database = database
         self._records = Records(database, "meta", dict[bytes, Token])
 
-    def add(self, name: str, role: Role) -> str:
+    def add(self, name: str, role: Role, groups: Sequence[str] = ()) -> str:
         """The secret, which nothing can give again."""
         if not _NAME.fullmatch(name):
             raise InvalidInput(
@@ -55,7 +57,7 @@ class Tokens:
                 )
             if len(tokens) >= MOST_TOKENS:
                 raise InvalidInput(f"a fleet has at most {MOST_TOKENS:,} tokens; revoke some")
-            self._records[_KEY] = tokens | {digest(secret): Token(name, role, now())}
+            self._records[_KEY] = tokens | {digest(secret): Token(name, role, now(), list(groups))}
         return secret
 
     def revoke(self, name: str) -> None:

@@ -3,12 +3,14 @@
 import time
 from contextlib import suppress
 
-from edge_sdk.common.diagnosis import Diagnosis, diagnose_broker, disk, try_broker
+from edge_sdk.common.diagnosis import TOO_LARGE, Diagnosis, diagnose_broker, disk, try_broker
 from edge_sdk.common.learning.inference import DETECTS_NOTHING, detects_nothing
+from edge_sdk.store import activity
 from edge_sdk.store.adding import fullness
 from edge_sdk.store.folder import Contact, DeviceStore
 from protocol.errors import StorageFault
 from protocol.release import RELEASE, is_newer
+from protocol.wire.messages import STARVED_SECONDS
 
 _MOST_MINUTES_OFF = 5
 
@@ -26,9 +28,23 @@ def await_contact(store: DeviceStore, timeout: float) -> Contact | None:
     return None
 
 
-def examine(store: DeviceStore, contact: Contact | None) -> list[Diagnosis]:
+def await_echo(store: DeviceStore, timeout: float) -> bool:
+    """Have the running agent send the coordinator a packet of the largest size, and get it back."""
+    with store.change() as state:
+        state.echo = number = state.echo + 1
+    deadline = time.monotonic() + timeout
+    while store.echoes.get("echo") != number and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return store.echoes.get("echo") == number
+
+
+def examine(
+    store: DeviceStore, contact: Contact | None, *, has_echoed: bool, is_running: bool
+) -> list[Diagnosis]:
     fleet, found = store.fleet, [disk(store.folder, store.database)]
-    outage = None if contact else try_broker(fleet, fleet.broker, store.profile.name, store.access)
+    outage = None if has_echoed else TOO_LARGE
+    if not contact:
+        outage = try_broker(fleet, fleet.broker, store.profile.name, store.access)
     found += diagnose_broker(fleet.broker, outage)
     if contact:
         found += [Diagnosis("coordinator", "ok", "it answered"), _clock(contact), _version(contact)]
@@ -38,11 +54,26 @@ def examine(store: DeviceStore, contact: Contact | None) -> list[Diagnosis]:
     elif not outage:
         problem = "it did not answer; check that `rescind serve` runs, and `rescind devices`"
         found.append(Diagnosis("coordinator", "broken", problem))
+    found += [] if store.state.removed else [_agent(is_running), _detection(store)]
     if warning := fullness(store):
         found.append(Diagnosis("rows", "warning", warning))
     if (model := store.model()) and detects_nothing(model):
         found.append(Diagnosis("model", "warning", f"{model.version} {DETECTS_NOTHING}"))
     return found
+
+
+def _agent(is_running: bool) -> Diagnosis:
+    if is_running:
+        return Diagnosis("agent", "ok", "it runs")
+    return Diagnosis("agent", "broken", "none runs, so the gateway is offline; `rescind-edge run`")
+
+
+def _detection(store: DeviceStore) -> Diagnosis:
+    if (idle := activity.idle_seconds(store.folder)) is not None and idle <= STARVED_SECONDS:
+        return Diagnosis("detection", "ok", "it has read a flow within the hour")
+    if activity.is_following(store.folder):
+        return Diagnosis("detection", "warning", "its log has had no flow lately; check the sensor")
+    return Diagnosis("detection", "warning", "no log is followed; `rescind-edge run --follow LOG`")
 
 
 def _clock(contact: Contact) -> Diagnosis:

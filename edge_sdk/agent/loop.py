@@ -12,11 +12,12 @@ import msgspec
 from msgspec.structs import replace
 
 from edge_sdk.agent.budget import Budget
+from edge_sdk.agent.health import HealthNews
 from edge_sdk.agent.moving import Connect, Mover
 from edge_sdk.agent.wiping import Wiper
 from edge_sdk.agent.worker import Refuse, Worker, is_recount
 from edge_sdk.common.storage.layout import receipt_path
-from edge_sdk.store import sample
+from edge_sdk.store import limiting, sample
 from edge_sdk.store.alert_counts import AlertNews
 from edge_sdk.store.folder import HOUR, Contact, DeviceStore
 from edge_sdk.store.withdrawing import withdraw_aged
@@ -87,6 +88,7 @@ class Agent:
         self._answered_at = 0.0
         self._name = f"{socket.gethostname()[:64]}/{secrets.token_hex(3)}"
         self._budget, self._wiper = Budget(store), Wiper(store)
+        self._health, self._echo, self.is_probe = HealthNews(store), store.state.echo, False
         self._aged = 0, 0.0  # the limit and the hour at the last look
         self._storage_fault = self._told_hindrance = ""
         self._next_hello = self._now() + messages.CHECK_IN_SECONDS
@@ -110,10 +112,14 @@ class Agent:
             if not self._storage_fault:
                 log.error("%s", fault)
             self._storage_fault = "it cannot write to its disk"
-        revision = self._store.state.revision
+        revision = (state := self._store.state).revision
+        if self._echo != state.echo:
+            self._echo = state.echo
+            self.channel.send(COORDINATOR, messages.Echo.large(state.echo))
         if (
             self._alerts.look(revision, self._now())
             or isinstance(event, Connected)
+            or self._health.look(self._now())
             or self._announced != revision
             or self._told_hindrance != self._hindrance()
             or self._now() > self._next_hello
@@ -130,6 +136,10 @@ class Agent:
         match message:
             case messages.Ping():
                 self._hello()
+            case messages.Echo(is_answer=True):
+                self._store.echoes["echo"] = message.number
+            case messages.Echo():
+                self.channel.send(COORDINATOR, replace(message, is_answer=True))
             case messages.Standing():
                 self._take_standing(message)
             case messages.Deploy():
@@ -188,6 +198,9 @@ class Agent:
                 alerts=self._alerts.untold,
                 marks=sorted({state.mark, *state.taught} - {b""}),
                 sampled=sample.state(store).admissions,
+                health=self._health.tell(),
+                compliance=limiting.compliance(store),
+                is_probe=self.is_probe,
             )
         self._announced, self._told_hindrance = state.revision, hello.hindrance
         # Each device has a pace of its own, so that a fleet does not check in all at once.
@@ -211,6 +224,8 @@ class Agent:
             log.info("removed from the fleet; rows and model are wiped")
         self._note_contact(standing)
         clock = Clock(standing.time * 10**6, max(0, int(time.time()) - standing.time) * 10**6)
+        if standing.orders is not None and (model := store.model()):
+            limiting.obey(store, standing.orders, lambda: model)
         self._withdraw_aged(clock)
         if self._wiper.erase(standing.erase, clock):
             self._forget_work()

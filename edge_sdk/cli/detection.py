@@ -12,7 +12,7 @@ from typing import Annotated
 import msgspec
 from typer import Argument, Option
 
-from edge_sdk.common.cli import shell
+from edge_sdk.common.cli import options, shell
 from edge_sdk.common.cli.options import (
     HERE,
     Again,
@@ -28,6 +28,7 @@ from edge_sdk.detection.following import STANDARD_INPUT
 from edge_sdk.detection.output import Format, Output
 from edge_sdk.device import Device
 from protocol.errors import InvalidInput
+from protocol.settings import in_words
 
 OutputFile = Annotated[
     Path | None,
@@ -96,10 +97,8 @@ def detect(
 
 def label(
     ids: Annotated[list[str], Argument(metavar="IDS...", help="Of flows, or of findings.")],
-    name: Annotated[str, Option("--class", metavar="NAME", help="What these flows really are.")],
-    share: Annotated[
-        bool, Option("--share", help="Teach the whole fleet that such attacks are benign.")
-    ] = False,
+    name: options.TrueClass,
+    share: options.Share = False,
     again: Again = False,
     folder: DeviceFolder = HERE,
     as_json: AsJson = False,
@@ -117,27 +116,23 @@ def label(
 
 
 def add_silence(
-    address: Annotated[str, Option(metavar="IP|CIDR", help="Flows to or from this.")],
-    port: Annotated[int | None, Option(metavar="N", help="Only those to this port.")] = None,
-    name: Annotated[
-        str | None, Option("--class", metavar="NAME", help="Only this class, or unfamiliar.")
-    ] = None,
-    until: Annotated[
-        str | None, Option(metavar="DATE", help="Until this time, or the end of this day.")
-    ] = None,
+    address: options.SilencedAddress,
+    port: options.SilencedPort = None,
+    name: options.SilencedClass = None,
+    until: options.SilencedUntil = None,
     folder: DeviceFolder = HERE,
     as_json: AsJson = False,
 ) -> None:
     """Report some flows no more, on this device alone. No model learns from it."""
     added = Device(folder).silence(address, port=port, label=name, until=until)
-    tell(as_json, added, f"Silence {added.id}: flows {added.describe()}")
+    tell(as_json, added, f"Silence {added.id}: flows {in_words(added)}")
 
 
 def list_silences(folder: DeviceFolder = HERE, as_json: AsJson = False) -> None:
     """Show the silences, and how many flows each has kept quiet."""
     silences = Device(folder).silences()
     lines = [
-        f"{each.id}  {each.describe()}{'' if each.is_in_force else ' (over)'}: {each.flows:,} flows"
+        f"{each.id}  {in_words(each)}{', ordered' if each.is_ordered else ''}: {each.flows:,} flows"
         for each in silences
     ]
     tell(as_json, silences, *lines or ["There are no silences."])

@@ -141,23 +141,19 @@ def status(folder: options.DeviceFolder = options.HERE, as_json: options.AsJson 
 
 
 def limits(
-    threads: Annotated[
-        int | None, Option(min=1, metavar="N", help="For a training step, and for detection.")
-    ] = None,
-    rows: Annotated[
-        int | None, Option(min=1, metavar="N", help="The most distinct rows to store.")
-    ] = None,
-    bytes_per_day: Annotated[
-        int | None, Option(min=0, metavar="N", help="Train no more after these; 0: any.")
-    ] = None,
-    keep_days: Annotated[
-        int | None, Option(min=0, metavar="N", help="Withdraw flows that are older; 0: never.")
-    ] = None,
+    threads: options.Threads = None,
+    rows: options.Rows = None,
+    bytes_per_day: options.BytesPerDay = None,
+    keep_days: options.KeepDays = None,
     origins: Annotated[
         bool | None, Option(help="Keep each flow's addresses and time, by which erasures find it.")
     ] = None,
     share_alerts: Annotated[
         bool | None, Option(help="Send the coordinator hourly counts of alerts by class.")
+    ] = None,
+    keep_alive: options.KeepAlive = None,
+    orders: Annotated[
+        bool | None, Option(help="Take limits, silences and labels from the fleet's operator.")
     ] = None,
     folder: options.DeviceFolder = options.HERE,
     as_json: options.AsJson = False,
@@ -170,6 +166,8 @@ def limits(
         keep_days=keep_days,
         origins=origins,
         share_alerts=share_alerts,
+        keep_alive=keep_alive,
+        orders=orders,
     )
     if as_json:
         return say_json(found)
@@ -179,6 +177,8 @@ def limits(
     say(f"Days that a flow is kept: {found.keep_days or 'no limit'}")
     say(f"Addresses and times: {'kept' if found.origins else 'not kept'}")
     say(f"Hourly counts of alerts: {'shared' if found.share_alerts else 'not shared'}")
+    say(f"Keep-alive: {found.keep_alive} s")
+    say(f"The operator's orders: {'taken' if found.orders else 'refused'}")
 
 
 def doctor(folder: options.DeviceFolder = options.HERE, as_json: options.AsJson = False) -> None:

@@ -22,10 +22,10 @@ from edge_sdk.store.silences import Matcher
 from edge_sdk.store.site_model import SiteModel
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
+from protocol.settings import UNFAMILIAR
 
 T = TypeVar("T")
 
-UNFAMILIAR = "unfamiliar"  # in place of a class
 _UNFED = hashlib.blake2b(digest_size=8)
 
 

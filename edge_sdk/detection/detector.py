@@ -23,12 +23,14 @@ from edge_sdk.detection import grouping, remembering
 from edge_sdk.detection.answers import Answers, Detection
 from edge_sdk.detection.following import Follower
 from edge_sdk.detection.remembering import Answered
+from edge_sdk.store import activity
 from edge_sdk.store.folder import DeviceStore, model_without_database
 from edge_sdk.store.journal import Journal
 from edge_sdk.store.silences import Matcher
 from edge_sdk.store.site_model import SiteModel, site_model
 from protocol.errors import InvalidInput, RescindError, StorageFault, WrongState
 from protocol.model.manifest import Model
+from protocol.settings import is_in_force
 
 _FORGETFUL, _NO_BASELINE = "remembers no flows and no place", "calls no flow unfamiliar"
 
@@ -62,6 +64,7 @@ class Detector:
         self._folder, self._store, self._model = folder, store, model
         self._warned, self._settings_at = set[str](), (-1, 1)
         self.silences, self.flows = Matcher([]), 0  # that it has answered
+        self._noted_at = -1.0
         self._backlog = remembering.Backlog(self._write)
         self._plain: PlainReader | None = None
         self._site: SiteModel | None = None
@@ -120,6 +123,9 @@ class Detector:
                 self.warn("labels silence no alert", error)
         answers.silence(self.silences)
         self.flows += len(batch.lines)
+        if self._noted_at != (minute := time.monotonic() // 60):
+            self._noted_at = minute
+            activity.note_flow(self._folder)
         return answers
 
     def count(self, answers: Answers) -> None:
@@ -190,7 +196,7 @@ class Detector:
         """They and the silences are looked up once a second, rather than for each single flow."""
         if self._settings_at[0] != (second := int(time.monotonic())):
             self._settings_at = second, store.limits.threads
-            in_force = [each for each in store.silences.values() if each.is_in_force]
+            in_force = [each for each in store.silences.values() if is_in_force(each)]
             if in_force != self.silences.silences:
                 self.silences = Matcher(in_force)
         return self._settings_at[1]

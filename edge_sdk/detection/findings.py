@@ -8,10 +8,11 @@ from msgspec import Struct
 
 from edge_sdk.common.readers.origins import in_utc
 from edge_sdk.common.storage.layout import packed
-from edge_sdk.detection.answers import UNFAMILIAR, Answers, Detection
+from edge_sdk.detection.answers import Answers, Detection
 from edge_sdk.detection.behaviour import SECOND, Evidence, Kind
 from edge_sdk.store.journal import NotedFlow
 from protocol.origins import EPOCH, address, time_of
+from protocol.settings import UNFAMILIAR
 
 Severity = Literal["low", "medium", "high"]
 Direction = Literal["outbound", "inbound"]

@@ -16,6 +16,7 @@ from edge_sdk.common.readers.following.pieces import Pieces
 from edge_sdk.common.readers.following.tail import Pipe, Tail
 from edge_sdk.common.readers.lines import OnBadRow
 from edge_sdk.common.storage.files import StrPath, exclusive
+from edge_sdk.store.activity import FOLLOWER_LOCK
 from edge_sdk.store.journal import Journal
 from protocol.crypto.keys import sha256
 from protocol.errors import InvalidInput, StorageFault
@@ -81,7 +82,7 @@ class Follower:
         with ExitStack() as stack:
             if self._journal:  # without one, it has no place that another could disturb
                 busy = f"{path} is being followed already; stop that first"
-                stack.enter_context(exclusive(self._folder, busy, f".follow-{self.key}"))
+                stack.enter_context(exclusive(self._folder, busy, FOLLOWER_LOCK + self.key))
             tail = self._tail = stack.enter_context(closing(Tail(path, cursors)))
             if tail.is_waiting:
                 log.warning("waiting for %s to appear", path)

@@ -18,11 +18,12 @@ from functools import lru_cache
 import msgspec
 from msgspec import Struct
 
-from edge_sdk.detection.answers import UNFAMILIAR, Answers
+from edge_sdk.detection.answers import Answers
 from edge_sdk.detection.behaviour import Behaviour, Evidence, Pattern, within_window
 from edge_sdk.detection.findings import LIFETIME, Case, Direction, Finding
 from edge_sdk.store.journal import Note
 from protocol.origins import Origin, address, time_of
+from protocol.settings import UNFAMILIAR
 
 MOST_HOSTS = 1024
 _MOST_KEPT = 2048  # flows, in all hosts' cases together

@@ -29,6 +29,7 @@ from protocol.origins import EARLIEST, EPOCH, Clock
 from protocol.receipts.selector import Found, Selector
 from protocol.receipts.withdrawal import Withdrawal
 from protocol.transport.broker import Access
+from protocol.transport.link import KEEP_ALIVE
 from protocol.wire.channel import MAX_MESSAGE
 from protocol.wire.messages import MOST_MARKS
 from protocol.wire.ticket import Fleet
@@ -66,6 +67,8 @@ class State(Struct):
     mark: bytes = b""  # new whenever its rows grow
     taught: list[bytes] = []  # the latest earlier marks under which it taught the model
 
+    echo: int = 0  # the number of the latest that `doctor` has asked for
+
     def renew_mark(self) -> None:
         self.mark = secrets.token_bytes(8)
 
@@ -77,6 +80,8 @@ class Limits(Struct, frozen=True):
     keep_days: int = 0  # after which flows are withdrawn; 0 is no limit
     origins: bool = True  # whether it keeps each flow's addresses and time
     share_alerts: bool = False  # whether the coordinator gets hourly counts of alerts by class
+    keep_alive: int = KEEP_ALIVE  # seconds between signs of life to the broker
+    orders: bool = True  # whether the fleet's operator may set limits, silences and labels
 
 
 class Contact(Struct, frozen=True):
@@ -142,6 +147,8 @@ class DeviceStore:
         self.accesses = Records(self.database, "meta", Access)
         self.contacts = Records(self.database, "meta", Contact)
         self.chosen_limits = Records(self.database, "meta", Limits)
+        self.orderable = Records(self.database, "meta", dict[str, int])
+        self.echoes = Records(self.database, "meta", int)
         self.silences = Silences(self.database)
         self._loaded: tuple[tuple[int, int], Model] | None = None
         self._screening: tuple[tuple[int, float], Tombstones] | None = None
@@ -166,8 +173,20 @@ class DeviceStore:
         return self.state.removed or "device" in scopes
 
     @property
-    def limits(self) -> Limits:
+    def own_limits(self) -> Limits:
         return self.chosen_limits.get("limits") or Limits()
+
+    @property
+    def ordered_limits(self) -> dict[str, int]:
+        return self.orderable.get("ordered limits") or {}
+
+    @property
+    def limits(self) -> Limits:
+        """An order can tighten the owner's limits on age and on bytes, but not loosen them."""
+        own, ordered = self.own_limits, self.ordered_limits
+        for name in ordered.keys() & {"keep_days", "bytes_per_day"}:
+            ordered[name] = min(filter(None, (ordered[name], getattr(own, name))), default=0)
+        return replace(own, **ordered) if ordered else own
 
     def access(self) -> Access:
         return self.accesses.get("access") or Access()

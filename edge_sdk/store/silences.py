@@ -1,95 +1,67 @@
 """Traffic that a site does not want to hear of. A silence teaches no model."""
 
 import ipaddress
-import secrets
-import time
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import closing, suppress
-from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 
-from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, astuple, replace
 
 from edge_sdk.common.readers.origins import RawOrigin
 from edge_sdk.common.storage.database import Database, Records
 from edge_sdk.store.journal import Journal, existing
-from protocol.errors import InvalidInput, NotFound, RescindError
-from protocol.origins import LOCAL, address
-from protocol.receipts.selector import Moment, Selector, network, period
+from protocol.errors import NotFound, RescindError, WrongState
+from protocol.origins import address
+from protocol.receipts.selector import Selector, network
+from protocol.settings import unerased, with_silence
+from protocol.wire.messages import SilenceOrder
 
-MOST_SILENCES = 1000
-_KEY = "silences"
+_OWN, _ORDERED = "silences", "ordered silences"
 
 
-class Silence(Struct, frozen=True, rename={"label": "class"}):
-    id: str
-    address: str  # or a range, at either end of a flow
-    port: int | None = None  # of the destination
-    label: str | None = None
-    until: datetime | None = None
+class Silence(SilenceOrder, frozen=True):
     flows: int = 0  # whose alerts it has silenced
-
-    @classmethod
-    def of(
-        cls, address: str, port: int | None, label: str | None, until: Moment | None
-    ) -> "Silence":
-        if port is not None and not 0 <= port <= 65_535:
-            raise InvalidInput(f"a port is from 0 to 65535, not {port}")
-        named, (_, end) = network(address), period(None, until, LOCAL)
-        spelled = str(named.network_address if named.num_addresses == 1 else named)
-        if not (silence := cls(secrets.token_hex(4), spelled, port, label, end)).is_in_force:
-            raise InvalidInput(f"{until} is over; give a later day, or leave --until out")
-        return silence
-
-    @property
-    def is_in_force(self) -> bool:
-        return self.until is None or time.time() < self.until.timestamp()
-
-    def describe(self) -> str:
-        terms = (
-            f"to or from {self.address}",
-            "" if self.port is None else f"to port {self.port}",
-            f"of class {self.label}" if self.label else "",
-            f"until {self.until:%Y-%m-%d %H:%M} UTC" if self.until else "",
-        )
-        return ", ".join(filter(None, terms))
+    is_ordered: bool = False  # by the fleet's operator
 
 
 class Silences:
+    """The owner's, and those that the operator has ordered."""
+
     def __init__(self, database: Database) -> None:
-        self._database, self._stored = database, Records(database, "meta", list[Silence])
+        self._database, self._stored = database, Records(database, "meta", list[SilenceOrder])
 
     def values(self) -> list[Silence]:
-        return self._stored.get(_KEY) or []
+        return [
+            Silence(**asdict(each), is_ordered=key == _ORDERED)
+            for key in (_OWN, _ORDERED)
+            for each in self._stored.get(key) or []
+        ]
 
-    def add(self, new: Silence) -> Silence:
-        """One for the same flows only gets the new end."""
+    def add(self, new: SilenceOrder) -> Silence:
         with self._database.transaction():
-            held = {(each.address, each.port, each.label): each for each in self.values()}
-            terms = new.address, new.port, new.label
-            held[terms] = replace(held.get(terms, new), until=new.until)
-            if len(held) > MOST_SILENCES:
-                raise InvalidInput(f"a device has at most {MOST_SILENCES:,} silences; remove some")
-            self._stored[_KEY] = list(held.values())
-        return held[terms]
+            self._stored[_OWN] = held = with_silence(self._stored.get(_OWN) or [], new)
+        return Silence(*astuple(held[-1]))
 
     def remove(self, name: str) -> None:
         with self._database.transaction():
-            kept = [each for each in self.values() if each.id != name.strip().lower()]
-            if kept == self.values():
+            found = next((each for each in self.values() if each.id == name.strip().lower()), None)
+            if found is None:
                 raise NotFound(f"there is no silence {name[:40]!r}; `silence list` shows them")
-            self._stored[_KEY] = kept
+            if found.is_ordered:
+                raise WrongState("the operator set that silence; `limits --no-orders` refuses all")
+            self._stored[_OWN] = [each for each in self._stored[_OWN] if each.id != found.id]
+
+    def take_ordered(self, silences: list[SilenceOrder]) -> None:
+        self._stored[_ORDERED] = silences
 
     def erase(self, selector: Selector) -> None:
-        """Those that name an address which is erased for all time."""
-        if not (selector.since or selector.until):
-            self._stored[_KEY] = [s for s in self.values() if not selector.covers(s.address)]
+        for key in (_OWN, _ORDERED):
+            self._stored[key] = unerased(self._stored.get(key) or [], selector)
 
     def delete_all(self) -> None:
-        del self._stored[_KEY]
+        del self._stored[_OWN], self._stored[_ORDERED]
 
 
 class Matcher:

@@ -4,7 +4,9 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
-Stage = Literal["DNS", "TCP", "clock", "TLS", "login", "ACL"]
+Stage = Literal["DNS", "TCP", "clock", "TLS", "login", "ACL", "size"]
+KEEP_ALIVE = 30  # seconds; a broker gives up on a client after one and a half of them
+GONE = b"gone:"  # a device's last will. As the link delivers it, the device's name follows
 
 
 class Connected:

@@ -11,7 +11,7 @@ from contextlib import closing
 from protocol.errors import Unavailable
 from protocol.transport.broker import Access, Node, nodes_of
 from protocol.transport.fair_queue import FairQueue
-from protocol.transport.link import Connected, Outage
+from protocol.transport.link import GONE, KEEP_ALIVE, Connected, Outage
 from protocol.transport.outages import DROPS, SILENCE, advice
 from protocol.transport.pace import Pace
 from protocol.transport.session import Session
@@ -45,7 +45,8 @@ class Unreachable(Unavailable):
 class MqttLink:
     """Reconnects by itself. With `patient`, even the first connection may fail.
 
-    `access` is asked before each connection, so that a renewed certificate is used.
+    `access` is asked before each connection, so that a renewed certificate is used. When the
+    connection ends, however it does, the topic `will` hears of that.
     """
 
     _longest_pause = _LONGEST_PAUSE
@@ -59,10 +60,13 @@ class MqttLink:
         *,
         patient: bool = False,
         queue: FairQueue | None = None,
+        will: str = "",
+        keep_alive: Callable[[], int] = lambda: KEEP_ALIVE,
     ) -> None:
+        self._will, self._keep_alive, self._kept_alive = will, keep_alive, 0
         self._outage: Outage | None = Outage("TCP", "it has not answered yet")
         self._stall: Outage | None = None  # of an earlier connection
-        self.echoed = threading.Event()
+        self.echoed = 0  # the size of the largest
         self._broker, self._client_id, self._inbox, self._access = broker, client_id, inbox, access
         allowance = DEVICE_ALLOWANCE if inbox.endswith("+") else _COORDINATOR_ALLOWANCE
         self._queue = queue or FairQueue(allowance)
@@ -105,7 +109,18 @@ class MqttLink:
     def now(self) -> float:
         return time.monotonic()
 
+    def follow_keep_alive(self) -> None:
+        """Only a new connection can take another."""
+        if (
+            (session := self._session)
+            and self._kept_alive != self._keep_alive()
+            and not self.is_sending
+        ):
+            session.end(Outage("TCP", "it connects again, with a new keep-alive"))
+
     def close(self) -> None:
+        if self._will and not self._closed.is_set() and not self.is_sending:
+            self.publish(self._will, GONE)  # a broker drops the will of one who says goodbye
         self._closed.set()
         if session := self._session:
             session.end(Outage("TCP", "the link was closed"))
@@ -135,7 +150,9 @@ class MqttLink:
         pace = self._paces.setdefault(node, Pace(node.rate))
         with closing(Session(node, self._client_id, self._inbox, self._deliver, pace)) as session:
             self._session, lasted = session, 0.0
-            if not self._closed.is_set() and session.open(self._access(), self._timeout):
+            self._kept_alive = self._keep_alive()
+            terms = self._access(), self._timeout, self._will, self._kept_alive
+            if not self._closed.is_set() and session.open(*terms):
                 self._note(None)
                 self._tried.set()
                 self._queue.announce_connection()
@@ -165,7 +182,9 @@ class MqttLink:
             log.info("the broker is %s", f"out of reach: {advice(outage)}" if outage else "reached")
 
     def _deliver(self, topic: str, packet: bytes) -> None:
-        if packet == ECHO:
-            self.echoed.set()
+        if packet.startswith(ECHO):
+            self.echoed = max(self.echoed, len(packet))
+        elif packet.startswith(GONE):  # by the topic, so that no device can speak of another
+            self._queue.put(topic, GONE + topic.rpartition("/")[2].encode())
         else:
             self._queue.put(topic, packet)

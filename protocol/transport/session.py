@@ -13,7 +13,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 from protocol.transport import outages
 from protocol.transport.broker import Access, Node
 from protocol.transport.dialling import dial
-from protocol.transport.link import MAX_PACKET, Outage
+from protocol.transport.link import GONE, KEEP_ALIVE, MAX_PACKET, Outage
 from protocol.transport.pace import Pace
 
 _WINDOW_SECONDS = 15.0
@@ -113,15 +113,19 @@ class Session:
     def is_sending(self) -> bool:
         return bool(self.unacknowledged) and not self.ended.is_set()
 
-    def open(self, access: Access, timeout: float) -> bool:
-        """Whether it is subscribed now. If not, `outage` says why."""
+    def open(
+        self, access: Access, timeout: float, will: str = "", keep_alive: int = KEEP_ALIVE
+    ) -> bool:
+        """Whether it is subscribed now. If not, `outage` says why. `will` is a topic."""
         self._client.connect_timeout = timeout
         try:
             if self._node.encrypted:
                 self._client.tls_set_context(access.tls(self._node.alpn))
             if access.username:
                 self._client.username_pw_set(access.username, access.password or None)
-            self._client.connect(*self._node.address)
+            if will:
+                self._client.will_set(will, GONE, qos=1)
+            self._client.connect(*self._node.address, keep_alive)
             self._client.loop_start()
         except (OSError, UnicodeError) as error:
             self.end(outages.explain(error))

@@ -9,7 +9,7 @@ import msgspec
 
 from protocol.errors import Rejected
 from protocol.parsing import unpack
-from protocol.transport.link import Connected, Link
+from protocol.transport.link import GONE, Connected, Link
 from protocol.wire.chunks import CHUNK_SIZE, Inbox, Outbox
 from protocol.wire.envelope import EnvelopeCodec
 from protocol.wire.messages import Chunk, Message, Want
@@ -27,6 +27,12 @@ log = logging.getLogger("rescind.channel")
 class Received(NamedTuple):
     sender: str
     message: Message
+
+
+class Gone(NamedTuple):
+    """The broker says that a device's connection has ended. Nothing vouches for that."""
+
+    name: str
 
 
 class Channel:
@@ -49,12 +55,14 @@ class Channel:
         else:
             self._send_chunks(recipient, self._outbox.split(recipient, plain, self.link.now()))
 
-    def receive(self, timeout: float) -> Received | Connected | None:
+    def receive(self, timeout: float) -> Received | Connected | Gone | None:
         """Handle at most one packet. None means that no whole message came of it."""
         self._upkeep()
         event = self.link.receive(timeout)
         if not isinstance(event, bytes):
             return event
+        if event.startswith(GONE):
+            return Gone(event.removeprefix(GONE).decode(errors="replace"))
         try:
             return self._open(event)
         except Rejected as rejection:

@@ -1,11 +1,12 @@
 """Every message. Receivers ignore unknown fields."""
 
+from datetime import datetime
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
 
-from protocol.crypto.keys import Bytes32, PublicKeys, Signed
+from protocol.crypto.keys import Bytes32, PublicKeys, Signed, sha256
 from protocol.model.manifest import Version
 from protocol.receipts.selector import Selector
 from protocol.transport.broker import Access
@@ -14,6 +15,7 @@ PROTOCOL = 3  # an agent that speaks an older one is not served
 MAX_CLASSES = 1024
 MOST_ALERT_COUNTS = 2000
 MOST_MARKS = 8
+LOW_DISK, STARVED_SECONDS = 256, 3600  # MiB that are free, and seconds without a flow
 CHECK_IN_SECONDS = 900  # the longest that a running device stays silent
 
 Count = Annotated[int, Meta(ge=0, le=2**40)]
@@ -28,6 +30,50 @@ class AlertCount(NamedTuple):
     hour: Count  # since 1970
     label: ShortText
     alerts: Count
+
+
+class Health(Struct, frozen=True, array_like=True):
+    time: Count  # by its own clock
+    is_following: bool  # a sensor's log
+    idle: Count | None  # seconds since it last read a flow, if it ever has
+    free: Count  # MiB on its disk
+    rows: Count  # distinct and labelled
+    most_rows: Count
+
+
+class SilenceOrder(Struct, frozen=True, rename={"label": "class"}):
+    id: str
+    address: str  # or a range, at either end of a flow
+    port: int | None = None  # of the destination
+    label: str | None = None
+    until: datetime | None = None
+
+
+class LabelOrder(Struct, frozen=True):
+    number: int
+    id: str  # of a finding or a flow
+    label: str
+    share: bool = False
+
+
+class Orders(Struct, frozen=True, omit_defaults=True):
+    """All that the operator wants of one device. It replaces what was wanted before."""
+
+    limits: dict[str, int] = {}
+    silences: list[SilenceOrder] = []
+    labels: list[LabelOrder] = []
+
+    @property
+    def digest(self) -> bytes:
+        return sha256(msgspec.msgpack.encode(self))[:8] if self != Orders() else b""
+
+
+class Compliance(Struct, frozen=True, omit_defaults=True):
+    """What a device has made of its latest orders."""
+
+    digest: Annotated[bytes, Meta(max_length=8)] = b""
+    is_refused: bool = False
+    failures: Annotated[dict[int, ShortText], Meta(max_length=100)] = {}  # of labels, by number
 
 
 class _Message(Struct, frozen=True, tag=str.lower, tag_field="t", omit_defaults=True):
@@ -48,6 +94,18 @@ class Admission(_Message, frozen=True):
 
 class Ping(_Message, frozen=True):
     """Asks for a `Hello`."""
+
+
+class Echo(_Message, frozen=True):
+    """Fills a packet and is sent back, to find a broker that drops large ones."""
+
+    number: Count
+    data: bytes
+    is_answer: bool = False
+
+    @classmethod
+    def large(cls, number: int) -> "Echo":
+        return cls(number, bytes(94_900))
 
 
 class Hello(_Message, frozen=True):
@@ -73,6 +131,9 @@ class Hello(_Message, frozen=True):
     alerts: Annotated[list[AlertCount], Meta(max_length=MOST_ALERT_COUNTS)] | None = None  # if new
     marks: Annotated[list[Mark], Meta(max_length=MOST_MARKS)] = []  # its folder's latest
     sampled: Count = 0  # how often its rolling sample has taken new flows
+    health: Health | None = None
+    compliance: Compliance = Compliance()
+    is_probe: bool = False  # from `doctor`, where no agent runs
 
 
 class Relocation(Struct, frozen=True, omit_defaults=True):
@@ -105,6 +166,7 @@ class Standing(_Message, frozen=True):
     noted: bytes = b""  # acknowledges the hello's `wipe`
     erase: list[Selector] = []  # orders that its `wipe` does not answer yet
     move: Relocation | None = None
+    orders: Orders | None = None  # unless its hello has their digest
 
 
 class Deploy(_Message, frozen=True):
@@ -163,5 +225,16 @@ class Want(_Message, frozen=True):
 
 
 Message = (
-    Join | Admission | Ping | Hello | Standing | Deploy | Task | Poke | Missed | Result | Refusal
+    Join
+    | Admission
+    | Ping
+    | Echo
+    | Hello
+    | Standing
+    | Deploy
+    | Task
+    | Poke
+    | Missed
+    | Result
+    | Refusal
 )

@@ -100,7 +100,10 @@ def test_unlabelled_logs_lead_to_a_finding_and_a_receipt_without_torch(shell, tm
     assert (found["kind"], found["host"]) == ("scan", "10.0.0.66")
     assert found["flows"] == sum(each.kind == "Scan" for each in live)
     shown = json.loads(blocks(DOCS / "sensors.md", "json")[0])
-    assert (found.keys(), found["examples"][0].keys()) == (shown.keys(), shown["examples"][0].keys())
+    assert (found.keys(), found["examples"][0].keys()) == (
+        shown.keys(),
+        shown["examples"][0].keys(),
+    )
 
 
 @pytest.mark.long

@@ -1,8 +1,13 @@
 """The console's pages and forms over bare HTTP: who may do what, and what bad input does."""
 
+import re
+from pathlib import Path
+
 import pytest
 
+import coordinator
 from coordinator.server.auth import MOST_WRONG_TOKENS
+from coordinator.server.console import context
 from coordinator.server.console.context import PAGE_SIZE
 from coordinator.server.console.dispatch import MOST_FLOW_BYTES, PAGES
 from edge_sdk import Device
@@ -63,7 +68,9 @@ def test_every_page_as_a_stranger_and_a_viewer_and_every_form_from_elsewhere(fle
         ("/sites/shop/revoke", {}, "shop"),
         ("/sites/shop/ticket", {}, "shop"),
         ("/models/discard", {}, "run 2"),
-        ("/models/promote", {"held": "run 1"}, "run 2"),
+        ("/models/promote", {}, "run 2"),
+        ("/models/train", {"hold": "on"}, "run 2"),
+        ("/sites/shop/pause", {}, "run 2"),
         ("/requests/class", {"label": "Flood"}, "Flood"),
         ("/requests/erase", {"addresses": "10.0.0.66"}, "10.0.0.66"),
         ("/requests/erase", {"until": "2020-01-01"}, "erase"),
@@ -84,16 +91,25 @@ def test_what_cannot_be_undone_waits_for_its_name(fleet, path, form, word):
 @pytest.mark.parametrize(
     ("path", "form", "status", "words"),
     [
-        ("/sites", {"names": MARKUP}, 400, "cannot name a device"),
-        ("/sites", {"names": "shop"}, 409, "has joined already"),
-        ("/sites", {"names": "a " * 51}, 400, "1 to 50 names"),
-        ("/sites", {"names": "a" * 70_000}, 413, "send less"),
+        ("/sites/enrol", {"names": MARKUP}, 400, "cannot name a device"),
+        ("/sites/enrol", {"names": "shop"}, 409, "has joined already"),
+        ("/sites/enrol", {"names": "a " * 51}, 400, "1 to 50 names"),
+        ("/sites/enrol", {"names": "a" * 70_000}, 413, "send less"),
         ("/sites", dict.fromkeys(map(str, range(40)), ""), 400, "many fields"),
         ("/sites/nobody/pause", {}, 404, "no device"),
+        ("/orders/limit", {"rows": "5"}, 400, "choose a group"),
+        ("/orders/limit", {"whom": "*", "keep_days": "-1"}, 400, "keep days as a whole number"),
+        ("/orders/limit", {"whom": "nowhere", "rows": "5"}, 404, "Sites shows them"),
+        ("/orders/silence", {"whom": "*", "address": MARKUP}, 400, "&lt;script&gt;"),
+        ("/orders/label", {"site": "shop", "finding": "7", "label": "Scan"}, 400, "is no id"),
+        ("/acknowledge", {"kind": "offline"}, 404, "no such concern"),
+        ("/models/schedule", {"every": "10ms"}, 400, "is not a period"),
+        ("/requests/erase", {"addresses": "1" * 2000}, 400, "too long a text"),
+        ("/requests/erase", {"until": "2020-01-01", "keep_out": "on"}, 400, "refusing future"),
         ("/sites/shop/resume", {}, 409, "not paused"),
         ("/sites/shop/remove", {"reference": "a\nb"}, 400, "reference"),
         ("/models/train", {"rounds": "many"}, 400, "rounds"),
-        ("/models/train", {"rounds": "10001"}, 400, "1 to 10,000 rounds"),
+        ("/models/train", {"rounds": "10001", "confirm": "run 2"}, 400, "1 to 10,000 rounds"),
         ("/requests/erase", {}, 400, "address"),
         ("/requests/erase", {"addresses": "10.0.0"}, 400, 'value="10.0.0"'),
         ("/requests/erase", {"since": MARKUP}, 400, "&lt;script&gt;"),
@@ -114,6 +130,7 @@ def test_a_bad_form_is_explained_and_changes_nothing(fleet, path, form, status, 
     assert answer.status_code == status
     assert words in answer.text
     assert "<script>" not in answer.text
+    assert not re.search("--|`|<code>rescind [^e]", re.search('id="error".*', answer.text)[0])
     assert log_of(fleet) == before
 
 
@@ -121,7 +138,9 @@ def test_a_form_that_is_sent_twice_makes_one_change(fleet):
     operator, _ = signed_in(fleet, "operator")
     form, before = hidden(operator.get("/sites")), len(log_of(fleet))
 
-    answers = [operator.post("/sites", data=form | {"names": n}) for n in ("one", "one", "two")]
+    answers = [
+        operator.post("/sites/enrol", data=form | {"names": n}) for n in ("one", "one", "two")
+    ]
 
     assert [answer.status_code for answer in answers] == [200, 409, 200]
     assert len(log_of(fleet)) == before + 2
@@ -148,7 +167,7 @@ def test_a_session_ends_with_its_token_or_by_signing_out(fleet):
     fleet.shell.run("rescind token revoke temp --dir fleet")
     leaving.post("/sign-out", data=proof)
 
-    assert revoked.get("/").is_redirect
+    assert revoked.get("/").url.path == "/sign-in"
     assert fleet.client(cookies=cookies).get("/").is_redirect
 
 
@@ -192,14 +211,18 @@ def test_a_site_shows_the_alerts_that_it_shares(fleet):
     assert 'id="alerts"' not in viewer.get("/sites/office").text
 
 
-def test_the_schedule_is_set_and_ended(fleet):
-    operator, proof = signed_in(fleet, "operator")
+def test_an_answer_is_kept_for_its_own_session_alone(fleet):
+    (operator, proof), (other, _) = (signed_in(fleet, "operator") for _ in range(2))
+    answer = operator.post("/sites/enrol", data=proof | {"names": "kept"})
 
-    def shown_after(every):
-        return operator.post(
-            "/models/schedule", data=proof | {"every": every}, follow_redirects=True
-        )
+    assert "kept.ticket" in operator.get(answer.url).text
+    assert other.get(answer.url).status_code == 410
+    assert fleet.client().get(answer.url).is_redirect
 
-    assert "scheduled every 7 days" in shown_after("7d").text
-    assert shown_after("weekly").status_code == 400
-    assert "scheduled every" not in shown_after("").text
+
+def test_the_words_that_are_translated_for_the_console_are_still_the_shells():
+    root = Path(coordinator.__file__).parent.parent
+    files = [f for part in ("coordinator", "protocol") for f in (root / part).rglob("*.py")]
+    source = "".join(file.read_text() for file in files if "console" not in file.parts)
+
+    assert [words for words in context.SHELLS_WORDS if words not in source] == []

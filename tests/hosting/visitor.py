@@ -86,7 +86,7 @@ def visiting(fleet):
 
 def signed_in(fleet, token):
     """A client, and the hidden fields that its forms need."""
-    client = fleet.client()
+    client = fleet.client(follow_redirects=True)
     client.post("/sign-in", data={"token": fleet.tokens.get(token, token)})
     return client, {"proof": hidden(client.get("/"))["proof"]}
 

@@ -15,7 +15,7 @@ from benchmarks.simulator import Simulator
 from benchmarks.suites.sites.spaces import SiteSpace
 from benchmarks.workspace import Figures
 from coordinator.audit import gate
-from coordinator.service import runs
+from coordinator.service import judging, runs
 from coordinator.training import aggregation
 from coordinator.training.aggregation import Aggregate
 from coordinator.training.metrics import predictions_on
@@ -80,7 +80,7 @@ def further_run(space: SiteSpace, trained: Path, attack: str, bound: str, rounds
 @contextmanager
 def ungated() -> Iterator[list[str]]:
     """Every run is released. The list gets what the gate would have ruled."""
-    rulings, rule = list[str](), runs.rule_on
+    rulings, rule = list[str](), judging.rule_on
 
     def overrule(*arguments: Any, **options: Any) -> gate.Ruling:
         rulings.append(rule(*arguments, **options).outcome)

@@ -59,7 +59,16 @@ def attribute(ledger: Drafting, mistakes: Mistakes, paused: set[str]) -> Attribu
     is_unsure = sum(leads.values()) < _SURE and not drowns
     is_border = is_unsure and (is_common or held(elsewhere) > _OTHERS_HOLD)
     is_suspicious = one_sided[:1] == ranked[:1] and not is_border
-    return Attribution(leads, held(totals.at(given)) >= _HOLDS, one_sided if is_suspicious else [])
+    opposed = sorted(leads.keys() - top.keys(), key=leads.__getitem__)[:_MOST_SUSPECTS]
+    holding = {owner: held(owners[owner].packed.unpack().at(right)) for owner in opposed}
+    rival = max(holding, key=holding.__getitem__, default="")
+    first = next((o for o, rows in top.items() if held(rows.at(given)) >= _HOLDS), "")
+    return Attribution(
+        leads,
+        held(totals.at(given)) >= _HOLDS,
+        one_sided if is_suspicious else [],
+        (first, rival) if first and holding.get(rival, 0) > _ALSO_HOLDS else None,
+    )
 
 
 def _pairs(mistakes: Mistakes, leaves: Ints) -> tuple[Ints, Ints, np.ndarray]:

@@ -12,13 +12,13 @@ from urllib.parse import urlencode
 
 from starlette.datastructures import UploadFile
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from coordinator.operations.refusals import Refused, headers_of, status_of
+from coordinator.operations.refusals import Refused, headers_of, require_fleet, status_of
 from coordinator.operations.uploads import Upload
-from coordinator.server.auth import LIFETIME_SECONDS, Session, Sessions
+from coordinator.server.auth import KEPT_MINUTES, LIFETIME_SECONDS, Session, Sessions
 from coordinator.server.console.context import (
     MOST_FLOW_BYTES,
     Page,
@@ -27,7 +27,7 @@ from coordinator.server.console.context import (
     stylesheet,
 )
 from coordinator.server.console.overview import OverviewCache
-from coordinator.server.console.pages import fleet, investigate, models, requests, sites
+from coordinator.server.console.pages import fleet, investigate, models, orders, requests, sites
 from coordinator.server.limits import WorkerPool, bounded
 from coordinator.server.state import AppState
 from coordinator.store.tokens import Token, digest
@@ -37,7 +37,8 @@ _MOST_FORM_BYTES = 2**16
 _LOCAL_PATH = re.compile(r"(/[a-z0-9_-]+)+")
 _FORGED = "this form came from another site or an earlier session; reload the page and try again"
 
-PAGES = [page for part in (fleet, sites, models, investigate, requests) for page in part.PAGES]
+_PARTS = fleet, sites, orders, models, investigate, requests
+PAGES = [page for part in _PARTS for page in part.PAGES]
 
 log = logging.getLogger("rescind.http")
 
@@ -55,6 +56,8 @@ class Console:
             return _redirect(f"/sign-in?{urlencode({'next': back})}" if back else "/sign-in")
         session, token = signed_in
         self._state.authenticator.admit(token, "operator" if is_post else "viewer")
+        if token.groups:
+            require_fleet(token.name, is_for_groups=page.for_groups)
         given: dict[str, Any] = {"is_refresh": "x-refresh" in request.headers}
         pool = self._state.looks if page.is_slow else self._pages
         if is_post:
@@ -67,7 +70,17 @@ class Console:
             RequestContext, token=token, session=session, state=self._state, cache=self._cache,
             path=request.url.path, named=request.path_params, query=request.query_params, **given,
         )  # fmt: skip
-        return await pool.run(partial(self._answer, page, context))
+        answer = await pool.run(partial(self._answer, page, context, token))
+        if is_post and isinstance(answer, HTMLResponse):  # or a reload would send the form again
+            return _redirect(f"/answers/{session.keep(answer.status_code, bytes(answer.body))}")
+        return answer
+
+    async def kept(self, request: Request) -> Response:
+        if (signed_in := self._signed_in(request)) is None:
+            return _redirect("/sign-in")
+        if page := signed_in[0].pages.get(request.path_params["name"]):
+            return HTMLResponse(page.body, page.status)
+        raise Refused(HTTPStatus.GONE, f"a form's answer is kept for {KEPT_MINUTES} minutes only")
 
     async def sign_in(self, request: Request) -> Response:
         back = request.query_params.get("next", "")
@@ -108,8 +121,8 @@ class Console:
         token = session and self._state.authenticator.tokens.find(session.token)
         return (session, token) if session and token else None
 
-    def _answer(self, page: Page, begin: Callable[..., RequestContext]) -> Response:
-        with self._state.look() as store:
+    def _answer(self, page: Page, begin: Callable[..., RequestContext], token: Token) -> Response:
+        with self._state.look(token.groups) as store:
             context = begin(store)
             try:
                 return page.handler(context)
@@ -162,6 +175,7 @@ def console_routes(state: AppState) -> list[BaseRoute]:
     return [
         Route("/sign-in", console.sign_in, methods=["GET", "POST"]),
         Route("/sign-out", console.sign_out, methods=["POST"]),
+        Route("/answers/{name}", console.kept),
         Route("/static/console.css", Response(stylesheet(), media_type="text/css")),
         Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
         *(

@@ -14,6 +14,7 @@ from coordinator.status.concerns import KINDS, at_its_site
 from coordinator.status.reports import DeviceReport, FleetReport
 from coordinator.status.site_reports import EvaluationReport, SiteReport
 from coordinator.store.folder import Store
+from coordinator.store.records import now
 
 Tone = Literal["bad", "unsure", "good", "quiet"]
 
@@ -31,6 +32,7 @@ class Sign:
     tone: Tone
     word: str
     advice: str = ""
+    kind: str = ""  # of the concern that it stands for
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,12 @@ class Site:
         return _standing(self.device)
 
 
-GROUPS: dict[str, Callable[[Site], bool]] = {
+FILTERS: dict[str, Callable[[Site], bool]] = {
     "all": lambda _: True,
     "attention": lambda site: site.signs[0].tone in ("bad", "unsure"),
     "online": lambda site: site.device.online,
     "paused": lambda site: site.device.paused,
-    "invited": lambda site: site.device.state == "invited",
+    "invited": lambda site: bool(site.device.ticket_until),
     "removed": lambda site: site.device.state == "removed",
 }
 
@@ -65,10 +67,13 @@ def sites_of(fleet: FleetReport, devices: list[DeviceReport]) -> list[Site]:
     for concern in fleet.concerns:
         if (kind := KINDS[concern.kind]).badge:
             tone: Tone = "bad" if kind.is_grave else "unsure"
-            concerns[concern.subject].append(Sign(tone, kind.badge, at_its_site(concern)))
+            concerns[concern.subject].append(
+                Sign(tone, kind.badge, at_its_site(concern), concern.kind)
+            )
 
     def site(device: DeviceReport) -> Site:
-        signs = [*concerns[device.name][:_MOST_SIGNS], _standing(device)]
+        signs, standing = concerns[device.name][:_MOST_SIGNS], _standing(device)
+        signs += [] if standing.word in (sign.word for sign in signs) else [standing]
         return Site(device, scores.get(device.name), sorted(signs, key=_gravity))
 
     return sorted(map(site, devices), key=lambda site: _gravity(site.signs[0]))
@@ -84,15 +89,19 @@ def _standing(device: DeviceReport) -> Sign:
     if device.state == "leaving":
         return Sign("unsure", "Leaving", "A request to remove it is open.")
     if device.revoked:
-        return Sign("unsure", "Revoked", "What it taught stays in the model until you remove it.")
-    if device.state == "invited":
-        return Sign(
-            "quiet", "Invited", "It has yet to join: run `rescind-edge join` with its ticket."
+        told = (
+            "It is also paused." if device.paused else "What it taught stays until you remove it."
         )
+        return Sign("unsure", "Revoked", told)
+    if device.ticket_until and device.ticket_until < now():
+        return Sign("quiet", "Ticket expired")
+    if device.ticket_until:
+        told = "It has yet to join: run `rescind-edge join` with its ticket."
+        return Sign("quiet", "Invited", told)
     if device.paused:
-        return Sign("unsure", "Paused")
+        return Sign("quiet", "Paused")
     if device.online and not device.rows:
-        return Sign("good", "Online", "It detects, but has no rows to teach: `rescind-edge add`.")
+        return Sign("good", "Online", "It has no rows to teach yet.")
     return Sign("good", "Online") if device.online else Sign("quiet", "Offline")
 
 
@@ -100,7 +109,8 @@ def _standing(device: DeviceReport) -> Sign:
 class Overview:
     fleet: reports.FleetReport
     sites: dict[str, Site]
-    groups: dict[str, list[Site]]
+    filtered: dict[str, list[Site]]
+    groups: list[str]
     models: dict[str, reports.ModelReport]  # by version, the oldest first
     classes: list[reports.ClassReport]
 
@@ -114,7 +124,8 @@ class Overview:
         return cls(
             fleet,
             {site.name: site for site in sites},
-            {name: list(filter(belongs, sites)) for name, belongs in GROUPS.items()},
+            {name: list(filter(belongs, sites)) for name, belongs in FILTERS.items()},
+            sorted({each.group for each in devices if each.group and each.state != "removed"}),
             {model.version: model for model in models},
             reports.classes(store),
         )

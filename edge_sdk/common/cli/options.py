@@ -96,3 +96,29 @@ Again = Annotated[
 Relabel = Annotated[
     bool, Option("--relabel", help="Give flows that are held already their new class, unasked.")
 ]
+
+
+Threads = Annotated[int | None, Option(min=1, metavar="N", help="For training, and for detection.")]
+Rows = Annotated[int | None, Option(min=1, metavar="N", help="The most distinct rows to store.")]
+BytesPerDay = Annotated[
+    int | None, Option(min=0, metavar="N", help="Train no more after these; 0: any.")
+]
+KeepDays = Annotated[
+    int | None, Option(min=0, metavar="N", help="Withdraw flows that are older; 0: never.")
+]
+KeepAlive = Annotated[
+    int | None, Option(metavar="SECONDS", help="Between signs of life; more saves bytes.")
+]
+
+SilencedAddress = Annotated[str, Option(metavar="IP|CIDR", help="Flows to or from this.")]
+SilencedPort = Annotated[int | None, Option(metavar="N", help="Only those to this port.")]
+SilencedClass = Annotated[
+    str | None, Option("--class", metavar="NAME", help="Only this class, or unfamiliar.")
+]
+SilencedUntil = Annotated[
+    str | None, Option(metavar="DATE", help="Until this time, or the end of this day.")
+]
+TrueClass = Annotated[str, Option("--class", metavar="NAME", help="What these flows really are.")]
+Share = Annotated[
+    bool, Option("--share", help="Teach the whole fleet that such attacks are benign.")
+]

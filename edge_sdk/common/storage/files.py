@@ -230,9 +230,9 @@ def exclusive(folder: Path, busy_message: str, name: str = "lock") -> Iterator[N
         yield
 
 
-def is_locked(folder: Path) -> bool:
+def is_locked(folder: Path, name: str = "lock") -> bool:
     try:
-        with open(folder / "lock") as file:
+        with open(folder / name) as file:
             return not _lock(file, fcntl.LOCK_SH)
     except FileNotFoundError:
         return False

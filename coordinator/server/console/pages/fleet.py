@@ -3,11 +3,14 @@
 from starlette.responses import Response
 
 from coordinator.operations.looking import Report
+from coordinator.operations.settings import Acknowledge
 from coordinator.operations.upkeep import Doctor
 from coordinator.server.console.context import Page, Pager, RequestContext
+from coordinator.server.console.pages import sites
 from coordinator.status.concerns import Topic, summaries
 
 _GLIMPSE = 5
+_OF_GROUPS = ("requests", "sites")
 _LINKS: dict[Topic, tuple[str, str]] = {
     "requests": ("See the requests", "/requests"),
     "sites": ("See the sites", "/sites?show=attention"),
@@ -24,10 +27,20 @@ def show(context: RequestContext) -> Response:
         fleet=overview.fleet,
         has_sites=bool(overview.sites),
         tasks=[each for each in told if overview.sites or each.kind.is_grave],
-        links=_LINKS,
+        links={
+            t: link for t, link in _LINKS.items() if not context.token.groups or t in _OF_GROUPS
+        },
+        acknowledged=summaries(overview.fleet.acknowledged, _GLIMPSE),
         weakest=evaluation.sites[:_GLIMPSE] if evaluation else [],
         changes=context.store.changes.latest(0, _GLIMPSE),
     )
+
+
+def acknowledge(context: RequestContext) -> Response:
+    """All of a kind, or only at the site whose page asks."""
+    subjects = [name] if (name := context.named.get("name")) else []
+    context.run(Acknowledge(context.text("kind"), subjects))
+    return context.go(context.home, "Acknowledged. It will show again if it comes up anew.")
 
 
 def changes(context: RequestContext) -> Response:
@@ -44,7 +57,9 @@ def doctor(context: RequestContext) -> Response:
 
 
 PAGES = [
-    Page("GET /", show),
+    Page("GET /", show, for_groups=True),
+    Page("POST /acknowledge", acknowledge, show, for_groups=True),
+    Page("POST /sites/{name}/acknowledge", acknowledge, sites.show, for_groups=True),
     Page("GET /changes", changes),
     Page("GET /report", report, is_slow=True),
     Page("POST /doctor", doctor, show, is_slow=True),

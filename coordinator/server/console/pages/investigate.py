@@ -1,6 +1,6 @@
 """From flows that the model got wrong, by blame and a trial, to a removal.
 
-The flows travel from step to step in the page, since the server keeps none.
+The flows travel from step to step in the page, since the server stores none unasked.
 """
 
 from base64 import b64decode, b64encode
@@ -9,9 +9,12 @@ from contextlib import suppress
 
 from starlette.responses import Response
 
+from coordinator.incidents.blame import ranked
 from coordinator.operations.incidents import Blame, Trial
+from coordinator.operations.training import AddRows
 from coordinator.operations.uploads import Upload
 from coordinator.server.console.context import MOST_FLOW_BYTES, Page, RequestContext
+from coordinator.wording import counted
 from protocol.errors import InvalidInput
 
 _MOST_RANKED = 10
@@ -24,8 +27,15 @@ def start(context: RequestContext) -> Response:
 def blame(context: RequestContext) -> Response:
     flows = _flows(context)
     found = context.run(Blame(flows, context.text("should_be") or None))
-    ranked = [] if found.finding == "untaught" else found.devices[:_MOST_RANKED]
-    return _show(context, "blame.html", flows, found=found, ranked=ranked)
+    is_attack = context.text("should_be") not in ("", *context.overview.fleet.benign_classes)
+    shares = ranked(found, _MOST_RANKED)
+    return _show(context, "blame.html", flows, found=found, ranked=shares, can_keep=is_attack)
+
+
+def keep(context: RequestContext) -> Response:
+    kept = context.run(AddRows(_flows(context), context.text("should_be"), check_only=True))
+    flows = counted(kept.added.rows, "new flow")
+    return context.go("/investigate", f"Kept {flows}. A run that stops catching them is held.")
 
 
 def trial(context: RequestContext) -> Response:
@@ -45,6 +55,8 @@ def _show(context: RequestContext, template: str, flows: Upload, **values: objec
 
 
 def _flows(context: RequestContext) -> Upload:
+    if "file" in context.files and context.text("pasted"):
+        raise InvalidInput("paste flows or choose a file, but not both")
     flows = context.files.get("file") or Upload("the pasted flows", context.form.get("pasted", ""))
     with suppress(ValueError):
         if carried := b64decode(context.text("carried")):
@@ -59,5 +71,6 @@ def _flows(context: RequestContext) -> Upload:
 PAGES = [
     Page("GET /investigate", start),
     Page("POST /investigate/blame", blame, start, is_slow=True, takes_flows=True),
+    Page("POST /investigate/keep", keep, start, takes_flows=True),
     Page("POST /investigate/trial", trial, start, is_slow=True, takes_flows=True),
 ]

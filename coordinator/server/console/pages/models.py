@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from coordinator.operations.training import Discard, Evaluate, Promote, Rollback, Schedule, Train
 from coordinator.server.console.context import Page, Pager, Question, RequestContext
-from coordinator.status import reports
+from coordinator.status import reports, site_reports
 from coordinator.store.records import Run
 from protocol.errors import WrongState
 
@@ -37,12 +37,14 @@ def show(context: RequestContext) -> Response:
 
 def train(context: RequestContext) -> Response:
     rounds, hold = context.number("rounds"), context.flag("hold")
+    if question := context.ask_about_held("Train", "/models"):
+        return question
     context.run(Train(context.flag("from_scratch"), rounds=rounds, hold=hold))
     return context.go("/models")
 
 
 def schedule(context: RequestContext) -> Response:
-    kept = context.run(Schedule(context.text("every") or None))
+    kept = context.run(Schedule(None if context.flag("off") else context.text("every")))
     return context.go("/models", "The schedule is set." if kept else "Nothing is scheduled.")
 
 
@@ -53,26 +55,24 @@ def evaluate(context: RequestContext) -> Response:
 
 
 def promote(context: RequestContext) -> Response:
-    """Unless it is a switch or has been judged worse, it can be undone and needs no question."""
-    word, held, evaluation = (
-        _held_run(context),
-        context.store.held,
-        context.overview.fleet.evaluation,
-    )
-    losers = [site for site in (evaluation.sites if evaluation else []) if site.losses]
-    is_switch = bool(held and held.spec)
-    if context.has_typed(word) or (context.text("held") == word and not (is_switch or losers)):
+    if context.has_typed(word := _held_run(context)):
         return context.go("/models", f"Model {context.run(Promote()).version} is in service.")
+    store = context.store
+    held, evaluation = store.held, site_reports.evaluation(store)
+    losers = [site for site in evaluation.sites if site.losses]
     effects = [
         f"Every site gets the model of {word} in place of model {_in_service(context)}.",
         *(f"At {site.name}, {'; '.join(site.losses)}." for site in losers[:_LOSSES_TOLD]),
     ]
     if len(losers) > _LOSSES_TOLD:
         effects.append(f"It is clearly worse at {len(losers):,} sites in all.")
-    if is_switch:
-        effects.append("A switch cannot be rolled back.")
+    if held and (note := store.runs[held.run].note) and not losers:
+        effects.append(note)
+    if is_switch := bool(held and held.spec):
+        ending = "A switch cannot be rolled back."
     else:
-        effects.append("Until the next change, it can be rolled back.")
+        ending = "Until the next change, it can be rolled back."
+    effects += [*evaluation.gaps(), ending]
     return context.ask(Question(f"Promote {word}?", effects, word, "Promote", "/models", is_switch))
 
 

@@ -55,8 +55,9 @@ def erase(context: RequestContext) -> Response:
     if context.has_typed(word):
         return context.go(f"/requests/{request.number}")
     selected = in_words(addresses, since, until, Calendar.of(zone))
+    where = abridged(request.sites_named) or "every site"
     effects = [
-        f"The flows {selected} will be deleted at {', '.join(devices) or 'every site'}, and leave "
+        f"The flows {selected} will be deleted at {where}, and leave "
         f"the model ({', then '.join(request.plan)})."
     ]
     if erasure.keep_out:
@@ -71,7 +72,7 @@ def erase(context: RequestContext) -> Response:
         others=len(searches[PAGE_SIZE:]),
         total=sum((site.found for site in searches if site.found), Found()),
         unasked=sum(site.found is None for site in searches),
-        **_tried(context, Trial(devices, None, addresses, since, until, zone)),
+        **tried(context, Trial(devices, None, addresses, since, until, zone)),
     )
 
 
@@ -83,7 +84,7 @@ def forget_class(context: RequestContext) -> Response:
         return context.go(f"/requests/{request.number}")
     effects = [*removals.consequences(request), *removals.terms(request)]
     question = Question(f"Forget the class {label}?", effects, label, "Forget", "/requests")
-    return context.ask(question, "tried.html", **_tried(context, Trial(label=label)))
+    return context.ask(question, "tried.html", **tried(context, Trial(label=label)))
 
 
 def close(context: RequestContext) -> Response:
@@ -114,15 +115,16 @@ def bundle(context: RequestContext) -> Response:
     return context.download(Export(context.named["request"], "model" in context.query))
 
 
-def _tried(context: RequestContext, trial: Trial) -> dict[str, object]:
+def tried(context: RequestContext, trial: Trial) -> dict[str, object]:
     """What each site would lose. A network's trial takes minutes, so that has to be asked for."""
+    if context.token.groups:
+        return {"tried": None, "untried": ""}
     if not (_trials_are_quick(context) or context.flag("trial")):
-        return {"tried": [], "untried": "Go back and tick the trial to see what each site loses."}
+        return {"tried": None, "untried": "It was not tried, since that may take minutes."}
     try:
-        sites = context.run(trial).sites
+        return {"tried": context.run(trial), "untried": "No site was there to judge a trial."}
     except RescindError as error:
-        return {"tried": [], "untried": f"It could not be tried: {error}"}
-    return {"tried": sites[:PAGE_SIZE], "untried": "No site was there to judge a trial."}
+        return {"tried": None, "untried": f"It could not be tried: {error}"}
 
 
 def _trials_are_quick(context: RequestContext) -> bool:
@@ -130,12 +132,12 @@ def _trials_are_quick(context: RequestContext) -> bool:
 
 
 PAGES = [
-    Page("GET /requests", index),
-    Page("POST /requests/erase", erase, index, is_slow=True),
+    Page("GET /requests", index, for_groups=True),
+    Page("POST /requests/erase", erase, index, is_slow=True, for_groups=True),
     Page("POST /requests/class", forget_class, index, is_slow=True),
-    Page("GET /requests/{request:id}", show),
-    Page("POST /requests/{request:id}/retry", retry, show),
-    Page("POST /requests/{request:id}/close", close, show),
-    Page("GET /requests/{request:id}/certificate", certificate, is_slow=True),
-    Page("GET /requests/{request:id}/bundle", bundle, is_slow=True),
+    Page("GET /requests/{request:id}", show, for_groups=True),
+    Page("POST /requests/{request:id}/retry", retry, show, for_groups=True),
+    Page("POST /requests/{request:id}/close", close, show, for_groups=True),
+    Page("GET /requests/{request:id}/certificate", certificate, is_slow=True, for_groups=True),
+    Page("GET /requests/{request:id}/bundle", bundle, is_slow=True, for_groups=True),
 ]

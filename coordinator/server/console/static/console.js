@@ -2,6 +2,8 @@
 "use strict";
 
 const liveParts = (page) => [...page.querySelectorAll("[data-live]")];
+// The answer to a form is kept as it was, so its fresh parts come from the page that had the form.
+const source = document.body.dataset.home || location.href;
 const served = new Map(liveParts(document).map((part) => [part.id, part.innerHTML]));
 
 function update(part, fresh) {
@@ -25,7 +27,7 @@ function update(part, fresh) {
 async function refresh() {
   let isReached = true;
   try {
-    const answer = await fetch(location.href, { headers: { "X-Refresh": "1" }, signal: AbortSignal.timeout(30_000) });
+    const answer = await fetch(source, { headers: { "X-Refresh": "1" }, signal: AbortSignal.timeout(30_000) });
     if (answer.redirected) return location.reload(); // the session has ended
     isReached = answer.status < 500;
     const page = new DOMParser().parseFromString(await answer.text(), "text/html");
@@ -47,8 +49,7 @@ async function keepFresh() {
   }
 }
 
-// A page that shows an error is the answer to a form, and has no address to be fetched from.
-if (served.size && !document.getElementById("error")) keepFresh();
+if (served.size) keepFresh();
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
