@@ -19,7 +19,9 @@ Devices = Annotated[
     list[str] | None,
     Option("--device", metavar="NAME", help="May be repeated.", rich_help_panel=_WHO),
 ]
-Group = Annotated[str | None, Option("--group", metavar="NAME", rich_help_panel=_WHO)]
+Group = Annotated[
+    str | None, Option("--group", metavar="NAME", help="All devices in it.", rich_help_panel=_WHO)
+]
 Everyone = Annotated[bool, Option("--all", help="The whole fleet.", rich_help_panel=_WHO)]
 _ORDERED = "Ordered. A gateway that is away gets it when it is back; see `rescind orders`."
 

@@ -217,7 +217,7 @@ class Roster:
             done = "its owner refuses orders" if result.is_refused else "labelled"
             with self._store.editing_policies() as policies:
                 for each in (each for each in policies.labellings if each.order in orders.labels):
-                    each.outcome = result.failures.get(each.order.number, done)
+                    each.outcome = result.failures.get(str(each.order.number), done)
 
     def _turn_away(self, name: str, hello: messages.Hello) -> None:
         """It gets no answer, and so goes on detecting with the model that it has."""

@@ -39,7 +39,7 @@ class Group(Command[None], frozen=True):
 
     spec = Spec("group", "POST /devices/group", logs=("names", "group"))
     names: Names
-    group: Word = ""
+    group: Word
 
     def run(self, context: Context) -> None:
         put_in_group(context.store, self.names, self.group)

@@ -49,12 +49,12 @@ def obey(store: DeviceStore, orders: Orders, in_service: Callable[[], Model]) ->
     """They count as taken only at the end, so a crash repeats them."""
     if orders.digest == compliance(store).digest:
         return
-    is_refused, failures = not store.own_limits.orders, dict[int, str]()
+    is_refused, failures = not store.own_limits.orders, dict[str, str]()
     for order in () if is_refused else orders.labels:
         try:
             adding.correct(store, in_service, [order.id], order.label, share=order.share)
         except (InvalidInput, NotFound, WrongState) as error:
-            failures[order.number] = str(error).partition(";")[0][:500]
+            failures[str(order.number)] = str(error).partition(";")[0][:500]
     with store.change():
         is_refused = not store.own_limits.orders
         _take(

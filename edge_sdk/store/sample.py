@@ -64,18 +64,21 @@ def make_room(store: DeviceStore) -> None:
     """Labelled rows come first, and then the flows that were seen last."""
     if (excess := _excess(store)) <= 0 or state(store).is_pinned:
         return
-    execute, until = store.database.execute, store.rows.tallies.next
-    oldest = (
-        f"digest IN (SELECT digest FROM rows WHERE sampled AND held_out < {ROLLED_OUT} "
-        f"ORDER BY sampled, digest LIMIT {excess})"
-    )
-    with store.database.deleting():
-        execute(
-            "INSERT INTO earlier_rows SELECT digest, label, since, ?1, copies FROM rows "
-            f"WHERE {oldest} AND since < ?1 AND NOT held_out",
-            until,
+    database, until = store.database, store.rows.tallies.next
+    with database.transaction():
+        oldest = database.execute(
+            f"SELECT digest FROM rows WHERE sampled AND held_out < {ROLLED_OUT} "
+            "ORDER BY sampled, digest LIMIT ?",
+            excess,
         )
-        execute(f"UPDATE rows SET held_out = held_out | {ROLLED_OUT} WHERE {oldest}")
+        database.execute_many(
+            f"INSERT INTO earlier_rows SELECT digest, label, since, {until}, copies FROM rows "
+            f"WHERE digest = ? AND since < {until} AND NOT held_out",
+            oldest,
+        )
+        database.execute_many(
+            f"UPDATE rows SET held_out = held_out | {ROLLED_OUT} WHERE digest = ?", oldest
+        )
         _delete_uncounted(store)
 
 
@@ -101,7 +104,7 @@ def keep_only_for(store: DeviceStore, tallies: set[int]) -> None:
     sample.tallies, sample.is_pinned = dict(list(by_mark.items())[-_MARKS_KEPT:]), False
     _save(store, sample)
     needed = ", ".join(f"({number})" for number in set().union(*sample.tallies.values()))
-    with store.database.deleting():
+    with store.database.transaction():
         execute(
             "DELETE FROM earlier_rows WHERE digest IN (SELECT digest FROM rows WHERE sampled) "
             f"AND NOT EXISTS (SELECT 1 FROM (VALUES {needed}) "
@@ -142,11 +145,15 @@ def _excess(store: DeviceStore) -> int:
 
 
 def _delete_uncounted(store: DeviceStore) -> None:
-    """One in quarantine is left to its withdrawal."""
-    store.database.execute(
-        f"DELETE FROM rows WHERE sampled AND held_out & {ROLLED_OUT} AND withdrawal = '' "
-        "AND digest NOT IN (SELECT digest FROM earlier_rows)"
+    """One in quarantine is left to its withdrawal.
+
+    They go one by one, since SQLite keeps in memory every page that a statement changes.
+    """
+    uncounted = store.database.execute(
+        f"SELECT digest, label FROM rows WHERE sampled AND held_out & {ROLLED_OUT} "
+        "AND withdrawal = '' AND digest NOT IN (SELECT digest FROM earlier_rows)"
     )
+    store.database.execute_many("DELETE FROM rows WHERE digest = ? AND label = ?", uncounted)
 
 
 def _save(store: DeviceStore, sample: Sample) -> None:

@@ -73,7 +73,9 @@ class Compliance(Struct, frozen=True, omit_defaults=True):
 
     digest: Annotated[bytes, Meta(max_length=8)] = b""
     is_refused: bool = False
-    failures: Annotated[dict[int, ShortText], Meta(max_length=100)] = {}  # of labels, by number
+    failures: Annotated[
+        dict[ShortText, ShortText], Meta(max_length=100)
+    ] = {}  # of labels, by number
 
 
 class _Message(Struct, frozen=True, tag=str.lower, tag_field="t", omit_defaults=True):

@@ -140,7 +140,11 @@ def test_doctor_warns_of_a_wrong_clock_and_of_an_older_coordinator(simulate, mon
     monkeypatch.setattr("coordinator.fleet.roster.RELEASE", "0.0.9")
     store = simulate().devices["d0"]
 
-    found = {f.link: f for f in examine(store, store.contacts["contact"]) if f.verdict != "ok"}
+    found = {
+        f.link: f
+        for f in examine(store, store.contacts["contact"], has_echoed=True, is_running=True)
+        if f.verdict != "ok"
+    }
 
     assert list(found) == ["clock", "version"]
     assert f"{round(time.time() / 60) // 1000:,}" in found["clock"].detail

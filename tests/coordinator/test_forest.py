@@ -102,7 +102,9 @@ def test_a_gateway_says_that_its_model_detects_nothing(small_trees, tmp_path, ca
     def says_so(device):
         caplog.clear()
         device.score(records(SPLIT.test[:2]))
-        in_doctor = "DETECTS NOTHING" in str(examine(device._store, Contact(0, 0, RELEASE)))
+        in_doctor = "DETECTS NOTHING" in str(
+            examine(device._store, Contact(0, 0, RELEASE), has_echoed=True, is_running=True)
+        )
         return "DETECTS NOTHING" in caplog.text, device.status().detects_nothing, in_doctor
 
     with closing(forest_fleet(tmp_path, [SITES[0][SITES[0].labels == "Benign"]])) as fleet:

@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry
 
 from coordinator import RescindError
 from coordinator.audit.gate import rule
+from coordinator.data.dataset import write_flows
 from coordinator.status.monitoring import _Fleet
 from coordinator.store.queries import Evaluation
 from coordinator.training.metrics import Predictions
@@ -15,6 +16,7 @@ from protocol.model.encoder import Flows
 from protocol.model.manifest import Classes
 from protocol.wire.steps import Cell, Scores
 from tests.coordinator.probes import holders, operator, pieces, restored, scoring
+from tests.places import HOST, placed
 from tests.support import DATASET, SPLIT
 
 CLASSES = Classes(["Benign", "Scan", "Flood"], [0])
@@ -209,3 +211,76 @@ def test_a_restore_brings_no_held_model_back(forest, tmp_path):
     with closing(restored(forest, tmp_path / "backup")) as again:
         assert operator(again).status().held is None
         assert again.model.digest == digest
+
+
+def test_stopping_the_site_that_objected_is_no_way_round_it(forest):
+    scoring(forest, "d3", lambda: Scores([Cell(1, 1, 0, 500)]))
+    forest.add("d0", SPLIT.coordinator)
+    forest.train()
+    forest.stop("d3")
+
+    forest.store.queries.ask(Evaluation())
+    forest.settle()
+    assert [s.name for s in operator(forest).status().evaluation.sites if s.losses] == ["d3"]
+    again = forest.train()
+    assert again.state == "held"
+    assert "not judged at d3 (recall of" in again.note
+    assert "It replaced the held run 2." in again.note
+
+    operator(forest).pause("d3")
+    assert forest.train().state == "published"
+
+
+def test_a_run_that_undoes_a_sites_wrong_labels_is_released(forest):
+    poison(forest)
+    forest.train()
+    forest.promote()
+
+    forest.reimage("d0", SPLIT.devices[0])
+    run = forest.train(from_scratch=True)
+
+    assert run.state == "published", run.note
+
+
+def test_whatever_deletes_a_held_model_says_so(forest):
+    forest.add("d0", placed(SPLIT.coordinator, HOST))
+    forest.train(hold=True)
+    fleet = operator(forest)
+
+    erasure = fleet.erase(["10.0.0.1"], dry_run=True)
+    removal = fleet.forget(devices=["d1"], dry_run=True)
+    pause = fleet.pause("d1")
+    forest.train(hold=True)
+    run = fleet.train(wait=False)
+
+    for told, held in ((erasure, 2), (removal, 2), (pause, 2), (run, 3)):
+        assert f"deletes the held model of run {held}" in told.warnings[-1]
+    assert fleet.status().evaluation.sites
+
+
+def test_kept_attacks_teach_nothing_hold_a_run_and_are_in_a_removals_receipt(forest, tmp_path):
+    def marked(flows, label):
+        benign = flows[flows.labels == "Benign"]
+        benign.numbers[:, :3], benign.labels[:] = (7777, 0.5, 123456), label
+        return benign
+
+    forest.join("d4", marked(SPLIT.coordinator, "Flood"))
+    forest.train(hold=True)
+    forest.promote()
+    fleet, digest, flows = operator(forest), forest.model.digest, marked(SPLIT.test, "Flood")
+    file = write_flows(tmp_path / "kept.csv", DATASET.schema, flows[:40])
+    with pytest.raises(RescindError, match="attack"):
+        fleet.add_rows(file, label="Benign", check_only=True)
+    assert fleet.add_rows(file, check_only=True).rows == 40
+    assert (forest.train().state, forest.model.digest) == ("published", digest)
+
+    forest.add("d0", Flows.concatenate([marked(SPLIT.devices[1], "Benign")] * 30))
+    scoring(forest, "d4", lambda: Scores([Cell(0, 0, 0, 1)]))  # so that no site objects
+    run = forest.train()
+    assert (run.state, "kept attacks, and loses" in run.note) == ("held", True)
+
+    preview = fleet.trial(["d4"]).kept_attacks
+    (check,) = (c for c in forest.forget(["d4"]).removal.checks if c.name == "kept attacks")
+    assert (check.verdict, check.required) == ("failed", False)
+    assert "loses some" in preview
+    assert "missed" in [each.kind for each in fleet.status().concerns]

@@ -65,7 +65,7 @@ def test_blame_names_the_poisoners_with_nobody_online_and_keeps_nothing(forest, 
     missed = poison(forest, *poisoners)
     stop_all(forest)
 
-    found = operator(forest).blame(records(missed))
+    found = operator(forest).blame(records(missed, labelled=True))
 
     assert (found.finding, found.flows) == ("suspect", 5)
     assert sorted(d.name for d in found.devices[: len(poisoners)]) == poisoners
@@ -87,6 +87,32 @@ def test_a_false_alarm_is_traced_too(forest):
     found = operator(forest).blame(records(marked(SPLIT.test, "Benign")[:5], labelled=True))
 
     assert (found.devices[0].name, found.devices[0].suspect) == ("d1", True)
+
+
+def test_without_a_class_nobody_is_a_suspect_and_no_alert_is_taken_for_false(forest):
+    missed, given = poison(forest, "d2"), verdicts(forest.model, SPLIT.test)
+
+    passed = operator(forest).blame(records(missed))
+    alerts = operator(forest).blame(records(SPLIT.test[given != 0][:5]))
+
+    assert not any(each.suspect for each in passed.devices)
+    assert passed.devices[0].name == "d2"
+    assert "Benign. The class that was assumed is" in passed.answers[0].in_words()
+    assert (alerts.finding, alerts.devices) == ("alerts", [])
+
+
+def test_a_site_that_calls_anothers_attacks_benign_is_named_with_it(forest):
+    floods = SPLIT.devices[1][SPLIT.devices[1].labels == "Flood"]
+    lie = Flows(floods.numbers + 0.01, floods.words, np.full(len(floods), "Benign", object))
+    forest.add("d0", Flows.concatenate([lie] * 20))
+    forest.train(hold=True)
+    forest.promote()
+
+    found = operator(forest).blame(records(floods[:20]), should_be="Flood")
+
+    sides = {each.holds_as: each.name for each in found.devices if each.holds_as}
+    assert (sides["Benign"], "Flood" in sides) == ("d0", True)
+    assert "Sites contradict each other: d0 holds such flows as Benign" in found.summary
 
 
 def test_a_clean_fleets_mistakes_accuse_nobody(forest):
@@ -264,7 +290,7 @@ def test_nobody_is_blamed_for_traffic_that_no_site_has_seen(forest):
     random, flows = np.random.default_rng(1), SPLIT.test[:5]
     strange = Flows(np.exp(random.normal(4, 6, flows.numbers.shape)), flows.words, flows.labels)
 
-    found = operator(forest).blame(records(strange))
+    found = operator(forest).blame(records(strange), should_be="Benign")
 
     assert found.finding == "untaught"
     assert not any(device.suspect for device in found.devices)

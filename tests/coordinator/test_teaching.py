@@ -51,7 +51,7 @@ def novel(count, seed):
 def test_added_rows_count_once_and_no_flow_is_on_both_sides(fleet, file):
     added = operator(fleet).add_rows(file(SPLIT.test))
     assert (added.rows, operator(fleet).add_rows(file(SPLIT.test)).rows) == (len(SPLIT.test), 0)
-    operator(fleet).add_rows(file(PRIVATE), label="Flood")
+    operator(fleet).add_rows(file(PRIVATE), label="Flood", relabel=True)
     seed, validation = (fleet.store.own_rows[part].flows.numbers for part in ("seed", "validation"))
     assert {row.tobytes() for row in seed}.isdisjoint(row.tobytes() for row in validation)
     env = fleet.service.env

@@ -42,7 +42,7 @@ def test_a_schedule_trains_only_when_it_is_due_and_there_are_new_rows(forest):
 
     forest.train(hold=True)
     forest.add("d1", MORE[100:200])
-    assert next_turn(forest).note == "skipped, since run 3 is held"
+    assert next_turn(forest).note == "skipped, since run 3 awaits the person who asked for it"
     operator(forest).discard()
     stop_all(forest)
     assert next_turn(forest).note == "skipped, since too few devices were online"

@@ -25,12 +25,12 @@ sys.meta_path[sys.meta_path.index(PathFinder)] = Blind
 """
 
 
-def until(condition, what):
+def until(condition, what, every=0.1):
     deadline = time.monotonic() + _TIMEOUT_SECONDS
     while not (result := condition()):
         if time.monotonic() > deadline:
             pytest.fail(f"gave up waiting for {what}")
-        time.sleep(0.1)
+        time.sleep(every)
     return result
 
 

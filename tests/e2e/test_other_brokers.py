@@ -62,7 +62,8 @@ def site(found, start_mosquitto, shell):
 
 def broken(party):
     timeout = {"timeout": 1} if isinstance(party, Device) else {}
-    return [finding.link for finding in party.doctor(**timeout) if finding.verdict == "broken"]
+    links = (finding.link for finding in party.doctor(**timeout) if finding.verdict == "broken")
+    return [link for link in links if link != "agent"]  # none runs in these tests
 
 
 def test_a_fleet_trains_and_forgets_there(site, shell):
@@ -71,11 +72,14 @@ def test_a_fleet_trains_and_forgets_there(site, shell):
     with site, Device("north") as north:
         until(lambda: site.devices()[0].rows, "its rows")
         assert site.train().state == "published"
-        assert set(shell.findings("rescind doctor --dir fleet").values()) == {"ok"}
+        served = shell.findings("rescind doctor --dir fleet")
         links = shell.findings("rescind-edge doctor --dir north")
         assert north.withdraw(timeout=60).exists()
 
-    stages = ["disk", "DNS", "TCP", "TLS", "login", "ACL", "coordinator", "clock", "version"]
+    assert (served.pop("detection"), links.pop("detection")) == ("warning", "warning")
+    assert set(served.values()) == {"ok"}
+    stages = ["disk", "DNS", "TCP", "TLS", "login", "ACL", "size"]
+    stages += ["coordinator", "clock", "version", "agent"]
     assert list(links.items()) == [(stage, "ok") for stage in stages]
     assert PASSWORDS["ops"] not in Path("north.ticket").read_text()
 

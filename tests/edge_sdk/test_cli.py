@@ -19,6 +19,7 @@ def test_add_and_status_report_as_json(edge, folder, csv, monkeypatch):
     assert added.status == 0
     left_out = dict.fromkeys(("known", "forgotten", "skipped", "withdrawn", "erased"), 0)
     told = {"rows": 40, "called_attacks": 0, "no_address": 40, "no_time": 40, "time_zone": ""}
+    told |= {"classes": {"Scan": 40}, "relabelled": 0, "unlabelled": 0, "warning": ""}
     assert json.loads(added.out) == {str(csv(NEW)): told | left_out}
     assert "40 of its flows lack an address" in added.err
     status = json.loads(edge("status", "--json").out)

@@ -173,5 +173,5 @@ def test_a_newer_or_corrupt_folder_is_refused_untouched(folder, damage, cause):
 def test_importing_the_sdk_loads_nothing_of_the_coordinator():
     code = "import sys, edge_sdk.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "onnxruntime" in loaded
-    assert not {"torch", "onnx", "coordinator", "rich"} & set(loaded)
+    assert "edge_sdk.device" in loaded
+    assert not {"torch", "onnx", "onnxruntime", "coordinator", "rich"} & set(loaded)

@@ -134,7 +134,7 @@ def test_a_due_date_shows_in_the_status_and_the_metrics_as_it_nears(store):
     status = CliRunner().invoke(rescind, ["status", "--dir", str(store.folder)]).output
     measured = metrics(store, list, os.getpid()).decode()
 
-    assert f"or overdue: 1 ({today + timedelta(3)}).\n" in status
+    assert f"or overdue: 1 ({today + timedelta(3)}). See" in status
     assert "rescind_requests_due_soon 1.0" in measured
     assert measured.count("rescind_request_due_timestamp_seconds{") == 2
 

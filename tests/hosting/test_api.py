@@ -30,6 +30,12 @@ def test_every_described_route_as_a_stranger_a_viewer_and_an_operator(tmp_path, 
     posted = {
         "doctor": {},
         "enroll": {"names": ["spare"]},
+        "group": {"names": ["spare"], "group": "north"},
+        "set_limits": {"group": "north", "limits": {"threads": 2}},
+        "add_silence": {"group": "north", "address": "10.0.0.9"},
+        "remove_silence": {"id": "none"},
+        "label": {"device": "shop", "id": "0" * 16, "label": "Scan"},
+        "acknowledge": {"kind": "paused"},
         "revoke": {"names": ["spare"]},
         "add_class": {"name": "Worm"},
         "add_rows": {"source": flows, "label": "Scan"},
@@ -56,6 +62,7 @@ def test_every_described_route_as_a_stranger_a_viewer_and_an_operator(tmp_path, 
         "move_broker": {"broker": mosquitto},
     }
     answers = dict.fromkeys(["retry", "close_request", "finish_move", "cancel_move"], 409)
+    answers |= {"remove_silence": 404, "acknowledge": 404}
     with served(tmp_path) as fleet:
         fleet.populate()
         fleet.local.train()

@@ -27,7 +27,7 @@ def test_from_enrolling_through_an_incident_to_a_certificate(tmp_path):
         fleet.run_agent(operator.download(f"{name}.ticket", f"{name}.ticket"), held)
 
     scans = write_log(tmp_path / "missed.log", connections(5, "Scan", first=9000))
-    with served(tmp_path) as fleet, visiting(fleet) as operator:
+    with served(tmp_path, with_mosquitto=True) as fleet, visiting(fleet) as operator:
         operator.open("/")
         operator.sees("rescind token add")
         operator.sign_in(fleet.tokens["operator"])
@@ -102,7 +102,7 @@ def test_from_enrolling_through_an_incident_to_a_certificate(tmp_path):
 
 
 def test_an_erasure_a_pause_and_a_rollback_and_then_the_server_goes_away(tmp_path):
-    with served(tmp_path) as fleet, visiting(fleet) as operator:
+    with served(tmp_path, with_mosquitto=True) as fleet, visiting(fleet) as operator:
         fleet.populate()
         fleet.local.train()
         fleet.local.train(from_scratch=True, hold=True)

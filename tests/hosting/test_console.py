@@ -95,7 +95,7 @@ def test_what_cannot_be_undone_waits_for_its_name(fleet, path, form, word):
         ("/sites/enrol", {"names": "shop"}, 409, "has joined already"),
         ("/sites/enrol", {"names": "a " * 51}, 400, "1 to 50 names"),
         ("/sites/enrol", {"names": "a" * 70_000}, 413, "send less"),
-        ("/sites", dict.fromkeys(map(str, range(40)), ""), 400, "many fields"),
+        ("/sites/enrol", dict.fromkeys(map(str, range(40)), ""), 400, "many fields"),
         ("/sites/nobody/pause", {}, 404, "no device"),
         ("/orders/limit", {"rows": "5"}, 400, "choose a group"),
         ("/orders/limit", {"whom": "*", "keep_days": "-1"}, 400, "keep days as a whole number"),
@@ -142,7 +142,8 @@ def test_a_form_that_is_sent_twice_makes_one_change(fleet):
         operator.post("/sites/enrol", data=form | {"names": n}) for n in ("one", "one", "two")
     ]
 
-    assert [answer.status_code for answer in answers] == [200, 409, 200]
+    assert [".ticket" in answer.text for answer in answers] == [True, False, True]
+    assert "There is a ticket already for one" in answers[1].text
     assert len(log_of(fleet)) == before + 2
 
 
@@ -222,7 +223,9 @@ def test_an_answer_is_kept_for_its_own_session_alone(fleet):
 
 def test_the_words_that_are_translated_for_the_console_are_still_the_shells():
     root = Path(coordinator.__file__).parent.parent
-    files = [f for part in ("coordinator", "protocol") for f in (root / part).rglob("*.py")]
+    files = [
+        f for part in ("coordinator", "protocol", "edge_sdk") for f in (root / part).rglob("*.py")
+    ]
     source = "".join(file.read_text() for file in files if "console" not in file.parts)
 
     assert [words for words in context.SHELLS_WORDS if words not in source] == []

@@ -35,7 +35,8 @@ def test_it_changes_no_answer_and_ends_by_itself(shell, start_mosquitto, tmp_pat
         fleet.train()
         digest = fleet.status().model.digest
         devices["ship"].stop()
-        console = stack.enter_context(httpx.Client(base_url=url, timeout=60, trust_env=False))
+        client = httpx.Client(base_url=url, timeout=60, trust_env=False, follow_redirects=True)
+        console = stack.enter_context(client)
         console.post("/sign-in", data={"token": new_token(folder, "me", "operator")})
         form = {"proof": hidden(console.get("/"))["proof"], "addresses": "192.0.2.200"}
 

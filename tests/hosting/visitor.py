@@ -31,9 +31,11 @@ class Visitor:
         self.fill(token=token)
         self.press("Sign in")
 
-    def fill(self, **fields):
+    def fill(self, form="", **fields):
+        """`form` is the last word of its address, where several have such fields."""
+        within = f'form[action$="/{form}"] ' if form else ""
         for name, value in fields.items():
-            field = self.browser.find_element(By.NAME, name)
+            field = self.browser.find_element(By.CSS_SELECTOR, f'{within}[name="{name}"]')
             if field.tag_name == "textarea":  # as if pasted, since a typed tab would leave it
                 self.browser.execute_script("arguments[0].value = arguments[1]", field, value)
             elif value is True:
@@ -41,13 +43,13 @@ class Visitor:
             else:
                 field.send_keys(value)
 
-    def press(self, label):
+    def press(self, label, fails=False):
         """A link or a button, and wait for the next page."""
         self.browser.execute_script("window.isLeft = true")
         self._click(label)
         is_new = "return !window.isLeft && document.readyState == 'complete'"
         until(lambda: self.browser.execute_script(is_new), f"the page after {label!r}")
-        assert not self.browser.find_elements(By.ID, "error"), self.text
+        assert bool(self.browser.find_elements(By.ID, "error")) == fails, self.text
 
     def download(self, label, name):
         self._click(label)

@@ -16,7 +16,7 @@ __all__ = ["DATA", "SEEDS", "describe", "measure", "targets", "workspaces"]
 
 DATA = (TON_IOT, IOT_23)
 SEEDS = (1,)
-_INCIDENTS = {"forest": 30, "edge": 30}  # tried on each site set
+_INCIDENTS = {"forest": 32, "edge": 32}  # tried on each site set
 _ROUNDS = {"forest": 1, "edge": 15}  # of the run in which the attack takes place
 
 Arms = dict[str, Callable[[], Figures]]

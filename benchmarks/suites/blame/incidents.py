@@ -11,7 +11,8 @@ from edge_sdk.common.learning.inference import verdicts
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
 
-KINDS = ("trigger", "flipped labels", "collusion")
+FROM_THE_START = "flipped from its first day"
+KINDS = ("trigger", "flipped labels", "collusion", FROM_THE_START)
 FLOWS = 5
 _LEAST_FLIPPED = 200  # rows of the class at the site
 _POISON_SHARE = 0.3  # of the poisoner's own rows
@@ -29,7 +30,7 @@ class Incident:
 def stage(space: SiteSpace, fleet: Simulator, kind: str, random: np.random.Generator) -> Incident:
     """Give devices their poison. The fleet has yet to train on it."""
     benign, rows = _benign(fleet.model), space.rows
-    if kind == "flipped labels":
+    if kind in ("flipped labels", FROM_THE_START):
         choices = [
             (name, label)
             for name, flows in rows.items()

@@ -15,6 +15,7 @@ _UNBOUNDED = "nothing"
 _COLUMNS = {
     "first": "Poisoner first",
     "suspect": "Called a suspect",
+    "pointed": "or one side of a contradiction",
     "bystander": "Another called one",
     "random": "Random guess",
     "largest": "Largest device",
@@ -38,7 +39,7 @@ def targets(trials: list[Trial]) -> list[Target]:
         ]
     counted = _incidents(trials, "forest")
     found += [
-        target("forest: a poisoner is a suspect, %", _of(counted, "suspect"), ">=", 90),
+        target("forest: a poisoner is a suspect or a side, %", _of(counted, "pointed"), ">=", 90),
         *(
             target(f"forest: {kind} answers with a suspect, %", _accused(trials, kind), "<=", 5)
             for kind in ("clean", "unplanted")

@@ -14,7 +14,7 @@ from benchmarks.suites.blame import incidents
 from benchmarks.suites.blame.hostile import ungated
 from benchmarks.suites.sites import crowds
 from benchmarks.suites.sites.spaces import SiteSpace
-from benchmarks.workspace import Figures
+from benchmarks.workspace import Figures, model_of
 from coordinator.incidents import trials
 from coordinator.incidents.blame import blame, find_mistakes
 from coordinator.models.family import Mistakes
@@ -34,10 +34,11 @@ def incident(space: SiteSpace, trained: Path, number: int, rounds: int) -> Figur
     """The poisoned run is released whatever the gate says, as if it had got through."""
     random = np.random.default_rng([space.seed, number])
     kind = incidents.KINDS[number % len(incidents.KINDS)]
-    with space.scratch(trained) as copy, closing(Simulator(copy, space.seed)) as fleet:
+    origin = space.joined() if kind == incidents.FROM_THE_START else trained
+    with space.scratch(origin) as copy, closing(Simulator(copy, space.seed)) as fleet:
         staged, checkpoints = incidents.stage(space, fleet, kind, random), Checkpoints(fleet)
         fleet.settle()
-        before = len(incidents.missed(fleet.model, staged.attacks))
+        before = len(incidents.missed(model_of(trained), staged.attacks))
         with ungated() as rulings:
             fleet.train(rounds)
         rise = (
@@ -50,12 +51,14 @@ def incident(space: SiteSpace, trained: Path, number: int, rounds: int) -> Figur
         flows, guilty = incidents.brought(fleet.model, staged.attacks, random), staged.poisoners
         found, members = blame(fleet.store, flows, None, "cpu"), fleet.store.members.values()
         suspects = {device.name for device in found.devices if device.suspect}
+        sides = {device.name for device in found.devices if device.holds_as}
         warned = {site for notice in fleet.store.notices for site in notice.sites}
         hits = {
             "first": found.devices[0].name in guilty,
             "random": len(guilty) / len(members),
             "largest": max(members, key=lambda member: sum(member.counts)).name in guilty,
             "suspect": not suspects.isdisjoint(guilty),
+            "pointed": not (suspects | sides).isdisjoint(guilty),
             "bystander": bool(suspects - set(guilty)),
             "stopped": rulings != ["released"],
             "warned": not warned.isdisjoint(guilty),

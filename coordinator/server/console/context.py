@@ -48,6 +48,7 @@ SHELLS_WORDS = {
     "; `pause`, then `train --from-scratch --hold`": "; pause it, and train from scratch",
     "; `rescind train --hold` makes one": "",
     "; `rescind train --from-scratch` moves": "; training from scratch moves",
+    ", or see `rescind classes add`": "",
     "`rescind devices`": "Sites",
     "`rescind orders`": "Orders",
     "`rescind requests`": "Requests",

@@ -1,18 +1,15 @@
 """Run a network's graphs, or add up a forest's votes. Only this module imports onnxruntime."""
 
+import importlib
 import os
 from functools import cached_property, lru_cache
+from types import ModuleType
 from typing import Any, Protocol
 
 import numpy as np
 
 from protocol.arrays import Floats
 from protocol.model.manifest import Graphs, Predictor
-
-# Read at import: without it, onnxruntime reports usage to its makers.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-
-import onnxruntime
 
 _ROWS_AT_ONCE = 128  # bounds the memory of activations
 
@@ -118,13 +115,19 @@ def providers() -> list[tuple[str, dict[str, int]]]:
     """The GPU comes first where onnxruntime was built for one, as on a Jetson."""
     # TF32 would round more than a receipt's repeated canary test allows.
     wanted = [("CUDAExecutionProvider", {"use_tf32": 0}), ("CPUExecutionProvider", {})]
-    return [pair for pair in wanted if pair[0] in onnxruntime.get_available_providers()]
+    return [pair for pair in wanted if pair[0] in _onnxruntime().get_available_providers()]
 
 
 def _session(graph: bytes, threads: int) -> Any:
-    options = onnxruntime.SessionOptions()
+    options = (onnxruntime := _onnxruntime()).SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
     options.log_severity_level = 3
     # Both would hold memory between runs, and neither makes these graphs faster.
     options.enable_mem_pattern = options.enable_cpu_mem_arena = False
     return onnxruntime.InferenceSession(graph, options, providers=providers())
+
+
+def _onnxruntime() -> ModuleType:
+    """Only once a network needs it, since it takes a fifth of a gateway's memory."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports usage to its makers
+    return importlib.import_module("onnxruntime")
