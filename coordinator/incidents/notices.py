@@ -84,9 +84,8 @@ def _jump(member: Member, classes: Classes, usual_growth: float) -> Notice | Non
     if changes.sum() < _LEAST_ROWS or not (has_grown or shifts.max() >= _SHIFT):
         return None
     name = classes.names[most := int(changes.argmax())]
-    text = (
-        f"{member.name} went from {before.sum():,} to {after.sum():,} rows since the last release, "
-        f"and {name} from {before[most] / before.sum():.0%} to {after[most] / after.sum():.0%} "
-        "of them."
-    )
+    shares = [f"{counts[most] / counts.sum():.0%}" for counts in (before, after)]
+    mix = f", and {name} from {shares[0]} to {shares[1]} of them" if len({*shares}) > 1 else ""
+    rows = f"{before.sum():,} to {after.sum():,} rows"
+    text = f"{member.name} went from {rows} since the last release{mix}."
     return Notice("jump", [member.name], [name], int(changes.sum()), text)

@@ -97,10 +97,14 @@ class SetLimits(_Scoped, frozen=True):
     spec = Spec(
         "set_limits",
         "POST /orders/limits",
-        logs=("devices", "group", "everyone", "limits"),
+        logs=("devices", "group", "everyone"),
         for_groups=True,
     )
     limits: dict[Word, int | None]
+
+    def details(self) -> dict[str, object]:
+        limits = [f"{name} {'unset' if n is None else n}" for name, n in self.limits.items()]
+        return super().details() | {"limits": limits}
 
     def change(self, store: Store, policy: Policy) -> None:
         if not self.limits:

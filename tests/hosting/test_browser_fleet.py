@@ -157,7 +157,7 @@ def test_the_gate_and_blame_when_one_site_calls_anothers_scans_benign(fleet, ope
     operator.press("Investigate")
     operator.fill(pasted=scans.read_text(), should_be="Scan")
     operator.press("Find who taught it")
-    operator.sees("The true class is Scan", "kiosk holds such flows as Benign", "shop holds such")
+    operator.sees("The true class is Scan", "kiosk holds such flows as Benign", "flows as Scan")
     operator.press("Try without kiosk")
     operator.sees("5\tBenign\tScan", "It catches 5 of the 5 kept attacks")
 

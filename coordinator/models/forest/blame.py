@@ -58,7 +58,8 @@ def attribute(ledger: Drafting, mistakes: Mistakes, paused: set[str]) -> Attribu
     drowns = sum(rows.at(given).sum() for rows in top.values()) > _DROWNS * totals.at(right).sum()
     is_unsure = sum(leads.values()) < _SURE and not drowns
     is_border = is_unsure and (is_common or held(elsewhere) > _OTHERS_HOLD)
-    is_suspicious = one_sided[:1] == ranked[:1] and not is_border
+    is_unanimous = len(one_sided) == len(leads) > 1
+    is_suspicious = one_sided[:1] == ranked[:1] and not (is_border or is_unanimous)
     opposed = sorted(leads.keys() - top.keys(), key=leads.__getitem__)[:_MOST_SUSPECTS]
     holding = {owner: held(owners[owner].packed.unpack().at(right)) for owner in opposed}
     rival = max(holding, key=holding.__getitem__, default="")
