@@ -429,12 +429,16 @@ class Coordinator:
         """Undo the last training run, unless a removal has followed it."""
         return self._executor.run(training.Rollback())
 
-    def export(self, request: int, folder: StrPath, *, with_model: bool = False) -> None:
+    def export(
+        self, request: int, folder: StrPath, *, with_model: bool = False, audit: bool = False
+    ) -> None:
         """Write a request's latest receipt and its certificate to a folder, for the asker.
 
-        An auditor's bundle is `with_model`: it has today's, but not what opens the addresses.
+        `with_model` it has today's, but not what opens the addresses. For an `audit` it also has
+        every site's counts, from which `verify` can recompute that model.
         """
-        removal.unpack_bundle(self._executor.run(removal.Export(request, with_model)), Path(folder))
+        export = removal.ExportAudit(request) if audit else removal.Export(request, with_model)
+        removal.unpack_bundle(self._executor.run(export), Path(folder))
 
     def doctor(self) -> list[Diagnosis]:
         """Try each link from here to the devices."""

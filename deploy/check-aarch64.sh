@@ -50,5 +50,12 @@ for _ in {1..120}; do
 done
 rescind train --rounds 1 --dir fleet
 echo "$(edge detect "$flows" | wc -l) alerts"
+# A forest from the board's signed counts is solved here, and recomputed there.
+rescind switch --model forest --hold --dir fleet
+rescind promote --dir fleet
+head -n 20 "$flows" >some.csv
+edge withdraw --rows some.csv --yes
+rescind export 1 --audit --dir fleet
+edge verify request-1 --recompute --strict
 rescind forget --device board --yes --dir fleet
-edge verify fleet/receipts/request-1.json --model fleet/model.rescind
+edge verify fleet/receipts/request-2.json --model fleet/model.rescind

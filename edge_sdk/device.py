@@ -32,7 +32,7 @@ from edge_sdk.detection.findings import Finding
 from edge_sdk.detection.following import Follower
 from edge_sdk.detection.remembering import flush_all
 from edge_sdk.detection.watching import Watch
-from edge_sdk.store import adding, erasing, limiting, sample, sensor_logs, withdrawing
+from edge_sdk.store import adding, erasing, limiting, sample, sensor_logs, withdrawing, witness
 from edge_sdk.store.folder import DeviceStore, Limits, Pending
 from edge_sdk.store.silences import Silence, with_counts
 from protocol.crypto.keys import Identity
@@ -71,6 +71,8 @@ class DeviceStatus(Struct, frozen=True):
     sampled: int = 0  # distinct rows in the rolling sample
     local: int = 0  # rows that teach only this site
     warnings: list[str] = []
+    witnessed: str | None = None  # the latest release, if it has passed this device's checks
+    alarms: list[str] = []  # the latest checks that a release has failed
 
 
 class Device:
@@ -321,7 +323,7 @@ class Device:
         return sensor_logs.purge(Path(log), self._store.tombstones())
 
     def status(self) -> DeviceStatus:
-        store, model = self._store, self._store.model()
+        store, model, known = self._store, self._store.model(), witness.memory(self._store)
         names = model.classes.names if model else []
         counts = store.rows.counts(len(names), training_only=False)
         return DeviceStatus(
@@ -340,7 +342,9 @@ class Device:
             detects_nothing=bool(model and detects_nothing(model)),
             sampled=sample.size(store),
             local=store.rows.local(),
-            warnings=list(filter(None, [adding.fullness(store)])),
+            warnings=list(filter(None, [adding.fullness(store), *witness.remarks(known)])),
+            witnessed=str(known.release.version) if known.release and known.cosignature else None,
+            alarms=known.alarms,
         )
 
     def limit(

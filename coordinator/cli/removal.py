@@ -185,7 +185,10 @@ def export(
         Path | None, path_option(help="A new folder.  [default: request-REQUEST]")
     ] = None,
     with_model: Annotated[
-        bool, Option("--with-model", help="For an auditor: add today's model and its descent.")
+        bool, Option("--with-model", help="Add today's model and its descent.")
+    ] = False,
+    audit: Annotated[
+        bool, Option("--audit", help="Also add every site's counts, for `verify --recompute`.")
     ] = False,
     folder: FleetFolder = HERE,
     url: Url = None,
@@ -193,12 +196,16 @@ def export(
 ) -> None:
     """Bundle a request's latest receipt with a certificate in plain words."""
     out = out or Path(f"request-{request}")
-    ops.unpack_bundle(connect(folder, url).run(ops.Export(request, with_model)), out)
+    command = ops.ExportAudit(request) if audit else ops.Export(request, with_model)
+    ops.unpack_bundle(connect(folder, url).run(command), out)
     if as_json:
         return say_json({"bundle": str(out)})
     whom = "an auditor, as it holds the fleet's model" if with_model else "the person who asked"
+    if audit:
+        whom = "a trusted auditor alone, as it holds every site's counts"
     say(f"Wrote {out}, with its {BUNDLED_CERTIFICATE}. It is for {whom}.")
-    say(f"To check it: rescind-edge verify {out} --key coordinator.pub")
+    option = " --recompute" if audit else ""
+    say(f"To check it: rescind-edge verify {out} --key coordinator.pub{option}")
 
 
 def _preview(fleet: Runner, deletion: ops.Deletion, erased: str, yes: bool, as_json: bool) -> None:

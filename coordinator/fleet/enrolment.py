@@ -48,7 +48,7 @@ def issue_canary(store: Store, member: Member, entropy: Entropy) -> None:
     version = member.canaries[-1].version + 1 if member.canaries else 0
     canary = Canary(entropy(32), version, len(store.model.classes.names))
     member.canaries.append(canary)
-    store.append(CanaryIssued(member.pseudonym, canary.commitment()))
+    store.log.append(CanaryIssued(member.pseudonym, canary.commitment()))
 
 
 def rotate_key(store: Store, entropy: Entropy) -> None:

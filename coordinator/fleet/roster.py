@@ -12,6 +12,7 @@ import msgspec
 from coordinator.fleet import moving, vitals
 from coordinator.fleet.pki import credentials
 from coordinator.fleet.wipes import Wipes
+from coordinator.fleet.witnesses import Prover
 from coordinator.store.folder import Store
 from coordinator.store.policies import Policies
 from coordinator.store.records import Member, PendingCredentials, now
@@ -88,6 +89,7 @@ class Roster:
         self.clones = CloneDetector()
         self._store, self._channel, self._on_withdrawal = store, channel, on_withdrawal
         self._wipes = Wipes(store)
+        self._latest_prover: Prover | None = None
         self._chased: dict[str, tuple[Backoff, float]] = {}
         self._doubted: dict[str, float] = {}  # and until when
         self._policies = -1, Policies()
@@ -108,6 +110,7 @@ class Roster:
                 member.receipt_serial, member.tls_key, member.last_seen = 0, join.tls_key, now()
                 member.handovers, member.speaks = 0, messages.PROTOCOL
                 member.vitals, member.compliance = None, messages.Compliance()
+                member.cosigned, member.alarm = None, ""
                 self._drop(member.name)
                 credentials.certify(self._store, member)
                 self._store.members[member.name] = member
@@ -200,6 +203,12 @@ class Roster:
             self.online.discard(name)
             self.current.discard(name)
 
+    @property
+    def _prover(self) -> Prover:
+        if not self._latest_prover or self._latest_prover.release != self._store.release.entry:
+            self._latest_prover = Prover(self._store)
+        return self._latest_prover
+
     def _drop(self, name: str) -> None:
         self.online.discard(name)
         self.current.discard(name)
@@ -270,6 +279,7 @@ class Roster:
                 self._wipes.hear(heard, hello.wipe)
             heard.owes = [order.request for order in self._wipes.owed(heard, self._store.orders)]
             self._note_labels(heard)
+            self._prover.hear(heard, hello.witnessed)
             if credentials.is_due(heard):
                 credentials.certify(self._store, heard)
             recent = (
@@ -304,6 +314,7 @@ class Roster:
             not member.pending and certificates.serial_of(member.certificate) != hello.certificate
         )
         orders = self._store.orders if member.owes else []
+        is_deployed = member.state != "removed" and _is_behind(self._store, member)
         standing = messages.Standing(
             member.revision,
             member.state == "removed",
@@ -315,6 +326,7 @@ class Roster:
             [o.selector for o in orders if o.request in member.owes][:_MOST_ORDERS],
             moving.order_for(self._store, member, hello),
             self._orders_for(member),
+            None if is_deployed else self._prover.proof(member, hello.witnessed),
         )
         self._channel.send(member.name, standing)
 
@@ -343,7 +355,8 @@ class Roster:
             model.version, hello.agent, self._channel.link.now(), pause
         )
         lacking = [part for digest, part in model.parts.items() if digest not in hello.parts]
-        self._channel.send(member.name, messages.Deploy(model.signed, lacking))
+        proof = self._prover.proof(member, hello.witnessed)
+        self._channel.send(member.name, messages.Deploy(model.signed, lacking, proof))
 
 
 def _carried(hello: messages.Hello) -> set[str]:

@@ -24,7 +24,8 @@ from coordinator.operations.command import (
 from coordinator.operations.refusals import require_fleet
 from coordinator.operations.setup import enforce_bans
 from coordinator.operations.uploads import Upload
-from coordinator.requests import erasure, own_rows, pipeline, receipts
+from coordinator.requests import erasure, own_rows, pipeline
+from coordinator.requests.bundles import Extra, bundle
 from coordinator.requests.intake import Intake
 from coordinator.status import reports
 from coordinator.status.reports import RequestReport, SearchReport
@@ -267,7 +268,7 @@ class Certificate(Command[bytes], frozen=True):
     request: Number
 
     def run(self, context: Context) -> bytes:
-        files = receipts.bundle(context.store, self.request, with_model=False, with_opening=False)
+        files = bundle(context.store, self.request, "nothing", context.author.groups)
         return files[BUNDLED_CERTIFICATE]
 
 
@@ -286,14 +287,34 @@ class Export(Command[bytes], frozen=True):
     with_model: bool = False
 
     def run(self, context: Context) -> bytes:
-        opens = not self.with_model and context.author.role != "viewer"
-        files = receipts.bundle(
-            context.store, self.request, with_model=self.with_model, with_opening=opens
-        )
-        with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-            for name in sorted(files):
-                archive.writestr(f"request-{self.request}/{name}", files[name])
-        return packed.getvalue()
+        if self.with_model:
+            return _zipped(context, self.request, "model")
+        is_viewer = context.author.role == "viewer"
+        return _zipped(context, self.request, "nothing" if is_viewer else "opening")
+
+
+class ExportAudit(Command[bytes], frozen=True):
+    """A request's bundle with the model and every site's counts, from which it is recomputed."""
+
+    spec = Spec(
+        "export_audit",
+        "POST /requests/audit",
+        logs=("request",),
+        download=("application/zip", "request-{request}-audit.zip"),
+        is_secret=True,
+    )
+    request: Number
+
+    def run(self, context: Context) -> bytes:
+        return _zipped(context, self.request, "inputs")
+
+
+def _zipped(context: Context, request: int, extra: Extra) -> bytes:
+    files = bundle(context.store, request, extra, context.author.groups)
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in sorted(files):
+            archive.writestr(f"request-{request}/{name}", files[name])
+    return packed.getvalue()
 
 
 def unpack_bundle(packed: bytes, folder: Path) -> None:

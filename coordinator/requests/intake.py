@@ -333,7 +333,9 @@ class Intake:
     ) -> DeletionRequest:
         number, salt = self.store.requests.next_number(), self.entropy(16)
         asked = DeletionRequest(number, scope, subjects, now(), salt, compromised)
-        return replace(asked, role=self.role, reference=self.reference, selector=selector)
+        return replace(
+            asked, role=self.role, reference=self.reference, selector=selector, binding=2
+        )
 
     def _asked_again(self, earlier: DeletionRequest, subjects: list[str]) -> DeletionRequest:
         asked = self._asked(earlier.scope, subjects, selector=earlier.selector)
@@ -345,7 +347,7 @@ class Intake:
         request.due = self.due
         request.filed_by = request.subjects[0] if request.withdrawal else self.filed_by
         self.store.requests[request.number] = request
-        self.store.append(RequestReceived(request.asked.commitment()))
+        self.store.log.append(RequestReceived(request.asked.commitment()))
         for member in members:
             member.requests.append(request.number)
             self.store.members[member.name] = member

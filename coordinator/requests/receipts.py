@@ -1,9 +1,8 @@
-"""State what a removal did, ship its model, sign its receipt, and export that."""
+"""State what a removal did, ship its model, and sign its receipt."""
 
 import logging
 import operator
 
-import msgspec
 from msgspec.structs import astuple, replace
 
 from coordinator.audit.decision import Decision
@@ -16,21 +15,11 @@ from coordinator.store.folder import Store
 from coordinator.store.records import Request, now
 from coordinator.unlearning.discard import DISCARD
 from coordinator.unlearning.method import Candidate, Method
-from edge_sdk.common.certificate import certificate
-from edge_sdk.common.storage.layout import MODEL_FILE
-from edge_sdk.common.verification import (
-    BUNDLED_CERTIFICATE,
-    BUNDLED_DESCENT,
-    BUNDLED_OPENING,
-    BUNDLED_RECEIPT,
-    BUNDLED_WIPES,
-)
 from protocol.crypto import dsse
-from protocol.errors import WrongState
+from protocol.crypto.keys import sha256
 from protocol.model.manifest import Version
 from protocol.receipts import receipt
 from protocol.receipts.log import ModelReleased, ReceiptIssued
-from protocol.receipts.selector import opening
 from protocol.receipts.statement import Cost, Erased, Removal, sum_up
 
 _MOST_SERIAL = 2**40  # that a hello can carry
@@ -68,6 +57,7 @@ def statement(
         issued=now(),
         steering=candidate.steering.get(request.number),
         diagnostics=candidate.diagnostics,
+        model_file=sha256(store.model.to_bytes()).hex(),
     )
     if purge.rebuilds_later(store, request):
         note = "The coordinator's file may keep scraps of its counts until it is next idle."
@@ -144,8 +134,8 @@ def _issue(store: Store, number: int, unconfirmed: list[str], shipping: Cost) ->
         cost = Cost(seconds, spent.bytes + shipping.bytes, spent.device_steps)
         removal = replace(_committed(request), cost=cost, unconfirmed=unconfirmed, issued=now())
         signed = dsse.sign(store.identity, receipt.PAYLOAD_TYPE, receipt.statement(removal))
-        entries = receipt.entries(removal, signed.payload)
-        store.append(next(entry for entry in entries if isinstance(entry, ReceiptIssued)))
+        entries = receipt.entries(removal, signed.content)
+        store.log.append(next(entry for entry in entries if isinstance(entry, ReceiptIssued)))
         if request.asked.order:  # those of earlier stages get this receipt too
             affected = set(removal.affected)
             members = store.members_in_brief.values()
@@ -179,31 +169,3 @@ def _highest_serial(store: Store, request: Request) -> int:
     members = [store.members[name] for name in _subjects(store, [request])]
     awaited = (store.requests[number].serial for member in members for number in member.requests)
     return min(max([0, *awaited, *(member.receipt_serial for member in members)]), _MOST_SERIAL - 1)
-
-
-def bundle(store: Store, number: int, *, with_model: bool, with_opening: bool) -> dict[str, bytes]:
-    """The files that go with the latest receipt. Today's model comes with proof of its descent."""
-    with store.database.transaction():  # the model and the log of one moment
-        request, line = store.request(number), [r.entry for r in store.releases.values()]
-        while request.followed_by and store.requests[request.followed_by].receipt:
-            request = store.requests[request.followed_by]
-        if not (latest := request.latest):
-            raise WrongState(f"request {number} is {request.state}, and has no receipt yet")
-        if (removal := latest.removal).after not in line:
-            again = [r.number for r in store.requests.values() if r.repeats == number]
-            raise WrongState(
-                f"this fleet was restored from before request {number}; "
-                + (f"export request {again[-1]}, which repeats it" if again else "use its receipt")
-            )
-        files = {
-            BUNDLED_RECEIPT: latest.receipt,
-            BUNDLED_CERTIFICATE: certificate(removal).encode(),
-            BUNDLED_WIPES: Wipes(store).confirmations(removal).sign(store.identity),
-        }
-        if with_model:
-            descent = store.prove(line[line.index(removal.after) :])
-            files[MODEL_FILE] = store.model.to_bytes()
-            files[BUNDLED_DESCENT] = msgspec.json.encode(descent)
-        if with_opening and (order := removal.request.order) and order.is_keyed:
-            files[BUNDLED_OPENING] = f"{opening(store.config.secret, order.salt).hex()}\n".encode()
-    return files

@@ -25,6 +25,7 @@ from protocol.errors import Damaged, RescindError, VerificationError
 from protocol.model.manifest import Version
 from protocol.parsing import from_json
 from protocol.receipts import receipt
+from protocol.receipts.log import BranchBegun
 from protocol.receipts.statement import Removal
 from protocol.receipts.withdrawal import Withdrawal
 
@@ -115,6 +116,7 @@ def _begin_epoch(store: Store) -> None:
     without = family_of(store.network).paused(store.ledger, classes, paused) if paused else None
     draft = without or store.ledger.draft()
     version = Version(max(int(time.time()), old.version.epoch + 1), 1)
+    store.log.append(BranchBegun(version.epoch, old.version.epoch))
     model = release.sign(store, draft, old.classes, old.graphs, version)
     release.put_in_service(store, draft, model, "a backup")
 

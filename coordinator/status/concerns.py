@@ -45,6 +45,9 @@ KINDS = {
                 "See whom they await.", is_grave=True),
     "cloned": Kind("sites", "Several agents claim one name", "Enrol one under another name.",
                    "Cloned", is_grave=True),
+    "alarm": Kind("sites", "It would not witness the latest release",
+                  "If this folder was put back from a copy, `rescind restore` a backup instead.",
+                  "Alarm", is_grave=True),
     "late": Kind("sites", "Silent for over an hour", "Run `rescind-edge doctor` there.",
                  "Silent", is_grave=True),
     "old_agent": Kind("sites", "Offline for an old agent", "Upgrade it.",
@@ -217,6 +220,8 @@ def _of_sites(fleet: FleetReport, devices: list[DeviceReport]) -> Iterator[Conce
 def _of_a_site(device: DeviceReport, *, is_judged: bool, old: list[str]) -> Iterator[Concern]:
     """Without the service or its broker, nothing can be said of who is online."""
     name, seen, vitals = device.name, device.last_seen, device.vitals
+    if device.alarm:
+        yield Concern("alarm", name, device.alarm, _digest(device.alarm))
     if device.awaited:
         yield Concern("unconfirmed", name, _awaited(device), _digest(device.awaited))
     if device.state in ("leaving", "removed") or device.revoked:

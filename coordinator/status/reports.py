@@ -48,6 +48,7 @@ class DeviceReport(Struct, frozen=True):
     vitals: Vitals | None = None  # as of its last hello
     orders: str = ""  # "applied", "waiting" or "refused", if it has any
     ticket_until: datetime | None = None  # while it has yet to join with one
+    alarm: str = ""  # why it would not cosign the latest release
 
 
 class SearchReport(Struct, frozen=True):
@@ -247,6 +248,7 @@ def devices(store: Store) -> list[DeviceReport]:
             awaited=awaited,
             paused=member.paused and member.state == "active",
             group=member.group,
+            alarm=member.alarm,
             vitals=member.vitals,
             orders=policies.standing_of(member),
             ticket_until=None if member.keys or member.revoked else member.invitation.expires,

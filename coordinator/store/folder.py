@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from coordinator.store import alerts, ledger, queries, scores
+from coordinator.store import alerts, ledger, log, queries, scores
 from coordinator.store.changes import ChangeLog
 from coordinator.store.migrations import MIGRATIONS
 from coordinator.store.own_rows import OwnStore
@@ -43,6 +43,7 @@ from edge_sdk.common.storage.layout import KEY_FILE, MODEL_FILE, receipt_path
 from protocol.crypto.keys import Identity, to_pem
 from protocol.errors import NotFound
 from protocol.model.manifest import Model
+from protocol.receipts.checkpoints import origin_of
 from protocol.receipts.log import Entry, Excerpt, leaf
 from protocol.receipts.selector import Selector, opening
 from protocol.settings import unerased
@@ -60,7 +61,7 @@ _SCHEMA = ";".join(
         *(f"CREATE TABLE {table} (key PRIMARY KEY, record BLOB)" for table in _DOCUMENTS),
         *(f"CREATE TABLE {t} (key PRIMARY KEY, unfinished INTEGER, record BLOB)" for t in _WORK),
         *(f"CREATE INDEX unfinished_{t} ON {t} (key) WHERE unfinished" for t in _WORK),
-        "CREATE TABLE log (place INTEGER PRIMARY KEY, entry BLOB UNIQUE)",
+        log.SCHEMA,
         ledger.SCHEMA,
         scores.SCHEMA,
         queries.SCHEMA,
@@ -173,6 +174,7 @@ class Store:
         self.own_rows = OwnStore(database)
         self.live_statuses = Records(database, "meta", LiveStatus)
         self.ledger = ledger.Ledger(database)
+        self.log = log.Log(database)
         self.scores = scores.ScoreBook(database)
         self.queries = queries.Queries(database)
         self.origins = flow_origins.FlowOrigins(database)  # of its own rows
@@ -331,7 +333,7 @@ class Store:
         with self.database.transaction():
             self._files["model"] = model.to_bytes()
             self.releases[self.releases.next_number()] = release
-            self.append(release.entry)
+            self.log.append(release.entry)
             del self.scores[scores.LATEST]
             self.queries.drop_answers()
         self._model = None
@@ -368,13 +370,10 @@ class Store:
         self._counters["serial"] = serial
         return serial
 
-    def append(self, entry: Entry) -> None:
-        self.database.execute("INSERT INTO log VALUES (NULL, ?)", leaf(entry))
-
     def prove(self, entries: Iterable[Entry]) -> Excerpt:
-        log = [entry for (entry,) in self.database.execute("SELECT entry FROM log ORDER BY place")]
-        indices = [log.index(leaf(entry)) for entry in entries]
-        return Excerpt.prove(self.identity, self.config.fleet.id, log, indices)
+        leaves = self.log.leaves()
+        origin = origin_of(self.config.fleet.id, self.release.entry.version.epoch)
+        return Excerpt.prove(self.identity, origin, leaves, map(leaves.index, map(leaf, entries)))
 
     def write_files(self) -> None:
         """Bring the files that people hand on into line with the database."""

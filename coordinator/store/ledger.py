@@ -16,9 +16,12 @@ from coordinator.store.site_trees import OwnedTree
 from edge_sdk.common.learning.training import MOST_IN_MEMORY
 from edge_sdk.common.storage.database import Database, Records
 from protocol.arrays import Floats, Ints
+from protocol.crypto.keys import sha256
 from protocol.errors import Damaged, Unmet
 from protocol.model.encoder import Encoder
+from protocol.model.ridge import FULL_WEIGHT, Head, weight_of
 from protocol.model.statistics import PackedStatistics, Statistics
+from protocol.receipts.inputs import SignedInput
 
 SCHEMA = """
 CREATE TABLE entries (book TEXT, owner TEXT, amount BLOB, PRIMARY KEY (book, owner));
@@ -26,7 +29,6 @@ CREATE TABLE sheets (key PRIMARY KEY, record BLOB);
 CREATE TABLE earlier_sheets (key PRIMARY KEY, record BLOB)
 """
 HOUSE = "house"
-FULL_WEIGHT = 2**12  # of a row in a forest's totals
 _TOTALS = "total statistics"
 _UNIT = 2.0**-32
 _LARGEST = 2.0**15  # still finite as float16
@@ -62,6 +64,15 @@ class Drift(Struct, frozen=True):
         return Drift(self.rounds + rounds, self.removals + removals)
 
 
+class Solved(Struct, frozen=True):
+    """How a forest's weights came from the statistics."""
+
+    head: Head
+    classes: int
+    excluded: list[int]
+    paused: frozenset[str]
+
+
 class Balance(Struct, frozen=True):
     """Weights, the encoder that they expect, and every source that shaped either."""
 
@@ -70,6 +81,7 @@ class Balance(Struct, frozen=True):
     lineage: frozenset[str]
     drift: Drift = msgspec.field(default=Drift(), name="wear")
     trees: list[OwnedTree | None] = []  # in the base of a forest that sites grew, place by place
+    solved: Solved | None = None
 
     @property
     def weights(self) -> Floats:
@@ -95,6 +107,7 @@ class OwnerStatistics(Struct, frozen=True):
     # Which rows were counted, so that a recount can leave out those that came later:
     tally: int = 0  # a device's number for them
     own_rows: bytes | None = None  # a list of the coordinator's
+    signed: SignedInput | None = None  # by the device, unless an earlier release stored them
 
     @classmethod
     def of(
@@ -106,24 +119,39 @@ class OwnerStatistics(Struct, frozen=True):
         *,
         tally: int = 0,
         own_rows: bytes | None = None,
+        signed: SignedInput | None = None,
     ) -> "OwnerStatistics | None":
         """None, if no row was counted."""
         if not statistics.rows.any():
             return None
         by_leaf = statistics.diagonal(leaves).pack()
-        return cls(owner, source, statistics.pack(), by_leaf, tally, own_rows)
+        return cls(owner, source, statistics.pack(), by_leaf, tally, own_rows, signed)
 
     @property
     def weight(self) -> int:
-        """However many rows a device claims, they weigh no more than it could train on."""
-        capped = FULL_WEIGHT * MOST_IN_MEMORY // max(1, sum(self.packed.rows))
-        return FULL_WEIGHT if self.owner == HOUSE else min(FULL_WEIGHT, capped)
+        rows = sum(self.packed.rows)
+        return FULL_WEIGHT if self.owner == HOUSE else weight_of(rows, MOST_IN_MEMORY)
+
+    @property
+    def salt(self) -> bytes:
+        """For the digest of the coordinator's own. It goes with any of those rows."""
+        return sha256(self.own_rows or b"")[:16]
 
     def weighted(self) -> Statistics:
         return self.packed.unpack() * self.weight
 
     def diagonal(self, leaves: int) -> Statistics:
         return self.by_leaf.unpack() if self.by_leaf else self.packed.unpack().diagonal(leaves)
+
+
+class InputInBrief(Struct, frozen=True, array_like=True, gc=False):
+    key: bytes
+    serial: int
+    digest: bytes
+
+    @classmethod
+    def of(cls, signed: SignedInput) -> "InputInBrief":
+        return cls(signed.key, signed.stated.serial, signed.digest)
 
 
 class _Totals(Struct, frozen=True):
@@ -175,6 +203,7 @@ class Draft:
     left_out: set[str] = field(default_factory=set)  # staying devices whose counts had to go
     notes: list[str] = field(default_factory=list)  # for the operator
     moments: Moments | None = None
+    solved: Solved | None = None
     saved: bool = False
     job: str = ""  # under which it was saved
 
@@ -207,7 +236,7 @@ class Draft:
 
     def balance(self) -> Balance:
         lineage = frozenset(self.lineage)
-        return Balance(_pack(self.total), self.encoder, lineage, self.drift)
+        return Balance(_pack(self.total), self.encoder, lineage, self.drift, solved=self.solved)
 
 
 class Drafting:
@@ -221,6 +250,7 @@ class Drafting:
         self._statistics = Records(database, "sheets", OwnerStatistics)
         self._earlier_statistics = Records(database, "earlier_sheets", OwnerStatistics)
         self._totals = Records(database, "meta", _Totals)
+        self._inputs = Records(database, "meta", dict[str, InputInBrief])
 
     @property
     def base(self) -> Balance:
@@ -262,6 +292,10 @@ class Drafting:
     def statistics_of(self, draft: Draft, owner: str) -> OwnerStatistics | None:
         is_known = draft.base or owner in draft.statistics
         return draft.statistics.get(owner) if is_known else self._statistics.get(owner)
+
+    def inputs(self) -> dict[str, InputInBrief]:
+        """By owner, so that a release need not read all statistics to list them."""
+        return self._inputs.get("inputs") or {}
 
     def tallies_of(self, owner: str) -> list[int]:
         """That of the model in service, and that to which a rollback would return."""
@@ -359,11 +393,7 @@ class Ledger(Drafting):
                 self._balances["base"] = draft.base
                 self._database.execute("DELETE FROM entries WHERE book = 'live'")
                 self._database.execute("DELETE FROM sheets")
-            for owner, owned in draft.statistics.items():
-                if owned:
-                    self._statistics[owner] = owned
-                else:
-                    del self._statistics[owner]
+            self._keep_statistics(draft)
             self._keep_totals(draft)
             for owner in self.owners("draft") if draft.saved else []:
                 self._add("live", owner, self._amount("draft", owner))
@@ -384,6 +414,7 @@ class Ledger(Drafting):
             self._database.execute("UPDATE entries SET book = 'live' WHERE book = 'earlier'")
             self._database.execute("DELETE FROM sheets")
             self._database.execute("INSERT INTO sheets SELECT * FROM earlier_sheets")
+            self._inputs["inputs"] = self._inputs.get("earlier inputs") or {}
             self.forget_earlier()
             del self._totals[_TOTALS]
             return self.draft()
@@ -410,6 +441,18 @@ class Ledger(Drafting):
         if _pack(total) != self._balances["balance"].amount:
             raise Damaged("the ledger does not add up to the model; retrain from scratch")
 
+    def _keep_statistics(self, draft: Draft) -> None:
+        inputs = {} if draft.base else self.inputs()
+        for owner, owned in draft.statistics.items():
+            inputs.pop(owner, None)
+            if owned is None:
+                del self._statistics[owner]
+                continue
+            self._statistics[owner] = owned
+            if owned.signed:
+                inputs[owner] = InputInBrief.of(owned.signed)
+        self._inputs["inputs"] = inputs
+
     def _keep_totals(self, draft: Draft) -> None:
         """Where none are kept, the next solving adds them up again."""
         if draft.totals and len(draft.totals.cells) <= _MOST_STORED_CELLS:
@@ -424,13 +467,15 @@ class Ledger(Drafting):
             "INSERT INTO entries SELECT 'earlier', owner, amount FROM entries WHERE book = 'live'"
         )
         self._database.execute("INSERT INTO earlier_sheets SELECT * FROM sheets")
+        self._inputs["earlier inputs"] = self.inputs()
 
     def forget_earlier(self) -> None:
         del self._balances["earlier base"], self._balances["earlier balance"]
+        del self._inputs["earlier inputs"]
         self._database.execute("DELETE FROM entries WHERE book = 'earlier'")
         self._database.execute("DELETE FROM earlier_sheets")
 
 
 def _draft(balance: Balance, base: Balance | None) -> Draft:
     total, lineage = _unpack(balance.amount), set(balance.lineage)
-    return Draft(total, balance.encoder, lineage, base, balance.drift)
+    return Draft(total, balance.encoder, lineage, base, balance.drift, solved=balance.solved)

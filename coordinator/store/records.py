@@ -190,6 +190,8 @@ class Member(Struct):
     group: str = ""
     vitals: Vitals | None = None
     compliance: Compliance = Compliance()
+    cosigned: tuple[Version, bytes] | None = None  # a release, and its signature of that checkpoint
+    alarm: str = ""  # why it would not cosign the latest
 
     @property
     def source(self) -> str:
@@ -214,6 +216,7 @@ class MemberInBrief(Struct, gc=False):
     pseudonym: str
     paused: bool = False
     group: str = ""
+    keys: PublicKeys | None = None
 
 
 class Installation(Struct, frozen=True):

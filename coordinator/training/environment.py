@@ -51,12 +51,16 @@ class Participant:
     class_counts: list[int]
     is_reachable: bool  # neither revoked nor removed
     is_paused: bool = False
+    key: bytes = b""  # the public one, with which it signs
 
     @classmethod
     def of(cls, member: Member) -> "Participant":
         reachable = not member.revoked and member.state != "removed"
         source = member.source if member.canaries else ""
-        return cls(member.name, member.pseudonym, source, member.counts, reachable, member.paused)
+        key = member.keys.signing if member.keys else b""
+        return cls(
+            member.name, member.pseudonym, source, member.counts, reachable, member.paused, key
+        )
 
     def counts(self, classes: int, excluded: list[int]) -> Ints:
         """Scaled down to the most rows that a device can train on."""
@@ -275,6 +279,11 @@ class Environment:
     def ask_all(self, steps: Mapping[str, Step], reply: type[T]) -> dict[str, T]:
         with self.asking_all(steps, reply) as replies:
             return replies
+
+    def note_counting(self, devices: list[Participant]) -> int:
+        """The serial of a task whose counts they are to sign. A trial's has none."""
+        is_trial = not self.ledger.may_spill
+        return 0 if is_trial else self._store.log.note_asking([d.pseudonym for d in devices])
 
     def drop(self, rejection: Rejected) -> None:
         """Count a reply that turned out bad after it was parsed."""

@@ -6,17 +6,19 @@ from functools import partial
 import numpy as np
 
 from coordinator.store.folder import Store
-from coordinator.store.ledger import Draft
+from coordinator.store.ledger import HOUSE, Draft
 from coordinator.store.records import ModelSpec, Release, now
 from coordinator.training.metrics import Predictions
 from edge_sdk.common.learning.inference import attack_scores, live_probabilities
 from edge_sdk.common.learning.runtime import runtime_of
-from edge_sdk.common.learning.training import Examples
+from edge_sdk.common.learning.training import MOST_IN_MEMORY, Examples
+from protocol.crypto.merkle import Tree
 from protocol.errors import InvalidInput
 from protocol.model.encoder import Encoder
 from protocol.model.manifest import Classes, Graphs, Model, Version
 from protocol.model.tensors import Tensor
-from protocol.receipts.log import ModelReleased
+from protocol.receipts.inputs import OWN_ROWS, Listing, own_digest
+from protocol.receipts.log import ModelReleased, Solve
 
 
 def sign(
@@ -79,9 +81,34 @@ def reissue(store: Store, model: Model, cause: str) -> ModelReleased:
 def _release(store: Store, model: Model, cause: str, answers: Predictions) -> ModelReleased:
     figures = answers.macro_f1(), answers.false_alarms(), answers.detected(), answers.recalls()
     parent = None if store.releases.next_number() == 1 else store.model.digest
-    entry = ModelReleased(model.version, model.digest, parent)
+    entry = ModelReleased(model.version, model.digest, parent, _list_inputs(store))
     store.put_in_service(model, Release(entry, cause, now(), *figures, len(answers.labels)))
     return entry
+
+
+def _list_inputs(store: Store) -> Solve | None:
+    """Of the ledger as it stands, if that is a forest's."""
+    draft, listings = store.ledger.draft(), list[Listing]()
+    if (solved := draft.solved) is None:
+        store.log.listings = []
+        return None
+    inputs, asked = store.ledger.inputs(), store.log.asked
+    for member in store.members_in_brief.values():
+        name, key = member.pseudonym, member.keys.signing if member.keys else b""
+        if (held := inputs.get(name)) and name not in solved.paused:
+            listings.append(
+                Listing(name, key, asked[name], held.serial, held.digest, held.key != key)
+            )
+        elif key:
+            listings.append(Listing(name, key, asked.get(name, 0)))
+    if own := store.ledger.statistics_of(draft, HOUSE):
+        listings.append(Listing(OWN_ROWS, digest=own_digest(own.packed, own.salt)))
+    listings.sort(key=lambda listing: listing.device)  # or their order would follow the names
+    store.log.listings, head = listings, solved.head
+    root = Tree([listing.leaf for listing in listings]).root
+    return Solve(
+        root, head.ridge, head.tilt, MOST_IN_MEMORY, solved.classes, tuple(solved.excluded)
+    )
 
 
 def _threshold(store: Store, model: Model) -> float | None:

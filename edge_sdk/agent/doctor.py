@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from edge_sdk.common.diagnosis import TOO_LARGE, Diagnosis, diagnose_broker, disk, try_broker
 from edge_sdk.common.learning.inference import DETECTS_NOTHING, detects_nothing
-from edge_sdk.store import activity
+from edge_sdk.store import activity, witness
 from edge_sdk.store.adding import fullness
 from edge_sdk.store.folder import Contact, DeviceStore
 from protocol.errors import StorageFault
@@ -55,6 +55,8 @@ def examine(
         problem = "it did not answer; check that `rescind serve` runs, and `rescind devices`"
         found.append(Diagnosis("coordinator", "broken", problem))
     found += [] if store.state.removed else [_agent(is_running), _detection(store)]
+    if alarm := witness.memory(store).alarm:
+        found.append(Diagnosis("log", "broken", f"{alarm}; tell the fleet's auditor"))
     if warning := fullness(store):
         found.append(Diagnosis("rows", "warning", warning))
     if (model := store.model()) and detects_nothing(model):

@@ -17,7 +17,7 @@ from edge_sdk.agent.moving import Connect, Mover
 from edge_sdk.agent.wiping import Wiper
 from edge_sdk.agent.worker import Refuse, Worker, is_recount
 from edge_sdk.common.storage.layout import receipt_path
-from edge_sdk.store import limiting, sample
+from edge_sdk.store import limiting, sample, witness
 from edge_sdk.store.alert_counts import AlertNews
 from edge_sdk.store.folder import HOUR, Contact, DeviceStore
 from edge_sdk.store.withdrawing import withdraw_aged
@@ -201,6 +201,7 @@ class Agent:
                 health=self._health.tell(),
                 compliance=limiting.compliance(store),
                 is_probe=self.is_probe,
+                witnessed=witness.witnessed(store),
             )
         self._announced, self._told_hindrance = state.revision, hello.hindrance
         # Each device has a pace of its own, so that a fleet does not check in all at once.
@@ -238,6 +239,8 @@ class Agent:
             self._retry = None
         self._alerts.acknowledge()
         self._mover.hear(standing.move)
+        if standing.proof:
+            witness.see(store, standing.proof)
 
     def _withdraw_aged(self, clock: Clock) -> None:
         days = self._store.limits.keep_days
@@ -264,7 +267,7 @@ class Agent:
         )
         if is_news:
             try:
-                receipt.verify(outcome.receipt, store.key)
+                witness.hold_to(store, receipt.verify(outcome.receipt, store.key))
             except VerificationError as error:
                 raise Rejected("bad signature", str(error)) from error
         if awaited and (outcome.wipe or is_news) and self._wiper.wipe_withdrawn(outcome.withdrawal):
@@ -284,12 +287,15 @@ class Agent:
             self.on_receipt(path)
 
     def _install(self, deploy: messages.Deploy) -> None:
+        if deploy.proof:
+            witness.see(self._store, deploy.proof)
         current = self._store.model()
         held = (current.parts | self._worker.judged_parts).values() if current else ()
         model = Model.assemble(deploy.manifest, [*held, *deploy.parts], self._store.key)
         if self._store.state.removed or (current and model.version <= current.version):
             raise Rejected("stale", "not a newer model")
         _ = model.weights, model.encoder  # rejects unusable parts, before they are in service
+        witness.require_logged(self._store, model)
         self._store.install(model)
         self._storage_fault = ""
         self._forget_work()

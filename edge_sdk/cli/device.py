@@ -121,6 +121,10 @@ def status(folder: options.DeviceFolder = options.HERE, as_json: options.AsJson 
     say(f"{report.name}, {standing} fleet {report.fleet} at {report.broker}")
     say(f"Agent: {'running' if report.running else 'not running'}")
     say(f"Model: {report.model or 'none'}")
+    if report.witnessed:
+        say(f"It has checked and cosigned the release of {report.witnessed}.")
+    for alarm in report.alarms:
+        say(f"ALARM: {alarm}. Tell the fleet's auditor.")
     if report.detects_nothing:
         say(f"This model {DETECTS_NOTHING}.")
     say(f"Rows: {shell.by_class(report.rows) or 'none'}")

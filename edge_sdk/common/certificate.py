@@ -1,6 +1,6 @@
 """A receipt in plain words, as one page for the person who asked.
 
-It follows from the receipt alone, and names no device and no class but the one that was forgotten.
+It follows from the bundle alone, and names no device and no class but the one that was forgotten.
 """
 
 from collections.abc import Iterable, Iterator
@@ -8,6 +8,7 @@ from datetime import datetime, timezone
 from html import escape
 
 from edge_sdk.common.cli.shell import printable
+from edge_sdk.common.verification import Assurance
 from protocol.parsing import from_json
 from protocol.receipts.statement import Removal
 from protocol.receipts.withdrawal import Withdrawal
@@ -17,6 +18,9 @@ _ASKERS = {
     "operator": "The operator of the service",
     "device": "The gateway that held the records",
 }
+_CONFIDENTIAL = """<p class="verdict partial"><b>Confidential: for the auditor alone.</b> This
+bundle holds every gateway's counts, and so tells as much about their traffic as the operator's
+server knows. Delete it after the audit. Its export was logged.</p>"""
 _STYLE = """
 @page { margin: 16mm; }
 body { max-width: 42rem; margin: 0 auto; padding: 2rem 1.2rem; color: #1b2430; background: #fff;
@@ -37,7 +41,7 @@ footer { margin-top: 1.4em; font-size: .8em; }
 """
 
 
-def certificate(removal: Removal) -> str:
+def certificate(removal: Removal, assurance: Assurance) -> str:
     request, open_points = removal.request, list(outstanding(removal))
     facts = {
         "Request": f"Number {request.number}",
@@ -49,7 +53,9 @@ def certificate(removal: Removal) -> str:
     listed = "".join(f"<dt>{name}</dt><dd>{_text(f)}</dd>" for name, f in facts.items() if f)
     is_whole = removal.strength == "exact" and not open_points
     title = "Certificate of erasure" if removal.is_final else "Interim certificate of erasure"
-    names_address = bool(request.selector and request.selector.networks)
+    names_address = (
+        bool(request.selector and request.selector.networks) and not assurance.has_inputs
+    )
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -62,6 +68,7 @@ def certificate(removal: Removal) -> str:
 </head>
 <body>
 <h1>{title}</h1>
+{_CONFIDENTIAL if assurance.has_inputs else ""}
 <p>Small computers, called gateways, keep records of network connections. From those, a program
 called the model learns to recognise attacks.</p>
 <p class="verdict{"" if is_whole else " partial"}"><b>{_verdict(removal, open_points)}</b></p>
@@ -74,11 +81,13 @@ called the model learns to recognise attacks.</p>
 {_paragraphs(in_the_model(removal))}
 <h2>What is outstanding</h2>
 {_paragraphs(open_points or ["Nothing, among the records that this system keeps."])}
+<h2>How strong is the proof?</h2>
+{_paragraphs(_strength(removal, assurance))}
 <h2>How to check this</h2>
 <p>The proof is not this page but the signed file that comes with it, receipt.json. With that and
 the operator's public key, anyone who has the free program Rescind can run, in their folder:</p>
-<code>rescind-edge verify . --key coordinator.pub{" --address ADDRESS" if names_address else ""}</code>
-<p>It must answer “Authentic: yes”. With “--certificate” added, it makes this same page again.</p>
+<code>rescind-edge verify . --key coordinator.pub{" --address ADDRESS" if names_address else ""}{" --recompute" if assurance.has_inputs else ""}</code>
+<p>It must answer “Authentic: yes”. With “--certificate” added, it makes this page again, from what it has checked.</p>
 <footer>What a gateway deleted rests on its own signed word. Logs and backups that are kept outside
 this system are not covered. Fleet {_text(removal.fleet)}, model {removal.after.version}
 ({_text(removal.after.digest[:16])}).</footer>
@@ -223,6 +232,26 @@ def outstanding(removal: Removal) -> Iterator[str]:
             "Records that were removed earlier could not be searched. Traces of them may remain "
             "in the model until it is trained again from the start."
         )
+
+
+def _strength(removal: Removal, assurance: Assurance) -> Iterator[str]:
+    yield "Attested: the operator's server has signed all of the above."
+    if assurance.witnesses:
+        yield (
+            f"Witnessed: {_counted(assurance.witnesses, 'gateway')} signed the server's log with "
+            "this request and its model in it. The server cannot show them another history unseen."
+        )
+    else:
+        yield "Witnessed: by no gateway, as far as these files show."
+    if found := assurance.recomputed:
+        yield (
+            f"Recomputed: model {found.model} was worked out again from the signed counts of "
+            f"{_counted(found.devices, 'gateway')}, and came out the same."
+        )
+        if found.own_rows or removal.request.scope == "own":
+            yield "What the server's own records hold still rests on its word."
+    else:
+        yield "Recomputed: not for this page. What the model is free of rests on the server's word."
 
 
 def _never_trained(removal: Removal) -> bool:

@@ -3,29 +3,38 @@
 import re
 import zipfile
 import zlib
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from edge_sdk.common import recomputing
 from edge_sdk.common.learning.runtime import runtime_of
+from edge_sdk.common.recomputing import Recomputed
 from edge_sdk.common.storage.files import StrPath, read_bounded
 from edge_sdk.common.storage.layout import MODEL_FILE
 from protocol.crypto.keys import from_pem
 from protocol.errors import InvalidInput, Rejected, Unmet, VerificationError
 from protocol.model import canary
 from protocol.model.manifest import Model
+from protocol.parsing import from_json
 from protocol.receipts import receipt, withdrawal
+from protocol.receipts.log import ModelReleased, RequestReceived, Witnesses
 from protocol.receipts.selector import Selector, network
 from protocol.receipts.statement import CanaryTest, Removal
 from protocol.wire.channel import MAX_MESSAGE
 
 BUNDLED_RECEIPT, BUNDLED_DESCENT, BUNDLED_WIPES = "receipt.json", "descent.json", "wipes.json"
 BUNDLED_CERTIFICATE, BUNDLED_OPENING = "certificate.html", "opening.txt"
+BUNDLED_WITNESSES, BUNDLED_INPUTS = "witnesses.json", "inputs.msgpack"
 _PARTS = {  # and the most bytes of each
     BUNDLED_RECEIPT: receipt.MAX_RECEIPT,
     BUNDLED_DESCENT: receipt.MAX_RECEIPT,
     BUNDLED_OPENING: 1024,
     BUNDLED_WIPES: MAX_MESSAGE,
+    BUNDLED_WITNESSES: MAX_MESSAGE,
+    BUNDLED_INPUTS: 2**32,
     MODEL_FILE: MAX_MESSAGE,
 }
 _ARITHMETIC_TOLERANCE = 0.05  # in z, between processors
@@ -37,6 +46,16 @@ class Retest(Struct, frozen=True):
     passed: bool
 
 
+class Assurance(Struct, frozen=True, omit_defaults=True):
+    """What there is beyond the coordinator's own word."""
+
+    witnesses: int = 0  # gateways that have cosigned a log with the request and its model
+    has_inputs: bool = False
+    recomputed: Recomputed | None = None
+    input_witnesses: int = 0  # of the recomputed inputs, those whose gateway cosigned their listing
+    restores: int = 0  # between the cleaned model and today's, each of which began a branch
+
+
 class Verification(Struct, frozen=True, omit_defaults=True):
     """What an authentic receipt says, and what repeating its tests found."""
 
@@ -44,6 +63,7 @@ class Verification(Struct, frozen=True, omit_defaults=True):
     removal: Removal
     retests: list[Retest]
     outstanding: list[str] | None = None  # who has yet to sign for a wipe, if a bundle tells
+    assurance: Assurance = Assurance()
 
 
 def verify(
@@ -53,16 +73,20 @@ def verify(
     *,
     address: str | None = None,
     opening: str | None = None,
+    recompute: bool = False,
 ) -> Verification:
     """Raises `VerificationError` unless the receipt, and the model if given, are authentic.
 
     A bundle from `rescind export`, as a folder or a zip file, may stand for the receipt. With an
     `address`, it also raises `Unmet` unless the receipt is of an erasure that covers it. That takes
-    the request's `opening`, which the asker's bundle brings.
+    the request's `opening`, which the asker's bundle brings. `recompute` takes an audit bundle,
+    and raises unless its model is what inputs give that are free of the removed data.
     """
     files = _read(Path(receipt_file))
     if model and MODEL_FILE in files:
         raise InvalidInput(f"{receipt_file} holds a model already; leave the other one out")
+    if recompute and not {BUNDLED_INPUTS, MODEL_FILE} <= files.keys():
+        raise InvalidInput(f"{receipt_file} has no inputs; ask for `rescind export --audit`")
     public = from_pem(read_bounded(key, 2**16))
     try:
         removal = receipt.verify(files[BUNDLED_RECEIPT], public)
@@ -74,8 +98,10 @@ def verify(
     outstanding = None
     if BUNDLED_WIPES in files:
         outstanding = withdrawal.outstanding(files[BUNDLED_WIPES], public, removal)
+    cosigners = partial(_cosigners, files.get(BUNDLED_WITNESSES), public, removal)
+    assurance = Assurance(len(cosigners(removal.after)), BUNDLED_INPUTS in files)
     if (packed := read_bounded(model, MAX_MESSAGE) if model else files.get(MODEL_FILE)) is None:
-        return Verification(removal.is_shown, removal, [], outstanding)
+        return Verification(removal.is_shown, removal, [], outstanding, assurance)
     try:
         tested = Model.from_bytes(packed, public)
     except Rejected as error:
@@ -83,11 +109,18 @@ def verify(
         raise VerificationError(f"{named} is not a model signed with this key ({error})") from error
     _check_succession(removal, tested)
     if not model:
-        receipt.verify_descent(files.get(BUNDLED_DESCENT, b""), public, removal, tested)
+        line = receipt.verify_descent(files.get(BUNDLED_DESCENT, b""), public, removal, tested)
+        assurance = replace(assurance, restores=len({each.version.epoch for each in line}) - 1)
+        if recompute:
+            found, keys = recomputing.recompute(
+                files[BUNDLED_INPUTS], tested, line[-1].solve, removal
+            )
+            checked = len(keys & cosigners(line[-1]))
+            assurance = replace(assurance, recomputed=found, input_witnesses=checked)
     retests = [_retest(test, tested, removal) for test in removal.canaries]
     masked = {tested.classes.names[index] for index in tested.classes.masked}
     holds = all(retest.passed for retest in retests) and masked.issuperset(removal.masked)
-    return Verification(removal.is_shown and holds, removal, retests, outstanding)
+    return Verification(removal.is_shown and holds, removal, retests, outstanding, assurance)
 
 
 def canary_z(model: Model, secret: canary.Canary, live: list[int]) -> float:
@@ -111,6 +144,18 @@ def _read(path: Path) -> dict[str, bytes]:
             return {name: archive.open(each).read(_PARTS[name]) for name, each in known.items()}
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise InvalidInput(f"{path} cannot be unpacked ({error}); download it again") from error
+
+
+def _cosigners(
+    data: bytes | None, key: bytes, removal: Removal, release: ModelReleased
+) -> set[bytes]:
+    if data is None:
+        return set()
+    try:
+        entries = RequestReceived(removal.request.commitment()), removal.after, release
+        return from_json(data, Witnesses).of(entries, key, removal.fleet)
+    except (Rejected, VerificationError) as error:
+        raise VerificationError(f"the witnesses' checkpoints do not hold: {error}") from error
 
 
 def _check_address(selector: Selector | None, address: str, opening: str) -> None:

@@ -5,7 +5,7 @@ They are whole numbers, so sums of them are the same in any order, and differenc
 
 import hashlib
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
@@ -37,7 +37,11 @@ class PackedStatistics(Struct, frozen=True):
 
     @classmethod
     def count(
-        cls, by_class: Iterable[Pages], width: int, scratch: str | None = None
+        cls,
+        by_class: Iterable[Pages],
+        width: int,
+        scratch: str | None = None,
+        on_cells: Callable[[Ints, np.ndarray], object] | None = None,
     ) -> "PackedStatistics":
         """In little memory: what grows large waits in nameless files in the `scratch` folder."""
         spooled, rows, last = partial(SpooledTemporaryFile, _MOST_SPOOLED, dir=scratch), [], 0
@@ -48,6 +52,8 @@ class PackedStatistics(Struct, frozen=True):
                     rows.append(total)
                     for cells, found in _pair_counts(spool, trees, width):
                         cells += label * width**2
+                        if on_cells:
+                            on_cells(cells, found)
                         gaps.write(_as_bytes(np.diff(cells, prepend=last), _GAP_BYTES))
                         counts.write(_as_bytes(found, _COUNT_BYTES))
                         last = int(cells[-1])

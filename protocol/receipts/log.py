@@ -6,15 +6,28 @@ import msgspec
 from msgspec import Struct
 
 from protocol.crypto import dsse
-from protocol.crypto.keys import Identity, sha256
+from protocol.crypto.keys import Handovers, Identity, heir
+from protocol.crypto.merkle import Tree, verify_inclusion
 from protocol.errors import VerificationError
 from protocol.model.manifest import Version
 from protocol.parsing import from_json
+from protocol.receipts.checkpoints import Checkpoint, Note, origin_of
 
-CHECKPOINT_TYPE = "application/vnd.rescind.checkpoint+json"
+_EARLIER_CHECKPOINT = "application/vnd.rescind.checkpoint+json"
 
 
-class _Entry(Struct, frozen=True, tag_field="type"):
+class Solve(Struct, frozen=True):
+    """All that a forest's weights follow from, besides its trees."""
+
+    inputs: bytes  # the root of the tree of their listings
+    ridge: float
+    tilt: float
+    most_rows: int  # that one device weighs
+    classes: int  # any later ones have no weights
+    excluded: tuple[int, ...]  # classes whose counts were not used
+
+
+class _Entry(Struct, frozen=True, tag_field="type", omit_defaults=True):
     pass
 
 
@@ -27,6 +40,7 @@ class ModelReleased(_Entry, frozen=True, tag="model"):
     version: Version
     digest: str
     parent: str | None
+    solve: Solve | None = None
 
 
 class RequestReceived(_Entry, frozen=True, tag="request"):
@@ -37,10 +51,19 @@ class ReceiptIssued(_Entry, frozen=True, tag="receipt"):
     statement: str
 
 
-Entry = CanaryIssued | ModelReleased | RequestReceived | ReceiptIssued
+class BranchBegun(_Entry, frozen=True, tag="branch"):
+    """The log was restored from a backup that ends here. What followed then is not in it."""
+
+    epoch: int
+    parent: int
 
 
-class Checkpoint(Struct, frozen=True):
+Entry = CanaryIssued | ModelReleased | RequestReceived | ReceiptIssued | BranchBegun
+
+
+class _EarlierCheckpoint(Struct, frozen=True):
+    """As the receipts of releases before 0.3.0 have it."""
+
     fleet: str
     size: int
     root: bytes
@@ -52,74 +75,57 @@ class Inclusion(Struct, frozen=True):
     proof: list[bytes]
 
 
-class Excerpt(Struct, frozen=True):
-    checkpoint: dsse.Envelope
+class Excerpt(Struct, frozen=True, omit_defaults=True):
+    checkpoint: str | dsse.Envelope
     entries: list[Inclusion]
+    handovers: Handovers = []  # to the key that signed the checkpoint
 
     @classmethod
     def prove(
-        cls, signer: Identity, fleet: str, log: Sequence[bytes], indices: Iterable[int]
+        cls,
+        signer: Identity,
+        origin: str,
+        log: Sequence[bytes],
+        indices: Iterable[int],
+        cosignatures: Iterable[tuple[bytes, bytes]] = (),
     ) -> "Excerpt":
         tree = Tree(log)
-        checkpoint = msgspec.json.encode(Checkpoint(fleet, len(log), tree.root))
         return cls(
-            dsse.sign(signer, CHECKPOINT_TYPE, checkpoint),
+            Checkpoint(origin, tree.size, tree.root).note(signer, cosignatures),
             [Inclusion(i, log[i].decode(), tree.proof(i)) for i in sorted(set(indices))],
+            signer.handovers,
         )
 
     def verified(self, key: bytes, fleet: str) -> dict[bytes, int]:
         """The place in the log of each entry, by its bytes."""
-        checkpoint = from_json(self.checkpoint.verified(key, CHECKPOINT_TYPE), Checkpoint)
-        if checkpoint.fleet != fleet:
+        origin, size, root = self.head(key)
+        if origin.rpartition("/")[0] != origin_of(fleet, 0).rpartition("/")[0]:
             raise VerificationError("the checkpoint belongs to another fleet")
         for item in self.entries:
-            verify_inclusion(
-                item.entry.encode(), item.index, checkpoint.size, item.proof, checkpoint.root
-            )
+            verify_inclusion(item.entry.encode(), item.index, size, item.proof, root)
         return {item.entry.encode(): item.index for item in self.entries}
+
+    def head(self, key: bytes) -> Checkpoint:
+        if isinstance(self.checkpoint, str):
+            return Note(self.checkpoint).verified(heir(key, self.handovers))
+        stated = from_json(self.checkpoint.verified(key, _EARLIER_CHECKPOINT), _EarlierCheckpoint)
+        return Checkpoint(origin_of(stated.fleet, 0), stated.size, stated.root)
+
+
+class Witnesses(Struct, frozen=True):
+    """Cosigned checkpoints, each at a release. The coordinator vouches for whose keys they are."""
+
+    keys: list[bytes]
+    excerpts: list[Excerpt]
+
+    def of(self, entries: Iterable[Entry], key: bytes, fleet: str) -> set[bytes]:
+        """The keys that have cosigned a log with all of these entries."""
+        needed, found = set(map(leaf, entries)), set[bytes]()
+        for each in self.excerpts:
+            if needed <= each.verified(key, fleet).keys() and isinstance(each.checkpoint, str):
+                found |= Note(each.checkpoint).witnesses(self.keys)
+        return found
 
 
 def leaf(entry: Entry) -> bytes:
     return msgspec.json.encode(entry)
-
-
-def leaf_hash(entry: bytes) -> bytes:
-    return sha256(b"\x00" + entry)
-
-
-def _node_hash(left: bytes, right: bytes) -> bytes:
-    return sha256(b"\x01" + left + right)
-
-
-class Tree:
-    """RFC 6962's Merkle tree, level by level. An unpaired node moves up unchanged."""
-
-    def __init__(self, entries: Sequence[bytes]) -> None:
-        self._levels = [[leaf_hash(entry) for entry in entries]]
-        while len(level := self._levels[-1]) > 1:
-            parents = list(map(_node_hash, level[::2], level[1::2]))
-            self._levels.append(parents + level[2 * len(parents) :])
-
-    @property
-    def root(self) -> bytes:
-        return self._levels[-1][0] if self._levels[0] else sha256(b"")
-
-    def proof(self, index: int) -> list[bytes]:
-        siblings = (((index >> height) ^ 1, level) for height, level in enumerate(self._levels))
-        return [level[sibling] for sibling, level in siblings if sibling < len(level)]
-
-
-def verify_inclusion(
-    entry: bytes, index: int, size: int, proof: Sequence[bytes], root: bytes
-) -> None:
-    if not 0 <= index < size:
-        raise VerificationError(f"entry {index} lies outside a log of {size}")
-    node, last, siblings = leaf_hash(entry), size - 1, list(proof)
-    while last and siblings:
-        if index % 2:
-            node = _node_hash(siblings.pop(0), node)
-        elif index < last:
-            node = _node_hash(node, siblings.pop(0))
-        index, last = index // 2, last // 2
-    if last or siblings or node != root:
-        raise VerificationError("a log entry is not included in the signed checkpoint")

@@ -79,7 +79,7 @@ def verify(data: bytes, key: bytes) -> Removal:
         if signed.subject != _subject(removal) or removal.after.parent != removal.before.digest:
             raise VerificationError("its models do not follow one another")  # 2
         places = receipt.log.verified(key, removal.fleet)  # 3
-        _check_order(places, entries(removal, receipt.payload))  # 4
+        _check_order(places, entries(removal, receipt.content))  # 4
         _check_consent(removal)  # 5
     except Rejected as error:
         raise VerificationError(str(error)) from error
@@ -87,7 +87,8 @@ def verify(data: bytes, key: bytes) -> Removal:
 
 
 def _subject(removal: Removal) -> list[_Subject]:
-    return [_Subject("model", {"sha256": removal.after.digest})]
+    digests = {"model": removal.after.digest, "model.rescind": removal.model_file}
+    return [_Subject(name, {"sha256": digest}) for name, digest in digests.items() if digest]
 
 
 def _check_order(places: dict[bytes, int], needed: list[Entry]) -> None:
@@ -114,8 +115,8 @@ def _check_consent(removal: Removal) -> None:
             previous = watched.commitment.digest
 
 
-def verify_descent(proof: bytes, key: bytes, removal: Removal, model: Model) -> None:
-    """`proof` is an excerpt of the log that holds every release from the one to the other."""
+def verify_descent(proof: bytes, key: bytes, removal: Removal, model: Model) -> list[ModelReleased]:
+    """Every release from the cleaned model to this one, by an excerpt of the log."""
     try:
         places = from_json(proof, Excerpt).verified(key, removal.fleet)
         line = [from_json(entry, ModelReleased) for entry in sorted(places, key=places.__getitem__)]
@@ -125,3 +126,4 @@ def verify_descent(proof: bytes, key: bytes, removal: Removal, model: Model) -> 
     unbroken = all(later.parent == earlier.digest for earlier, later in pairwise(line))
     if not unbroken or ends != (removal.after, model.version, model.digest):
         raise VerificationError("the log does not lead from the cleaned model to this one")
+    return line

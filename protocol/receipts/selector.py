@@ -17,8 +17,9 @@ from msgspec import Meta, Struct
 from msgspec.structs import astuple, replace
 
 from protocol import origins
+from protocol.crypto.keys import framed
 from protocol.errors import InvalidInput
-from protocol.origins import LOCAL, Calendar
+from protocol.origins import LOCAL, Calendar, microseconds
 
 MOST_NETWORKS = 100
 MOST_REFERENCE = 200  # characters
@@ -81,6 +82,14 @@ class Selector(Struct, frozen=True, omit_defaults=True):
     @property
     def id(self) -> str:
         return self.salt.hex()
+
+    def terms(self) -> bytes:
+        """All that it selects by, for a commitment."""
+        times = (str(microseconds(t)) if t else "" for t in (self.asked, self.since, self.until))
+        networks = (f"{each.bits}/{each.prefix}/{each.digest}" for each in self.networks)
+        return framed(
+            self.salt, *times, str(int(self.keep_out)), str(int(self.is_keyed)), *networks
+        )
 
     @property
     def cutoff(self) -> int:

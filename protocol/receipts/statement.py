@@ -8,6 +8,7 @@ from msgspec import Struct
 from protocol.crypto.keys import Signed, framed, sha256
 from protocol.model.canary import Canary
 from protocol.model.manifest import Version
+from protocol.origins import microseconds
 from protocol.receipts.commitment import Commitment
 from protocol.receipts.log import ModelReleased
 from protocol.receipts.selector import Found, Selector
@@ -48,6 +49,7 @@ class DeletionRequest(Struct, frozen=True):
     reference: str = ""  # the asker's own, such as a case number
     # Of an erasure, whose scope is "rows". Without subjects, the operator's covers every device.
     selector: Selector | None = None
+    binding: int = 1  # which form its commitment has. Releases before 0.3.0 had the first
 
     @property
     def of_devices(self) -> bool:
@@ -63,7 +65,10 @@ class DeletionRequest(Struct, frozen=True):
 
     def commitment(self) -> str:
         fields = (self.salt, str(self.number), self.scope, *self.subjects)
-        return sha256(framed("rescind/request", *fields)).hex()
+        if self.binding == 1:
+            return sha256(framed("rescind/request", *fields)).hex()
+        terms = str(microseconds(self.received)), self.selector.terms() if self.selector else b""
+        return sha256(framed("rescind/request/2", *terms, *fields)).hex()
 
 
 class CanaryTest(Struct, frozen=True):
@@ -154,6 +159,7 @@ class Removal(Struct, frozen=True):
     diagnostics: dict[str, float] = {}  # what the method saw on its way; no verdict rests on it
     erased: Erased | None = None
     stage: int = 1  # each receipt of a request sums up all its stages so far
+    model_file: str = ""  # the SHA-256 of the file of the model `after`
 
     @property
     def is_final(self) -> bool:

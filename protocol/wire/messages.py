@@ -8,6 +8,8 @@ from msgspec import Meta, Struct
 
 from protocol.crypto.keys import Bytes32, PublicKeys, Signed, sha256
 from protocol.model.manifest import Version
+from protocol.receipts.inputs import Listing
+from protocol.receipts.log import ModelReleased
 from protocol.receipts.selector import Selector
 from protocol.transport.broker import Access
 
@@ -78,6 +80,35 @@ class Compliance(Struct, frozen=True, omit_defaults=True):
     ] = {}  # of labels, by number
 
 
+class Witnessed(Struct, frozen=True, array_like=True):
+    """How far a device has followed the log."""
+
+    version: Version  # of the latest release that it was shown
+    epoch: Count  # and the size of the latest checkpoint that it believes
+    size: Count
+    cosignature: Annotated[bytes, Meta(max_length=72)] = b""  # unless a check has failed
+    alarm: ShortText = ""
+
+
+class Listed(Struct, frozen=True, array_like=True):
+    listing: Listing
+    index: Count
+    size: Count
+    proof: list[Bytes32]
+
+
+class ReleaseProof(Struct, frozen=True, array_like=True):
+    """That a release ends a log which has only grown, and what it says of one device."""
+
+    release: ModelReleased
+    size: Count
+    inclusion: list[Bytes32]  # which gives the root
+    signature: bytes  # of the checkpoint
+    old_size: Count  # as in the hello
+    consistency: list[Bytes32]
+    listed: Listed | None
+
+
 class _Message(Struct, frozen=True, tag=str.lower, tag_field="t", omit_defaults=True):
     pass
 
@@ -136,6 +167,7 @@ class Hello(_Message, frozen=True):
     health: Health | None = None
     compliance: Compliance = Compliance()
     is_probe: bool = False  # from `doctor`, where no agent runs
+    witnessed: Witnessed | None = None
 
 
 class Relocation(Struct, frozen=True, omit_defaults=True):
@@ -169,6 +201,7 @@ class Standing(_Message, frozen=True):
     erase: list[Selector] = []  # orders that its `wipe` does not answer yet
     move: Relocation | None = None
     orders: Orders | None = None  # unless its hello has their digest
+    proof: ReleaseProof | None = None  # of a new release, where no `Deploy` brings it
 
 
 class Deploy(_Message, frozen=True):
@@ -176,6 +209,7 @@ class Deploy(_Message, frozen=True):
 
     manifest: Signed
     parts: list[bytes]
+    proof: ReleaseProof | None = None  # unless the device has seen this release
 
 
 class Task(_Message, frozen=True):

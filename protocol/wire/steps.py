@@ -10,6 +10,7 @@ from protocol.model.encoder import Encoder
 from protocol.model.manifest import Description, Graphs
 from protocol.model.statistics import PackedStatistics
 from protocol.model.tensors import Tensor
+from protocol.receipts.inputs import SignedInput
 from protocol.receipts.selector import Selector
 from protocol.wire.messages import MAX_CLASSES, ClassCounts, Count
 
@@ -17,6 +18,7 @@ MOST_JUDGED = 2000  # held-back rows of one class, on one device
 # Even steps in the log-odds, since a threshold may lie very near to 0 or to 1.
 SCORE_EDGES = (*(1 / (1 + math.exp(-step / 32)) for step in range(-512, 513)), 1.0)
 
+Serial = Annotated[int, Meta(ge=0, le=2**62)]
 Label = Annotated[int, Meta(ge=0, lt=MAX_CLASSES)]
 StepCount = Annotated[int, Meta(ge=1, le=100_000)]
 Rate = Annotated[float, Meta(ge=0, le=1000)]
@@ -168,12 +170,15 @@ class Tally(_Step, frozen=True):
     recount: bool = False  # count only what is left of that tally's rows
     without: Selector | None = None  # for a trial: as if these flows had been erased too
     held: Annotated[list[Count], Meta(max_length=8)] = []  # all tallies that a model may come from
+    device: Annotated[str, Meta(max_length=64)] = ""  # its pseudonym
+    serial: Serial = 0  # which grows from task to task. Without one, nothing is signed
 
 
 class Tallied(Struct, frozen=True):
     packed: PackedStatistics = field(name="sheet")
     is_change: bool  # from the known statistics
     number: Count  # by which a recount can name these rows
+    signed: SignedInput | None = None  # for all of its counts, also where it sends their change
 
 
 class Evaluate(_Step, frozen=True):

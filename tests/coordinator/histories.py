@@ -11,11 +11,12 @@ import numpy as np
 
 from edge_sdk import verify
 from edge_sdk.common.verification import canary_z
+from edge_sdk.store import witness
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
 from protocol.receipts.selector import opening
 from protocol.receipts.withdrawal import withdrawal_id
-from tests.coordinator.probes import assert_ledger_adds_up, entries
+from tests.coordinator.probes import assert_ledger_adds_up, entries, operator
 from tests.places import SERVER, holds_address, packed
 
 LEAST_TRACE = 4  # the z from which a canary that is gone shows forgetting
@@ -138,6 +139,17 @@ class Witness:
             for removal in self.receipts.values():
                 self._stays_removed(removal)
             self._counts_no_removed_row()
+        for name, device in self.fleet.devices.items():
+            assert not witness.memory(device).alarms, f"{name} accuses an honest coordinator"
+
+    def audit(self):
+        """Today's forest is recomputed for each request that the log still has."""
+        store, line = self.fleet.store, [each.entry for each in self.fleet.store.releases.values()]
+        for request in store.requests.values() if store.release.entry.solve else ():
+            if request.latest and request.latest.removal.after in line:
+                folder = self.archive.with_name(f"audit-{request.number}-{store.model.version}")
+                operator(self.fleet).export(request.number, folder, audit=True)
+                assert verify(folder, self.key, recompute=True).assurance.recomputed
 
     def unanswered(self, disk):
         """The disk's withdrawals for which it holds neither a receipt nor a reason."""

@@ -9,10 +9,11 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from coordinator import Coordinator
-from coordinator.models.forest import ridge
+from coordinator.models.forest.solving import by_cholesky
 from coordinator.store.ledger import FULL_WEIGHT, HOUSE, OwnerStatistics
 from edge_sdk.agent.worker import Worker
 from protocol.errors import RescindError
+from protocol.model import ridge
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Classes
 from protocol.model.statistics import Statistics
@@ -126,7 +127,7 @@ def test_the_head_is_the_ridge_solution_on_the_rows_themselves():
     by_class = ([(leaves[labels == c], np.ones((labels == c).sum(), int))] for c in range(3))
 
     totals = Statistics.count(by_class, 12) * FULL_WEIGHT
-    table = HEAD.solve(totals, np.ones(12, bool), Classes(["a", "b", "c"], [0]))
+    table = HEAD.solve(totals, np.ones(12, bool), Classes(["a", "b", "c"], [0]), 3, by_cholesky)
 
     features, weights = (
         np.eye(12)[leaves].sum(axis=1),
@@ -222,7 +223,7 @@ def test_a_device_weighs_no_more_than_30000_rows(fleet):
             own * FULL_WEIGHT + loud.weighted(),
             np.ones(model.encoder.leaves, bool),
         )
-        return HEAD.solve(totals, every_leaf, model.classes)
+        return HEAD.solve(totals, every_leaf, model.classes, model.encoder.width, by_cholesky)
 
     assert (
         np.abs(solved(3_000_000) - solved(30_000)).max()

@@ -400,6 +400,7 @@ class History(RuleBasedStateMachine):
         assert "awaiting" not in {request.state for request in self.operator.requests()}
         self.fleet.service.idle(2)
         self.the_folders_agree()
+        self.witness.audit()
         revoked = {device.name for device in self.operator.devices() if device.revoked}
         for name, disk in self.disks.items():
             if name not in revoked and self.witness.memory.disks.get(name) is disk:

@@ -178,3 +178,25 @@ def test_a_request_about_an_address_leads_to_a_certificate(shell, tmp_path):
     (tmp_path / "digest.py").write_text(blocks(DOCS / "receipts.md", "python")[0])
     subject = shell.json("rescind verify request-1 --dir fleet")["removal"]["after"]["digest"]
     assert shell.run("cd fleet && python ../digest.py").stdout == f"{subject}\n"
+
+
+@pytest.mark.long
+def test_an_auditor_recomputes_a_removal_with_the_device_install_alone(shell, tmp_path):
+    with ExitStack() as stack:
+        fleet = Coordinator.create(tmp_path / "fleet", classes=["Scan"], broker="embedded")
+        stack.enter_context(fleet)
+        for ticket in fleet.enroll("shop", "office", "depot", into=tmp_path):
+            device = stack.enter_context(Device.join(ticket, tmp_path / ticket.stem))
+            until(lambda device=device: device.status().model, "the first model")
+            for kind in ("Benign", "Scan"):
+                device.add([each.record() for each in connections(99, kind)], label=kind)
+        until(lambda: all(device.rows > 100 for device in fleet.devices()), "rows")
+        fleet.train()
+        removal, export, check, status = "".join(blocks(DOCS / "auditing.md", "sh")).splitlines()
+        shell.run(removal)
+        until(lambda: not fleet.status().unconfirmed, "the gateways")
+        shell.run(export)
+    shell.hide("torch", "scipy", "sklearn", "onnxruntime")
+
+    assert shell.run(check).stdout.endswith(blocks(DOCS / "auditing.md", "text")[0])
+    assert "checked and cosigned the release of 1.3" in shell.run(status).stdout

@@ -10,24 +10,38 @@ import pytest
 from coordinator.store.folder import Store
 from edge_sdk.agent.loop import Agent
 from edge_sdk.common.readers.flows import Batch
-from edge_sdk.store import withdrawing
+from edge_sdk.store import withdrawing, witness
 from edge_sdk.store.folder import DeviceStore
 from protocol.crypto.keys import Identity
+from protocol.crypto.merkle import Tree
 from protocol.errors import StorageFault
 from protocol.model.manifest import Model, Version
 from protocol.model.tensors import Tensor
+from protocol.receipts.checkpoints import Checkpoint, origin_of
+from protocol.receipts.log import ModelReleased, leaf
 from protocol.receipts.withdrawal import Wipe, acknowledgement
 from protocol.transport.memory import MemoryBroker
 from protocol.wire.channel import Channel, Received
 from protocol.wire.envelope import EnvelopeCodec
-from protocol.wire.messages import Deploy, Hello, Missed, Outcome, Ping, Poke, Standing, Task
+from protocol.wire.messages import (
+    Deploy,
+    Hello,
+    Missed,
+    Outcome,
+    Ping,
+    Poke,
+    ReleaseProof,
+    Standing,
+    Task,
+)
 from protocol.wire.steps import Train, Update
 from protocol.wire.topics import COORDINATOR
 from tests.support import SPLIT
 
 
 class Peer:
-    def __init__(self, folder, identity):
+    def __init__(self, folder, identity, log):
+        self.log = log
         self.store, self.identity, broker = DeviceStore(folder), identity, MemoryBroker()
         self.fleet, self.first = self.store.profile.fleet, self.store.model()
         self.agent = Agent(self.store, broker.connect(self.fleet.topics.inbox("d0")))
@@ -59,7 +73,26 @@ class Peer:
             signer or self.identity, fleet=self.fleet.id, version=version, network="edge",
             **content | changes,
         )  # fmt: skip
-        return Deploy(new.signed, [p for d, p in new.parts.items() if d not in model.parts])
+        parts = [part for digest, part in new.parts.items() if digest not in model.parts]
+        return Deploy(new.signed, parts, self.logged(new) if ahead > 0 and not signer else None)
+
+    def logged(self, model):
+        """The proof of a log that has grown by this model."""
+        release = ModelReleased(model.version, model.digest, self.first.digest)
+        self.log.append(leaf(release))
+        tree, seen = Tree(self.log), witness.memory(self.store).size
+        signature = self.identity.sign(
+            Checkpoint(origin_of(self.fleet.id, 1), tree.size, tree.root).text
+        )
+        return ReleaseProof(
+            release,
+            tree.size,
+            tree.proof(tree.size - 1),
+            signature,
+            seen,
+            tree.consistency(seen),
+            None,
+        )
 
     def stated(self):
         (hello,) = self.say(Ping())
@@ -77,7 +110,7 @@ class Peer:
 def peer(folder, templates, tmp_path):
     store = Store(shutil.copytree(templates / "trained/fleet", tmp_path / "fleet"))
     with closing(store.database):
-        return Peer(folder, store.identity)
+        return Peer(folder, store.identity, store.log.leaves())
 
 
 def test_a_ping_gets_the_devices_state(peer):

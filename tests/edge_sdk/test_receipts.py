@@ -1,7 +1,9 @@
 """One real receipt, and every way to spoil it."""
 
+import hashlib
 import json
 import shutil
+from datetime import timedelta
 from types import SimpleNamespace
 
 import msgspec
@@ -16,7 +18,9 @@ from protocol.crypto.keys import Identity
 from protocol.model.manifest import Model, Version
 from protocol.model.tensors import Tensor
 from protocol.receipts import receipt
+from protocol.receipts.checkpoints import Checkpoint, origin_of
 from protocol.receipts.log import Excerpt, leaf
+from protocol.receipts.selector import Selector
 from protocol.receipts.withdrawal import Withdrawal
 
 pytestmark = pytest.mark.xdist_group("receipts")  # so that `real` is built once
@@ -62,8 +66,8 @@ def reissue(real, order=list, **fields):
     """What a careless coordinator could sign: other statements, or its log in another order."""
     removal = replace(real.removal, **fields)
     signed = dsse.sign(real.signer, receipt.PAYLOAD_TYPE, receipt.statement(removal))
-    log = order([leaf(entry) for entry in receipt.entries(removal, signed.payload)])
-    excerpt = Excerpt.prove(real.signer, removal.fleet, log, range(len(log)))
+    log = order([leaf(entry) for entry in receipt.entries(removal, signed.content)])
+    excerpt = Excerpt.prove(real.signer, origin_of(removal.fleet, 1), log, range(len(log)))
     return receipt.Receipt(*msgspec.structs.astuple(signed), excerpt).to_bytes()
 
 
@@ -87,29 +91,53 @@ def test_the_device_ends_with_an_authentic_receipt_of_its_own_request(real):
 
 def test_a_change_to_any_signed_field_is_refused(real):
     envelope = msgspec.json.decode(real.data, type=receipt.Receipt)
-    statement = json.loads(envelope.payload)
+    statement = json.loads(envelope.content)
     payloads = [msgspec.json.encode(changed) for changed in changes(statement)]
     assert len(payloads) > 60
     for payload in payloads:
         with pytest.raises(VerificationError, match="signature does not match"):
-            receipt.verify(replace(envelope, payload=payload).to_bytes(), real.key)
+            receipt.verify(replace(envelope, payload=dsse.encoded(payload)).to_bytes(), real.key)
 
 
 def test_a_change_to_any_signature_proof_index_entry_or_checkpoint_is_refused(real):
     document = json.loads(real.data)
+    del document["signatures"][0]["keyid"]  # which is only a hint
     assert receipt.verify(json.dumps(document).encode(), real.key) == real.removal
     for changed in changes(document):
         with pytest.raises(VerificationError):
             receipt.verify(json.dumps(changed).encode(), real.key)
 
 
-def test_a_change_to_any_field_of_the_checkpoint_is_refused(real):
+def test_a_change_to_any_line_of_the_checkpoint_is_refused(real):
     envelope = msgspec.json.decode(real.data, type=receipt.Receipt)
-    for changed in changes(json.loads(envelope.log.checkpoint.payload)):
-        checkpoint = replace(envelope.log.checkpoint, payload=msgspec.json.encode(changed))
-        forged = replace(envelope, log=replace(envelope.log, checkpoint=checkpoint))
+    origin, size, root = envelope.log.head(real.key)
+    for changed in (
+        (f"{origin}1", size, root),
+        (origin, size + 1, root),
+        (origin, size, bytes(32)),
+    ):
+        signature = envelope.log.checkpoint.partition("\n\n")[2]
+        note = f"{Checkpoint(*changed).text.decode()}\n{signature}"
+        forged = replace(envelope, log=replace(envelope.log, checkpoint=note))
         with pytest.raises(VerificationError, match="signature does not match"):
             receipt.verify(forged.to_bytes(), real.key)
+
+
+def test_the_log_binds_a_requests_time_and_selector(real):
+    asked, selector = real.removal.request, Selector.of(bytes(16), ["10.0.0.1"])
+    others = [
+        replace(asked, received=asked.received + timedelta(seconds=1)),
+        replace(asked, selector=selector),
+        replace(asked, selector=replace(selector, keep_out=True)),
+        replace(asked, binding=1),
+    ]
+    assert len({each.commitment() for each in (asked, *others)}) == 5
+
+
+def test_the_model_file_is_a_subject(real):
+    statement = json.loads(msgspec.json.decode(real.data, type=receipt.Receipt).content)
+    digest = hashlib.sha256(real.model_file.read_bytes()).hexdigest()
+    assert {"name": "model.rescind", "digest": {"sha256": digest}} in statement["subject"]
 
 
 def test_another_key_is_refused(real):

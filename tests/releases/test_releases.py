@@ -13,6 +13,7 @@ from coordinator import Coordinator
 from coordinator.store.tokens import Tokens, digest
 from coordinator.training.metrics import predictions_on
 from edge_sdk import Device, verify
+from edge_sdk.common.cli.verify import verify_command
 from protocol.wire.ticket import Ticket
 from tests.places import HOST, holds_address, placed, records
 from tests.releases import networks
@@ -118,12 +119,15 @@ def test_the_fleet_goes_on_with_its_open_request_and_trains(kept):
         assert fleet.devices["d3"].model().digest == fleet.model.digest
 
 
-def test_receipts_and_the_bundle_verify(kept):
+def test_receipts_and_the_bundle_verify_as_attested_only(kept, capsys):
     files = [*sorted(kept.glob("fleet/receipts/*.json")), kept / "bundle"]
 
     scopes = [verify(file, kept / "fleet/coordinator.pub").removal.request.scope for file in files]
 
     assert scopes == ["device", "rows", "class", "own", "device"]
+    for file in files:
+        verify_command("NONE")(file, kept / "fleet/coordinator.pub")
+        assert "Proof: attested only" in capsys.readouterr().out
 
 
 def test_the_backup_restores(kept):

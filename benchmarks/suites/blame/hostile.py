@@ -19,11 +19,13 @@ from coordinator.service import judging, runs
 from coordinator.training import aggregation
 from coordinator.training.aggregation import Aggregate
 from coordinator.training.metrics import predictions_on
+from edge_sdk.agent import forest
 from edge_sdk.agent.worker import Worker
 from edge_sdk.store.folder import DeviceStore
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
 from protocol.model.tensors import Tensor
+from protocol.receipts.inputs import Hasher
 from protocol.wire.steps import Tallied, Tally, Train, Update
 
 HONEST = "none"
@@ -45,7 +47,9 @@ class Scaling(Worker):
 
     def tally(self, model: Model, step: Tally, excluded: list[int]) -> Tallied:
         honest = super().tally(model, replace(step, known=b""), excluded)
-        return replace(honest, packed=(honest.packed.unpack() * self._factor).pack())
+        scaled = honest.packed.unpack() * self._factor
+        signed = forest.sign(self.store, model, step, Hasher.of(scaled, model.encoder))
+        return replace(honest, packed=scaled.pack(), signed=signed)
 
 
 BOUNDS: dict[str, Aggregate] = {

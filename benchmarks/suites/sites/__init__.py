@@ -4,7 +4,16 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks.suites.sites import crowds, gate, leakage, leaving, memory, quality, report
+from benchmarks.suites.sites import (
+    auditing,
+    crowds,
+    gate,
+    leakage,
+    leaving,
+    memory,
+    quality,
+    report,
+)
 from benchmarks.suites.sites.report import describe, targets
 from benchmarks.suites.sites.spaces import DealtSpace, SiteSpace, with_model
 from benchmarks.suites.sites.splits import IOT_23, TON_IOT, is_site_set
@@ -16,7 +25,7 @@ __all__ = ["DATA", "SEEDS", "describe", "measure", "targets", "workspaces"]
 
 DATA = (TON_IOT, IOT_23, UNSW_NB15, RT_IOT2022)
 SEEDS = (1, 2, 3, 4, 5)
-_DRAWS, _POISONED_RUNS, _INSTALMENTS, _FURTHER_RUNS = 10, 2, 10, 3
+_POISONED_RUNS, _INSTALMENTS, _FURTHER_RUNS = 4, 10, 3
 _REPEATS = 3  # of a timed removal
 
 Arms = dict[str, Callable[[], Figures]]
@@ -45,8 +54,8 @@ def arms(space: Workspace) -> Arms:
         report.CORRECTED: partial(quality.corrected, forest),
         report.TOLD: partial(quality.lightgbm, forest, told_sites=True),
         report.LEAKAGE: partial(leakage.measure, forest),
+        report.KEPT_ROW: partial(auditing.kept_rows, forest),
         report.HALF_LEAVE: partial(leaving.half_leave, forest),
-        report.HALVED: partial(gate.halved_recall, forest, _DRAWS),
         report.POISONED: partial(gate.poisoned_runs, forest, _POISONED_RUNS),
         report.HONEST_FOREST: partial(gate.honest_instalments, forest, _INSTALMENTS),
         report.ALONE: partial(quality.each_alone, forest),
@@ -66,6 +75,7 @@ def _at_scale(space: SiteSpace) -> Arms:
     found |= {
         report.among(n): partial(crowds.removal_times, cut, n, _REPEATS) for n in report.CROWDS
     }
+    found[report.AUDIT] = partial(auditing.cost, cut, 1000)
     if space.is_first:
         forest = with_model(space, "forest")
         found[report.MEMORY] = partial(memory.agent_peak, forest, report.COUNTED_ROWS)

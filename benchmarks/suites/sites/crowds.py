@@ -19,11 +19,11 @@ from coordinator.fleet.wipes import Wipes
 from coordinator.models.forest import solving
 from coordinator.requests import receipts
 from coordinator.store.folder import Store
-from coordinator.store.ledger import OwnerStatistics
 from coordinator.store.records import Member
 from coordinator.training import release
 from protocol.crypto.keys import Identity
 from protocol.errors import RescindError
+from protocol.receipts.inputs import Hasher, Statement
 from protocol.wire.messages import PROTOCOL
 
 _SILENCE_SECONDS = 600.0  # simulated; by then the roster has stopped calling absent devices
@@ -60,10 +60,24 @@ def crowd(space: Workspace, size: int) -> Iterator[tuple[Simulator, list[str]]]:
         with store.database.transaction():
             sheets = list(itertools.islice(itertools.cycle(counts), size))
             sheets.sort(key=lambda sheet: -sheet.packed.size)
-            members = [_admit(store, f"d{n}", sheet, draw) for n, sheet in enumerate(sheets)]
-            for member, sheet in zip(members, sheets, strict=True):
-                owned = replace(sheet, owner=member.pseudonym, source=member.source)
-                draft.statistics[member.pseudonym] = owned
+            identities = [Identity(draw.randbytes(32)) for _ in sheets]
+            members = [_admit(store, f"d{n}", each, draw) for n, each in enumerate(identities)]
+            serial, names = (
+                store.log.note_asking(m.pseudonym for m in members),
+                store.model.classes.names,
+            )
+            hashers = {
+                each.owner: Hasher.of(each.packed.unpack(), draft.encoder) for each in counts
+            }
+            for member, identity, sheet in zip(members, identities, sheets, strict=True):
+                statement = Statement(member.pseudonym, serial, [], [])
+                signed = hashers[sheet.owner].sign(
+                    identity, store.config.fleet.id, names, statement
+                )
+                member.counts = sheet.packed.rows
+                draft.statistics[member.pseudonym] = replace(
+                    sheet, owner=member.pseudonym, source=member.source, signed=signed
+                )
             solving.solve(fleet.service.env, draft)
             model = release.successor(store, draft, store.model.classes)
             release.put_in_service(store, draft, model, "a crowd's counts")
@@ -73,11 +87,11 @@ def crowd(space: Workspace, size: int) -> Iterator[tuple[Simulator, list[str]]]:
         yield fleet, [member.name for member in members]
 
 
-def _admit(store: Store, name: str, counts: OwnerStatistics, draw: random.Random) -> Member:
+def _admit(store: Store, name: str, identity: Identity, draw: random.Random) -> Member:
     enrolment.enroll(store, name, replace=False, entropy=draw.randbytes)
     with store.members.edit(name) as member:
         member.invitation.used, member.state, member.speaks = True, "active", PROTOCOL
-        member.keys, member.counts = Identity(draw.randbytes(32)).public, counts.packed.rows
+        member.keys = identity.public
         Wipes(store).begin(member, member.keys.signing)
     return member
 

@@ -9,7 +9,6 @@ from benchmarks.simulator import Simulator
 from benchmarks.suites.sites.quality import train_and_promote, trained
 from benchmarks.suites.sites.spaces import SiteSpace
 from benchmarks.workspace import Figures
-from coordinator.audit import gate
 from coordinator.store.folder import Store
 from coordinator.store.scores import HELD
 from coordinator.training.metrics import Predictions
@@ -22,32 +21,6 @@ _POISON_COPIES = 5
 _SHORT_ROUNDS = 3
 
 Sites = dict[str, list[Cell]]
-
-
-def halved_recall(space: SiteSpace, draws: int) -> Figures:
-    """For each class of each site with enough held-back rows, so many made-up runs.
-
-    A run changes nothing else. A lost attack row is called another attack, which is the hardest
-    case: the site detects as many attacks as before.
-    """
-    sites, classes = _served_scores(space), space.dataset.classes
-    random, nothing = np.random.default_rng(space.seed), Predictions.paired([], classes)[0]
-    runs = held = 0
-    for site, label in _victims(sites):
-        answers = [c.before for c in sites[site] if c.label == label for _ in range(c.rows)]
-        rest = [cell for cell in sites[site] if cell.label != label]
-        wrong = [index for index in classes.live if index not in (label, *classes.benign)]
-        for _ in range(draws):
-            before = random.choice(answers, HELD_BACK, replace=False)
-            if not (before == label).any():  # there is no recall to halve
-                continue
-            lost = (before == label) & (random.random(HELD_BACK) < 0.5)
-            after = np.where(lost, random.choice(wrong), before)
-            pairs = Counter(zip(before.tolist(), after.tolist(), strict=True))
-            cells = [*rest, *(Cell(label, *pair, rows) for pair, rows in pairs.items())]
-            ruling = gate.rule(nothing, nothing, sites | {site: cells}, is_blank=False)
-            runs, held = runs + 1, held + (ruling.outcome != "released")
-    return {"runs": runs, "held": held}
 
 
 def poisoned_runs(space: SiteSpace, most: int) -> Figures:

@@ -34,9 +34,10 @@ _TO_KEEP = {
 }
 _BEHIND_TOLD = {Path(TON_IOT).name: 1, Path(IOT_23).name: 2}  # points, at most
 HALF_LEAVE, MEMORY = "half of the sites leave", f"an agent with {COUNTED_ROWS:,} rows"
-HALVED, POISONED = "runs that halve a recall, drawn", "runs that halve a recall, poisoned"
+KEPT_ROW, AUDIT = "one row is kept", "an audit of 1,000 devices"
+POISONED = "poisoned runs that halve a recall"
 HONEST_FOREST, HONEST_EDGE = "honest runs of forest", "honest runs of edge"
-_GATE_ARMS = (HALVED, POISONED, HONEST_FOREST, HONEST_EDGE)
+_GATE_ARMS = (POISONED, HONEST_FOREST, HONEST_EDGE)
 
 
 def among(size: int) -> str:
@@ -66,6 +67,9 @@ def _on_sites(data: str, group: list[Trial]) -> list[Target]:
         target(f"{data}: macro-F1, forest less {POOLED}", gap, ">=", -1),
         target(f"{data}: macro-F1, {CORRECTED} less {TOLD}", behind, ">=", -_BEHIND_TOLD[data]),
     ]
+    found.append(
+        target(f"{data}: % caught where {KEPT_ROW}", values(group, KEPT_ROW, "caught"), ">=", 100)
+    )
     share = paired(group, "edge", POOLED, "macro_f1", operator.truediv)
     found.append(target(f"{data}: macro-F1, edge over {POOLED}", share, ">=", _EDGE_SHARES[data]))
     for rows in (EVERYWHERE, STAYING):
@@ -75,7 +79,7 @@ def _on_sites(data: str, group: list[Trial]) -> list[Target]:
     for arm in _GATE_ARMS:
         runs, held = _counted(group, arm)
         name, share = f"{data}: % held of {runs:,} {arm}", [100 * held / runs] if runs else []
-        is_harmful = arm in (HALVED, POISONED)
+        is_harmful = arm == POISONED
         found.append(target(name, share, ">=", 95) if is_harmful else target(name, share, "<=", 5))
     return found
 
@@ -89,6 +93,9 @@ def _at_scale(data: str, group: list[Trial]) -> list[Target]:
         target(f"{data}: macro-F1, {CUT} less {POOLED}", gap, ">=", -1),
         target(f"{data}: bytes to train, forest over edge", moved, "<", 0.1),
         target(f"{data}: slowest seconds of {large} over {small}", slower, "<=", 2),
+        target(f"{data}: slowest seconds of {large}", values(group, large, "slowest"), "<=", 1),
+        target(f"{data}: {AUDIT}, in removals", values(group, AUDIT, "removals"), "<=", 10),
+        target(f"{data}: bytes to witness", values(group, AUDIT, "witness bytes"), "<=", 2000),
         target(f"{data}: peak MiB of {MEMORY}", values(group, MEMORY, "correction"), "<", 100),
     ]
 

@@ -32,7 +32,9 @@ def attribute(ledger: Drafting, mistakes: Mistakes, paused: set[str]) -> Attribu
     leaves = base.encoder.encode(mistakes.flows).astype(np.int64)
     pull = np.zeros((width, len(classes.names)))
     np.add.at(pull, leaves, mistakes.directions()[:, None] / len(leaves))
-    votes = (system.solve(pull) * system.tilts / system.unit).T.ravel()  # by class, then leaf
+    votes = (
+        system.solve(pull, solving.by_cholesky) * system.tilts / system.unit
+    ).T.ravel()  # by class, then leaf
     owners = {o: owned for o, owned in ledger.statistics(draft).items() if o not in paused}
     leads = {
         owner: owned.weight * float(rows.counts @ votes[rows.cells // width])

@@ -47,8 +47,9 @@ def _ask(
     def step(device: Participant) -> Tally:
         owned, tallies = held[device.name], env.ledger.tallies_of(device.pseudonym)
         known = (owned.packed.digest(), owned.tally) if owned else (b"", 0)
-        return Tally(*known, other, recount, held=tallies)
+        return Tally(*known, other, recount, held=tallies, device=device.pseudonym, serial=serial)
 
+    serial = env.note_counting(devices) if encoder.forest and encoder.forest.partitions else 0
     steps = {device.name: step(device) for device in devices}
     replies = env.ask(
         steps, lambda data: (unpack(data, _REPLY), sha256(data)), env.seed(), env.timeout
@@ -58,11 +59,18 @@ def _ask(
         (reply, _), owned = replies[device.name], held[device.name]
         try:
             counted = _checked(env, encoder, owned, reply, recount)
+            if serial:
+                _check_signature(env, encoder, device, serial, reply, counted)
         except Rejected as rejection:
             env.drop(rejection)
             continue
         draft.statistics[device.pseudonym] = OwnerStatistics.of(
-            device.pseudonym, device.source, counted, encoder.leaves, tally=reply.number
+            device.pseudonym,
+            device.source,
+            counted,
+            encoder.leaves,
+            tally=reply.number,
+            signed=reply.signed if serial else None,
         )
         accepted.append(device)
     digests = {device.pseudonym: replies[device.name][1] for device in accepted}
@@ -87,6 +95,22 @@ def _checked(
     if recount and statistics.exceeds(before):
         raise Rejected("implausible", "a count rose in a removal")
     return statistics
+
+
+def _check_signature(
+    env: Environment,
+    encoder: Encoder,
+    device: Participant,
+    serial: int,
+    reply: Tallied,
+    counted: Statistics,
+) -> None:
+    """Or one device could make every later audit fail."""
+    if not (signed := reply.signed) or signed.key != device.key:
+        raise Rejected("bad signature", "it has not signed its counts")
+    stated = signed.verified(env.fleet_id, counted, encoder, env.model.classes)
+    if (stated.device, stated.serial, len(stated.parts)) != (device.pseudonym, serial, env.classes):
+        raise Rejected("bad signature", "it has signed for another task")
 
 
 def count_own_rows(env: Environment, draft: Draft, *, recount: bool = False) -> None:

@@ -8,10 +8,10 @@ import numpy as np
 
 from coordinator.models.family import Disagreement
 from coordinator.models.forest import solving
-from coordinator.models.forest.ridge import by_leaf
 from coordinator.store.ledger import Balance, Draft, Drafting
 from protocol.arrays import Ints
 from protocol.model.manifest import Classes
+from protocol.model.ridge import by_leaf
 from protocol.model.statistics import Statistics
 
 _LEAST_ROWS = 20

@@ -32,7 +32,7 @@ def pruned(env: Environment, sources: set[str]) -> Draft:
         draft = Draft.from_base(_with_only(base, trees := standing(base, sources), env.classes))
     owners = env.ledger.statistics(stored) if draft.base or classes.any() else {}
     for done, owned in enumerate(owners.values()):
-        if draft.base or np.any(owned.packed.rows * classes):
+        if draft.base or np.any(owned.packed.rows * classes) or owned.signed:
             env.progress("rewriting the statistics", done / len(owners))
             draft.statistics[owned.owner] = _without(owned, trees, classes, _forest(base).leaves)
     return draft
@@ -61,8 +61,14 @@ def _without(
     if listed:
         rows = np.frombuffer(listed, COUNTED_ROW)
         listed = rows[~classes[rows["label"]]].tobytes()
+    if signed := owned.signed:  # without its salt, a part's commitment says nothing
+        salts = [
+            (b"", b"") if is_gone else (fixed, grown if trees.all() else b"")
+            for (fixed, grown), is_gone in zip(signed.salts, classes, strict=False)
+        ]
+        signed = replace(signed, salts=salts)
     return OwnerStatistics.of(
-        owned.owner, owned.source, left, width, tally=owned.tally, own_rows=listed
+        owned.owner, owned.source, left, width, tally=owned.tally, own_rows=listed, signed=signed
     )
 
 

@@ -1,18 +1,20 @@
 """Solve a draft's model from the sum of its statistics."""
 
+from collections.abc import Collection
+
 import numpy as np
 
-from coordinator.models.forest import ridge
-from coordinator.store.ledger import HOUSE, Balance, Draft, Drafting, to_fixed
+from coordinator.store.ledger import HOUSE, Balance, Draft, Drafting, Solved, to_fixed
 from coordinator.store.records import device_of_source
 from coordinator.training.aggregation import class_sources
 from coordinator.training.environment import Environment
 from protocol.arrays import Mask
+from protocol.model import ridge
 from protocol.model.manifest import Classes
 from protocol.model.statistics import Statistics
 
 # Chosen on validation rows. Trees that were grown on the rows that they count need more penalty.
-_FIXED, _WITH_OWN_TREES = ridge.Head(ridge=6, tilt=0.3), ridge.Head(ridge=20, tilt=0.35)
+_FIXED, _WITH_OWN_TREES = ridge.Head(ridge=6.0, tilt=0.3), ridge.Head(ridge=20.0, tilt=0.35)
 _SITE_GROWN = ridge.Head(ridge=2, tilt=0.3)
 
 
@@ -31,14 +33,25 @@ def solve_without(ledger: Drafting, draft: Draft, classes: Classes, paused: set[
         *(owned.source for owner in changed if (owned := ledger.statistics_of(draft, owner))),
         *class_sources(totals.rows),
     }
-    solve_from(less(ledger, draft, totals, paused), draft, base, classes)
+    solve_from(less(ledger, draft, totals, paused), draft, base, classes, paused)
 
 
-def solve_from(totals: Statistics, draft: Draft, base: Balance, classes: Classes) -> None:
+def solve_from(
+    totals: Statistics, draft: Draft, base: Balance, classes: Classes, paused: Collection[str] = ()
+) -> None:
     (head, used), draft.encoder = head_of(base), base.encoder
-    if (table := head.solve(totals, used, classes)) is None:
-        table = ridge.blank(len(used), base.encoder.width, classes)
+    table = head.solve(totals, used, classes, base.encoder.width, by_cholesky)
     draft.post(HOUSE, to_fixed(table.astype(np.float32).ravel()) - draft.total)
+    if has_fixed_trees(base):
+        draft.solved = Solved(head, len(classes.names), classes.masked, frozenset(paused))
+
+
+def by_cholesky(upper: np.ndarray, table: np.ndarray) -> np.ndarray:
+    import scipy.linalg
+
+    # The transpose is in LAPACK's order, so that it is factored in place.
+    factor = scipy.linalg.cho_factor(upper.T, lower=True, overwrite_a=True, check_finite=False)
+    return np.asarray(scipy.linalg.cho_solve(factor, table, check_finite=False))
 
 
 def head_of(base: Balance) -> tuple[ridge.Head, Mask]:

@@ -11,7 +11,7 @@ from edge_sdk.common.certificate import certificate
 from edge_sdk.common.cli.options import HERE, AsJson, path_argument, path_option
 from edge_sdk.common.cli.shell import say, say_json
 from edge_sdk.common.storage.layout import KEY_FILE
-from edge_sdk.common.verification import Verification, verify
+from edge_sdk.common.verification import Assurance, Verification, verify
 from protocol.errors import NotFound, Unmet
 from protocol.receipts.statement import Removal, sum_up
 
@@ -36,6 +36,9 @@ def verify_command(folder_variable: str) -> Callable[..., None]:
         opening: Annotated[
             str | None, Option(metavar="HEX", help="For --address, unless the bundle has it.")
         ] = None,
+        recompute: Annotated[
+            bool, Option("--recompute", help="Solve an audit bundle's model again from its inputs.")
+        ] = False,
         as_page: Annotated[
             bool, Option("--certificate", help="Print it in plain words, as a page of HTML.")
         ] = False,
@@ -51,10 +54,15 @@ def verify_command(folder_variable: str) -> Callable[..., None]:
         if key is None and not (folder / KEY_FILE).is_file():
             raise NotFound(f"there is no {KEY_FILE} in {folder}; name the key with --key")
         verification = verify(
-            receipt, key or folder / KEY_FILE, model, address=address, opening=opening
+            receipt,
+            key or folder / KEY_FILE,
+            model,
+            address=address,
+            opening=opening,
+            recompute=recompute,
         )
         if as_page:
-            typer.echo(certificate(verification.removal).encode(), nl=False)
+            typer.echo(certificate(verification.removal, verification.assurance).encode(), nl=False)
         else:
             (say_json if as_json else _describe)(verification)
         if address is not None:
@@ -104,10 +112,38 @@ def _describe(verification: Verification) -> None:
     for retest in verification.retests:
         verdict = "passed" if retest.passed else "failed"
         say(f"Canary test repeated for {retest.device}: {verdict}, z = {retest.z:.2f}")
+    _describe_assurance(verification.assurance)
     say("Authentic: yes")
     is_plain = removal.is_complete and removal.strength != "suppressed"
     caveat = "" if is_plain else f" ({sum_up(removal)})"
     say(f"Forgetting shown: {'yes' if shown else 'no'}{caveat}")
+
+
+def _describe_assurance(assurance: Assurance) -> None:
+    found = assurance.recomputed
+    if not (found or assurance.witnesses):
+        say("Proof: attested only, by the coordinator's own word")
+    else:
+        say("Attested: by the coordinator")
+        say(f"Witnessed: by {assurance.witnesses:,} gateway(s)")
+        say(
+            f"Recomputed: {f'model {found.model}, within {found.tolerance:.1g}' if found else 'no'}"
+        )
+    if assurance.restores:
+        say(f"The log has branched {assurance.restores} time(s) since, by restores from backups")
+    if not found:
+        return
+    counted = {
+        "device(s) signed its inputs": found.devices,
+        "of them have cosigned the list of inputs": assurance.input_witnesses,
+        "rows are the coordinator's own, and rest on its word": found.own_rows,
+        "device(s) were asked to count, and are removed, paused or left out": found.left_out,
+        "input(s) are older than the counts that were last asked for": found.outdated,
+        "input(s) are under a key from before a re-imaging": found.inherited,
+        f"class(es) were not solved for: {_named(found.excluded)}": len(found.excluded),
+    }
+    for text in (f"  {count:,} {text}" for text, count in counted.items() if count):
+        say(text)
 
 
 def _named(devices: list[str]) -> str:

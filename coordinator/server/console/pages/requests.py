@@ -6,7 +6,15 @@ from starlette.responses import Response
 
 from coordinator.models import family_of
 from coordinator.operations.incidents import Trial
-from coordinator.operations.removal import Certificate, Close, Erase, Export, Forget, Retry
+from coordinator.operations.removal import (
+    Certificate,
+    Close,
+    Erase,
+    Export,
+    ExportAudit,
+    Forget,
+    Retry,
+)
 from coordinator.server.console import history
 from coordinator.server.console.context import PAGE_SIZE, Page, Pager, Question, RequestContext
 from coordinator.status import removals, reports
@@ -39,6 +47,7 @@ def show(context: RequestContext) -> Response:
         request=request,
         sites=Pager.fetching(scores, count, context.query),
         models=context.overview.models,
+        can_audit=bool(store.release.entry.solve),
     )
 
 
@@ -115,6 +124,10 @@ def bundle(context: RequestContext) -> Response:
     return context.download(Export(context.named["request"], "model" in context.query))
 
 
+def audit(context: RequestContext) -> Response:
+    return context.download(ExportAudit(context.named["request"]))
+
+
 def tried(context: RequestContext, trial: Trial) -> dict[str, object]:
     """What each site would lose. A network's trial takes minutes, so that has to be asked for."""
     if context.token.groups:
@@ -138,6 +151,7 @@ PAGES = [
     Page("GET /requests/{request:id}", show, for_groups=True),
     Page("POST /requests/{request:id}/retry", retry, show, for_groups=True),
     Page("POST /requests/{request:id}/close", close, show, for_groups=True),
+    Page("POST /requests/{request:id}/audit", audit, show, is_slow=True),
     Page("GET /requests/{request:id}/certificate", certificate, is_slow=True, for_groups=True),
     Page("GET /requests/{request:id}/bundle", bundle, is_slow=True, for_groups=True),
 ]

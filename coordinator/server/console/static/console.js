@@ -53,7 +53,7 @@ if (served.size) keepFresh();
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
-  if (form.method !== "post") return;
+  if (form.method !== "post" || form.querySelector(".download")) return; // the page stays
   if (form.ariaBusy) return event.preventDefault();
   form.ariaBusy = "true";
   const status = form.querySelector(".busy");

@@ -1,33 +1,37 @@
 """The head, by ridge regression. The same sum of counts gives the same weights, bit for bit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from coordinator.store.ledger import FULL_WEIGHT
 from protocol.arrays import Ints, Mask
 from protocol.model.manifest import SHARPNESS, Classes
 from protocol.model.statistics import Statistics
 
+FULL_WEIGHT = 2**12  # of a row in a forest's totals
 _CLASS_UNIT = 2**15
+
+# From the upper triangle of a positive definite matrix, which it may overwrite, and a table.
+Solver = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
 class System:
-    """The factored Gram matrix. A weighted row of a class counts as its tilt over `unit`."""
+    """The normal equations. A weighted row of a class counts as its tilt over `unit`."""
 
-    factor: tuple[np.ndarray, bool]
+    gram: np.ndarray  # its upper triangle, for the leaves that are `used`
     used: Mask
     tilts: Ints
     unit: float
 
-    def solve(self, table: np.ndarray) -> np.ndarray:
-        import scipy.linalg
+    def weights(self, totals: Statistics, solve: Solver) -> np.ndarray:
+        rows = by_leaf(totals.diagonal(len(self.used)), len(self.used), len(self.tilts))
+        return np.asarray(SHARPNESS * self.solve(rows * self.tilts / self.unit, solve))
 
+    def solve(self, table: np.ndarray, solve: Solver) -> np.ndarray:
         solved = np.zeros(table.shape)
-        solved[self.used] = scipy.linalg.cho_solve(
-            self.factor, table[self.used], check_finite=False
-        )
+        solved[self.used] = solve(self.gram, table[self.used])
         return solved
 
 
@@ -36,17 +40,20 @@ class Head:
     ridge: float
     tilt: float  # a row weighs its class's count to the minus this
 
-    def solve(self, totals: Statistics, used: Mask, classes: Classes) -> np.ndarray | None:
+    def solve(
+        self, totals: Statistics, used: Mask, classes: Classes, trees: int, solve: Solver
+    ) -> np.ndarray:
         """A (leaves, classes) table, in which only the `used` leaves get weights."""
-        if (system := self.system(totals, used, classes)) is None:
-            return None
-        rows = by_leaf(totals.diagonal(len(used)), len(used), len(classes.names))
-        return np.asarray(SHARPNESS * system.solve(rows * system.tilts / system.unit))
+        if system := self.system(totals, used, classes):
+            return system.weights(totals, solve)
+        blank = np.zeros(
+            (len(used), len(classes.names))
+        )  # with nothing to go on, it raises no alert
+        blank[:, [i for i in classes.benign if i in classes.live][:1]] = SHARPNESS / trees
+        return blank
 
     def system(self, totals: Statistics, used: Mask, classes: Classes) -> System | None:
         """None if there is no row or no tree."""
-        import scipy.linalg
-
         rows = totals.rows.copy()
         rows[classes.masked] = 0
         if not (rows.any() and used.any()):
@@ -59,9 +66,7 @@ class Head:
         gram = _pairs(totals, used, tilts)
         gram /= unit
         gram[np.diag_indices_from(gram)] += self.ridge
-        # The transpose is in LAPACK's order, so that it is factored in place.
-        factor = scipy.linalg.cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
-        return System(factor, used, tilts, unit)
+        return System(gram, used, tilts, unit)
 
 
 def by_leaf(diagonal: Statistics, leaves: int, classes: int) -> Ints:
@@ -71,11 +76,9 @@ def by_leaf(diagonal: Statistics, leaves: int, classes: int) -> Ints:
     return table
 
 
-def blank(leaves: int, trees: int, classes: Classes) -> np.ndarray:
-    """With nothing to go on, it raises no alert."""
-    table = np.zeros((leaves, len(classes.names)))
-    table[:, [index for index in classes.benign if index in classes.live][:1]] = SHARPNESS / trees
-    return table
+def weight_of(rows: int, most_rows: int) -> int:
+    """However many rows a device claims, they weigh no more than `most_rows`."""
+    return min(FULL_WEIGHT, FULL_WEIGHT * most_rows // max(1, rows))
 
 
 def _pairs(totals: Statistics, used: Mask, tilts: Ints) -> np.ndarray:
