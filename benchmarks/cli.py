@@ -15,11 +15,12 @@ from edge_sdk.common.cli.shell import say, say_json
 from protocol.errors import RescindError
 
 Suite = Literal[
-    "days", "sites", "blame", "wire", "device", "methods", "removal", "audit", "arfu", "feddam",
-    "exact", "erasure", "faults", "scale", "unfamiliar", "console",
+    "days", "sites", "blame", "paper", "removal", "audit", "wire", "device", "erasure", "faults",
+    "scale", "unfamiliar", "console",
 ]  # fmt: skip
 SUITES = get_args(Suite)
 _CORES = os.cpu_count() or 1
+_STEP_MINUTES = 9.0
 _WHERE = "Where it runs"  # a heading in the help
 
 
@@ -47,6 +48,14 @@ def bench(
             rich_help_panel=_WHERE,
         ),
     ] = None,
+    compute: Annotated[
+        Literal["cpu", "cuda"],
+        Option(help="For `paper`: with cuda, the papers' own networks.", rich_help_panel=_WHERE),
+    ] = "cpu",
+    minutes: Annotated[
+        float | None,
+        Option(min=0.01, metavar="N", help="Stop then, to resume later.  [default: 9 with cuda]"),
+    ] = None,
     folder: Annotated[
         Path | None,
         path_option(
@@ -62,14 +71,24 @@ def bench(
         if suite != "device":
             context.fail("--dir goes with `device` only")
         return _this_board(folder, as_json)
+    if compute == "cuda" and suite != "paper":
+        context.fail("--compute cuda goes with `paper` only")
+    if minutes and cluster:
+        context.fail("--minutes cannot stop a cluster's workers")
     require_extra("bench")
     from benchmarks.results import targets_table
     from benchmarks.runner import run_suite
 
-    report = run_suite(suite, tuple(data or ()), numbers, out, jobs, cluster)
+    if compute == "cuda":
+        from coordinator.models.neural.network import compute_device
+
+        compute_device(compute)
+        minutes = minutes or _STEP_MINUTES
+    report = run_suite(suite, tuple(data or ()), numbers, out, jobs, cluster, compute, minutes)
     if as_json:
         return say_json(report)
-    for line in targets_table(report.targets).splitlines():
+    page = (out / f"{suite}.md").read_text() if suite == "paper" else targets_table(report.targets)
+    for line in page.splitlines():
         say(line)
     say(f"Tables are in {out / suite}.md, raw figures in {out / suite}.json")
     if not report.trials:

@@ -19,7 +19,7 @@ from coordinator.demo.datasets import data_file
 from edge_sdk.common.cli.shell import say
 from edge_sdk.common.storage.files import read_bounded, write_atomically
 from protocol.crypto.keys import sha256
-from protocol.errors import RescindError
+from protocol.errors import RescindError, Unmet
 
 Work = Callable[[Workspace], Trial]
 
@@ -47,16 +47,19 @@ def run_suite(
     out: Path,
     jobs: int,
     cluster: str | None = None,
+    compute: str = "cpu",
+    minutes: float | None = None,
 ) -> Report:
     suite, spaces = _suite(name), []
     seeds, files = seeds or suite.SEEDS, files or [data_file(file) for file in suite.DATA]
     present = {file: _fingerprint(file) for file in files if file.exists()}
     for seed, file in itertools.product(seeds, present):
         folder = out / "cache" / name / f"{file.name.partition('.')[0]}-{present[file]}-seed{seed}"
-        space = Workspace(file.absolute(), seed, folder.absolute())
+        space = Workspace(file.absolute(), seed, folder.absolute(), compute=compute)
         spaces += suite.workspaces(space, seed == seeds[0])
     work = partial(run_trial, name)
-    trials = _on_cluster(cluster, work, spaces) if cluster else _on_this_machine(jobs, work, spaces)
+    here = partial(_on_this_machine, jobs, minutes=minutes)
+    trials = _on_cluster(cluster, work, spaces) if cluster else here(work, spaces)
     missing = [
         Target(f"{f.name}: no such file", None, "", False) for f in files if f not in present
     ]
@@ -89,11 +92,16 @@ def _fingerprint(data: Path) -> str:
     return sha256(b"".join(contents)).hex()[:8]
 
 
-def _on_this_machine(jobs: int, work: Work, spaces: list[Workspace]) -> list[Trial]:
+def _on_this_machine(
+    jobs: int, work: Work, spaces: list[Workspace], minutes: float | None
+) -> list[Trial]:
     # A trial gets one core, so that its seconds do not depend on how many run beside it.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     with multiprocessing.get_context("spawn").Pool(max(1, min(jobs, len(spaces)))) as pool:
-        return pool.map(work, spaces, chunksize=1)
+        try:
+            return pool.map_async(work, spaces, chunksize=1).get(minutes and 60 * minutes)
+        except multiprocessing.TimeoutError:
+            raise Unmet(f"{minutes:g} minutes are over; run it again, and it goes on") from None
 
 
 def _on_cluster(address: str, work: Work, spaces: list[Workspace]) -> list[Trial]:

@@ -36,11 +36,9 @@ def read(file: Path, words: list[str]) -> tuple[Any, Any]:
 
 
 def detect(file: Path, model: Path) -> None:
+    """The model tells attacks from benign flows, and names no class."""
     known = json.loads(model.read_text())
     features, alerts = read(file, known["words"])
-    chances = lightgbm.Booster(model_str=known["booster"]).predict(features, num_threads=1)
-    found = pd.DataFrame(chances, columns=known["classes"])
-    alerts = alerts.assign(
-        line=alerts.index, label=found.idxmax(axis=1), score=1 - found[known["benign"]].sum(axis=1)
-    )
-    alerts[~alerts["label"].isin(known["benign"])].to_json(sys.stdout, orient="records", lines=True)
+    scores = lightgbm.Booster(model_str=known["booster"]).predict(features, num_threads=1)
+    alerts = alerts.assign(line=alerts.index, score=scores)
+    alerts[alerts["score"] > 0.5].to_json(sys.stdout, orient="records", lines=True)

@@ -42,6 +42,7 @@ class Workspace:
     recipe: Recipe = dataclasses.field(default_factory=lambda: family_of("edge").recipe("edge"))
     own_share: float = 1.0  # of the coordinator's rows, those that it keeps
     setting: str = ""  # tells a suite's kinds of trial apart
+    compute: str = "cpu"
 
     @property
     def dataset(self) -> Dataset:

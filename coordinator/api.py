@@ -11,6 +11,7 @@ from coordinator.extras import require_extra
 from coordinator.fleet.pki.broker_choice import BrokerChoice
 from coordinator.incidents.blame import BlameReport
 from coordinator.incidents.trials import TrialReport
+from coordinator.models.family import unseen
 from coordinator.operations import incidents, looking, removal, settings, setup, training, upkeep
 from coordinator.operations.command import Progress
 from coordinator.operations.executor import Executor
@@ -85,6 +86,7 @@ class Coordinator:
         allow_plain_tcp: bool = False,
         topic_prefix: str = "rescind",
         compute: str = "auto",
+        on_progress: Callable[[str, float], None] = unseen,
     ) -> "Coordinator":
         """Found a fleet on `data`, the labelled flows that the coordinator itself may hold.
 
@@ -115,7 +117,7 @@ class Coordinator:
 
         found(
             Path(folder), dataset, model=model, broker=choice, topic_prefix=topic_prefix,
-            compute=compute, entropy=secrets.token_bytes,
+            compute=compute, entropy=secrets.token_bytes, progress=on_progress,
         )  # fmt: skip
         return cls(folder, compute=compute)
 

@@ -13,11 +13,15 @@ if [[ ${1:-} == --follow ]]; then
 fi
 wheel=${1:-}
 
-# With the wrong NumPy, onnxruntime may load and fail only at its first array.
+# onnxruntime lists the providers that it was built with, not those that load, and with the wrong
+# NumPy it fails only at its first array. So the sample model that comes with it is run.
 has_cuda() {
     ORT_DISABLE_TELEMETRY=1 "$1" -c 'import numpy, onnxruntime as runtime, sys
-runtime.OrtValue.ortvalue_from_numpy(numpy.ones(1, "float32")).numpy()
-sys.exit("CUDAExecutionProvider" not in runtime.get_available_providers())' 2>/dev/null
+from onnxruntime.datasets import get_example
+cuda = "CUDAExecutionProvider"
+session = runtime.InferenceSession(get_example("mul_1.onnx"), providers=[cuda])
+session.run(None, {"X": numpy.ones((3, 2), "float32")})
+sys.exit(cuda not in session.get_providers())' 2>/dev/null
 }
 
 check_machine

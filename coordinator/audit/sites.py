@@ -1,9 +1,11 @@
 """What the sites' scores say of a new model. Any one site may be lying."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from coordinator.audit import utility
 from coordinator.store.scores import SiteCells
 from coordinator.training.metrics import Predictions
 from protocol.arrays import Mask
@@ -12,7 +14,7 @@ from protocol.receipts.statement import Check
 from protocol.wire.steps import Cell
 
 NAME = "sites"
-_DETECTED = "attacks detected"
+_DETECTED, _FALSE_ALARMS = "attacks detected", "false alarms"
 _CHANCE = 1e-3  # that so lopsided a loss is luck; it takes ten rows at the least
 _RECALL_SHARE = 1 / 3  # of the rows of a class that were named rightly
 _SIDE_SHARE = 0.1  # of all attack rows, or all benign ones
@@ -45,6 +47,14 @@ def fleet_figures(sites: SiteCells, classes: Classes) -> list[tuple[float, float
     return [
         (_macro_f1(before), _macro_f1(after)) for before, after in [pooled, *(pooled - tallies)]
     ]
+
+
+def is_harmed(sites: SiteCells, classes: Classes) -> bool:
+    """Whether all sites' rows fail the utility check, or one site's alerts are clearly worse."""
+    pooled = Predictions.paired([cell for cells in sites.values() for cell in cells], classes)
+    found = (loss for cells in sites.values() for loss in losses(cells, classes))
+    is_worse_at_one = any(loss.startswith((_DETECTED, _FALSE_ALARMS)) for loss in found)
+    return is_worse_at_one or utility.release_check(*map(_singly, pooled)).verdict == "failed"
 
 
 def sites_check(sites: SiteCells, classes: Classes) -> Check:
@@ -92,7 +102,14 @@ def _losses(before: Predictions, after: Predictions) -> Iterator[str]:
     if fell(~benign, sided[0], sided[1], _SIDE_SHARE * rows[~benign].sum()):
         yield f"{_DETECTED} fell from {before.detected():.0f}% to {after.detected():.0f}%"
     if fell(benign, sided[0], sided[1], _SIDE_SHARE * rows[benign].sum()):
-        yield f"false alarms rose from {before.false_alarms():.0f}% to {after.false_alarms():.0f}%"
+        old, new = before.false_alarms(), after.false_alarms()
+        yield f"{_FALSE_ALARMS} rose from {old:.0f}% to {new:.0f}%"
+
+
+def _singly(answers: Predictions) -> Predictions:
+    """A cell counts distinct rows, which the utility check must not take for copies of one."""
+    each = answers[np.repeat(np.arange(len(answers.labels)), answers.copies)]
+    return replace(each, copies=np.ones_like(each.labels))
 
 
 def _tally(answers: Predictions) -> np.ndarray:

@@ -11,13 +11,14 @@ from coordinator.api import Coordinator
 from coordinator.cli import options
 from coordinator.cli.serve import serve
 from coordinator.demo import script
+from coordinator.demo.outcome import describe
 from coordinator.extras import require_extra
 from coordinator.fleet.embedded_broker import EMBEDDED
 from coordinator.fleet.pki import broker_files
 from coordinator.operations import setup as ops
 from coordinator.operations.looking import ListDevices
 from coordinator.store.tokens import Role
-from coordinator.terminal import print_table
+from coordinator.terminal import print_table, progress_bar
 from coordinator.wording import abridged, moment
 from edge_sdk.common.cli.options import ALERTS, HERE, AsJson, path_argument, path_option
 from edge_sdk.common.cli.program import Commands, group
@@ -37,11 +38,11 @@ def _about_broker(metavar: str, help: str) -> Any:
 
 def demo(
     data: Annotated[
-        Path | None, path_option(help="Labelled flows.  [default: UNSW-NB15, or synthetic]")
+        Path | None, path_option(help="Labelled flows.  [default: synthetic ones]")
     ] = None,
     devices: Annotated[
         int, Option(min=3, max=50, metavar="N", help="How many gateways to run.")
-    ] = 10,
+    ] = 6,
     folder: Annotated[
         Path | None, path_option("--dir", help="A new folder.  [default: rescind-demo]")
     ] = None,
@@ -57,7 +58,7 @@ def demo(
     require_extra()
     demo = script.played(data, folder, devices=devices, model=model, broker=broker, compute=compute)
     with demo as (outcome, coordinator):
-        (say_json if as_json else script.describe)(outcome)
+        (say_json if as_json else describe)(outcome)
         if console:
             script.leave_in_the_console(outcome, coordinator, compute)
 
@@ -108,26 +109,28 @@ def init(
     """Create a fleet, from labelled flows or from the names of its classes."""
     if not (data or _split(classes)):
         context.fail("give --classes A,B for a fleet of sensors, or --data with labelled flows")
-    status = Coordinator.create(
-        folder,
-        data or (),
-        classes=_split(classes),
-        label=label,
-        benign=_split(benign),
-        rare=_split(rare),
-        columns=_split(columns),
-        drop=_split(drop),
-        alerts=alerts or (),
-        rename=_renamings(rename or []),
-        model=model,
-        broker=broker,
-        broker_ca=broker_ca,
-        broker_user=broker_user,
-        broker_password=options.password_in(broker_password_file),
-        allow_plain_tcp=allow_plain_tcp,
-        topic_prefix=topic_prefix,
-        compute=compute,
-    ).status()
+    with progress_bar("Fitting the first model") as show:
+        status = Coordinator.create(
+            folder,
+            data or (),
+            classes=_split(classes),
+            label=label,
+            benign=_split(benign),
+            rare=_split(rare),
+            columns=_split(columns),
+            drop=_split(drop),
+            alerts=alerts or (),
+            rename=_renamings(rename or []),
+            model=model,
+            broker=broker,
+            broker_ca=broker_ca,
+            broker_user=broker_user,
+            broker_password=options.password_in(broker_password_file),
+            allow_plain_tcp=allow_plain_tcp,
+            topic_prefix=topic_prefix,
+            compute=compute,
+            on_progress=show,
+        ).status()
     if as_json:
         return say_json(status)
     say(f"Data: {status.data}")

@@ -3,6 +3,7 @@
 import csv
 import shlex
 import sys
+from math import prod
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +15,7 @@ from coordinator.api import Coordinator
 from coordinator.cli import options
 from coordinator.extras import require_extra
 from coordinator.fleet.pki import broker_files
+from coordinator.models import family_of
 from coordinator.operations import upkeep as ops
 from coordinator.service.backups import receipt_files
 from coordinator.terminal import print_table
@@ -167,13 +169,26 @@ def doctor(
     report_diagnoses(options.connect(folder, url).run(ops.Doctor()), as_json)
 
 
-def check_gpu(model: options.Model = "edge", as_json: AsJson = False) -> None:
+def check_gpu(
+    model: options.Model = "edge",
+    shape: Annotated[
+        str, Option(metavar="3,32,32", help="Of one row, for a model of your own.")
+    ] = "",
+    as_json: AsJson = False,
+) -> None:
     """Check CUDA against the CPU on each kind of work that can use it, and time both."""
+    sizes = [size.strip() for size in shape.split(",")] if shape else []
+    if not all(size.isdecimal() and int(size) for size in sizes) or prod(map(int, sizes)) > 2**20:
+        raise InvalidInput(
+            "give --shape as whole numbers, as 3,32,32, for a million values at most"
+        )
+    if family_of(model).books == "statistics":
+        return say_json([]) if as_json else say(f"{model} does all its work on the CPU.")
     require_extra("coordinator")
     from coordinator.models.neural.network import compute_device
     from coordinator.service.gpu_check import compare
 
-    stages = compare(model, compute_device("cuda"))
+    stages = compare(model, compute_device("cuda"), tuple(map(int, sizes)))
     if as_json:
         say_json(stages)
     else:
@@ -186,6 +201,7 @@ def check_gpu(model: options.Model = "edge", as_json: AsJson = False) -> None:
         )
     if wrong := [stage.stage for stage in stages if not stage.agrees]:
         raise Unmet(f"CUDA and the CPU disagree on {', '.join(wrong)}; use --compute cpu")
+    return None
 
 
 COMMANDS: Commands = {

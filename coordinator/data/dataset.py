@@ -187,14 +187,15 @@ def _named(names: list[str], given: Sequence[str], defaults: Sequence[str]) -> l
     return [name for name in names if class_key(name) in wanted]
 
 
-def write_flows(path: Path, schema: Schema, flows: Flows) -> Path:
+def write_flows(path: Path, schema: Schema, flows: Flows, **further: Sequence[str]) -> Path:
+    """With `further` columns before the label."""
     with open(path, "w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow([*schema.numeric, *schema.categorical, schema.label])
-        for numbers, words, label in zip(
-            flows.numbers.tolist(), flows.words, flows.labels, strict=True
+        writer.writerow([*schema.numeric, *schema.categorical, *further, schema.label])
+        for numbers, words, *rest in zip(
+            flows.numbers.tolist(), flows.words, *further.values(), flows.labels, strict=True
         ):
-            writer.writerow([*(f"{x:.9g}" for x in numbers), *map(_inert, [*words, label])])
+            writer.writerow([*(f"{x:.9g}" for x in numbers), *map(_inert, [*words, *rest])])
     return path
 
 

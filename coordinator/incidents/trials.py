@@ -19,6 +19,7 @@ from coordinator.training.calibration import calibrated
 from coordinator.training.environment import Environment, Supposition
 from coordinator.training.sites import ask_sites, briefly
 from coordinator.unlearning.registry import Methods
+from coordinator.unlearning.repair import BeyondRepair
 from coordinator.unlearning.retrain import RETRAIN
 from edge_sdk.common.learning.inference import verdicts
 from protocol.errors import InvalidInput, RescindError, StorageFault, Unmet, WrongState
@@ -47,7 +48,9 @@ class TrialReport(Struct, frozen=True):
 def plan(store: Store, request: Request) -> Trial:
     """From the request as a dry run has received it."""
     if not (quick := [name for name in request.plan if name != RETRAIN.name]):
-        raise InvalidInput("a trial cannot retrain; `pause`, then `train --from-scratch --hold`")
+        raise InvalidInput(
+            "a trial starts with a quick method; `pause`, then `train --from-scratch --hold`"
+        )
     label, order = store.label_of(request), request.order
     if order:
         named = erasure.covered(store, request.asked.subjects) if request.asked.subjects else []
@@ -65,8 +68,11 @@ def carry_out(store: Store, env: Environment, methods: Methods, trial: Trial) ->
             known = (methods[name] for name in request.plan if name in methods)
             if not (method := next((m for m in known if not m.obstacle(job, env)), None)):
                 raise Unmet("no quick method can serve it")
-            preview = partial(env.preview, method.run(job, env).draft)
-            model = calibrated(store, env, preview, briefly(env))
+            try:
+                candidate = method.run(job, env)
+            except BeyondRepair:
+                method, candidate = RETRAIN, RETRAIN.run(job, env)
+            model = calibrated(store, env, partial(env.preview, candidate.draft), briefly(env))
         with env.supposing(Supposition(supposition.gone)):  # the class's rows are judged too
             trial.scores = ask_sites(env, model, briefly(env))
         trial.method, trial.model = method.name, model.description

@@ -20,6 +20,11 @@ from protocol.model.manifest import Classes, Graphs, Model
 
 Books = Literal["updates", "statistics"]
 Widen = Callable[[Ints], Ints]  # an amount in the ledger, for a model with one more class
+Progress = Callable[[str, float], None]  # an activity, and the share of it that is done
+
+
+def unseen(activity: str, share: float) -> None:
+    """Progress that nobody watches."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,7 @@ class Founding:
     recipe: Recipe
     random: np.random.Generator
     compute: str
+    progress: Progress = unseen
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,13 @@ the request has ended. Every step is stored, so a restart goes on from any of th
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
-from coordinator.audit import kept
+from coordinator.audit import kept, utility
 from coordinator.audit.decision import Decision, audit, foreseen_refusal
 from coordinator.audit.evidence import Claim, Evidence, Planted
-from coordinator.audit.sites import sites_check
+from coordinator.audit.sites import is_harmed, sites_check
 from coordinator.fleet.dispatcher import Dispatcher
 from coordinator.fleet.enrolment import Entropy
 from coordinator.models import family_of
@@ -134,9 +135,11 @@ class Pipeline:
             with tracker.watching(job.requests, method.name, self._env) as check_terms:
                 candidate = self._unlearn(job, method)
                 model, decisions = self._audit(job, method, candidate)
-                if any(decision.refusal for decision in decisions.values()):
+                scores = (
+                    {} if _is_refused(decisions) else self._ask_sites(job, method, model, decisions)
+                )
+                if _is_refused(decisions):
                     return tracker.refuse(job.requests, _refusals(method, decisions))
-                scores = self._report_losses(job, model, decisions)
                 with store.database.transaction():
                     check_terms()
                     self._commit(job, method, candidate, model, decisions, started)
@@ -171,14 +174,24 @@ class Pipeline:
         after = calibration.calibrated(store, self._env, sign, timeout) if job.sources else sign()
         return after, audit(before, after, _evidence(store, job.requests, candidate), method.policy)
 
-    def _report_losses(self, job: Job, model: Model, decisions: dict[int, Decision]) -> SiteCells:
-        """What each site and the kept attacks lose is reported, but has no say."""
+    def _ask_sites(
+        self, job: Job, method: Method, model: Model, decisions: dict[int, Decision]
+    ) -> SiteCells:
+        """The sites can send a request on to a retraining, but cannot stop one."""
         store, scores = self._store, ask_sites(self._env, model, briefly(self._env))
         checks = kept.compare(store.own_rows[CHECKS], store.model, model)
         for request in job.requests:
             stated = _within_reach(store, request, scores)
             decisions[request.number].checks.append(sites_check(stated, model.classes))
             decisions[request.number].checks.extend([checks.check()] if checks.flows else [])
+        leaving = {device.name for device in job.devices}
+        others = {name: cells for name, cells in scores.items() if name not in leaving}
+        minds_cost = all(
+            utility.NAME in method.policy.required[r.asked.scope] for r in job.requests
+        )
+        if minds_cost and self._env.has_quorum() and is_harmed(others, model.classes):
+            for number, decision in decisions.items():
+                decisions[number] = replace(decision, refusal="The sites find it clearly worse.")
         return scores
 
     def _commit(
@@ -244,6 +257,10 @@ def _within_reach(store: Store, request: Request, scores: SiteCells) -> SiteCell
     if not (concerned and any(concerned <= groups for groups in confined)):
         return scores
     return {m.name: scores[m.name] for m in members if m.group in concerned and m.name in scores}
+
+
+def _is_refused(decisions: dict[int, Decision]) -> bool:
+    return any(decision.refusal for decision in decisions.values())
 
 
 def _refusals(method: Method, decisions: dict[int, Decision]) -> dict[int, Attempt]:

@@ -10,7 +10,7 @@ from coordinator.fleet.enrolment import Entropy
 from coordinator.fleet.pki import broker_files, credentials
 from coordinator.fleet.pki.broker_choice import BrokerChoice
 from coordinator.models import family_of
-from coordinator.models.family import Founding, ModelFamily
+from coordinator.models.family import Founding, ModelFamily, Progress, unseen
 from coordinator.requests.own_rows import note_origins
 from coordinator.store.folder import Store
 from coordinator.store.own_rows import OwnRows
@@ -33,6 +33,7 @@ def found(
     compute: str,
     entropy: Entropy,
     recipe: Recipe | None = None,
+    progress: Progress = unseen,
 ) -> None:
     family, names = family_of(model), dataset.classes.names
     family.prepare(compute)
@@ -64,6 +65,7 @@ def found(
                 recipe,
                 random,
                 compute,
+                progress,
             )
         )
         store = Store(staging, config)

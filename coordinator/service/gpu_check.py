@@ -1,5 +1,6 @@
 """Run each kind of work that can use a GPU there and on the CPU, with the same random input."""
 
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -15,11 +16,11 @@ from coordinator.unlearning.arfu import kernels
 from coordinator.unlearning.arfu.anatomy import Anatomy
 from coordinator.unlearning.arfu.profiles import CALIBRATED
 from protocol.arrays import Floats, one_hot
-from protocol.errors import InvalidInput
 from protocol.model.manifest import Graphs
 
 TOLERANCE = 0.01  # of the result's length; Adam magnifies rounding, so equality is too much to ask
-_INPUTS, _CLASSES, _ROWS, _SHADOW_STEPS = 48, 10, 256, 3
+_FLOW, _IMAGE = (48,), (3, 32, 32)
+_CLASSES, _ROWS, _SHADOW_STEPS = 10, 256, 3
 
 Stage = Callable[[], torch.Tensor]
 
@@ -32,10 +33,11 @@ class Comparison(Struct, frozen=True):
     agrees: bool
 
 
-def compare(model: str, device: torch.device) -> list[Comparison]:
+def compare(model: str, device: torch.device, shape: tuple[int, ...] = ()) -> list[Comparison]:
+    shape = shape or (_IMAGE if model == "cnn" else _FLOW)
     on_cpu, on_device = (
-        engine_stages(model, each) | {n: _fetched(s) for n, s in arfu_stages(model, each).items()}
-        for each in (torch.device("cpu"), device)
+        engine_stages(each) | {name: _fetched(stage) for name, stage in arfu_stages(each).items()}
+        for each in (Network(model, shape, _CLASSES, d) for d in (torch.device("cpu"), device))
     )
     comparisons = []
     for name in on_cpu:
@@ -45,12 +47,12 @@ def compare(model: str, device: torch.device) -> list[Comparison]:
     return comparisons
 
 
-def engine_stages(model: str, device: torch.device) -> dict[str, Callable[[], Floats]]:
+def engine_stages(network: Network) -> dict[str, Callable[[], Floats]]:
     """The gradient serves the base, the seed rows' part in each round, and a removal's anchor."""
-    network, random = Network(model, (_INPUTS,), _CLASSES, device), np.random.default_rng(0)
+    random = np.random.default_rng(0)
     sizes = Graphs(b"", b"", parameters=network.size, features=0, batch=BATCH)
     engine, weights = TorchEngine(network, sizes), network.initial_weights(0)
-    inputs = random.uniform(-1, 1, (_ROWS, _INPUTS)).astype(np.float32)
+    inputs = random.uniform(-1, 1, (_ROWS, math.prod(network.row_shape))).astype(np.float32)
     right, wrong = (one_hot(random.integers(_CLASSES, size=_ROWS), _CLASSES) for _ in range(2))
     return {
         "prediction": lambda: engine.predict(weights, inputs)[0],
@@ -59,14 +61,14 @@ def engine_stages(model: str, device: torch.device) -> dict[str, Callable[[], Fl
     }
 
 
-def arfu_stages(model: str, device: torch.device) -> dict[str, Stage]:
-    network, random = Network(model, (_INPUTS,), _CLASSES, device), np.random.default_rng(0)
+def arfu_stages(network: Network) -> dict[str, Stage]:
+    random = np.random.default_rng(0)
     anatomy = Anatomy.of(network)
     if anatomy is None:
-        raise InvalidInput(f"{model} has no attention heads, so arfu does not run on it")
+        return {}  # arfu needs attention heads
     weights, inputs, labels, heads, outlets, trials, draws = network.tensors(
         network.initial_weights(0),
-        random.uniform(-1, 1, (_ROWS, _INPUTS)).astype(np.float32),
+        random.uniform(-1, 1, (_ROWS, math.prod(network.row_shape))).astype(np.float32),
         random.integers(_CLASSES, size=_ROWS),
         anatomy.heads,
         anatomy.outlets,

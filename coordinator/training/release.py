@@ -20,6 +20,8 @@ from protocol.model.tensors import Tensor
 from protocol.receipts.inputs import OWN_ROWS, Listing, own_digest
 from protocol.receipts.log import ModelReleased, Solve
 
+_STATED_ROWS = 1000
+
 
 def sign(
     store: Store,
@@ -53,17 +55,27 @@ def successor(store: Store, draft: Draft, classes: Classes, spec: ModelSpec | No
     return sign(store, draft, classes, graphs, Version(epoch, sequence + 1), network)
 
 
-def validation_predictions(store: Store, model: Model, classes: Classes) -> Predictions:
+def validation_predictions(
+    store: Store, model: Model, classes: Classes, most: float = math.inf
+) -> Predictions:
     """With `classes` in place of the model's own mask, on the rows of its live classes."""
     rows = store.own_rows.examples("validation", model.encoder).without(classes.masked)
+    if len(rows) > most:
+        rows = rows[np.linspace(0, len(rows) - 1, int(most), dtype=np.int64)]
     threshold = model.description.threshold
     return Predictions.of(runtime_of(model), model.weights, rows, classes, threshold)
+
+
+def _stated(store: Store, model: Model) -> Predictions:
+    """For the figures of a release. They decide nothing, so a slow model's rest on a sample."""
+    most = _STATED_ROWS if model.graphs.portion else math.inf
+    return validation_predictions(store, model, model.classes, most)
 
 
 def put_in_service(
     store: Store, draft: Draft, model: Model, cause: str, *, undoable: bool = False
 ) -> ModelReleased:
-    answers = validation_predictions(store, model, model.classes)
+    answers = _stated(store, model)
     with store.database.transaction():
         store.ledger.commit(draft, undoable=undoable)
         store.left_out |= draft.left_out
@@ -75,7 +87,7 @@ def reissue(store: Store, model: Model, cause: str) -> ModelReleased:
     """The model in service under its next version. The ledger stays, and so a held model may."""
     with store.database.transaction():
         store.ledger.forget_earlier()
-        return _release(store, model, cause, validation_predictions(store, model, model.classes))
+        return _release(store, model, cause, _stated(store, model))
 
 
 def _release(store: Store, model: Model, cause: str, answers: Predictions) -> ModelReleased:

@@ -13,7 +13,15 @@ from coordinator.training.environment import Environment
 from protocol.errors import Rejected
 from protocol.model.manifest import Predictor
 from protocol.parsing import unpack
-from protocol.wire.steps import MOST_JUDGED, Cell, Evaluate, EvaluateCorrection, Scores, Step
+from protocol.wire.steps import (
+    MOST_JUDGED,
+    Cell,
+    Evaluate,
+    EvaluateCorrection,
+    EvaluateWithdrawn,
+    Scores,
+    Step,
+)
 
 T = TypeVar("T")
 
@@ -28,6 +36,19 @@ def ask_sites(env: Environment, candidate: Predictor, timeout: Timeout) -> dict[
 def ask_corrections(env: Environment, timeout: Timeout) -> dict[str, list[Cell]]:
     """Likewise for the model in service, without and with each site's own correction."""
     return _scores(env, EvaluateCorrection(), timeout) if env.model.encoder.forest else {}
+
+
+def ask_about_withdrawn(
+    env: Environment, candidate: Predictor, withdrawals: dict[str, str]
+) -> dict[str, list[Cell]]:
+    """Likewise, but each of these devices judges on the rows of that withdrawal."""
+    asked = judging(Evaluate, env, candidate)
+    steps = {
+        name: EvaluateWithdrawn(asked.candidate, asked.parts, withdrawal)
+        for name, withdrawal in withdrawals.items()
+        if env.is_online(name)
+    }
+    return env.ask(steps, partial(_checked, classes=env.classes), 0, briefly(env)) if steps else {}
 
 
 def judging(kind: type[Evaluate], env: Environment, candidate: Predictor) -> Evaluate:

@@ -1,9 +1,51 @@
 """Questions that a method puts to the sites, where one site's rows at the coordinator mislead."""
 
+import numpy as np
+
 from coordinator.audit import sites, utility
 from coordinator.store.ledger import Draft
 from coordinator.training.environment import Environment
-from coordinator.training.sites import ask_sites, briefly
+from coordinator.training.metrics import Predictions
+from coordinator.training.sites import ask_about_withdrawn, ask_sites, briefly
+
+_UNLIKE = 5.0  # points of accuracy
+
+
+def stands_for_fleet(env: Environment) -> bool:
+    """Whether the coordinator's rows are like the sites'. So they seem, if no site answers."""
+    if not env.present():
+        return True
+    return env.cached("likeness", env.model.version, lambda: unlikeness(env) < _UNLIKE)
+
+
+def unlikeness(env: Environment) -> float:
+    """How much worse the base does at a site, on average, than on as many of the coordinator's
+    validation rows of each class. The base knows only the coordinator's, so it shows what they
+    lack, and a class without any counts as all lost.
+    """
+    base = Draft.from_base(env.ledger.base)
+    own, expected = env.predictions(base), np.ones(env.classes)
+    for label in np.unique(own.labels):
+        expected[label] = np.mean(own.predicted[own.labels == label] == label)  # no copies
+    gaps, rows = [], []
+    for cells in ask_sites(env, env.preview(base), briefly(env)).values():
+        _, theirs = Predictions.paired(cells, own.classes)
+        gaps.append(
+            100 * np.average(expected[theirs.labels], weights=theirs.copies) - theirs.accuracy()
+        )
+        rows.append(theirs.copies.sum())
+    return float(np.average(gaps, weights=np.sqrt(rows))) if gaps else 0.0
+
+
+def passed_as_benign(
+    env: Environment, draft: Draft, withdrawals: dict[str, str]
+) -> dict[str, float]:
+    """By device: of its withdrawn attack rows that are caught now, the percentage that passes."""
+    classes, found = env.model.classes, {}
+    for name, cells in ask_about_withdrawn(env, env.preview(draft), withdrawals).items():
+        caught = [c for c in cells if {c.label, c.before}.isdisjoint(classes.benign)]
+        found[name] = Predictions.paired(caught, classes)[1].called_benign()
+    return found
 
 
 def loss_at_sites(env: Environment, draft: Draft) -> float | None:

@@ -1,5 +1,6 @@
 """Keep the rest of a model whole while an approximate removal changes it, and afterwards."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,17 +10,22 @@ from coordinator.store.ledger import Draft
 from coordinator.store.records import Recipe
 from coordinator.training.environment import Environment, NoQuorum
 from coordinator.training.fedavg import retire_forgotten, train_round
-from coordinator.training.learning_rates import LocalTraining, gradient_schedule
-from coordinator.unlearning.judging import loss_at_sites
+from coordinator.training.learning_rates import LocalTraining, cosine
+from coordinator.unlearning.judging import loss_at_sites, stands_for_fleet
 from coordinator.unlearning.method import Candidate, Job, call_fleet
 from protocol.arrays import Floats, one_hot, softmax
+from protocol.errors import Unmet
 from protocol.model.encoder import Encoder
 
 SCHEDULE = (LocalTraining(4e-3, steps=70), LocalTraining(7e-4, steps=70))
-FEW_ROUNDS, MANY_ROUNDS = 4, 40  # of gradients
-_SLIGHT = 2.0  # points of macro-F1
+GRADIENT_SCHEDULE = tuple(LocalTraining(rate, 10, gradient=True) for rate in cosine(1e-3, 4))
+_SLIGHT = 1.0  # points of macro-F1
 TRUE_LABEL_SHARE = 0.1
 _BATCHES = 2
+
+
+class BeyondRepair(Unmet):
+    """To recover would cost nearly as much as to retrain, which is exact."""
 
 
 class Anchor:
@@ -47,17 +53,17 @@ def _has_had_gradient_rounds(recipe: Recipe, draft: Draft) -> bool:
     return recipe.gradient_rounds > 0 and draft.drift.rounds > averaging
 
 
-def recovery_schedule(env: Environment, draft: Draft) -> list[LocalTraining]:
-    """Local steps would undo what gradient rounds have fitted, so those are followed by more."""
+def recovery_schedule(env: Environment, draft: Draft) -> Sequence[LocalTraining]:
+    """Where sites differ, local steps would undo what gradient rounds have fitted."""
     recipe = env.recipe
-    if not _has_had_gradient_rounds(recipe, draft):
+    if not _has_had_gradient_rounds(recipe, draft) or stands_for_fleet(env):
         return [
             replace(r, learning_rate=min(r.learning_rate, recipe.learning_rate)) for r in SCHEDULE
         ]
     # The anchor holds only traffic like the coordinator's own. Other sites' must be learned again.
-    loss = loss_at_sites(env, draft)
-    is_whole = loss is not None and loss < _SLIGHT
-    return gradient_schedule(recipe, FEW_ROUNDS if is_whole else MANY_ROUNDS)
+    if (loss := loss_at_sites(env, draft)) is None or loss >= _SLIGHT:
+        raise BeyondRepair("the sites would have to teach it again, which takes a retraining")
+    return GRADIENT_SCHEDULE
 
 
 def recover(job: Job, env: Environment, candidate: Candidate) -> None:

@@ -6,10 +6,10 @@ from coordinator.audit.decision import PROVENANCE, Policy
 from coordinator.models.neural.base import clean_base
 from coordinator.store.ledger import Draft
 from coordinator.store.records import device_of_source
-from coordinator.training.environment import Environment, NoQuorum
+from coordinator.training.environment import Environment, NoQuorum, Supposition
 from coordinator.training.fedavg import train_round
 from coordinator.training.learning_rates import training_schedule
-from coordinator.unlearning.judging import wreck_note
+from coordinator.unlearning.judging import passed_as_benign, wreck_note
 from coordinator.unlearning.method import (
     Candidate,
     Job,
@@ -20,14 +20,21 @@ from coordinator.unlearning.method import (
 )
 from protocol.receipts.statement import Scope
 
+_MOSTLY, _CLEARLY = 50.0, 10.0  # percent of those rows
+_SLEEPER_NOTE = (
+    "With the device's other rows, the withdrawn attacks passed as benign, which suggests a "
+    "backdoor. So none of its rows took part. Look at them before the next training run."
+)
+
 
 def _run(job: Job, env: Environment) -> Candidate:
     recipe, name = env.recipe, f"retraining for {[request.number for request in job.requests]}"
     quorate = call_fleet(job, env)
-    draft = _resumed(env, name) or Draft.from_base(clean_base(env))
+    draft = _resumed(job, env, name) or Draft.from_base(clean_base(env))
     if quorate:
-        _train(job, env, draft, name)
-    rounds, notes = len(draft.commitments), []
+        _train(job, env, draft, "" if job.is_trial else name)
+    draft, notes = _without_sleepers(job, env, draft)
+    rounds = len(draft.commitments)
     if rounds < recipe.rounds:
         notes.append(f"No quorum of devices was online, so {rounds} of {recipe.rounds} rounds ran.")
     base = Draft.from_base(env.ledger.base_under(draft))
@@ -39,13 +46,14 @@ def _run(job: Job, env: Environment) -> Candidate:
     return Candidate(draft, dict(settings), notes)
 
 
-def _resumed(env: Environment, name: str) -> Draft | None:
+def _resumed(job: Job, env: Environment, name: str) -> Draft | None:
     """The rounds from before a restart, unless a device in them has turned out compromised."""
-    draft = env.ledger.resume(name)
+    draft = None if job.is_trial else env.ledger.resume(name)
     return draft if draft and draft.lineage.isdisjoint(env.distrusted_sources()) else None
 
 
-def _train(job: Job, env: Environment, draft: Draft, name: str) -> None:
+def _train(job: Job, env: Environment, draft: Draft, name: str = "") -> None:
+    """With a `name`, each round is saved under it."""
     schedule = training_schedule(env.recipe, env.recipe.rounds)
     for done in range(len(draft.commitments), len(schedule)):
         env.progress(f"round {done + 1} of {len(schedule)}", done / len(schedule))
@@ -55,7 +63,32 @@ def _train(job: Job, env: Environment, draft: Draft, name: str) -> None:
             if job.cannot_wait:
                 return
             raise
-        env.ledger.save(draft, name)
+        if name:
+            env.ledger.save(draft, name)
+
+
+def _without_sleepers(job: Job, env: Environment, draft: Draft) -> tuple[Draft, list[str]]:
+    """Withdrawn attack rows may have been camouflage for poison that their device keeps.
+
+    The sign is that they now pass as benign, and do not if that device sits out. No gate judges a
+    removal, so the device's other rows then wait for a training run.
+    """
+    withdrawals = {
+        request.subjects[0]: request.withdrawal
+        for request in job.requests
+        if request.withdrawal and request.asked.scope == "rows" and not request.asked.selector
+    }
+    passed = passed_as_benign(env, draft, withdrawals) if withdrawals else {}
+    doubted = {name: withdrawals[name] for name, share in passed.items() if share > _MOSTLY}
+    if not doubted or all(device.name in doubted for device in env.present()):
+        return draft, []
+    without = Draft.from_base(env.ledger.base_under(draft))
+    with env.supposing(Supposition(doubted)):
+        _train(job, env, without)
+    still = passed_as_benign(env, without, doubted)
+    if all(share > passed[name] - _CLEARLY for name, share in still.items()):
+        return draft, []
+    return without, [_SLEEPER_NOTE]
 
 
 RETRAIN = Method(

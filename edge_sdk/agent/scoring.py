@@ -5,7 +5,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from edge_sdk.common.learning.inference import attack_scores, probabilities, verdicts
+from edge_sdk.common.learning.inference import (
+    attack_scores,
+    decide,
+    live_probabilities,
+    probabilities,
+    verdicts,
+)
+from edge_sdk.common.learning.runtime import runtime_of
 from edge_sdk.store.folder import DeviceStore
 from edge_sdk.store.site_model import site_model
 from protocol.arrays import Ints
@@ -28,6 +35,24 @@ def score(
 
 def score_correction(store: DeviceStore, model: Model, excluded: list[int]) -> Scores:
     return _scores(store, model.classes.masking(excluded), site_model(store, model).verdicts)
+
+
+def score_withdrawn(
+    store: DeviceStore, installed: Predictor, candidate: Predictor, withdrawal: str
+) -> Scores:
+    if not withdrawal or store.withdrawals.get(withdrawal) is None:
+        return Scores([])
+
+    def answers(model: Predictor) -> tuple[list[int], list[int]]:
+        rows = store.rows.examples(model.encoder, withdrawal=withdrawal)
+        rows = rows[np.arange(len(rows)) < MOST_JUDGED]
+        logits, _ = runtime_of(model, store.limits.threads).predict(model.weights, rows.inputs)
+        chances = live_probabilities(logits, model.classes)
+        given = decide(chances, model.classes, model.description.threshold)
+        return rows.labels.tolist(), given.tolist()
+
+    counts = Counter(zip(*answers(installed), answers(candidate)[1], strict=True))
+    return Scores([Cell(*key, rows) for key, rows in sorted(counts.items())])
 
 
 def gauge(store: DeviceStore, candidate: Predictor, excluded: list[int]) -> Gauged:

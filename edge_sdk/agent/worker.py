@@ -16,7 +16,7 @@ from edge_sdk.store.folder import DeviceStore
 from protocol.arrays import Floats, Mask
 from protocol.errors import Rejected, RescindError
 from protocol.model.encoder import Encoder
-from protocol.model.manifest import Classes, Model, Unreleased
+from protocol.model.manifest import Classes, Graphs, Model, Unreleased
 from protocol.model.tensors import Tensor
 from protocol.origins import Clock
 from protocol.parsing import unpack
@@ -69,6 +69,9 @@ class Worker:
                 return self.train(model, step, task.excluded, random)
             case steps.EvaluateCorrection():
                 return scoring.score_correction(self.store, model, task.excluded)
+            case steps.EvaluateWithdrawn():
+                candidate = self._candidate(model, step)
+                return scoring.score_withdrawn(self.store, model, candidate, step.withdrawal)
             case steps.Gauge():
                 return scoring.gauge(self.store, self._candidate(model, step), task.excluded)
             case steps.Evaluate():
@@ -83,7 +86,9 @@ class Worker:
                 return self._appraise(model, self._divide(model, step.target, task)[1], step)
             case steps.Survey():
                 return forget_gradient.census(
-                    self._engine(model), model, self._withdrawn_rows(model, step.withdrawal, task)
+                    self.engine(model.graphs),
+                    model,
+                    self._withdrawn_rows(model, step.withdrawal, task),
                 )
             case steps.Commit():
                 rows = self._withdrawn_rows(model, step.withdrawal, task)
@@ -95,11 +100,14 @@ class Worker:
                 self.drop_caches()  # the shadow models need the room
                 return self._infer(model, members, step)
 
+    def engine(self, graphs: Graphs) -> Engine:
+        return runtime_for(graphs, self.store.limits.threads)
+
     def train(
         self, model: Model, step: steps.Train, excluded: list[int], random: np.random.Generator
     ) -> steps.Update:
         examples = _some(self._examples(step.encoder or model.encoder).without(excluded))
-        engine = runtime_for(step.graphs or model.graphs, self.store.limits.threads)
+        engine = self.engine(step.graphs or model.graphs)
         delta = training.train(engine, examples, step, random)
         return steps.Update(Tensor.encode(delta, step.weights.codec))
 
@@ -122,7 +130,7 @@ class Worker:
     def forget_gradient(
         self, model: Model, rows: Examples, step: steps.Commit, random: np.random.Generator
     ) -> Floats:
-        return forget_gradient.forget_gradient(self._engine(model), rows, step, random)
+        return forget_gradient.forget_gradient(self.engine(model.graphs), rows, step, random)
 
     def commit(self, step: steps.Commit, gradient: Floats) -> Commitment:
         turn = Turn(self.store.profile.fleet.id, step.withdrawal, step.round, step.previous)
@@ -149,7 +157,7 @@ class Worker:
 
         def frozen(rows: Examples, chosen: Mask) -> Frozen:
             some = rows[np.flatnonzero(chosen)[:_MOST_FROZEN]]
-            return Frozen.of(self._engine(model), model.weights, some)
+            return Frozen.of(self.engine(model.graphs), model.weights, some)
 
         held, withdrawal = self._examples(model.encoder), target.withdrawal
         usable = ~np.isin(held.labels, task.excluded)
@@ -168,7 +176,7 @@ class Worker:
         others = self._held_out(model, step.target.withdrawal or "")
         others = _some(others[np.isin(others.labels, members.examples.labels)])
         members = members[np.isin(members.examples.labels, others.labels)]
-        sides = members, Frozen.of(self._engine(model), model.weights, others)
+        sides = members, Frozen.of(self.engine(model.graphs), model.weights, others)
         labels = np.concatenate([side.examples.labels for side in sides])
 
         def under(head: Floats) -> steps.Familiarity:
@@ -188,7 +196,7 @@ class Worker:
 
     def _infer(self, model: Model, members: Examples, step: steps.Infer) -> steps.Exposure:
         held_out = self._held_out(model, step.withdrawal)
-        size, engine = model.graphs.parameters, self._engine(model)
+        size, engine = model.graphs.parameters, self.engine(model.graphs)
         shadows = (shadow.decode(size) for shadow in step.shadows)
         attack = membership.Attack(engine, shadows, members, held_out)
         before, error = attack.auc(model.weights)
@@ -203,9 +211,6 @@ class Worker:
                 withdrawal: self.store.rows.examples(model.encoder, withdrawal=withdrawal)
             }
         return _some(self._withdrawn[withdrawal].without(task.excluded))
-
-    def _engine(self, model: Model) -> Engine:
-        return runtime_for(model.graphs, self.store.limits.threads)
 
     def _examples(self, encoder: Encoder) -> Examples:
         if self._encoded is None or self._encoded[0] != encoder:

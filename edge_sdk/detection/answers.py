@@ -2,9 +2,10 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from itertools import compress, repeat
+from itertools import compress, count, repeat
 from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,17 +15,18 @@ from edge_sdk.common.readers.flows import Batch
 from edge_sdk.common.readers.origins import RawOrigin
 from edge_sdk.common.readers.sensors.connections import CATEGORICAL
 from edge_sdk.common.readers.tables.cells import mapped
-from edge_sdk.common.storage.layout import packed
 from edge_sdk.detection.explaining import Reason, reasons
 from edge_sdk.store.adding import labelled_benign
 from edge_sdk.store.folder import DeviceStore
 from edge_sdk.store.silences import Matcher
 from edge_sdk.store.site_model import SiteModel
+from protocol.arrays import Floats
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
 from protocol.settings import UNFAMILIAR
 
 T = TypeVar("T")
+_Key = tuple[Any, ...]  # a flow's numbers as bytes, and then each of its words
 
 _UNFED = hashlib.blake2b(digest_size=8)
 
@@ -63,20 +65,33 @@ class Answers:
         self, model: Model, site: SiteModel | None, batch: Batch, device: str | None, threads: int
     ) -> None:
         self.model, self.site, self.batch, self.device = model, site, batch, device
-        self.inputs, self.threads = model.encoder.encode(batch.flows), threads
-        self.origins = batch.origins or [RawOrigin()] * len(batch.lines)
+        self.origins, self.threads = batch.origins or [RawOrigin()] * len(batch.lines), threads
         names, benign = model.classes.names, model.classes.benign
-        given, self.scores = map(list, zip(*answers_to(model, self.inputs, threads), strict=True))
-        self.fleet_labels: dict[int, str] = {}  # where the site's correction differs
-        for place, corrected in (
-            site.changes(self.inputs, np.array(given)) if site else {}
-        ).items():
-            self.fleet_labels[place] = names[given[place]]
-            given[place], self.scores[place] = corrected
-        self.labels = list(map(names.__getitem__, given))
-        self.alerts = {place for place, index in enumerate(given) if index not in benign}
+        # Scans and floods are mostly equal flows, so each distinct one is answered once.
+        self._keys, self._copies, flows = _distinct(batch.flows)
+        self._inputs = model.encoder.encode(flows)
+        given, scores = map(list, zip(*answers_to(model, self._inputs, threads), strict=True))
+        overruled = {}
+        for row, corrected in (site.changes(self._inputs, np.array(given)) if site else {}).items():
+            overruled[row] = names[given[row]]
+            given[row], scores[row] = corrected
+        self.scores = self._for_each(scores)
+        self.labels = self._for_each([names[index] for index in given])
+        self.alerts = set(compress(count(), self._for_each([i not in benign for i in given])))
+        self.fleet_labels = {  # where the site's correction differs
+            place: overruled[row]
+            for place, row in (enumerate(self._copies) if overruled else ())
+            if row in overruled
+        }
         self.unseen: dict[int, int] = {}  # pairs of leaves, of unfamiliar flows
         self.labelled, self.silenced = set[int](), dict[int, str]()
+
+    @property
+    def inputs(self) -> Floats:
+        return self._inputs[self._copies]
+
+    def _for_each(self, distinct: list[T]) -> list[T]:
+        return list(map(distinct.__getitem__, self._copies))
 
     def flag_unfamiliar(self, site: SiteModel, limit: float) -> None:
         """An alert of a class stays one of that class."""
@@ -112,17 +127,17 @@ class Answers:
             return []
 
         def picked(column: list[T]) -> list[T]:
-            return column if places is None else [column[place] for place in places]
+            return column if places is None else list(map(column.__getitem__, places))
 
         origins = zip(*picked(self.origins), strict=True)
         times, sources, source_ports, destinations, ports, flow_ids, _ = origins
         fields: list[Iterable[Any]] = [
             picked(self.batch.lines),
             picked(self.labels),
-            [round(score * 1e4) / 1e4 for score in picked(self.scores)],
+            mapped(lambda score: round(score * 1e4) / 1e4, picked(self.scores)),
             map(self.alerts.__contains__, chosen),
             repeat(str(self.model.version)),
-            ids_of(flows),
+            mapped(lambda row: _id(self._keys[row]), picked(self._copies)),
             _or_none(times),
             _or_none(sources),
             mapped(_port, source_ports),
@@ -176,10 +191,17 @@ def _sensor(batch: Batch) -> str:
     return "suricata" if origin.alerted else "zeek" if origin.flow_id else ""
 
 
-def ids_of(flows: Flows) -> list[str]:
-    ids = []
-    for numbers, words in packed(flows):
-        digest = _UNFED.copy()  # quicker than a new one
-        digest.update(numbers + words)
-        ids.append(digest.hexdigest())
-    return ids
+def _distinct(flows: Flows) -> tuple[list[_Key], list[int], Flows]:
+    """Their keys, which of them each flow is, and the flows themselves."""
+    numbers = np.ascontiguousarray(flows.numbers, "<f4")
+    rows = numbers.view(f"V{4 * numbers.shape[1]}").ravel().tolist()
+    keys = list(zip(rows or repeat(b"", len(flows)), *flows.words.T.tolist(), strict=True))
+    last = dict(zip(keys, count()))
+    copies = list(map(dict(zip(last, count())).__getitem__, keys))
+    return list(last), copies, flows[np.array(list(last.values()))]
+
+
+def _id(key: _Key) -> str:
+    digest = _UNFED.copy()  # quicker than a new one
+    digest.update(key[0] + msgspec.msgpack.encode(key[1:]))
+    return digest.hexdigest()

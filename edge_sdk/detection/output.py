@@ -21,6 +21,7 @@ from protocol.release import RELEASE
 Format = Literal["json", "ecs"]
 
 ECS_VERSION = "9.4.0"
+_LINES_AT_ONCE = 512
 _SEVERITIES = {"low": 21, "medium": 47, "high": 73}  # as Elastic's own rules score them
 
 log = logging.getLogger("rescind.device")
@@ -32,20 +33,29 @@ class Output:
     def __init__(self, path: Path | None, form: Format, *, live: bool) -> None:
         self._path, self._is_ecs, self._is_live = path, form == "ecs", live
         self._file = self._opened(path) if path else sys.stdout.buffer
-        self._encode, self._is_failing = msgspec.json.Encoder().encode, False
+        self._encoder, self._is_failing = msgspec.json.Encoder(), False
+        self._waiting: list[object] = []
 
     def write(self, record: Detection | Finding) -> None:
-        line = self._encode(as_ecs(record) if self._is_ecs else record) + b"\n"
+        self._waiting.append(as_ecs(record) if self._is_ecs else record)
         if self._path and self._is_live:
-            return self._append(self._path, line, record)
-        self._file.write(line)
-        if self._is_live:
-            self._file.flush()
-        return None
+            self._append(self._path, self._lines(), record)
+        elif self._is_live or len(self._waiting) >= _LINES_AT_ONCE:
+            self._flush()
 
     def close(self) -> None:
+        self._flush()
         if self._path:
             self._file.close()
+
+    def _flush(self) -> None:
+        if self._waiting:
+            self._file.write(self._lines())
+            self._file.flush()
+
+    def _lines(self) -> bytes:
+        waiting, self._waiting = self._waiting, []
+        return self._encoder.encode_lines(waiting)
 
     def _append(self, path: Path, line: bytes, record: Detection | Finding) -> None:
         """To the file that has the name now, since the last may have been rotated away."""

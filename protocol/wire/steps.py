@@ -188,6 +188,12 @@ class Evaluate(_Step, frozen=True):
     parts: list[bytes]  # those that the installed model lacks, each zlib-compressed
 
 
+class EvaluateWithdrawn(Evaluate, frozen=True):
+    """Likewise for the rows under a withdrawal."""
+
+    withdrawal: str
+
+
 class Cell(Struct, frozen=True, array_like=True):
     """How many distinct rows of a class got this pair of answers."""
 
@@ -227,6 +233,7 @@ Step = (
     | Gauge
     | Evaluate
     | EvaluateCorrection
+    | EvaluateWithdrawn
     | Overwrite
     | Appraise
     | Survey

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.suites.feddam.arms import project, scrub
+from benchmarks.suites.paper.momenta import project, scrub
 from edge_sdk.common.learning.aux_head import BATCH, Term
 
 RANDOM = np.random.default_rng(1)

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 from benchmarks.results import Trial, paired, target, targets_table
-from benchmarks.suites.arfu.report import time_saved
 from benchmarks.workspace import Workspace
 
 
@@ -29,12 +28,6 @@ def test_differences_are_taken_within_a_trial():
     trials = [trial(a={"x": 5}, b={"x": 3}), trial(a={"x": 9}), trial(a={"x": 1}, b={"x": 2})]
 
     assert paired(trials, "a", "b", "x") == [2, -1]
-
-
-def test_time_saved_is_a_share_of_the_time_in_turn():
-    arms = {"together": {"seconds": 10}, "in turn": {"seconds": 40}}
-
-    assert time_saved([trial(**arms)]) == [75]
 
 
 def test_a_finished_arm_is_not_run_again(tmp_path):

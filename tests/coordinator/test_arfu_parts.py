@@ -76,8 +76,13 @@ def test_a_devices_forget_gradient_is_the_coordinators_reference(fleet, bounded)
 @pytest.mark.parametrize("model", ["edge", "paper"])
 def test_every_stage_keeps_its_tensors_on_the_chosen_device(model):
     """Like CUDA, torch's `meta` device refuses to mix with CPU tensors."""
-    for stage in gpu_check.arfu_stages(model, torch.device("meta")).values():
-        assert stage().is_meta
+    stages = gpu_check.arfu_stages(Network(model, (48,), 10, torch.device("meta")))
+    assert [stage().is_meta for stage in stages.values()] == [True] * 4
+
+
+def test_the_device_check_takes_a_model_without_heads():
+    found = {stage.stage: stage.agrees for stage in gpu_check.compare("cnn", CPU, (3, 16, 16))}
+    assert found == dict.fromkeys(("prediction", "gradient", "blame"), True)
 
 
 def test_the_device_check_notices_a_stage_that_disagrees(monkeypatch):

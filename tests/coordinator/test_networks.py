@@ -9,7 +9,7 @@ import torch
 from coordinator.models.neural.network import Network, TorchEngine, compute_device
 from edge_sdk.common.learning.runtime import runtime_for
 from protocol.crypto.keys import from_pem
-from protocol.errors import RescindError
+from protocol.errors import RescindError, Unavailable
 from protocol.model.manifest import Model
 from tests.support import SPLIT
 
@@ -79,3 +79,41 @@ def test_cuda_is_refused_where_there_is_none(monkeypatch):
 def test_an_unknown_network_is_refused():
     with pytest.raises(RescindError, match="choose from edge"):
         Network("huge", (4,), 2, compute_device("cpu"))
+
+
+@pytest.mark.parametrize("works", [False, True])
+def test_a_card_is_tried_before_it_is_trusted(monkeypatch, request, works):
+    def first_kernel(*_, **__):
+        if not works:
+            raise RuntimeError("CUDA error: no kernel image is available\nmore advice")
+        return torch.zeros(1)
+
+    request.addfinalizer(compute_device.cache_clear)
+    compute_device.cache_clear()
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", first_kernel)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+
+    assert compute_device("auto").type == ("cuda" if works else "cpu")
+    assert torch.backends.cudnn.allow_tf32 != works
+    if not works:
+        with pytest.raises(Unavailable, match="no kernel image is available; install"):
+            compute_device("cuda")
+
+
+class Recurrent(torch.nn.Module):
+    had_cudnn = None
+
+    def __init__(self, shape, classes):
+        super().__init__()
+        self.cell, self.head = torch.nn.GRU(1, 4, batch_first=True), torch.nn.Linear(4, classes)
+
+    def forward(self, rows):
+        Recurrent.had_cudnn = torch.backends.cudnn.enabled
+        return self.head(self.cell(rows[:, :, None])[0][:, -1])
+
+
+def test_a_recurrent_model_is_kept_from_cudnn():
+    network = Network(f"{__name__}:Recurrent", (3,), 2, compute_device("cpu"))
+    network.logits(network.tensor(network.initial_weights(0)), torch.zeros(2, 3))
+    assert (Recurrent.had_cudnn, torch.backends.cudnn.enabled) == (False, True)

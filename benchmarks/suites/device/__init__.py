@@ -18,7 +18,7 @@ from coordinator.models.neural.network import build
 from coordinator.store.records import Recipe
 
 DATA = (UNSW_NB15,)
-SEEDS = (1,)
+SEEDS = (1, 2, 3)
 _MOST_MEBIBYTES = {"edge": 100, "paper": 300}
 _RACES = {"CSV": race.on_csv, "Zeek": race.on_zeek}
 _BRIEF = Recipe(warm_start_steps=2, rounds=1, local_steps=2, roll_call_seconds=60)
@@ -64,9 +64,9 @@ def targets(trials: list[Trial]) -> list[Target]:
         high, low = (values(trials, "files", f"{command} {rows}, MiB") for rows in (long, short))
         name = f"{command}: memory at {long} over that at {short}"
         found.append(target(name, list(np.divide(high, low)), "<=", 1.1))
-    for form in _RACES:
+    for form, least in (("CSV", 1), ("Zeek", 1.5)):
         lead = np.divide(values(trials, form, race.PANDAS), values(trials, form, race.OURS))
-        found.append(target(f"detect, {form}: speed over {race.PANDAS}", list(lead), ">", 1))
+        found.append(target(f"detect, {form}: speed over {race.PANDAS}", list(lead), ">=", least))
     return [
         *found,
         target(
@@ -93,7 +93,7 @@ def describe(trials: list[Trial], out: Path) -> str:
         )
         files = ([name, cell(group, "files", name)] for name in group[0].arms["files"])
         races = (
-            [name, *(cell(group, form, name) for form in _RACES)] for name in group[0].arms["CSV"]
+            [name, *(cell(group, form, name) for form in _RACES)] for name in group[0].arms["Zeek"]
         )
         tables = (
             markdown_table(["", *arms, "The floor is"], costs),

@@ -11,7 +11,10 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from benchmarks import board, pooled, with_pandas
+import numpy as np
+from lightgbm import LGBMClassifier
+
+from benchmarks import board, with_pandas
 from benchmarks.simulator import Simulator
 from benchmarks.workspace import Figures, Workspace
 from coordinator.data.dataset import Dataset, load_dataset, write_flows
@@ -20,11 +23,15 @@ from protocol.errors import RescindError
 from protocol.model.encoder import Flows
 
 FLOWS = 300_000
-OURS, PANDAS = "forest", "pandas and LightGBM"
+OURS, PANDAS, PARSING = "forest", "pandas and LightGBM", "only parsing"
 _TURNS = 3
 _ZEEK_LOGS = "formats/iot23-logs"
 _WITH_PANDAS = "from benchmarks.with_pandas import Path, detect; detect(*map(Path, sys.argv[1:]))"
 
+_PARSE = (
+    "from edge_sdk.common.readers.flows import Schema, connections as c, read_flows; "
+    "sum(1 for _ in read_flows(sys.argv[1], Schema(c.NUMERIC, c.CATEGORICAL, c.LABEL)))"
+)
 Run = Callable[[Path], object]
 
 
@@ -49,6 +56,7 @@ def on_zeek(space: Workspace) -> Figures:
     (folder := space.folder / "race-zeek").mkdir(exist_ok=True)
     dataset, taught = load_dataset(logs), unlabelled_log(logs, folder / "taught.log", None)
     runs = {OURS: _ours(space, "zeek", dataset), PANDAS: _pandas(dataset, taught, dataset.flows)}
+    runs[PARSING] = partial(board.spend, _PARSE)
     many, one = (unlabelled_log(logs, folder / f"{count}.log", count) for count in (FLOWS, 1))
     return _timed(runs, many, one)
 
@@ -92,13 +100,10 @@ def _ours(space: Workspace, name: str, dataset: Dataset) -> Run:
 
 def _pandas(dataset: Dataset, taught: Path, flows: Flows) -> Run:
     words, classes = dataset.schema.categorical, dataset.classes
-    fitted = pooled.classifier(seed=0).fit(with_pandas.read(taught, words)[0], flows.labels)
-    known = {
-        "booster": fitted.booster_.model_to_string(),
-        "words": words,
-        "classes": list(fitted.classes_),
-        "benign": [classes.names[index] for index in classes.benign],
-    }
+    is_attack = ~np.isin(flows.labels, [classes.names[index] for index in classes.benign])
+    lean = LGBMClassifier(n_estimators=100, n_jobs=1, verbose=-1, random_state=0)
+    booster = lean.fit(with_pandas.read(taught, words)[0], is_attack).booster_
+    known = {"booster": booster.model_to_string(), "words": words}
     (model := taught.with_name("lightgbm.json")).write_text(json.dumps(known))
     return lambda file: board.spend(_WITH_PANDAS, file, model)
 

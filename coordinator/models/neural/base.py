@@ -1,12 +1,12 @@
 """The base: an encoder and a warm start that the coordinator's seed rows alone have shaped."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from coordinator.data.encoder import fit_encoder
+from coordinator.models.family import Progress
 from coordinator.store.ledger import Balance
 from coordinator.store.records import Recipe, class_source
 from coordinator.training.environment import Environment
@@ -30,7 +30,7 @@ def fit_base(
     recipe: Recipe,
     random: np.random.Generator,
     source: str,
-    progress: Callable[[str, float], None] = lambda activity, share: None,
+    progress: Progress,
 ) -> Balance:
     weights = network.initial_weights(int(random.integers(2**32)))
     optimiser, counts = Optimiser(engine.graphs), seed_rows.counts(network.classes)

@@ -28,6 +28,8 @@ from protocol.model.manifest import Classes, Graphs, Model
 if TYPE_CHECKING:
     from coordinator.models.neural.network import Network
 
+_WARM_STARTS = {"paper": 16, "cnn": 300}  # steps, so that `init` takes under a minute on a CPU
+
 
 class NeuralFamily(ModelFamily):
     books, learns_canaries, removes_at_once = "updates", True, False
@@ -36,12 +38,14 @@ class NeuralFamily(ModelFamily):
         """The defaults were tuned for `edge`."""
         if model == "edge":
             return Recipe(rounds=50, gradient_rounds=30)
-        return Recipe(learning_rate=1e-3, tilt=0.0)
+        steps = _WARM_STARTS.get(model, Recipe().warm_start_steps)
+        return Recipe(steps, learning_rate=1e-3, tilt=0.0)
 
     def seed_part(self, flows: Flows, random: np.random.Generator) -> Mask:
         return np.asarray(deal(flows, lambda: [0.5, 0.5], random) == 0)
 
     def found(self, founding: Founding) -> tuple[Draft, Graphs]:
+        founding.progress("exporting the network", 0)
         from coordinator.models.neural.export import export
         from coordinator.models.neural.network import Network, compute_device, engine_for
 
@@ -51,7 +55,14 @@ class NeuralFamily(ModelFamily):
         graphs, rows = export(network), founding.seed_rows.examples(encoder)
         engine = engine_for(graphs, device, lambda: network)
         base = fit_base(
-            network, engine, encoder, rows, founding.recipe, founding.random, founding.source
+            network,
+            engine,
+            encoder,
+            rows,
+            founding.recipe,
+            founding.random,
+            founding.source,
+            founding.progress,
         )
         return Draft.from_base(base), graphs
 

@@ -1,8 +1,11 @@
 """A torch module seen as a function of one flat weight vector, as ledger and wire see it."""
 
+import logging
 import math
 import pkgutil
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import cache
 
 import numpy as np
 import torch
@@ -23,10 +26,23 @@ _MOVED = {"coordinator.networks.cnn:cnn": _CNN}  # under which release 0.1.0 sto
 _ROWS_AT_ONCE = 4096
 
 
+@cache
 def compute_device(compute: str) -> torch.device:
-    if compute == "cuda" and not torch.cuda.is_available():
+    if compute == "cpu" or (compute == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
         raise Unavailable("torch finds no CUDA device; install its CUDA build, or stay on the CPU")
-    return torch.device("cuda" if compute != "cpu" and torch.cuda.is_available() else "cpu")
+    try:  # a card that is too old for this torch counts as available, until its first kernel
+        torch.ones(1, device="cuda").add(1).item()
+    except RuntimeError as error:
+        problem = f"this torch cannot use the GPU: {str(error).splitlines()[0]}"
+        if compute == "cuda":
+            raise Unavailable(f"{problem}; install a build for it, or stay on the CPU") from error
+        logging.getLogger("rescind").warning("%s; the CPU is used", problem)
+        return torch.device("cpu")
+    # Convolutions would be rounded more than a receipt's repeated canary test allows.
+    torch.backends.cudnn.allow_tf32 = False
+    return torch.device("cuda")
 
 
 class Network:
@@ -42,6 +58,7 @@ class Network:
         self.shapes = {key: parameters[key].shape for key in (*running, *parameters)}
         self.size = sum(shape.numel() for shape in self.shapes.values())
         self.statistics = sum(parameters[key].numel() for key in running)
+        self._is_recurrent = any(isinstance(part, nn.RNNBase) for part in self.module.modules())
         self._frozen = [key for key, value in parameters.items() if not value.requires_grad]
 
     def initial_weights(self, seed: int) -> Floats:
@@ -67,7 +84,11 @@ class Network:
     ) -> tuple[Tensor, Tensor]:
         named = self.named(weights)
         named |= {key: named[key].detach() for key in self._frozen}
-        logits, features = torch.func.functional_call(self.module.train(training), named, (inputs,))
+        # cuDNN's recurrent layers want the address of weights that under torch.func have none.
+        plainly = torch.backends.cudnn.flags(enabled=False, allow_tf32=False)
+        with plainly if self._is_recurrent else nullcontext():
+            module = self.module.train(training)
+            logits, features = torch.func.functional_call(module, named, (inputs,))
         return logits, features
 
     def logits(self, weights: Tensor, inputs: Tensor) -> Tensor:

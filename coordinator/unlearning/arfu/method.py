@@ -7,6 +7,7 @@ from typing import NamedTuple
 from coordinator.audit.decision import Policy
 from coordinator.training.environment import Environment
 from coordinator.unlearning.arfu.profiles import CALIBRATED, Profile
+from coordinator.unlearning.judging import stands_for_fleet
 from coordinator.unlearning.method import Candidate, Job, Method, absence
 from protocol.receipts.statement import Check
 
@@ -37,7 +38,14 @@ def _obstacle(job: Job, env: Environment) -> str | None:
 
     if env.model.description.network not in TRANSFORMERS:
         return "the model has no attention heads"
-    return absence(job, env)
+    if reason := absence(job, env):
+        return reason
+    # Its checks hold the device against those rows, so an honest one would look like a cheat.
+    is_chosen = all(request.method == "arfu" for request in job.requests)
+    env.call_quorum()
+    if is_chosen or stands_for_fleet(env):
+        return None
+    return "the coordinator's rows are unlike the sites'"
 
 
 def _run(profile: Profile, job: Job, env: Environment) -> Candidate:

@@ -121,8 +121,8 @@ def all_in_utc(seconds: np.ndarray) -> list[str]:
     """As `in_utc` would give each of these times since 1970."""
     fractions, whole = np.modf(seconds)
     microseconds = whole.astype(np.int64) * 10**6 + np.rint(fractions * 1e6).astype(np.int64)
-    written = np.datetime_as_string(microseconds.astype("datetime64[us]"))
-    return [f"{time}+00:00" for time in written.tolist()]
+    written = microseconds.astype("datetime64[us]").astype("S").tolist()
+    return b"+00:00 ".join([*written, b""]).decode().split()
 
 
 def in_utc(when: datetime) -> str:

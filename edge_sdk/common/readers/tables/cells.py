@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, TypeVar
 
 import msgspec
@@ -108,10 +109,10 @@ class Splitter:
         None if a line is empty, has another width, or spells a number otherwise than JSON does.
         """
         separator, width = self._separator, self._width
-        lines = [line.rstrip("\r\n") for line in lines]
+        lines = list(map(str.rstrip, lines, repeat("\r\n")))
         if len(separator) != 1 or not all(map(str.strip, lines)):
             return None
-        if {line.count(separator) for line in lines} != {width - 1}:
+        if set(map(str.count, lines, repeat(separator))) != {width - 1}:
             return None
         cells = separator.join(lines).split(separator)
         written = ",".join(",".join(cells[place::width]) for place in self._numeric)

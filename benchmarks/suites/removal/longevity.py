@@ -1,5 +1,6 @@
 """A long training of twenty devices, and then one removal after another, beside retraining."""
 
+import operator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -8,6 +9,7 @@ import msgspec
 import numpy as np
 
 from benchmarks import measures
+from benchmarks.results import Target, Trial, arms_table, paired, target, values
 from benchmarks.simulator import Simulator
 from benchmarks.suites.sites.quality import train_and_promote
 from benchmarks.workspace import Figures, Workspace, model_of
@@ -38,6 +40,32 @@ def measure(space: Workspace) -> dict[str, Figures]:
             again = retrained(stop)
             arms[again] = space.figures(again, partial(_retrain, space, folder))
     return arms
+
+
+def targets(data: str, trials: list[Trial]) -> list[Target]:
+    row, again = after(LONG, STOPS[0]), retrained(STOPS[0])
+    share = paired(trials, row, again, "megabytes", operator.truediv)
+    return [
+        target(f"{data}: retrainings after {row}", values(trials, row, "retrainings"), "<=", 0),
+        target(
+            f"{data}: macro-F1 less retraining's",
+            paired(trials, row, again, "macro_f1"),
+            ">=",
+            -1.5,
+        ),
+        target(f"{data}: bytes over retraining's", share, "<=", 1 / 20),
+    ]
+
+
+def table(trials: list[Trial]) -> str:
+    columns = {
+        "macro_f1": "Macro-F1",
+        "retrainings": "Retrainings",
+        "shown": "Forgetting shown",
+        "lowest_z": "Lowest z after",
+        "megabytes": "MB",
+    }
+    return arms_table(trials, trials[0].arms, columns)
 
 
 def after(rounds: int, removals: int) -> str:

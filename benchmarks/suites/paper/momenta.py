@@ -1,4 +1,4 @@
-"""What is compared: FedDAM, the controls that differ from it in the optimiser alone, ablations."""
+"""FedDAM, and the controls that differ from it in the optimiser alone."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,6 @@ from protocol.arrays import Floats
 from protocol.wire.steps import Momenta
 
 _SCRUB = 0.05
-_FEW_EPOCHS = 10
 
 
 @dataclass(frozen=True)
@@ -48,19 +47,12 @@ def _paper(**changes: object) -> Arm:
 # Moving averages are linear, so two buffers with one decay are one buffer on the sum.
 _UNIFIED = Momenta(0.9, 0.9, 1.0, 1.0)
 
-DEFAULT, PUBLISHED = "feddam", "feddam as published"
-CONTROLS = {
-    "unified": _paper(momenta=_UNIFIED),
-    "unified 5:1": _paper(momenta=Momenta(0.9, 0.9, 1.0, 0.2)),
-    "aux-proj": Arm(replace(PAPER, momenta=_UNIFIED), project),
-    "aux-scrub": Arm(replace(PAPER, momenta=_UNIFIED), scrub),
-    "unified, calibrated": Arm(replace(CALIBRATED, momenta=_UNIFIED)),
-}
-ARMS = {DEFAULT: Arm(CALIBRATED), PUBLISHED: Arm(PAPER), **CONTROLS}
-ABLATIONS = {
-    "float32": Arm(replace(CALIBRATED, codec="float32")),
-    "published, both decays 0.7": _paper(momenta=Momenta(0.7, 0.7)),
-    "published, weights 1:1": _paper(momenta=Momenta(retain_weight=1.0)),
-    "published, fedprox": _paper(aggregation="fedprox"),
-    "published, uneven steps, fednova": _paper(most_epochs=_FEW_EPOCHS, aggregation="fednova"),
+DEFAULT, PUBLISHED, FEDAU = "feddam", "FedDAM as published", "FedAU"
+ARMS = {
+    FEDAU: _paper(momenta=_UNIFIED),
+    "Aux Proj": Arm(replace(PAPER, momenta=_UNIFIED), project),
+    "Aux Scrub": Arm(replace(PAPER, momenta=_UNIFIED), scrub),
+    PUBLISHED: Arm(PAPER),
+    "feddam with one momentum": Arm(replace(CALIBRATED, momenta=_UNIFIED)),
+    DEFAULT: Arm(CALIBRATED),
 }
