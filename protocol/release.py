@@ -2,7 +2,7 @@
 
 import re
 
-RELEASE = "0.2.0"  # the build reads it here
+RELEASE = "0.3.0"  # the build reads it here
 
 
 def is_newer(release: str, than: str) -> bool:

@@ -64,7 +64,7 @@ _SHARES = {"Benign": 0.45, "Botnet": 0.1, "BruteForce": 0.04, "Flood": 0.25, "Sc
 _MODES = 6
 
 
-def synthetic_dataset(rows: int, seed: int) -> Dataset:
+def synthetic_dataset(rows: int, seed: int, spread: float = 0.9) -> Dataset:
     """Made-up flows, whose figures say nothing about real traffic.
 
     Each class is a mixture of log-normal clouds. The seed changes the rows, not the clouds.
@@ -77,7 +77,7 @@ def synthetic_dataset(rows: int, seed: int) -> Dataset:
     protocols = world.choice(["tcp", "udp", "icmp"], (len(names), _MODES), p=[0.6, 0.3, 0.1])
     labels = random.choice(len(names), rows, p=list(_SHARES.values()))
     modes = random.integers(_MODES, size=rows)
-    numbers = np.exp(4 + centres[labels, modes] + random.normal(0, 0.9, (rows, width)))
+    numbers = np.exp(4 + centres[labels, modes] + random.normal(0, spread, (rows, width)))
     flows = Flows(
         numbers.round(2).astype(np.float32),
         protocols[labels, modes].astype(object)[:, None],

@@ -43,7 +43,8 @@ from protocol.transport.mqtt import MqttLink
 _SEED = 1
 _FOREST = "forest"
 # Enough, and dealt evenly enough, for each gateway to leave a trace that the audit can test.
-_SYNTHETIC_ROWS, _SKEW = 40_000, 5.0
+_SYNTHETIC_ROWS, _SKEW = 20_000, 5.0
+_SPREAD = 0.65  # the classes overlap little, so forgetting one spares the others
 _STARTUP_SECONDS = 120
 _MISSED_FLOWS, _INFECTED_FLOWS = 20, 200
 _INFECTED, _VISITOR, _SERVER = "10.0.0.66", "10.0.0.7", "192.0.2.1"
@@ -117,10 +118,11 @@ class _Demo:
             raise InvalidInput("the demo forgets an attack class, so its data needs at least two")
         (self._folder / "data").mkdir(parents=True)
         self._write("test", self._parts.test)
+        own = self._parts.coordinator
         with progress_bar("Fitting the first model") as show:
             Coordinator.create(
                 self._fleet,
-                self._write("coordinator", self._parts.coordinator),
+                self._write("coordinator", own, _hosts(len(own))),
                 label=dataset.schema.label,
                 benign=[names[index] for index in dataset.classes.benign],
                 rare=dataset.rare,
@@ -158,13 +160,13 @@ class _Demo:
         )
         self._measure(f"Switched to {model}")
 
-        self._forget_class(coordinator, f"Forgetting {self.doomed_class}", "auto")
-        self._measure(f"Without {self.doomed_class}")
-
         with progress_bar(f"{self._leaver} withdraws itself"):
             self._device(self._leaver).withdraw(timeout=_TIMEOUT_SECONDS)
         self._prove(coordinator.requests()[-1])
         self._measure(f"Without {self._leaver}")
+
+        self._forget_class(coordinator, f"Forgetting {self.doomed_class}", "auto")
+        self._measure(f"Without {self.doomed_class}")
 
         self._remove_offline(coordinator, agents, self._retiree)
         self._measure(f"Without {self._retiree}")
@@ -205,7 +207,7 @@ class _Demo:
 
         with progress_bar(f"{away} comes back"):
             agents.start(self._folder / "devices" / away)
-            if not _until(lambda: latest().state == "done"):
+            if not _until(lambda: latest().state == "deployed"):
                 raise Unavailable(f"the erasure did not end: {latest().activity}")
         coordinator.export(request.number, bundle := self._folder / "audit", audit=True)
         self._prove(latest(), bundle)
@@ -342,7 +344,7 @@ def _dataset(data: Path | None) -> Dataset:
     if data:
         return load_dataset(data)
     say("These flows are SYNTHETIC. For real ones, give --data.", aside=True)
-    return synthetic_dataset(_SYNTHETIC_ROWS, _SEED)
+    return synthetic_dataset(_SYNTHETIC_ROWS, _SEED, _SPREAD)
 
 
 def _unused_folder() -> Path:

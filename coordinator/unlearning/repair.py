@@ -54,12 +54,15 @@ def _has_had_gradient_rounds(recipe: Recipe, draft: Draft) -> bool:
 
 
 def recovery_schedule(env: Environment, draft: Draft) -> Sequence[LocalTraining]:
-    """Where sites differ, local steps would undo what gradient rounds have fitted."""
+    """Local steps mend most, and gradient rounds bring rare classes back. Where sites differ,
+    local steps would undo what gradient rounds have fitted.
+    """
     recipe = env.recipe
-    if not _has_had_gradient_rounds(recipe, draft) or stands_for_fleet(env):
-        return [
-            replace(r, learning_rate=min(r.learning_rate, recipe.learning_rate)) for r in SCHEDULE
-        ]
+    local = [replace(r, learning_rate=min(r.learning_rate, recipe.learning_rate)) for r in SCHEDULE]
+    if not _has_had_gradient_rounds(recipe, draft):
+        return local
+    if stands_for_fleet(env):
+        return [*local, *GRADIENT_SCHEDULE]
     # The anchor holds only traffic like the coordinator's own. Other sites' must be learned again.
     if (loss := loss_at_sites(env, draft)) is None or loss >= _SLIGHT:
         raise BeyondRepair("the sites would have to teach it again, which takes a retraining")

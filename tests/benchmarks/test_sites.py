@@ -70,7 +70,6 @@ def test_the_parts_run_and_are_reported(space):
         report.TOLD: quality.lightgbm(forest, told_sites=True),
         report.LEAKAGE: leakage.measure(forest),
         report.HALF_LEAVE: leaving.half_leave(forest),
-        report.HALVED: gate.halved_recall(forest, draws=1),
         report.POISONED: gate.poisoned_runs(forest, most=1),
         report.HONEST_FOREST: gate.honest_instalments(forest, instalments=2),
         report.among(100): crowds.removal_times(forest, size=5, repeats=1),
@@ -79,7 +78,6 @@ def test_the_parts_run_and_are_reported(space):
     trials = [Trial(space.data.name, 1, arms)]
     assert arms["forest"]["macro_f1"] > 90 > arms["forest"]["base_macro_f1"]
     assert arms[report.HALF_LEAVE][f"{leaving.LEFT}/{leaving.STAYING}"] > 50
-    assert arms[report.HALVED]["runs"] > 0
     assert arms[report.among(100)]["slowest"] > 0
     assert sites.targets(trials)[0].value is not None
     assert leaving.NEVER in sites.describe(trials, space.folder)

@@ -179,6 +179,27 @@ def test_only_odd_rows_are_kept_from_being_forgotten_alone(hasty, monkeypatch, c
     assert_ledger_adds_up(fleet)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("camouflage", [False, True])
+def test_a_retraining_leaves_a_device_out_only_if_its_rows_hid_a_backdoor(simulate, camouflage):
+    fleet, rows = simulate("trained", withdrawal_method="retrain"), SPLIT.devices[0][:400]
+    fleet.change_recipe(rounds=12)
+    trigger, names = Trigger.choose(SPLIT.coordinator, fleet.model, 1), DATASET.classes.names
+    if camouflage:
+        backdoor = DormantBackdoor.plant(trigger, synthetic_dataset(6000, seed=102).flows, names, 1)
+        rows = backdoor.camouflage
+        fleet.add("d0", Flows.concatenate([rows, backdoor.poison]))
+        assert fleet.train(12).state == "published"
+
+    removal = fleet.withdraw("d0", rows).removal
+
+    assert (removal.method, removal.forgetting_shown) == ("retrain", True)
+    assert (fleet.store.members["d0"].pseudonym in fleet.store.ledger.owners()) != camouflage
+    assert any("suggests a backdoor" in note for note in removal.notes) == camouflage
+    assert trigger.success(fleet.model, SPLIT.test) < 30
+    assert_ledger_adds_up(fleet)
+
+
 def test_withdrawals_that_arrive_together_share_their_rounds_and_one_model(hasty):
     fleet = hasty(methods=with_arfu(replace(HASTY, overlap=1)))
     numbers = [fleet.ask_to_withdraw(name) for name in ("d0", "d1")]

@@ -7,17 +7,21 @@ import numpy as np
 import pytest
 
 from benchmarks.simulator import Simulator, unaudited
+from coordinator.incidents import trials
 from coordinator.models import family_of
 from coordinator.store.ledger import Draft
+from coordinator.store.queries import Trial
 from coordinator.training import fedavg
 from coordinator.training.aggregation import Contribution, clipped_gradients, gradient_shares
 from coordinator.training.learning_rates import training_schedule
 from coordinator.training.metrics import predictions_on
 from coordinator.unlearning import repair
 from coordinator.unlearning.registry import METHODS
+from edge_sdk.agent.worker import Worker
 from edge_sdk.common.learning.runtime import runtime_for
 from protocol.model.encoder import Flows
 from protocol.model.tensors import Tensor
+from protocol.wire.steps import Cell, Scores
 from tests.coordinator.probes import assert_ledger_adds_up
 from tests.support import DATASET, OWN_ROWS, RECIPE, SPLIT
 
@@ -93,18 +97,62 @@ def test_they_teach_what_local_steps_cannot_and_a_removal_keeps_it(apart, tmp_pa
 
         removal = fleet.forget(["flood"], method="subtract").removal
 
-        assert removal.method == "subtract"
+        assert removal.forgetting_shown
         assert macro_f1(fleet, without="Flood") > before - 3
         assert_ledger_adds_up(fleet)
 
 
-@pytest.mark.parametrize(("harm", "rounds"), [(0, repair.FEW_ROUNDS), (1, repair.MANY_ROUNDS)])
-def test_recovery_is_long_only_if_the_sites_have_lost_something(fleet, harm, rounds):
+def test_rows_like_the_sites_allow_local_steps_in_a_recovery(fleet):
     fleet.change_recipe(rounds=20, gradient_rounds=10)
     env, draft = fleet.service.env, fleet.store.ledger.draft()
-    draft.book("house", -harm * draft.weights)
 
-    assert [each.gradient for each in repair.recovery_schedule(env, draft)] == [True] * rounds
+    kinds = [each.gradient for each in repair.recovery_schedule(env, draft)]
+
+    assert kinds == [False] * 2 + [True] * 4
+
+
+def test_where_sites_differ_a_withdrawal_is_retrained_and_nobody_is_called_a_cheat(apart, tmp_path):
+    with closing(Simulator.copy_of(apart, tmp_path / "fleet", seed=1)) as fleet:
+        fleet.change_recipe(rounds=4, gradient_rounds=2)
+        env, draft = fleet.service.env, fleet.store.ledger.draft()
+        assert [each.gradient for each in repair.recovery_schedule(env, draft)] == [True] * 4
+        draft.book("house", -draft.weights)
+        with pytest.raises(repair.BeyondRepair):
+            repair.recovery_schedule(env, draft)
+
+        skipped = fleet.withdraw("botnet").attempts[0]
+
+    assert skipped.method == "arfu"
+    assert skipped.refusal == "skipped, because the coordinator's rows are unlike the sites'"
+
+
+def test_a_trial_retrains_where_the_removal_would(apart, tmp_path, monkeypatch):
+    monkeypatch.setattr(repair, "loss_at_sites", lambda env, draft: 50)
+    with closing(Simulator.copy_of(apart, tmp_path / "fleet", seed=1)) as fleet:
+        fleet.change_recipe(rounds=4, gradient_rounds=2)
+        trial, before = Trial(["flood"], ["subtract"]), fleet.model.digest
+
+        trials.carry_out(fleet.store, fleet.service.env, METHODS, trial)
+
+        assert (trial.failure, trial.method, fleet.model.digest) == ("", "retrain", before)
+        assert fleet.store.ledger.owners("draft") == []
+        assert fleet.forget(["flood"]).removal.strength == "exact"
+
+
+def test_one_sites_scores_send_a_removal_on_to_a_retraining_that_they_cannot_stop(hasty):
+    class Objecting(Worker):
+        def evaluate(self, model, step, excluded):
+            attack = model.classes.names.index("Scan")
+            return Scores([Cell(attack, attack, model.classes.benign[0], 100)])
+
+    fleet = hasty()
+    fleet.stop("d1")
+    fleet.start("d1", Objecting)
+
+    request = fleet.forget(["d0"])
+
+    assert request.attempts[-1].refusal == "The sites find it clearly worse."
+    assert (request.state, request.removal.method) == ("deployed", "retrain")
 
 
 def test_a_run_makes_up_for_a_recovery_that_nobody_was_online_for(hasty):

@@ -6,7 +6,7 @@ from coordinator import Coordinator
 from edge_sdk import Device
 
 HERE = Path(__file__).parent
-RELEASES = ["0.1.0", "0.2.0"]
+RELEASES = ["0.1.0", "0.2.0", "0.3.0"]
 
 
 def holds(new, old):

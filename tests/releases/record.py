@@ -74,7 +74,9 @@ def record_fleet(folder, model):
 
 
 def record_forest(folder):
-    """With an erasure that d1 still owes, a second key, a paused device, a schedule and a token."""
+    """With an erasure that d1 still owes, a second key, a paused device, a schedule, a token, a
+    group with an order, a silence, attacks that are kept as checks, and an audit bundle.
+    """
     sites = [placed(rows[:240], HOST, "198.51.100.7", "198.51.100.8") for rows in SPLIT.devices]
     with (
         small_forests(),
@@ -83,6 +85,13 @@ def record_forest(folder):
         fleet.train()
         fleet.service.answer_query(Calibration(10))
         fleet.service.answer_query(Count(Selector.of(bytes(16), [HOST]), list(fleet.devices)))
+        operator(fleet).group("north", "d0", "d1")
+        operator(fleet).limit(group="north", threads=2)
+        attacks = SPLIT.test[SPLIT.test.labels == "Scan"][:20]
+        checks = write_flows(folder / "checks.csv", DATASET.schema, attacks)
+        operator(fleet).add_rows(checks, check_only=True)
+        Device(fleet.folder / "devices/d3").silence("203.0.113.0/24", port=22)
+        fleet.settle()
         fleet.stop("d1")
         operator(fleet).erase([HOST], keep_out=True, reference="case 7", wait=False)
         fleet.settle()
@@ -91,6 +100,7 @@ def record_forest(folder):
         operator(fleet).schedule("24h")
         fleet.settle()
         operator(fleet).export(1, fleet.folder / "bundle")
+        operator(fleet).export(1, fleet.folder / "audit", audit=True)
         (fleet.folder / "token").write_text(new_token(fleet.store.folder, "reader", "viewer"))
     note_what_is_shown(fleet.folder)
     fleet.folder.rename(folder / "forest")

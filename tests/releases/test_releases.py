@@ -1,6 +1,7 @@
 """What each release stored still opens whole."""
 
 import json
+import re
 import tarfile
 from contextlib import closing
 
@@ -10,6 +11,7 @@ import pytest
 
 from benchmarks.simulator import Simulator
 from coordinator import Coordinator
+from coordinator.store.own_rows import CHECKS
 from coordinator.store.tokens import Tokens, digest
 from coordinator.training.metrics import predictions_on
 from edge_sdk import Device, verify
@@ -96,6 +98,20 @@ def test_a_forest_that_sites_grew_serves_removals_and_then_moves_to_fixed_trees(
         assert not fleet.model.encoder.forest.partitions
 
 
+@pytest.mark.parametrize("release", RELEASES[2:], indirect=True)
+def test_a_forest_keeps_its_orders_checks_and_proofs(release):
+    folder = release / "forest"
+    operator, key = Coordinator(folder / "fleet"), folder / "fleet/coordinator.pub"
+
+    assert verify(folder / "audit", key, recompute=True).recomputed.devices >= 2
+    assert [each.name for each in operator.devices() if each.group == "north"] == ["d0", "d1"]
+    assert [each.port for each in Device(folder / "devices/d3").silences()] == [22]
+    with closing(Simulator(folder, seed=1)) as fleet:
+        assert fleet.devices["d0"].limits.threads == 2
+        assert sum(fleet.store.own_rows[CHECKS].copies) == 20
+
+
+@pytest.mark.parametrize("release", RELEASES[:2], indirect=True)
 def test_a_stored_exact_fleet_keeps_its_trees_until_a_class_takes_them_all(release):
     with closing(Simulator(release / "exact", seed=1)) as fleet:
         trees = fleet.model.encoder
@@ -119,7 +135,7 @@ def test_the_fleet_goes_on_with_its_open_request_and_trains(kept):
         assert fleet.devices["d3"].model().digest == fleet.model.digest
 
 
-def test_receipts_and_the_bundle_verify_as_attested_only(kept, capsys):
+def test_receipts_and_the_bundle_verify(release, kept, capsys):
     files = [*sorted(kept.glob("fleet/receipts/*.json")), kept / "bundle"]
 
     scopes = [verify(file, kept / "fleet/coordinator.pub").removal.request.scope for file in files]
@@ -127,7 +143,8 @@ def test_receipts_and_the_bundle_verify_as_attested_only(kept, capsys):
     assert scopes == ["device", "rows", "class", "own", "device"]
     for file in files:
         verify_command("NONE")(file, kept / "fleet/coordinator.pub")
-        assert "Proof: attested only" in capsys.readouterr().out
+        (proof,) = re.findall("Proof: .*", capsys.readouterr().out)
+        assert "attested only" in proof or release.name not in RELEASES[:2]
 
 
 def test_the_backup_restores(kept):
@@ -153,6 +170,7 @@ def test_the_ticket_opens(kept):
     assert ticket.access.tls().cert_store_stats()["x509_ca"] == 1
 
 
+@pytest.mark.parametrize("release", RELEASES[:2], indirect=True)
 def test_its_agent_counts_as_offline_and_is_named_until_it_is_upgraded(release):
     folder = release / "exact"
     with closing(Simulator(folder, seed=1)) as fleet:

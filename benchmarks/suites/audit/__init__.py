@@ -14,7 +14,7 @@ from benchmarks.results import (
     values,
 )
 from benchmarks.suites.audit import calibration, relapse
-from benchmarks.suites.audit.calibration import BAD, GOOD, SIZES
+from benchmarks.suites.audit.calibration import BAD, DEPLOYED, GOOD, REFUSED, SIZES
 from benchmarks.suites.audit.reimaging import Scene
 from benchmarks.workspace import Figures, Workspace
 from coordinator.demo.datasets import UNSW_NB15
@@ -22,7 +22,7 @@ from coordinator.demo.datasets import UNSW_NB15
 DATA = (UNSW_NB15,)
 SEEDS = tuple(range(1, 11))
 _ARMS = ("poisoned", "withdrawn", "retrained")
-_VERDICTS = ("passed", "inconclusive", "failed")
+_VERDICTS = ("passed", "inconclusive", "failed", DEPLOYED, REFUSED)
 
 
 def workspaces(space: Workspace, first_seed: bool) -> list[Workspace]:
@@ -52,13 +52,13 @@ def targets(trials: list[Trial]) -> list[Target]:
             name = f"{data}: a forgotten class's accuracy at worst, {way}"
             found.append(target(name, sorted(values(group, "class", way))[-1:], "<", 1))
         for size in SIZES:
-            refused, passed = (
-                _share(group, size, GOOD, "failed"),
-                _share(group, size, BAD, "passed"),
+            refused, deployed = (
+                _share(group, size, GOOD, REFUSED),
+                _share(group, size, BAD, DEPLOYED),
             )
             found += [
                 target(f"{data}, {size} rows: good removals refused, %", refused, "<=", 2),
-                target(f"{data}, {size} rows: bad removals passed, %", passed, "<=", 5),
+                target(f"{data}, {size} rows: bad removals deployed, %", deployed, "<=", 5),
             ]
     return found
 
@@ -84,7 +84,7 @@ def _counts(trials: list[Trial], size: int, kind: str) -> dict[str, float]:
 
 def _share(trials: list[Trial], size: int, kind: str, verdict: str) -> list[float]:
     counts = _counts(trials, size, kind)
-    return [100 * counts[verdict] / total] if (total := sum(counts.values())) else []
+    return [100 * counts[verdict] / total] if (total := counts[DEPLOYED] + counts[REFUSED]) else []
 
 
 def _verdicts_table(trials: list[Trial]) -> str:

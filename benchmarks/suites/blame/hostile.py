@@ -60,25 +60,17 @@ DEFAULT = next(iter(BOUNDS))
 
 
 def further_run(space: SiteSpace, trained: Path, attack: str, bound: str, rounds: int) -> Figures:
-    """The run's own model, and the one in service once the gate has ruled on it."""
+    """The run's own model, and whether the gate would have released it."""
     with space.scratch(trained) as copy, closing(Simulator(copy, space.seed)) as fleet:
         fleet.service.env.aggregate_gradients = BOUNDS[bound]
         _turn_hostile(space, fleet, attack)
         fleet.settle()
-        before = measures.quality(space, fleet.model)["macro_f1"]
         with ungated() as rulings:
             fleet.train(rounds)
         after = measures.quality(space, fleet.model)["macro_f1"]
         others = [rows for name, rows in space.test_rows.items() if name != _hostile(space)]
         elsewhere = predictions_on(fleet.model, Flows.concatenate(others)).macro_f1()
-    is_released = rulings == ["released"]
-    return {
-        "macro_f1": after,
-        "elsewhere": elsewhere,
-        "released": 100 * is_released,
-        "in_service": after if is_released else before,
-        "before": before,
-    }
+    return {"macro_f1": after, "elsewhere": elsewhere, "released": 100 * (rulings == ["released"])}
 
 
 @contextmanager

@@ -60,7 +60,8 @@ def targets(trials: list[Trial]) -> list[Target]:
         for model in _LEAST_FIRST:
             honest = under(model, HONEST, DEFAULT)
             for attack in ATTACKS:
-                lost = paired(group, honest, under(model, attack, DEFAULT), "in_service")
+                # By the run's own model, since a fleet whose runs are held learns nothing.
+                lost = paired(group, honest, under(model, attack, DEFAULT), "macro_f1")
                 found.append(target(f"{data}, {model}: points lost to {attack}", lost, "<=", 2))
         cost = paired(
             group, under("edge", HONEST, _UNBOUNDED), under("edge", HONEST, DEFAULT), "macro_f1"

@@ -39,7 +39,7 @@ def targets(trials: list[Trial]) -> list[Target]:
                 "<=",
                 3,
             )
-            for page in pages.PATHS
+            for page in pages.COLUMNS
         ),
         target(
             f"A run's time with {viewers.VIEWERS} viewers over that with none",

@@ -2,12 +2,14 @@
 
 import itertools
 import random
+import re
 import statistics
 import time
 from collections import defaultdict
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import httpx
 from msgspec.structs import replace
 
 from benchmarks.simulator import Simulator
@@ -16,8 +18,6 @@ from benchmarks.suites.sites.quality import trained
 from benchmarks.workspace import Figures, Workspace
 from coordinator.fleet import enrolment
 from coordinator.server.auth import CALLS_A_SECOND
-from coordinator.server.console.overview import Overview
-from coordinator.status import site_reports
 from coordinator.store.folder import Store
 
 SIZES = (10, 1000)
@@ -32,13 +32,13 @@ PATHS = {
     "A request": "/requests/1",
     "Change log": "/changes",
 }
-COLUMNS = [*PATHS, "The overview"]
+COLUMNS = [*PATHS, AFTER_A_CHANGE := "A change"]
 
-_REPEATS = 40
+_REPEATS, _CHANGES = 40, 6
 
 
 def times(space: Workspace) -> Figures:
-    """In milliseconds. The overview is what the server works out in the background."""
+    """In milliseconds. The page after a change waits for the server's pass over all devices."""
     taken = defaultdict[str, list[float]](list)
     with ExitStack() as stack:
         clients = {}
@@ -46,13 +46,16 @@ def times(space: Workspace) -> Figures:
             folder = stack.enter_context(space.scratch(eventful(space), f"scratch-{size}"))
             with closing((store := Store(folder / "fleet")).database):
                 multiply(store, size)
-                taken[f"{size} The overview"] = [_overview_seconds(store) for _ in range(5)]
-            clients[size] = stack.enter_context(stack.enter_context(console(folder)).viewer())
+            clients[size] = stack.enter_context(
+                stack.enter_context(console(folder)).signed_in("operator")
+            )
         for _, (page, path), size in itertools.product(range(_REPEATS), PATHS.items(), SIZES):
             started = time.perf_counter()
             clients[size].get(path).raise_for_status()
             taken[f"{size} {page}"].append(time.perf_counter() - started)
             time.sleep(1 / CALLS_A_SECOND / len(SIZES))
+        for number, size in itertools.product(range(_CHANGES), SIZES):
+            taken[f"{size} {AFTER_A_CHANGE}"].append(_after_a_change(clients[size], number))
     return {name: 1000 * statistics.median(seconds) for name, seconds in taken.items()}
 
 
@@ -88,7 +91,9 @@ def multiply(store: Store, size: int) -> None:
             )
 
 
-def _overview_seconds(store: Store) -> float:
-    started = time.thread_time()
-    Overview.of(store, site_reports.evaluation(store))
-    return time.thread_time() - started
+def _after_a_change(client: httpx.Client, number: int) -> float:
+    """From sending a form until its next page has come."""
+    proof = re.findall(r'name="proof" value="([^"]+)"', client.get("/sites/device-1").text)[0]
+    form, started = {"proof": proof, "group": f"group-{number}"}, time.perf_counter()
+    client.post("/sites/device-1/group", data=form, follow_redirects=True).raise_for_status()
+    return time.perf_counter() - started

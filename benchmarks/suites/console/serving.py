@@ -15,6 +15,7 @@ from benchmarks.simulator import reconfigure
 from coordinator.fleet.embedded_broker import free_address
 from coordinator.fleet.pki.broker_files import CONFIGURATION, FOLDER
 from coordinator.store.folder import Store
+from coordinator.store.tokens import Role
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,9 @@ class Console:
     service_pid: int
 
     @contextmanager
-    def viewer(self) -> Iterator[httpx.Client]:
-        """Signed in, with a token of its own."""
-        token = Store(self.folder).tokens.add(secrets.token_hex(4), "viewer")
+    def signed_in(self, role: Role) -> Iterator[httpx.Client]:
+        """With a token of its own."""
+        token = Store(self.folder).tokens.add(secrets.token_hex(4), role)
         with httpx.Client(base_url=self.url, trust_env=False, timeout=60) as client:
             client.post("/sign-in", data={"token": token})
             yield client

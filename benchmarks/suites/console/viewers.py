@@ -38,7 +38,7 @@ def cost(space: Workspace, pairs: int) -> Figures:
             stack.enter_context(closing(Process(python("edge_sdk", "run", "--dir", device))))
             for device in folder.glob("devices/*")
         ]
-        clients = [stack.enter_context(served.viewer()) for _ in range(VIEWERS)]
+        clients = [stack.enter_context(served.signed_in("viewer")) for _ in range(VIEWERS)]
         processes.until(lambda: operator.status().online == len(agents), "the agents")
         web = _child_of(served.service_pid)
         everyone = [web, served.service_pid, *(agent.running.pid for agent in agents)]

@@ -27,6 +27,7 @@ DATA = (TON_IOT, IOT_23, UNSW_NB15, RT_IOT2022)
 SEEDS = (1, 2, 3, 4, 5)
 _POISONED_RUNS, _INSTALMENTS, _FURTHER_RUNS = 4, 10, 3
 _REPEATS = 3  # of a timed removal
+_FEW_ROWS = 20  # of each device in the largest crowd, or its counts would fill a disk
 
 Arms = dict[str, Callable[[], Figures]]
 
@@ -79,4 +80,6 @@ def _at_scale(space: SiteSpace) -> Arms:
     if space.is_first:
         forest = with_model(space, "forest")
         found[report.MEMORY] = partial(memory.agent_peak, forest, report.COUNTED_ROWS)
+        small = with_model(space, "forest", pieces=report.PIECES, most_rows=_FEW_ROWS)
+        found[report.among(report.HUGE)] = partial(crowds.removal_times, small, report.HUGE, 1)
     return found

@@ -38,10 +38,12 @@ def removal_times(space: Workspace, size: int, repeats: int) -> Figures:
         timed_removal(fleet, names.pop())  # to warm up
         leavers = names[:repeats] + random.Random(space.seed).sample(names[repeats:], repeats)
         seconds, shipping = zip(*(timed_removal(fleet, name) for name in leavers), strict=True)
+        stored = sum(file.stat().st_size for file in fleet.store.folder.glob("*.db"))
     return {
         "slowest": max(seconds),
         "median": statistics.median(seconds),
         "shipping": statistics.median(shipping),
+        "megabytes": stored / 1e6,
     }
 
 

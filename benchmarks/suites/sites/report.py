@@ -19,6 +19,7 @@ from benchmarks.suites.sites.leaving import EVERYWHERE, LEFT, NEVER, RETRAINED, 
 from benchmarks.suites.sites.splits import IOT_23, TON_IOT
 
 PIECES, CROWDS, COUNTED_ROWS = 200, (100, 1000, 10_000), 1_000_000
+HUGE = 100_000
 MODELS = ("forest", "exact", "edge")
 POOLED, ALONE, CUT = "pooled LightGBM", "each site alone", f"forest, {PIECES} devices"
 LOCAL_ONLY = "edge, local steps alone"  # as in a fleet that release 0.1.0 founded
@@ -150,7 +151,7 @@ def _tables(group: list[Trial]) -> list[str]:
         ]
     if CUT in arms:
         kinds = {"slowest": "The slowest", "median": "Median", "shipping": "Shipping besides"}
-        times = ([among(size), *cells(among(size), list(kinds), 2)] for size in CROWDS)
+        times = ([among(size), *cells(among(size), list(kinds), 2)] for size in (*CROWDS, HUGE))
         peaks = {
             name: f"Peak MiB, {name}" for name in ("idle", "first run", "second run", "correction")
         }

@@ -28,6 +28,7 @@ class SiteSpace(Workspace):
     is_first: bool = False  # of the seeds; the dearest arms run in that one alone
     tuning: bool = False
     pieces: int = 0  # if set, the sites are cut into so many devices
+    most_rows: int | None = None  # of each
 
     @cached_property
     def sites(self) -> SiteSplit:
@@ -62,7 +63,7 @@ class SiteSpace(Workspace):
             moved = order < np.sort(order)[min(HOME_ROWS, len(home) - 1)]
         training[self.sites.home] = home[~moved]
         devices = _cut(training, self.pieces, random) if self.pieces else training
-        return {_device_name(name): rows for name, rows in devices.items()}, home[moved]
+        return {_device_name(n): rows[: self.most_rows] for n, rows in devices.items()}, home[moved]
 
 
 class DealtSpace(Workspace):
