@@ -183,10 +183,12 @@ class Roster:
         """Another process may have changed them. Whoever is away asks when it is back."""
         if (changes := self._store.policy_changes) != self._policies[0]:
             self._policies = changes, self._store.policies
-            for member in self._store.members.values():
-                if member.name in self.online and self._orders_for(member) is not None:
-                    self._chase(member.name)
-                    self._channel.send(member.name, messages.Ping())
+            for name in sorted(self.online):
+                if (member := self._store.members.get(name)) and self._orders_for(
+                    member
+                ) is not None:
+                    self._chase(name)
+                    self._channel.send(name, messages.Ping())
 
     def upkeep(self) -> None:
         moment = self._caught_up = self._channel.link.now()

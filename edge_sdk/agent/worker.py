@@ -214,7 +214,7 @@ class Worker:
 
     def _examples(self, encoder: Encoder) -> Examples:
         if self._encoded is None or self._encoded[0] != encoder:
-            self._encoded = encoder, self.store.rows.examples(encoder)
+            self._encoded = encoder, self.store.rows.examples(encoder, compact=True)
         return self._encoded[1]
 
 

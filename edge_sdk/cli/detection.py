@@ -1,5 +1,6 @@
 """The commands that report flows, and that correct what was reported."""
 
+import gc
 import signal
 import threading
 from collections.abc import Iterator
@@ -63,6 +64,7 @@ def detect(
     """Print a JSON line for each flow that looks like an attack. FILE may be - for a pipe."""
     if findings and (everything or explain or group is not None):
         raise InvalidInput("--all, --explain and --group are for single alerts, not for --findings")
+    gc.set_threshold(20_000)  # or each batch of flows would set off several collections
     device, bad_rows = Device(folder), shell.BadRows()
     live = follow or str(file) == STANDARD_INPUT
     found: Iterator[Detection | Finding]

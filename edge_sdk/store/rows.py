@@ -76,7 +76,8 @@ copies = max(copies, excluded.copies, (
 ))"""
 MOST_VALUES = 2**25  # binds only for wide rows, such as images
 _HELD_OUT_BELOW = 26  # of 256: a tenth of the rows never train, so audits have non-members
-_MOST_WITHDRAWN = 8192  # in memory; no method draws as many
+_MOST_WITHDRAWN = 4096  # in memory; no method draws more
+_MANY_VALUES = 2**19
 _PAGE = 512
 # The device's own withdrawal marks every row, also those that earlier ones still cover.
 _COVERED = (
@@ -249,9 +250,18 @@ class Rows:
         return {name: found[n] for n, name in listed if n in found and n not in used}
 
     def examples(
-        self, encoder: Encoder, *, withdrawal: str = "", held_out: bool = False
+        self,
+        encoder: Encoder,
+        *,
+        withdrawal: str = "",
+        held_out: bool = False,
+        compact: bool = False,
     ) -> Examples:
-        """Digests are keyed hashes, so the first that fit are a uniform sample."""
+        """Digests are keyed hashes, so the first that fit are a uniform sample.
+
+        If `compact`, many rows are kept as float16, which is still finer than the weights that
+        they train. They become float32 as they are picked.
+        """
         indices = {label: index for index, label in enumerate(self._labels()) if label is not None}
         covered = _COVERED if withdrawal else "withdrawal = ?1"
         chosen = f"FROM rows WHERE {covered} AND held_out = ?2 AND {_among(indices)}"
@@ -262,7 +272,8 @@ class Rows:
                 _MOST_WITHDRAWN if withdrawal else MOST_IN_MEMORY,
                 MOST_VALUES // encoder.width,
             )
-            inputs = _returnable(size, encoder.width)
+            is_halved = compact and size * encoder.width > _MANY_VALUES
+            inputs = _returnable(size, encoder.width, np.dtype("f2" if is_halved else "f4"))
             labels, copies = np.empty(size, np.int64), np.empty(size, np.int64)
             for start in range(0, size, _PAGE):
                 page = slice(start, min(start + _PAGE, size))
@@ -467,10 +478,10 @@ def _among(labels: Iterable[int]) -> str:
     return f"label IN ({', '.join(map(str, labels))})"
 
 
-def _returnable(rows: int, width: int) -> Floats:
+def _returnable(rows: int, width: int, kind: np.dtype) -> Floats:
     """Memory that goes back to the system when it is freed. glibc would keep twice as much."""
-    pages = mmap.mmap(-1, max(1, 4 * rows * width), mmap.MAP_PRIVATE)
-    return np.ndarray((rows, width), np.float32, pages)
+    pages = mmap.mmap(-1, max(1, kind.itemsize * rows * width), mmap.MAP_PRIVATE)
+    return np.ndarray((rows, width), kind, pages)
 
 
 def unpacked(numbers: tuple[bytes, ...], words: tuple[bytes, ...]) -> Flows:

@@ -163,7 +163,8 @@ def test_rows_that_no_attack_can_find_go_by_subtract(hasty):
 def test_only_odd_rows_are_kept_from_being_forgotten_alone(hasty, monkeypatch, camouflage):
     monkeypatch.setattr(lira, "is_exposed", lambda exposure: True)
     # Oddness is measured against sampling noise, which few rows or batches would drown it in.
-    fleet = hasty(methods=with_arfu(replace(HASTY, device_batches=32, reference_trials=48)))
+    thorough = with_arfu(replace(HASTY, device_batches=32, reference_trials=48))
+    fleet = hasty(methods=thorough, withdrawal_method="arfu")
     rows = SPLIT.devices[0][:400]
     if camouflage:
         trigger, names = Trigger.choose(SPLIT.coordinator, fleet.model, 1), DATASET.classes.names

@@ -117,3 +117,14 @@ def test_a_recurrent_model_is_kept_from_cudnn():
     network = Network(f"{__name__}:Recurrent", (3,), 2, compute_device("cpu"))
     network.logits(network.tensor(network.initial_weights(0)), torch.zeros(2, 3))
     assert (Recurrent.had_cudnn, torch.backends.cudnn.enabled) == (False, True)
+
+
+def test_a_device_with_many_rows_keeps_them_compact_and_still_trains(fleet, monkeypatch):
+    monkeypatch.setattr("edge_sdk.store.rows._MANY_VALUES", 0)
+    rows, encoder = fleet.devices["d0"].rows, fleet.model.encoder
+    whole, compact = rows.examples(encoder), rows.examples(encoder, compact=True)
+
+    assert 2 * compact.without([1]).inputs.nbytes == whole.without([1]).inputs.nbytes
+    assert compact[compact.labels >= 0].inputs == pytest.approx(whole.inputs, abs=1e-3)
+    assert fleet.train(1, hold=True).state == "held"
+    assert fleet.forget_class("Flood").removal.method == "feddam"

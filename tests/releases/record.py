@@ -156,7 +156,8 @@ def main():
         kept.mkdir()
         with patch.multiple(Channel, send=sending, _publish=publishing):
             record_fleet(kept / "network", "tests.models:tiny")
-            record_fleet(kept / "exact", "exact")
+            with small_forests():
+                record_fleet(kept / "exact", "exact")
             record_forest(kept)
             talk(Path(name) / "talk")
         (kept / "messages.msgpack").write_bytes(msgspec.msgpack.encode(messages))

@@ -1,7 +1,6 @@
 """What each release stored still opens whole."""
 
 import json
-import re
 import tarfile
 from contextlib import closing
 
@@ -103,7 +102,7 @@ def test_a_forest_keeps_its_orders_checks_and_proofs(release):
     folder = release / "forest"
     operator, key = Coordinator(folder / "fleet"), folder / "fleet/coordinator.pub"
 
-    assert verify(folder / "audit", key, recompute=True).recomputed.devices >= 2
+    assert verify(folder / "audit", key, recompute=True).assurance.recomputed.devices >= 2
     assert [each.name for each in operator.devices() if each.group == "north"] == ["d0", "d1"]
     assert [each.port for each in Device(folder / "devices/d3").silences()] == [22]
     with closing(Simulator(folder, seed=1)) as fleet:
@@ -143,8 +142,8 @@ def test_receipts_and_the_bundle_verify(release, kept, capsys):
     assert scopes == ["device", "rows", "class", "own", "device"]
     for file in files:
         verify_command("NONE")(file, kept / "fleet/coordinator.pub")
-        (proof,) = re.findall("Proof: .*", capsys.readouterr().out)
-        assert "attested only" in proof or release.name not in RELEASES[:2]
+        proof = "Proof: attested only" if release.name in RELEASES[:2] else "Authentic: yes"
+        assert proof in capsys.readouterr().out
 
 
 def test_the_backup_restores(kept):

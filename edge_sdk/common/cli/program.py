@@ -1,6 +1,5 @@
 """A table of commands as a typer program: its help pages, its errors and its exit statuses."""
 
-import gc
 import logging
 import signal
 import sqlite3
@@ -42,7 +41,6 @@ def single(name: str, command: Callable[..., None]) -> typer.Typer:
 def run(app: typer.Typer) -> None:
     """Exit with 0, with 1 after a refusal or an interruption, or with 2 after wrong usage."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
-    gc.set_threshold(20_000)  # or each batch of flows would set off several collections
     try:
         app()
     except SystemExit as ended:

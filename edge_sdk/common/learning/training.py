@@ -27,7 +27,8 @@ class Examples:
         return len(self.labels)
 
     def __getitem__(self, rows: Ints | Mask) -> "Examples":
-        return Examples(self.inputs[rows], self.labels[rows], self.copies[rows])
+        inputs = self.inputs[rows].astype(np.float32, copy=False)  # a device may keep them compact
+        return Examples(inputs, self.labels[rows], self.copies[rows])
 
     @classmethod
     def concatenate(cls, parts: list["Examples"]) -> "Examples":
@@ -35,8 +36,9 @@ class Examples:
         return cls(*map(np.concatenate, columns))
 
     def without(self, classes: list[int]) -> "Examples":
-        unwanted = np.isin(self.labels, classes)
-        return self[~unwanted] if unwanted.any() else self
+        if (kept := ~np.isin(self.labels, classes)).all():
+            return self
+        return Examples(self.inputs[kept], self.labels[kept], self.copies[kept])
 
     def counts(self, classes: int) -> Ints:
         return np.bincount(self.labels, self.copies, classes).astype(np.int64)

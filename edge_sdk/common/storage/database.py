@@ -3,6 +3,7 @@
 import os
 import shutil
 import sqlite3
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -279,6 +280,13 @@ class Records(Generic[T]):
         return self._decode(
             self._database.execute(f"SELECT record FROM {self._table} ORDER BY key")
         )
+
+    def under(self, prefix: str) -> dict[str, T]:
+        """By the rest of its key, each record whose key begins so."""
+        query = f"SELECT key, record FROM {self._table} WHERE key >= ? AND key < ?"
+        rows = self._database.execute(query, prefix, prefix + chr(sys.maxunicode))
+        records = self._decode([row[1:] for row in rows])
+        return {row[0].removeprefix(prefix): each for row, each in zip(rows, records, strict=True)}
 
     def as_written(self) -> list[T]:
         """The one that was last written comes last."""
