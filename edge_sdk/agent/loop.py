@@ -16,6 +16,7 @@ from edge_sdk.agent.health import HealthNews
 from edge_sdk.agent.moving import Connect, Mover
 from edge_sdk.agent.wiping import Wiper
 from edge_sdk.agent.worker import Refuse, Worker, is_recount
+from edge_sdk.common.learning.runtime import close_runtimes
 from edge_sdk.common.storage.layout import receipt_path
 from edge_sdk.store import limiting, sample, witness
 from edge_sdk.store.alert_counts import AlertNews
@@ -220,9 +221,11 @@ class Agent:
         if standing.certificate:
             store.take_certificate(standing.certificate)
         self._wiper.acknowledge(standing.noted)
-        if standing.removed and self._wiper.wipe_all():
-            self._forget_work()
-            log.info("removed from the fleet; rows and model are wiped")
+        if standing.removed:
+            close_runtimes()  # the wipe needs their memory
+            if self._wiper.wipe_all():
+                self._forget_work()
+                log.info("removed from the fleet; rows and model are wiped")
         self._note_contact(standing)
         clock = Clock(standing.time * 10**6, max(0, int(time.time()) - standing.time) * 10**6)
         if standing.orders is not None and (model := store.model()):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import cache
 from unittest.mock import patch
 
 from benchmarks.suites.paper import classes, withdrawals
@@ -39,5 +40,5 @@ def on_torch(space: Workspace) -> Iterator[None]:
     """The simulated devices and the audit compute where the coordinator does."""
     model = model_of(space.founded())
     engine = _Engine(network_for(model, space.compute), model.graphs)
-    with patch.object(runtime, "_shared", lambda graphs, threads: engine):
+    with patch.object(runtime, "_shared", cache(lambda graphs, threads: engine)):
         yield

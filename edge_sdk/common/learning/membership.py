@@ -9,7 +9,7 @@ from edge_sdk.common.learning.training import Examples
 from protocol.arrays import Floats, Ints, log_softmax
 from protocol.wire.steps import Familiarity
 
-_MOST_ROWS = 1500  # on each side; stored rows come in random order
+_MOST_ROWS = 1000  # on each side; stored rows come in random order
 
 
 def sample(rows: Examples) -> Examples:

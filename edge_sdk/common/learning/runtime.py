@@ -11,7 +11,7 @@ import numpy as np
 from protocol.arrays import Floats
 from protocol.model.manifest import Graphs, Predictor
 
-_ROWS_AT_ONCE = 128  # bounds the memory of activations
+_ROWS_AT_ONCE = 64  # bounds the memory of activations
 
 
 class Forward(Protocol):
@@ -103,6 +103,10 @@ _shared = lru_cache(maxsize=2)(Runtime)
 def runtime_for(graphs: Graphs, threads: int = 1) -> Runtime:
     """Sessions hold no weights, so every model with the same graphs shares them."""
     return _shared(graphs, threads)
+
+
+def close_runtimes() -> None:
+    _shared.cache_clear()
 
 
 def runtime_of(model: Predictor, threads: int = 1) -> Runtime | Votes:
