@@ -66,7 +66,7 @@ def is_offered(program, words):
     while words and hasattr(command, "commands") and not words[0].startswith("-"):
         if (command := command.commands.get(words.pop(0))) is None:
             return False
-    options = {"--help", *(flag for parameter in command.params for flag in parameter.opts)}
+    options = {"--help", *(flag for p in command.params for flag in p.opts + p.secondary_opts)}
     return options.issuperset(re.findall(r"--[a-z][a-z-]*", " ".join(words)))
 
 

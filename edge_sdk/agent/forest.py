@@ -48,6 +48,6 @@ def tally(store: DeviceStore, model: Model, step: Tally, excluded: list[int]) ->
 
 
 def sign(store: DeviceStore, model: Model, step: Tally, hasher: Hasher) -> SignedInput:
-    deletions = map(deletion_id, witness.note_counting(store, model.version, step.serial))
-    statement = Statement(step.device, step.serial, [], list(deletions))
+    deletions = witness.note_counting(store, model.version, step.serial, not hasher.labels)
+    statement = Statement(step.device, step.serial, [], list(map(deletion_id, deletions)))
     return hasher.sign(store.identity, store.profile.fleet.id, model.classes.names, statement)

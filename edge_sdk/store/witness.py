@@ -42,6 +42,7 @@ class Memory(Struct):
     alarms: list[str] = []  # the latest of any
     branches: int = 0  # that it has seen begin
     counted: tuple[Version, int] = (Version(0, 0), 0)  # its model and serial, when it last signed
+    was_empty: bool = False  # it had no rows then, so a release rightly lists none
     counted_before: dict[str, int] = {}  # by deletion: the last serial whose counts may hold it
     barred: tuple[Version, int] = (Version(0, 0), 0)  # from this release on, serials up to this
 
@@ -57,13 +58,13 @@ def witnessed(store: DeviceStore) -> Witnessed | None:
     return Witnessed(known.release.version, known.epoch, known.size, known.cosignature, known.alarm)
 
 
-def note_counting(store: DeviceStore, model: Version, serial: int) -> list[str]:
+def note_counting(store: DeviceStore, model: Version, serial: int, is_empty: bool) -> list[str]:
     """Before it signs counts. Returns the deletions that those come after."""
     withdrawn = (pending.withdrawal.id for pending in store.withdrawals.values())
     deletions = [*withdrawn, *(e.selector.id for e in store.erasures.values() if not e.withdrawal)]
     with _editing(store) as known:
         known.counted_before = dict.fromkeys(deletions, known.counted[1]) | known.counted_before
-        known.counted = max(known.counted, (model, serial))
+        known.counted, known.was_empty = max(known.counted, (model, serial)), is_empty
     return deletions
 
 
@@ -134,10 +135,11 @@ def remarks(known: Memory) -> list[str]:
         else []
     )
     if known.release and (listing := known.listing) and listing.serial != listing.asked:
-        which = (
-            "earlier counts than it was last asked for" if listing.digest else "none of its counts"
-        )
-        told.append(f"model {known.release.version} says that it has {which}")
+        says = f"model {known.release.version} says that it has"
+        if listing.digest:
+            told.append(f"{says} earlier counts than this gateway was last asked for")
+        elif not known.was_empty:
+            told.append(f"{says} none of this gateway's counts")
     return told
 
 

@@ -146,7 +146,7 @@ def test_doctor_warns_of_a_wrong_clock_and_of_an_older_coordinator(simulate, mon
         if f.verdict != "ok"
     }
 
-    assert list(found) == ["clock", "version"]
+    assert list(found) == ["clock", "version", "detection"]
     assert f"{round(time.time() / 60) // 1000:,}" in found["clock"].detail
     assert "upgrade the coordinator" in found["version"].detail
 

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -21,6 +22,7 @@ from edge_sdk.agent.doctor import examine
 from edge_sdk.agent.worker import Worker
 from edge_sdk.common.readers.sensors import connections
 from edge_sdk.store.folder import Contact
+from protocol.crypto.keys import sha256
 from protocol.model.encoder import Flows
 from protocol.release import RELEASE
 from protocol.wire.steps import Tally
@@ -154,10 +156,16 @@ def what_stays(fleet):
     """All that the coordinator has of the model. The two fleets' secrets are alike."""
     meta = "SELECT key, record FROM meta WHERE key = 'total statistics' OR key LIKE 'earlier%'"
     ledger, execute = fleet.store.ledger, fleet.store.database.execute
-    tables = [
-        execute(f"SELECT * FROM {t} ORDER BY 1, 2") for t in ("sheets", "earlier_sheets", "entries")
+    sheets = [
+        msgspec.msgpack.decode(record)
+        for table in ("sheets", "earlier_sheets")
+        for (record,) in execute(f"SELECT record FROM {table} ORDER BY key")
     ]
-    return fleet.model.parts, ledger.base, ledger.lineage, execute(meta), tables
+    for sheet in sheets:  # a statement has a time, and commitments that only its salts open
+        (sheet["signed"] or {}).pop("statement", None)
+    entries = execute("SELECT * FROM entries ORDER BY 1, 2")
+    stays = [fleet.model.parts, ledger.base, sorted(ledger.lineage), execute(meta), entries, sheets]
+    return [sha256(msgspec.msgpack.encode(each, order="sorted")) for each in stays]
 
 
 def _without_device(fleet, rows):

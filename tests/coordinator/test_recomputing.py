@@ -206,6 +206,13 @@ def test_earlier_counts_that_it_declares_are_told_to_owner_and_auditor(forest):
     assert "earlier counts" in Device(forest.devices["d1"].folder).status().warnings[0]
 
 
+def test_a_gateway_is_told_that_its_counts_are_left_out(forest):
+    operator(forest).pause("d1")
+    forest.settle()
+    (told,) = Device(forest.devices["d1"].folder).status().warnings
+    assert "none of this gateway's counts" in told
+
+
 @pytest.mark.parametrize("factor", [-1, 1])
 def test_it_drops_or_doubles_an_honest_input(forest, monkeypatch, factor):
     solve_with(monkeypatch, held(forest, "d1").weighted() * factor)
