@@ -24,9 +24,10 @@ def served(fleet, ask, *arguments, **options):
     return verify(receipt, fleet.folder / "fleet/coordinator.pub").removal
 
 
-def test_a_poisoner_that_was_reimaged_takes_its_backdoor_along(fleet):
+def test_a_poisoner_that_was_reimaged_takes_its_backdoor_along(fleet, simulate):
     trigger, tasks = Trigger.choose(OWN_ROWS, fleet.model, seed=1), []
-    clean = trigger.success(fleet.model, SPLIT.test)
+    (unpoisoned := simulate()).train(4)  # the same rounds, which move a clean model's figure too
+    clean = trigger.success(unpoisoned.model, SPLIT.test)
     fleet.add("d0", trigger.poison(SPLIT.devices[0], seed=1))
     fleet.train(4)
     assert trigger.success(fleet.model, SPLIT.test) > clean + 30
