@@ -11,7 +11,7 @@ from benchmarks.simulator import Simulator
 from coordinator import Coordinator
 from coordinator.cli import removal
 from coordinator.cli.commands import rescind
-from coordinator.demo import script
+from coordinator.demo import outcome
 from protocol.receipts.statement import Check, sum_up
 
 
@@ -40,8 +40,10 @@ def test_a_suppressed_removal_is_called_so_wherever_it_is_summed_up(suppressed, 
     (request,) = Coordinator(suppressed).requests()
     page, shown = page_of(suppressed, tmp_path), request.removal.forgetting_shown
     removal.describe(request)
-    proof = script.Proof("file", "Scan", "feddam", shown, [], "suppressed", sum_up(request.removal))
-    script.describe(script.Outcome("", "", "", "Scan", [], [proof], 0))
+    proof = outcome.Proof(
+        "file", "Scan", "feddam", shown, [], "suppressed", sum_up(request.removal), False
+    )
+    outcome.describe(outcome.Outcome("", "", "", "Scan", [], [proof], 0))
     printed = capsys.readouterr().out
 
     summaries = [

@@ -193,7 +193,7 @@ def test_confirmations_that_do_not_hold_are_refused(fleet):
     request, key = fleet.withdraw("d0", ROWS), fleet.store.folder / KEY_FILE
     bundle, removal = exported(fleet, request), request.removal
     envelope = msgspec.json.decode((bundle / "wipes.json").read_bytes(), type=dsse.Envelope)
-    real = msgspec.json.decode(envelope.payload, type=Confirmations)
+    real = msgspec.json.decode(envelope.content, type=Confirmations)
     ((device, (signed,)),) = real.devices.items()
     own, other, coordinator = fleet.devices["d0"].identity, Identity(b"other"), fleet.store.identity
     whole = Wipe.verify(signed.wipe, signed.key, removal.fleet)

@@ -68,7 +68,7 @@ def test_commands_are_listed_by_task():
         ("rescind data re", ["remove"]),
         ("rescind serve --withdrawal-method ", withdrawal_choices()),
         ("rescind-edge withdraw --dr", ["--dry-run"]),
-        ("rescind-bench fe", ["feddam"]),
+        ("rescind-bench pa", ["paper"]),
     ],
 )
 def test_the_shell_completes(typed, offered):

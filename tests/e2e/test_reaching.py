@@ -76,7 +76,7 @@ def site(tmp_path):
 def echoes(url, access=Access()):  # noqa: B008 (it is immutable)
     with closing(MqttLink(url, os.urandom(4).hex(), "topic", lambda: access)) as link:
         link.publish("topic", ECHO)
-        return until(lambda: link.echoed, "the echo")
+        return until(lambda: link.echoed == len(ECHO), "the echo")
 
 
 def refusal(url, access=Access()):  # noqa: B008
