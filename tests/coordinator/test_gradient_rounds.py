@@ -73,8 +73,8 @@ def apart(tmp_path_factory):
     with closing(Simulator.create(folder, own, seed=1, recipe=RECIPE)) as fleet:
         for name in DATASET.classes.names:
             fleet.join(name.lower(), pool[pool.labels == name])
-        fleet.change_recipe(rounds=24, gradient_rounds=20)
-        fleet.train(4, hold=True)
+        fleet.change_recipe(rounds=30, gradient_rounds=20)
+        fleet.train(10, hold=True)  # local rounds, in which each site leaves a clear trace
         fleet.promote()
     return folder
 
@@ -182,7 +182,7 @@ def test_a_retraining_that_the_sites_prefer_is_no_wreck(apart, tmp_path):
 
         removal = fleet.forget(["idle"], method="retrain").removal
 
-        assert removal.settings["rounds"] == 24
+        assert removal.settings["rounds"] == 30
         (at_home,) = (check.figures for check in removal.checks if check.name == "utility")
         assert at_home["macro_f1_after"] < 70
 

@@ -43,7 +43,7 @@ def test_a_suppressed_removal_is_called_so_wherever_it_is_summed_up(suppressed, 
     proof = outcome.Proof(
         "file", "Scan", "feddam", shown, [], "suppressed", sum_up(request.removal), False
     )
-    outcome.describe(outcome.Outcome("", "", "", "Scan", [], [proof], 0))
+    outcome.describe(outcome.Outcome("", "", "", "Scan", [], [proof], [], 0))
     printed = capsys.readouterr().out
 
     summaries = [

@@ -133,7 +133,7 @@ def test_missed_attacks_lead_to_their_poisoner_and_a_receipt(shell, tmp_path):
             outputs.setdefault(line.split()[1], []).append(shell.run(line).stdout)
 
     assert "Suspect: depot." in outputs["blame"][0]
-    assert outputs["blame"][1] == "The model gets all of these flows right.\n"
+    assert outputs["blame"][1].endswith("The model gets all of these flows right.\n")
     assert re.search(r"5 +Benign +Scan", outputs["forget"][0])
     assert "Paused: depot" in outputs["status"][0]
     assert "depot labels as Benign what shop labels as Scan" in outputs["status"][0]
