@@ -74,7 +74,8 @@ class Wipes:
     def confirmations(self, removal: Removal) -> Confirmations:
         """The statements of the removal's subjects, and of those that its receipt lists."""
         (outstanding,), devices = self.unconfirmed([removal]), {}
-        wanted = {*removal.unconfirmed, *removal.affected} - {*outstanding}
+        askers = removal.request.subjects if removal.request.consent else []
+        wanted = {*removal.unconfirmed, *removal.affected, *askers} - {*outstanding}
         for member in self._store.members.values():
             found = self.installations(member) if member.pseudonym in wanted else []
             signed = [Confirmation(each.key, each.statement) for each in found if each.statement]

@@ -186,8 +186,8 @@ class Removal(Struct, frozen=True):
 
     @property
     def affected(self) -> list[str]:
-        """The devices whose data it is about."""
-        if self.request.order and self.erased:
+        """The devices whose contribution had to leave. A search may find that none has to."""
+        if self.erased:
             return self.erased.affected
         return self.request.subjects if self.request.of_devices else []
 

@@ -7,6 +7,7 @@ import importlib.util
 import itertools
 import json
 from contextlib import closing
+from functools import partial
 from types import SimpleNamespace
 
 import msgspec
@@ -22,8 +23,9 @@ from coordinator.store.log import Log
 from coordinator.training import release
 from edge_sdk import Device, VerificationError, verify
 from edge_sdk.common.certificate import certificate
+from edge_sdk.store.withdrawing import withdraw_selected
 from protocol.receipts.inputs import Inputs, Listing
-from protocol.receipts.selector import Found
+from protocol.receipts.selector import Found, Selector
 from protocol.wire.messages import Deploy
 from tests.coordinator.probes import forest_fleet, holders, operator, restored
 from tests.coordinator.recounts import counted
@@ -137,6 +139,13 @@ def test_an_erasure_that_awaits_a_gateway_passes_before_and_after_its_return(loc
     located.stop("d1")
     assert audit(located, erase(located)).witnesses == 3
     located.start("d1")
+    located.settle()
+    assert (audit(located).witnesses, alarms(located)) == (4, {})
+
+
+@pytest.mark.parametrize("address", [HOST, "192.0.2.99"])
+def test_a_gateways_own_erasure_passes_whether_or_not_it_finds_flows(located, address):
+    withdraw_selected(located.devices["d1"], partial(Selector.of, addresses=[address]), None, "")
     located.settle()
     assert (audit(located).witnesses, alarms(located)) == (4, {})
 
