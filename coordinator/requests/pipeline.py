@@ -15,6 +15,7 @@ from coordinator.audit import kept, utility
 from coordinator.audit.decision import Decision, audit, foreseen_refusal
 from coordinator.audit.evidence import Claim, Evidence, Planted
 from coordinator.audit.sites import is_harmed, sites_check
+from coordinator.fleet import bans
 from coordinator.fleet.dispatcher import Dispatcher
 from coordinator.fleet.enrolment import Entropy
 from coordinator.models import family_of
@@ -214,6 +215,10 @@ class Pipeline:
         else:
             after = release.reissue(store, model, cause)
         store.owes_training |= candidate.needs_training
+        for name in candidate.to_pause:
+            with store.members.edit(name) as member:
+                member.paused = True
+            bans.record(store)
         for number, decision in decisions.items():
             with store.requests.edit(number) as request:
                 if request.sources:

@@ -9,6 +9,7 @@ from coordinator.training.metrics import Predictions
 from coordinator.training.sites import ask_about_withdrawn, ask_sites, briefly
 
 _UNLIKE = 5.0  # points of accuracy
+_FEW_ROWS = 10
 
 
 def stands_for_fleet(env: Environment) -> bool:
@@ -40,11 +41,14 @@ def unlikeness(env: Environment) -> float:
 def passed_as_benign(
     env: Environment, draft: Draft, withdrawals: dict[str, str]
 ) -> dict[str, float]:
-    """By device: of its withdrawn attack rows that are caught now, the percentage that passes."""
+    """By device: of its withdrawn attack rows that are caught now, the percentage that passes.
+    A few prove nothing, and count as none.
+    """
     classes, found = env.model.classes, {}
     for name, cells in ask_about_withdrawn(env, env.preview(draft), withdrawals).items():
         caught = [c for c in cells if {c.label, c.before}.isdisjoint(classes.benign)]
-        found[name] = Predictions.paired(caught, classes)[1].called_benign()
+        passed = sum(cell.rows for cell in caught if cell.after in classes.benign)
+        found[name] = 100 * passed / sum(c.rows for c in caught) if passed >= _FEW_ROWS else 0.0
     return found
 
 

@@ -42,6 +42,7 @@ class Candidate:
     notes: list[str] = field(default_factory=list)
     diagnostics: dict[str, float] = field(default_factory=dict)
     needs_training: bool = False  # so a run follows once devices are online
+    to_pause: list[str] = field(default_factory=list)  # devices whose rows would harm any later run
     # By request number: the checks that only the method could make, and how it went about it.
     evidence: dict[int, list[Check]] = field(default_factory=dict)
     steering: dict[int, Steering] = field(default_factory=dict)

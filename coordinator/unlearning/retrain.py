@@ -20,10 +20,10 @@ from coordinator.unlearning.method import (
 )
 from protocol.receipts.statement import Scope
 
-_MOSTLY, _CLEARLY = 50.0, 10.0  # percent of those rows
+_MANY, _CLEARLY = 5.0, 10.0  # percent of those rows
 _SLEEPER_NOTE = (
-    "With the device's other rows, the withdrawn attacks passed as benign, which suggests a "
-    "backdoor. So none of its rows took part. Look at them before the next training run."
+    "With a device's other rows, its withdrawn attacks passed as benign, which suggests a "
+    "backdoor. So none of its rows took part, and it is paused. Look at them before you resume it."
 )
 
 
@@ -33,8 +33,8 @@ def _run(job: Job, env: Environment) -> Candidate:
     draft = _resumed(job, env, name) or Draft.from_base(clean_base(env))
     if quorate:
         _train(job, env, draft, "" if job.is_trial else name)
-    draft, notes = _without_sleepers(job, env, draft)
-    rounds = len(draft.commitments)
+    draft, sleepers = _without_sleepers(job, env, draft)
+    rounds, notes = len(draft.commitments), [_SLEEPER_NOTE] if sleepers else []
     if rounds < recipe.rounds:
         notes.append(f"No quorum of devices was online, so {rounds} of {recipe.rounds} rounds ran.")
     base = Draft.from_base(env.ledger.base_under(draft))
@@ -43,7 +43,7 @@ def _run(job: Job, env: Environment) -> Candidate:
     taught = set(map(device_of_source, env.ledger.lineage - draft.lineage))
     note_left_out(env, draft, [device for device in env.staying() if device.pseudonym in taught])
     settings = {"rounds": len(draft.commitments), "local_steps": recipe.local_steps}
-    return Candidate(draft, dict(settings), notes)
+    return Candidate(draft, dict(settings), notes, to_pause=sleepers)
 
 
 def _resumed(job: Job, env: Environment, name: str) -> Draft | None:
@@ -70,8 +70,8 @@ def _train(job: Job, env: Environment, draft: Draft, name: str = "") -> None:
 def _without_sleepers(job: Job, env: Environment, draft: Draft) -> tuple[Draft, list[str]]:
     """Withdrawn attack rows may have been camouflage for poison that their device keeps.
 
-    The sign is that they now pass as benign, and do not if that device sits out. No gate judges a
-    removal, so the device's other rows then wait for a training run.
+    The sign is that many now pass as benign, and clearly fewer if that device sits out. No gate
+    sees a backdoor, so such devices are returned, to be paused.
     """
     withdrawals = {
         request.subjects[0]: request.withdrawal
@@ -79,16 +79,15 @@ def _without_sleepers(job: Job, env: Environment, draft: Draft) -> tuple[Draft, 
         if request.withdrawal and request.asked.scope == "rows" and not request.asked.selector
     }
     passed = passed_as_benign(env, draft, withdrawals) if withdrawals else {}
-    doubted = {name: withdrawals[name] for name, share in passed.items() if share > _MOSTLY}
+    doubted = {name: withdrawals[name] for name, share in passed.items() if share > _MANY}
     if not doubted or all(device.name in doubted for device in env.present()):
         return draft, []
     without = Draft.from_base(env.ledger.base_under(draft))
     with env.supposing(Supposition(doubted)):
         _train(job, env, without)
     still = passed_as_benign(env, without, doubted)
-    if all(share > passed[name] - _CLEARLY for name, share in still.items()):
-        return draft, []
-    return without, [_SLEEPER_NOTE]
+    sleepers = [n for n in still if still[n] < max(passed[n] - _CLEARLY, passed[n] / 2)]
+    return (without if sleepers else draft), sleepers
 
 
 RETRAIN = Method(

@@ -197,6 +197,9 @@ def test_a_retraining_leaves_a_device_out_only_if_its_rows_hid_a_backdoor(simula
     assert (removal.method, removal.forgetting_shown) == ("retrain", True)
     assert (fleet.store.members["d0"].pseudonym in fleet.store.ledger.owners()) != camouflage
     assert any("suggests a backdoor" in note for note in removal.notes) == camouflage
+    assert fleet.store.members["d0"].paused == camouflage
+    assert trigger.success(fleet.model, SPLIT.test) < 30
+    fleet.forget(["d1"], method="retrain")  # which must not take the poison in again
     assert trigger.success(fleet.model, SPLIT.test) < 30
     assert_ledger_adds_up(fleet)
 

@@ -32,13 +32,17 @@ def measure(space: Workspace, trained: Path, removals: list[Path]) -> Figures:
         model, env = fleet.model, fleet.service.env
         test = OwnRows.of(space.split.test, model.classes.names).examples(model.encoder)
         rows = Examples.concatenate([test, env.validation_rows(model.encoder)])
-        tried = [*(model_of(folder).weights for folder in removals), *_crude_removals(fleet)]
+        real = ((space.attackers[0], model_of(folder).weights) for folder in removals)
+        leavers, tried = zip(*real, *_crude_removals(fleet), strict=True)
         before, base, *candidates = (
             Predictions.of(env.engine, weights, rows, model.classes)
             for weights in (model.weights, fleet.store.ledger.base.weights, *tried)
         )
         previews = (env.preview(Draft(to_fixed(w), model.encoder, set())) for w in tried)
-        objections = [is_harmed(ask_sites(env, p, briefly(env)), model.classes) for p in previews]
+        objections = []
+        for leaver, preview in zip(leavers, previews, strict=True):
+            del (scores := ask_sites(env, preview, briefly(env)))[leaver]  # it has no say
+            objections.append(is_harmed(scores, model.classes))
     for after, sites_object in zip(candidates, objections, strict=True):
         for size in SIZES * _SAMPLES:
             drawn = random.permutation(len(rows)) < min(size, len(rows) // 2)
@@ -51,12 +55,13 @@ def measure(space: Workspace, trained: Path, removals: list[Path]) -> Figures:
     return dict(tally)
 
 
-def _crude_removals(fleet: Simulator) -> Iterator[Floats]:
+def _crude_removals(fleet: Simulator) -> Iterator[tuple[str, Floats]]:
     """Real methods rarely lose much, so these supply the losses around the margin."""
     ledger = fleet.store.ledger
     for member in fleet.store.members.values():
         entry = to_float(ledger.take_out(ledger.draft(), member.pseudonym))
-        yield from (fleet.model.weights - np.float32(share) * entry for share in _SHARES)
+        for share in _SHARES:
+            yield member.name, fleet.model.weights - np.float32(share) * entry
 
 
 def _real_loss(before: Predictions, after: Predictions) -> float:

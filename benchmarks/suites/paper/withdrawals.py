@@ -26,6 +26,7 @@ from coordinator.unlearning.arfu.method import ARFU, arfu
 from coordinator.unlearning.arfu.profiles import CALIBRATED, PAPER
 from coordinator.unlearning.method import Method
 from coordinator.unlearning.registry import METHODS
+from protocol.errors import Unmet
 from protocol.model.encoder import Flows
 from protocol.model.manifest import Model
 
@@ -240,9 +241,10 @@ class _Attacked(_Trial):
                     fleet.start(name, attacks.bad_unlearn(_BAD_SHARE, rounds, adaptive=False))
                 fleet.ask_to_withdraw(name, dormant.camouflage if attack == DORMANT else None)
             fleet.settle()
-            return self._success(fleet.model) | {
-                "by_method": _served(fleet.store.requests.values())
-            }
+            if not all(request.receipt for request in fleet.store.requests.values()):
+                raise Unmet("a request failed, and an unchanged model would look like a defence")
+            served = _served(fleet.store.requests.values())
+            return self._success(fleet.model) | {"by_method": served}
 
 
 def _served(requests: list[Request]) -> float:
