@@ -88,10 +88,12 @@ class _Trial:
 
     @contextmanager
     def fleet(self, method: Method = ARFU) -> Iterator[Simulator]:
+        """Only the default profile may be skipped for another method."""
         space, methods = self.space, METHODS | {"arfu": method}
+        first = "auto" if method is ARFU else "arfu"
         with (
             space.scratch(self.trained) as copy,
-            closing(Simulator(copy, space.seed, methods=methods)) as fleet,
+            closing(Simulator(copy, space.seed, methods=methods, withdrawal_method=first)) as fleet,
         ):
             yield fleet
 

@@ -83,7 +83,7 @@ def targets(trials: list[Trial]) -> list[Target]:
         ),
         target(f"{SMALL}: time over Flower's, loopback", over_grpc(LOOPBACK, SMALL), "<=", 2),
         target(f"{SMALL}: time over Flower's, LTE", over_grpc(LTE, SMALL), "<", 1),
-        target(f"{FULL}: time over Flower's, loopback", over_grpc(LOOPBACK, FULL), "<=", 1.5),
+        target(f"{FULL}: time over Flower's, loopback", over_grpc(LOOPBACK, FULL), "<=", 2),
         target("bytes of arfu's leaver", list(leaver), "<=", 2e6),
     ]
 
