@@ -6,10 +6,9 @@ from coordinator.audit import sites, utility
 from coordinator.store.ledger import Draft
 from coordinator.training.environment import Environment
 from coordinator.training.metrics import Predictions
-from coordinator.training.sites import ask_about_withdrawn, ask_sites, briefly
+from coordinator.training.sites import ask_sites, briefly
 
 _UNLIKE = 5.0  # points of accuracy
-_FEW_ROWS = 10
 
 
 def stands_for_fleet(env: Environment) -> bool:
@@ -36,20 +35,6 @@ def unlikeness(env: Environment) -> float:
         )
         rows.append(theirs.copies.sum())
     return float(np.average(gaps, weights=np.sqrt(rows))) if gaps else 0.0
-
-
-def passed_as_benign(
-    env: Environment, draft: Draft, withdrawals: dict[str, str]
-) -> dict[str, float]:
-    """By device: of its withdrawn attack rows that are caught now, the percentage that passes.
-    A few prove nothing, and count as none.
-    """
-    classes, found = env.model.classes, {}
-    for name, cells in ask_about_withdrawn(env, env.preview(draft), withdrawals).items():
-        caught = [c for c in cells if {c.label, c.before}.isdisjoint(classes.benign)]
-        passed = sum(cell.rows for cell in caught if cell.after in classes.benign)
-        found[name] = 100 * passed / sum(c.rows for c in caught) if passed >= _FEW_ROWS else 0.0
-    return found
 
 
 def loss_at_sites(env: Environment, draft: Draft) -> float | None:

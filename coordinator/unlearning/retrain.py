@@ -9,7 +9,8 @@ from coordinator.store.records import device_of_source
 from coordinator.training.environment import Environment, NoQuorum, Supposition
 from coordinator.training.fedavg import train_round
 from coordinator.training.learning_rates import training_schedule
-from coordinator.unlearning.judging import passed_as_benign, wreck_note
+from coordinator.unlearning import camouflage
+from coordinator.unlearning.judging import wreck_note
 from coordinator.unlearning.method import (
     Candidate,
     Job,
@@ -20,12 +21,6 @@ from coordinator.unlearning.method import (
 )
 from protocol.receipts.statement import Scope
 
-_MANY, _CLEARLY = 5.0, 10.0  # percent of those rows
-_SLEEPER_NOTE = (
-    "With a device's other rows, its withdrawn attacks passed as benign, which suggests a "
-    "backdoor. So none of its rows took part, and it is paused. Look at them before you resume it."
-)
-
 
 def _run(job: Job, env: Environment) -> Candidate:
     recipe, name = env.recipe, f"retraining for {[request.number for request in job.requests]}"
@@ -33,8 +28,8 @@ def _run(job: Job, env: Environment) -> Candidate:
     draft = _resumed(job, env, name) or Draft.from_base(clean_base(env))
     if quorate:
         _train(job, env, draft, "" if job.is_trial else name)
-    draft, sleepers = _without_sleepers(job, env, draft)
-    rounds, notes = len(draft.commitments), [_SLEEPER_NOTE] if sleepers else []
+    candidate = _without_sleepers(job, env, draft)
+    draft, notes, rounds = candidate.draft, candidate.notes, len(candidate.draft.commitments)
     if rounds < recipe.rounds:
         notes.append(f"No quorum of devices was online, so {rounds} of {recipe.rounds} rounds ran.")
     base = Draft.from_base(env.ledger.base_under(draft))
@@ -43,7 +38,7 @@ def _run(job: Job, env: Environment) -> Candidate:
     taught = set(map(device_of_source, env.ledger.lineage - draft.lineage))
     note_left_out(env, draft, [device for device in env.staying() if device.pseudonym in taught])
     settings = {"rounds": len(draft.commitments), "local_steps": recipe.local_steps}
-    return Candidate(draft, dict(settings), notes, to_pause=sleepers)
+    return Candidate(draft, dict(settings), notes, to_pause=candidate.to_pause)
 
 
 def _resumed(job: Job, env: Environment, name: str) -> Draft | None:
@@ -67,27 +62,16 @@ def _train(job: Job, env: Environment, draft: Draft, name: str = "") -> None:
             env.ledger.save(draft, name)
 
 
-def _without_sleepers(job: Job, env: Environment, draft: Draft) -> tuple[Draft, list[str]]:
-    """Withdrawn attack rows may have been camouflage for poison that their device keeps.
-
-    The sign is that many now pass as benign, and clearly fewer if that device sits out. No gate
-    sees a backdoor, so such devices are returned, to be paused.
-    """
-    withdrawals = {
-        request.subjects[0]: request.withdrawal
-        for request in job.requests
-        if request.withdrawal and request.asked.scope == "rows" and not request.asked.selector
-    }
-    passed = passed_as_benign(env, draft, withdrawals) if withdrawals else {}
-    doubted = {name: withdrawals[name] for name, share in passed.items() if share > _MANY}
-    if not doubted or all(device.name in doubted for device in env.present()):
-        return draft, []
-    without = Draft.from_base(env.ledger.base_under(draft))
-    with env.supposing(Supposition(doubted)):
-        _train(job, env, without)
-    still = passed_as_benign(env, without, doubted)
-    sleepers = [n for n in still if still[n] < max(passed[n] - _CLEARLY, passed[n] / 2)]
-    return (without if sleepers else draft), sleepers
+def _without_sleepers(job: Job, env: Environment, draft: Draft) -> Candidate:
+    """The fleet trains once more without those who are doubted, to see whether they are why."""
+    doubts = camouflage.doubted(job, env, draft)
+    if doubts and not all(device.name in doubts for device in env.present()):
+        without = Draft.from_base(env.ledger.base_under(draft))
+        with env.supposing(Supposition(doubts)):
+            _train(job, env, without)
+        if camouflage.pause_sleepers(job, env, candidate := Candidate(without), doubts):
+            return candidate
+    return Candidate(draft)
 
 
 RETRAIN = Method(

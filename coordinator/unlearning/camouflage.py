@@ -1,0 +1,54 @@
+"""Withdrawn attack rows may have been camouflage for poison that their device keeps.
+
+The sign is that many of them pass a model that has learned from the device since, and clearly
+fewer pass one that has not. No gate sees a backdoor, so such a device is paused.
+"""
+
+from coordinator.store.ledger import Draft
+from coordinator.training.environment import Environment
+from coordinator.training.sites import ask_about_withdrawn
+from coordinator.unlearning.method import Candidate, Job
+
+_FEW_ROWS = 10
+_MANY, _CLEARLY = 5.0, 10.0  # percent of those rows
+_NOTE = (
+    "With a device's other rows, its withdrawn attacks passed as benign, which suggests a "
+    "backdoor. So none of its rows took part, and it is paused. Look at them before you resume it."
+)
+
+
+def doubted(job: Job, env: Environment, taught: Draft) -> dict[str, float]:
+    """The devices of whose withdrawn attacks many pass, and the percentage."""
+    return {
+        name: 100 * passed / caught
+        for name, (passed, caught) in _passing(job, env, taught).items()
+        if passed >= _FEW_ROWS and 100 * passed > _MANY * caught
+    }
+
+
+def pause_sleepers(
+    job: Job, env: Environment, candidate: Candidate, doubts: dict[str, float]
+) -> bool:
+    """Whether there are any. The doubted devices must have had no part in the candidate."""
+    for name, (passed, caught) in _passing(job, env, candidate.draft).items():
+        share = doubts.get(name, 0)
+        if 100 * passed < max(share - _CLEARLY, share / 2) * caught:
+            candidate.to_pause.append(name)
+    if candidate.to_pause:
+        candidate.notes.append(_NOTE)
+    return bool(candidate.to_pause)
+
+
+def _passing(job: Job, env: Environment, draft: Draft) -> dict[str, tuple[int, int]]:
+    """By device: of its withdrawn attack rows that are caught now, those that pass, and all."""
+    benign, found = env.model.classes.benign, {}
+    withdrawals = {
+        request.subjects[0]: request.withdrawal
+        for request in job.requests
+        if request.withdrawal and request.asked.scope == "rows" and not request.asked.selector
+    }
+    answers = ask_about_withdrawn(env, env.preview(draft), withdrawals) if withdrawals else {}
+    for name, cells in answers.items():
+        caught = [cell for cell in cells if {cell.label, cell.before}.isdisjoint(benign)]
+        found[name] = sum(c.rows for c in caught if c.after in benign), sum(c.rows for c in caught)
+    return found
