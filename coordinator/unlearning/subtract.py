@@ -19,7 +19,7 @@ from protocol.receipts.statement import Scope
 SLICES = 300
 SETTLING_STEPS = 300
 LEARNING_RATE = 2e-3
-HORIZON = Drift(rounds=350, removals=15)  # up to which the `removal` benchmark found it reliable
+HORIZON = Drift(rounds=240, removals=15)  # up to which the `removal` benchmark found it reliable
 
 
 def retraining_advice(drift: Drift) -> str:
