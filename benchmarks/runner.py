@@ -69,6 +69,7 @@ def run_suite(
 def run_trial(name: str, space: Workspace) -> Trial:
     space.folder.mkdir(parents=True, exist_ok=True)
     arms = _suite(name).measure(space)
+    arms = {arm: {key: float(x) for key, x in found.items()} for arm, found in arms.items()}
     say(f"finished {space.folder.name}", aside=True)
     title = ", ".join(filter(None, [space.title, space.setting]))
     return Trial(title, space.seed, arms)
