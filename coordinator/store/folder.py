@@ -184,7 +184,7 @@ class Store:
         self._counters = Records(database, "meta", int)
         self._budgets = Records(database, "meta", float)
         self._files = Records(database, "meta", bytes)
-        self._model: Model | None = None
+        self._model: tuple[int, Model] | None = None  # with the number of the next release
 
     def for_reading(self) -> "Store":
         """Its transactions take no lock for writing, so no viewer keeps the service waiting."""
@@ -325,9 +325,10 @@ class Store:
     @property
     def model(self) -> Model:
         """The model in service."""
-        if self._model is None or self._model.version != self.release.entry.version:
-            self._model = Model.from_bytes(self._files["model"], self.key)
-        return self._model
+        number = self.releases.next_number()
+        if self._model is None or self._model[0] != number:
+            self._model = number, Model.from_bytes(self._files["model"], self.key)
+        return self._model[1]
 
     def put_in_service(self, model: Model, release: Release) -> None:
         with self.database.transaction():

@@ -39,7 +39,8 @@ _MOST_STORED_CELLS = 2**25  # well within what SQLite takes in one record
 def to_fixed(values: Floats) -> Ints:
     if not (np.abs(values) < _LARGEST).all():
         raise Unmet("the weights diverged")
-    return np.rint(values.astype(np.float64) / _UNIT).astype(np.int64)
+    units = np.divide(values, _UNIT, dtype=np.float64)
+    return np.asarray(np.rint(units, out=units), np.int64)
 
 
 def to_float(amount: Ints) -> Floats:
@@ -47,7 +48,7 @@ def to_float(amount: Ints) -> Floats:
 
 
 def _pack(amount: Ints) -> bytes:
-    return amount.astype("<i8").tobytes()
+    return amount.astype("<i8", copy=False).tobytes()
 
 
 def _unpack(data: bytes) -> Ints:
@@ -377,7 +378,11 @@ class Drafting:
 
     def _write(self, book: str, owner: str, amount: Ints) -> None:
         if amount.any():
-            insert = "INSERT OR REPLACE INTO entries VALUES (?, ?, ?)"
+            # An update overwrites the pages. A replacement would first zero them, and take others.
+            insert = (
+                "INSERT INTO entries VALUES (?, ?, ?) "
+                "ON CONFLICT (book, owner) DO UPDATE SET amount = excluded.amount"
+            )
             self._database.execute(insert, book, owner, _pack(amount))
         else:
             self._database.execute("DELETE FROM entries WHERE book = ? AND owner = ?", book, owner)

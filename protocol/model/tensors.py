@@ -54,7 +54,9 @@ def _quantise(values: Floats) -> bytes:
     # The peak is sent, not peak / 127, which would underflow float16 for small updates.
     peaks = np.abs(blocks).max(axis=1).astype("<f2")
     divisor = np.where(peaks > 0, peaks, 1).astype(np.float32)[:, None]
-    levels = np.rint(blocks / divisor * 127).clip(-127, 127).astype(np.int8)
+    blocks /= divisor  # in place, since fresh memory costs more than the arithmetic
+    blocks *= 127
+    levels = np.rint(blocks, out=blocks).clip(-127, 127, out=blocks).astype(np.int8)
     return bytes(peaks.tobytes() + levels.ravel()[: values.size].tobytes())
 
 
