@@ -23,12 +23,13 @@ from protocol.transport.link import Connected, Link
 from protocol.transport.mqtt import MqttLink
 from protocol.wire import messages
 from protocol.wire.channel import Backoff, Received
-from protocol.wire.steps import Train, Update
+from protocol.wire.steps import Cell, Evaluate, Scores, Step, Train, Update
 from protocol.wire.ticket import Ticket
 from protocol.wire.topics import COORDINATOR, ticket_holder
 
 _ROWS_OF_A_CLASS = 20
 _NOISE = 1e-4
+_STEPS = msgspec.msgpack.Decoder(Step)
 
 
 class StandIn:
@@ -70,13 +71,21 @@ class StandIn:
             case messages.Deploy(), messages.Hello():
                 self._install(message, state)
             case messages.Task(), messages.Hello():
-                step = msgspec.msgpack.decode(message.step, type=Train)
-                noise = np.random.default_rng(message.seed).normal(0, _NOISE, self._parameters)
-                update = Update(Tensor.encode(noise.astype(np.float32), step.weights.codec))
-                reply = msgspec.Raw(msgspec.msgpack.encode(update))
-                self._channel.send(COORDINATOR, messages.Result(message.id, reply))
+                self._channel.send(COORDINATOR, self._answer(message, state))
             case messages.Poke(), messages.Hello():
                 self._channel.send(COORDINATOR, messages.Missed(message.task))
+
+    def _answer(self, task: messages.Task, state: messages.Hello) -> messages.Message:
+        reply: Update | Scores
+        match _STEPS.decode(task.step):
+            case Train(weights=weights):
+                noise = np.random.default_rng(task.seed).normal(0, _NOISE, self._parameters)
+                reply = Update(Tensor.encode(noise.astype(np.float32), weights.codec))
+            case Evaluate():  # it finds that both models name all its rows rightly
+                reply = Scores([Cell(c, c, c, rows) for c, rows in enumerate(state.counts)])
+            case _:
+                return messages.Refusal(task.id, "no rows")
+        return messages.Result(task.id, msgspec.Raw(msgspec.msgpack.encode(reply)))
 
     def _take_standing(self, standing: messages.Standing, state: messages.Hello) -> None:
         if state.wipe and standing.noted == acknowledgement(state.wipe):

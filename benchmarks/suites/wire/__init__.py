@@ -76,7 +76,7 @@ def targets(trials: list[Trial]) -> list[Target]:
         target(
             "a full round over its float32 size", list(np.divide(bytes_of(FULL), raw)), "<=", 0.27
         ),
-        target("bytes of an idle minute", bytes_of(IDLE), "<", 200),
+        target("bytes of an idle minute, presence included", bytes_of(IDLE), "<=", 2 * 145),
         *(
             target(f"{what}: bytes over Flower's", over_grpc(LOOPBACK, what, "bytes"), "<=", 1.1)
             for what in (SMALL, FULL)

@@ -42,7 +42,8 @@ def _obstacle(job: Job, env: Environment) -> str | None:
         return reason
     # Its checks hold the device against those rows, so an honest one would look like a cheat.
     is_chosen = all(request.method == "arfu" for request in job.requests)
-    env.call_quorum()
+    if not env.has_quorum():  # and only then, since each request of a batch comes here
+        env.call_quorum()
     if is_chosen or stands_for_fleet(env):
         return None
     return "the coordinator's rows are unlike the sites'"
