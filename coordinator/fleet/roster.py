@@ -184,9 +184,8 @@ class Roster:
         if (changes := self._store.policy_changes) != self._policies[0]:
             self._policies = changes, self._store.policies
             for name in sorted(self.online):
-                if (member := self._store.members.get(name)) and self._orders_for(
-                    member
-                ) is not None:
+                member = self._store.members.get(name)
+                if member and self._orders_for(member) is not None:
                     self._chase(name)
                     self._channel.send(name, messages.Ping())
 

@@ -61,10 +61,8 @@ class Wipes:
 
     def unconfirmed(self, removals: list[Removal]) -> list[list[str]]:
         """For each removal, the pseudonyms of the devices that may still hold something of it."""
-        members, stored = (
-            self._store.members_in_brief.values(),
-            self._records.under(installations_key("")),
-        )
+        members = self._store.members_in_brief.values()
+        stored = self._records.under(installations_key(""))
         known = {member.pseudonym: _by_key(stored.get(member.name, [])) for member in members}
         return [
             [name for name, wipes in known.items() if wipes and not confirms(wipes, name, removal)]

@@ -218,6 +218,7 @@ class Pipeline:
         for name in candidate.to_pause:
             with store.members.edit(name) as member:
                 member.paused = True
+        if candidate.to_pause:
             bans.record(store)
         for number, decision in decisions.items():
             with store.requests.edit(number) as request:

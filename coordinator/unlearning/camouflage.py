@@ -7,11 +7,11 @@ fewer pass one that has not. No gate sees a backdoor, so such a device is paused
 from coordinator.store.ledger import Draft
 from coordinator.training.environment import Environment
 from coordinator.training.sites import ask_about_withdrawn
-from coordinator.unlearning.method import Candidate, Job
+from coordinator.unlearning.method import Job
 
 _FEW_ROWS = 10
 _MANY, _CLEARLY = 5.0, 10.0  # percent of those rows
-_NOTE = (
+NOTE = (
     "With a device's other rows, its withdrawn attacks passed as benign, which suggests a "
     "backdoor. So none of its rows took part, and it is paused. Look at them before you resume it."
 )
@@ -26,17 +26,14 @@ def doubted(job: Job, env: Environment, taught: Draft) -> dict[str, float]:
     }
 
 
-def pause_sleepers(
-    job: Job, env: Environment, candidate: Candidate, doubts: dict[str, float]
-) -> bool:
-    """Whether there are any. The doubted devices must have had no part in the candidate."""
-    for name, (passed, caught) in _passing(job, env, candidate.draft).items():
-        share = doubts.get(name, 0)
-        if 100 * passed < max(share - _CLEARLY, share / 2) * caught:
-            candidate.to_pause.append(name)
-    if candidate.to_pause:
-        candidate.notes.append(_NOTE)
-    return bool(candidate.to_pause)
+def confirmed(job: Job, env: Environment, untaught: Draft, doubts: dict[str, float]) -> list[str]:
+    """Those of whose attacks clearly fewer pass a model that none of the doubted has taught."""
+    bounds = {name: max(share - _CLEARLY, share / 2) for name, share in doubts.items()}
+    return [
+        name
+        for name, (passed, caught) in _passing(job, env, untaught).items()
+        if name in bounds and 100 * passed < bounds[name] * caught
+    ]
 
 
 def _passing(job: Job, env: Environment, draft: Draft) -> dict[str, tuple[int, int]]:

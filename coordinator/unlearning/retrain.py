@@ -28,8 +28,8 @@ def _run(job: Job, env: Environment) -> Candidate:
     draft = _resumed(job, env, name) or Draft.from_base(clean_base(env))
     if quorate:
         _train(job, env, draft, "" if job.is_trial else name)
-    candidate = _without_sleepers(job, env, draft)
-    draft, notes, rounds = candidate.draft, candidate.notes, len(candidate.draft.commitments)
+    draft, sleepers = _without_sleepers(job, env, draft)
+    rounds, notes = len(draft.commitments), [camouflage.NOTE] if sleepers else []
     if rounds < recipe.rounds:
         notes.append(f"No quorum of devices was online, so {rounds} of {recipe.rounds} rounds ran.")
     base = Draft.from_base(env.ledger.base_under(draft))
@@ -38,7 +38,7 @@ def _run(job: Job, env: Environment) -> Candidate:
     taught = set(map(device_of_source, env.ledger.lineage - draft.lineage))
     note_left_out(env, draft, [device for device in env.staying() if device.pseudonym in taught])
     settings = {"rounds": len(draft.commitments), "local_steps": recipe.local_steps}
-    return Candidate(draft, dict(settings), notes, to_pause=candidate.to_pause)
+    return Candidate(draft, dict(settings), notes, to_pause=sleepers)
 
 
 def _resumed(job: Job, env: Environment, name: str) -> Draft | None:
@@ -62,16 +62,16 @@ def _train(job: Job, env: Environment, draft: Draft, name: str = "") -> None:
             env.ledger.save(draft, name)
 
 
-def _without_sleepers(job: Job, env: Environment, draft: Draft) -> Candidate:
+def _without_sleepers(job: Job, env: Environment, draft: Draft) -> tuple[Draft, list[str]]:
     """The fleet trains once more without those who are doubted, to see whether they are why."""
     doubts = camouflage.doubted(job, env, draft)
     if doubts and not all(device.name in doubts for device in env.present()):
         without = Draft.from_base(env.ledger.base_under(draft))
         with env.supposing(Supposition(doubts)):
             _train(job, env, without)
-        if camouflage.pause_sleepers(job, env, candidate := Candidate(without), doubts):
-            return candidate
-    return Candidate(draft)
+        if sleepers := camouflage.confirmed(job, env, without, doubts):
+            return without, sleepers
+    return draft, []
 
 
 RETRAIN = Method(

@@ -49,7 +49,7 @@ def _encoded_size(size: int, codec: Codec) -> int:
 
 
 def _quantise(values: Floats) -> bytes:
-    blocks = np.zeros((_blocks(values.size), BLOCK), values.dtype)
+    blocks = np.zeros((_blocks(values.size), BLOCK), np.promote_types(values.dtype, np.float32))
     blocks.ravel()[: values.size] = values
     # The peak is sent, not peak / 127, which would underflow float16 for small updates.
     peaks = np.abs(blocks).max(axis=1).astype("<f2")
